@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.22)
+project(attnjit VERSION 0.1.0 LANGUAGES CXX)
+
+option(ATTNJIT_BUILD_CLI "Build the command-line tool" ${PROJECT_IS_TOP_LEVEL})
+option(ATTNJIT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra)
+
+find_package(Threads REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+file(GLOB_RECURSE templates CONFIGURE_DEPENDS templates/*.hpp)
+set(embedded ${PROJECT_BINARY_DIR}/embedded_templates.cpp)
+add_custom_command(
+  OUTPUT ${embedded}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/templates -DOUTPUT=${embedded}
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed_templates.cmake
+  DEPENDS ${templates} cmake/embed_templates.cmake
+  VERBATIM)
+
+# The whole implementation. The CLI and the tests link it directly, to reach what is not exported.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(attnjit_core OBJECT ${sources} ${embedded})
+target_include_directories(attnjit_core PUBLIC include src templates)
+target_compile_definitions(attnjit_core PRIVATE ATTNJIT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(attnjit_core PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json
+                                          Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(attnjit SHARED)
+add_library(attnjit::attnjit ALIAS attnjit)
+target_link_libraries(attnjit PRIVATE attnjit_core)
+target_include_directories(attnjit INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(attnjit INTERFACE cxx_std_20)
+target_link_options(attnjit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(attnjit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+add_subdirectory(src/python)
+if(TRUE)
+  add_subdirectory(tools)
+endif()
+if(ATTNJIT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+include(cmake/install.cmake)

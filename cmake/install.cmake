@@ -1,0 +1,13 @@
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/attnjit)
+install(TARGETS attnjit EXPORT attnjit INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/attnjit TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+install(EXPORT attnjit NAMESPACE attnjit:: FILE attnjitConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(attnjitConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/attnjitConfigVersion.cmake DESTINATION ${package_dir})
+if(ATTNJIT_BUILD_CLI)
+  install(TARGETS attnjit_cli)
+endif()

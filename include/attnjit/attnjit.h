@@ -1,0 +1,127 @@
+/* The C ABI of attnjit. Every function is thread-safe.
+ *
+ * A struct that leads with `size` grows only at its end. Zero it, set `size` to its sizeof, then
+ * set what you need: zero is the default of every field. */
+#ifndef ATTNJIT_ATTNJIT_H
+#define ATTNJIT_ATTNJIT_H
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size, readability-identifier-naming): this is C */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define ATTNJIT_API __attribute__((visibility("default")))
+#define ATTNJIT_MAX_RANK 5
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum attnjit_status {
+  ATTNJIT_OK = 0,
+  ATTNJIT_INVALID_ARGUMENT = 1,
+  ATTNJIT_INVALID_CONFIG = 2,
+  ATTNJIT_UNSUPPORTED = 3,
+  ATTNJIT_COMPILER_UNAVAILABLE = 4,
+  ATTNJIT_COMPILE_FAILED = 5,
+  ATTNJIT_COMPILE_FORBIDDEN = 6,
+  ATTNJIT_DRIVER_UNAVAILABLE = 7,
+  ATTNJIT_DRIVER_FAILED = 8,
+  ATTNJIT_IO_FAILED = 9,
+  ATTNJIT_INTERNAL_ERROR = 10
+} attnjit_status;
+
+enum { ATTNJIT_DTYPE_NONE = 0, ATTNJIT_FP16 = 1, ATTNJIT_BF16 = 2, ATTNJIT_FP32 = 3 };
+enum { ATTNJIT_FAMILY_AUTO = 0, ATTNJIT_FAMILY_HOPPER = 1, ATTNJIT_FAMILY_SIMT = 2 };
+enum { ATTNJIT_COMPILE_DEFAULT = 0, ATTNJIT_COMPILE_ALLOW = 1, ATTNJIT_COMPILE_FORBID = 2 };
+enum { ATTNJIT_BOTTOM_RIGHT = 0, ATTNJIT_TOP_LEFT = 1 };
+
+/* A borrowed view of device memory. Strides count elements. All zero means "not given". */
+typedef struct attnjit_tensor {
+  void* data;
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[ATTNJIT_MAX_RANK];
+  int64_t strides[ATTNJIT_MAX_RANK];
+} attnjit_tensor;
+
+/* What is left at zero comes from the environment, then from the deployment file. */
+typedef struct attnjit_runtime_options {
+  size_t size;
+  const char* config;    /* Path of a deployment file. */
+  const char* cache_dir; /* Where compiled kernels are kept. */
+  int32_t compile;       /* ATTNJIT_COMPILE_ALLOW or ATTNJIT_COMPILE_FORBID. */
+  int32_t family;        /* Forces a kernel family. */
+} attnjit_runtime_options;
+
+typedef struct attnjit_forward_args {
+  size_t size;
+  attnjit_tensor q;   /* [batch, q_len, heads, head_dim] */
+  attnjit_tensor k;   /* [batch, kv_len, kv_heads, head_dim] */
+  attnjit_tensor v;   /* [batch, kv_len, kv_heads, v_head_dim] */
+  attnjit_tensor out; /* [batch, q_len, heads, v_head_dim] */
+  attnjit_tensor lse; /* Optional: fp32 [batch, heads, q_len], natural log. */
+  void* workspace;    /* Optional: device memory of the size that attnjit_query gives. */
+  size_t workspace_bytes;
+  int32_t has_scale; /* If 0, the scale is 1 / sqrt(head_dim). */
+  float scale;
+  int32_t causal;
+  int32_t alignment;   /* Where the queries stand among the keys. */
+  int32_t sm_margin;   /* Multiprocessors to leave free. */
+  int32_t refuse_simt; /* Fail rather than take the slow family. */
+} attnjit_forward_args;
+
+typedef struct attnjit_support {
+  size_t size;
+  size_t workspace_bytes; /* Enough for this call and every smaller one. */
+  int64_t family;
+} attnjit_support;
+
+typedef struct attnjit_stats {
+  size_t size;
+  uint64_t compiles;
+  uint64_t disk_hits; /* Kernels read from the cache. */
+  double compile_seconds;
+} attnjit_stats;
+
+typedef struct attnjit_error {
+  size_t size;
+  int64_t status;
+  const char* field;
+  const char* value;
+  const char* remedy;
+  const char* message; /* The three above in one sentence. */
+} attnjit_error;
+
+typedef struct attnjit_runtime attnjit_runtime;
+
+ATTNJIT_API const char* attnjit_version(void);
+
+/* This thread's latest failure. It is never null, and is valid until the thread's next failure. */
+ATTNJIT_API const attnjit_error* attnjit_last_error(void);
+
+/* `options` may be null. Starts neither the driver nor the compiler. */
+ATTNJIT_API attnjit_status attnjit_runtime_create(const attnjit_runtime_options* options,
+                                                  attnjit_runtime** runtime);
+
+/* Kernels stay loaded, so running work and captured graphs outlive the runtime. */
+ATTNJIT_API void attnjit_runtime_destroy(attnjit_runtime* runtime);
+
+/* Queues attention on `stream`, a CUstream or cudaStream_t; null is the default stream. */
+ATTNJIT_API attnjit_status attnjit_forward(attnjit_runtime* runtime,
+                                           const attnjit_forward_args* args, void* stream);
+
+/* Says how a call would run, or fails as it would. Pointers may be null, which counts as aligned.
+ * `target` is a name such as "sm_90a", or null for the current GPU. Needs no compiler. */
+ATTNJIT_API attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_args* args,
+                                         const char* target, attnjit_support* support);
+
+ATTNJIT_API attnjit_status attnjit_get_stats(attnjit_runtime* runtime, attnjit_stats* stats);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming) */
+
+#endif

@@ -1,0 +1,114 @@
+// The C++ API of attnjit. It is a header over the C ABI, so a compiled program keeps working with
+// later releases of the library, whichever C++ standard library it uses.
+#pragma once
+
+#include <attnjit/attnjit.h>
+
+#include <attnjit/error.hpp>
+#include <attnjit/types.hpp>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace attnjit {
+
+inline std::string_view version() { return attnjit_version(); }
+
+/// What is left unset comes from the environment, then from the deployment file.
+// NOLINTBEGIN(readability-redundant-member-init)
+struct RuntimeOptions {
+  std::filesystem::path config{};     ///< A deployment file.
+  std::filesystem::path cache_dir{};  ///< Where compiled kernels are kept.
+  std::optional<CompilePolicy> compile{};
+  std::optional<Family> family{};  ///< Forces a kernel family.
+};
+// NOLINTEND(readability-redundant-member-init)
+
+/// How a call would run.
+struct Support {
+  std::optional<Family> family;     ///< Empty if the call would be refused.
+  std::string refusal;              ///< Why.
+  std::size_t workspace_bytes = 0;  ///< Enough for this call and every smaller one.
+
+  explicit operator bool() const { return family.has_value(); }
+};
+
+struct Stats {
+  std::uint64_t compiles = 0;
+  std::uint64_t disk_hits = 0;  ///< Kernels read from the cache.
+  double compile_seconds = 0;
+};
+
+/// Compiles, caches and launches kernels. One runtime serves any number of threads and GPUs.
+/// Making one starts neither the driver nor the compiler.
+class Runtime {
+ public:
+  Runtime() : Runtime(RuntimeOptions{}) {}
+
+  explicit Runtime(const RuntimeOptions& options) {
+    attnjit_runtime_options c_options{};
+    c_options.size = sizeof c_options;
+    if (!options.config.empty()) c_options.config = options.config.c_str();
+    if (!options.cache_dir.empty()) c_options.cache_dir = options.cache_dir.c_str();
+    if (options.compile) c_options.compile = static_cast<std::int32_t>(*options.compile);
+    if (options.family) c_options.family = static_cast<std::int32_t>(*options.family);
+    attnjit_runtime* created = nullptr;
+    check(attnjit_runtime_create(&c_options, &created));
+    handle_.reset(created);
+  }
+
+  static Runtime from_config(const std::filesystem::path& deployment_file) {
+    if (deployment_file.empty()) {
+      throw Error(ErrorCode::invalid_argument, "deployment_file", "empty", "pass a path");
+    }
+    return Runtime({.config = deployment_file});
+  }
+
+  /// Queues attention on `stream`, a CUstream or cudaStream_t; null is the default stream.
+  /// The first call of a configuration reads its kernel from the cache, or compiles it.
+  void forward(const ForwardArgs& args, void* stream = nullptr) const {
+    const attnjit_forward_args c_args = args.to_c();
+    check(attnjit_forward(handle_.get(), &c_args, stream));
+  }
+
+  /// Needs no pointers and no compiler. `target` is a name such as "sm_90a"; without one the
+  /// answer is for the current GPU.
+  Support query(const ForwardArgs& args, const std::string& target = {}) const {
+    const attnjit_forward_args c_args = args.to_c();
+    attnjit_support answer{};
+    answer.size = sizeof answer;
+    Support support;
+    if (attnjit_query(handle_.get(), &c_args, target.empty() ? nullptr : target.c_str(), &answer) ==
+        ATTNJIT_OK) {
+      support.family = static_cast<Family>(answer.family);
+      support.workspace_bytes = answer.workspace_bytes;
+    } else {
+      support.refusal = attnjit_last_error()->message;
+    }
+    return support;
+  }
+
+  Stats stats() const {
+    attnjit_stats stats{};
+    stats.size = sizeof stats;
+    check(attnjit_get_stats(handle_.get(), &stats));
+    return {stats.compiles, stats.disk_hits, stats.compile_seconds};
+  }
+
+ private:
+  struct Destroy {
+    void operator()(attnjit_runtime* runtime) const { attnjit_runtime_destroy(runtime); }
+  };
+
+  static void check(attnjit_status status) {
+    if (status == ATTNJIT_OK) return;
+    const attnjit_error& error = *attnjit_last_error();
+    throw Error(static_cast<ErrorCode>(status), error.field, error.value, error.remedy);
+  }
+
+  std::unique_ptr<attnjit_runtime, Destroy> handle_;
+};
+
+}  // namespace attnjit

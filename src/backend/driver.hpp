@@ -1,0 +1,86 @@
+// Loads and launches kernels. It needs no compiler.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "abi/forward.hpp"
+#include "spec/target.hpp"
+#include "spec/view.hpp"
+
+namespace attnjit {
+
+struct Device {
+  int ordinal = 0;
+  std::string name;
+  Target target;
+  int multiprocessors = 0;
+  int l2_bytes = 0;
+};
+
+struct Context {
+  std::uint64_t id = 0;  ///< Never reused, unlike a handle.
+  const Device* device = nullptr;
+  bool switched = false;  ///< Another one was current before.
+  bool retained = false;  ///< It is a primary context, held for this visit.
+};
+
+struct Launch {
+  void* function;
+  int blocks;
+  int threads;
+  int shared_bytes;
+  void* params;
+  void* stream;
+  bool starts_early;  ///< The kernel itself waits for the one before it on the stream.
+};
+
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  /// 12030 for CUDA 12.3.
+  virtual int version() const = 0;
+  virtual std::span<const Device> devices() const = 0;
+
+  /// That of the current context, else the first.
+  virtual const Device& current_device() const = 0;
+
+  /// Makes the context of a call current, and refuses tensors that it cannot reach.
+  virtual Context enter(void* stream, std::span<const View* const> tensors) const = 0;
+  virtual void leave(const Context& context) const noexcept = 0;
+
+  /// Loads a binary into the current context, for good: a graph may hold its function.
+  virtual void* load(const Context& context, const std::string& binary, const std::string& entry,
+                     int shared_bytes) const = 0;
+
+  /// Describes a tensor to the copy engine, in boxes of `rows` by 64 columns.
+  virtual void map_tensor(device::TensorMap& map, const View& view, int rows) const = 0;
+
+  virtual void launch(const Launch& launch) const = 0;
+};
+
+/// Starts the driver on first use. Throws driver_unavailable.
+const Driver& driver();
+
+/// Restores the caller's context when it ends.
+class ContextScope {
+ public:
+  ContextScope(const Driver& driver, void* stream, std::span<const View* const> tensors)
+      : driver_(driver), context_(driver.enter(stream, tensors)) {}
+  ~ContextScope() { driver_.leave(context_); }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+  const Context& context() const { return context_; }
+
+ private:
+  const Driver& driver_;
+  Context context_;
+};
+
+/// "12.3" for 12030.
+std::string version_text(int version);
+
+}  // namespace attnjit

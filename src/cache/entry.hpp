@@ -1,0 +1,27 @@
+// The bytes of one cache file. docs/cache.md describes the format.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace attnjit {
+
+struct CacheEntry {
+  std::string key;      ///< What was compiled, as a digest.
+  std::string variant;  ///< Which build of a compiler did it, as a digest.
+  int least_driver = 0;
+  std::string name;  ///< This and the next two are for people.
+  std::string target;
+  std::string compiler;
+  std::string binary;
+
+  bool operator==(const CacheEntry&) const = default;
+};
+
+std::string encode(const CacheEntry& entry);
+
+/// Nothing if the bytes are damaged, or of a later format.
+std::optional<CacheEntry> decode(std::string_view bytes);
+
+}  // namespace attnjit

@@ -1,0 +1,25 @@
+#include "resolve/simt.hpp"
+
+#include <algorithm>
+
+namespace attnjit::simt {
+
+Traits traits(const Spec& spec, Target target) {
+  constexpr int rows = 32;
+  constexpr int keys = 64;
+  constexpr int depth = 32;
+  // Sixteen lanes share a row. Wider heads go in slices, to stay in registers and within 64 KB.
+  const int columns = std::min((spec.v_head_dim + 15) / 16 * 16, 256);
+  const int floats = (rows + keys) * (depth + 1) + rows * (keys + 1) + depth * (columns + 1);
+  return {.spec = spec,
+          .target = target,
+          .family = Family::simt,
+          .tile_rows = rows,
+          .tile_columns = columns,
+          .block_keys = keys,
+          .threads = 128,
+          .shared_bytes = floats * static_cast<int>(sizeof(float)),
+          .hopper = {}};
+}
+
+}  // namespace attnjit::simt

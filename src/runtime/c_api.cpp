@@ -1,0 +1,150 @@
+// The library's exported functions. No exception leaves them.
+#include <attnjit/attnjit.h>
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "runtime/engine.hpp"
+
+struct attnjit_runtime : attnjit::Engine {
+  using Engine::Engine;
+};
+
+namespace attnjit {
+namespace {
+
+thread_local std::optional<Error> last_failure;
+thread_local attnjit_error last_error{sizeof(attnjit_error), ATTNJIT_OK, "", "", "", ""};
+
+attnjit_status remember(const Error& error) {
+  const Error& kept = last_failure.emplace(error);
+  const auto status = static_cast<attnjit_status>(kept.code());
+  last_error = {sizeof last_error, status, kept.field().c_str(), kept.value().c_str(),
+                kept.remedy().c_str(), kept.what()};
+  return status;
+}
+
+template <class Body>
+attnjit_status guarded(Body body) noexcept {
+  try {
+    body();
+    return ATTNJIT_OK;
+  } catch (const Error& error) {
+    return remember(error);
+  } catch (const std::exception& error) {
+    return remember({ErrorCode::internal_error, "an unexpected exception", error.what(), "report this as a bug"});
+  }
+}
+
+template <class T>
+T& required(std::string_view name, T* pointer) {
+  if (pointer == nullptr) refuse(name, "null", "pass a valid pointer");
+  return *pointer;
+}
+
+/// The size of each struct in the first release. Callers may pass that, or any later one.
+template <class Struct>
+constexpr std::size_t first_size = 0;
+template <>
+constexpr std::size_t first_size<attnjit_runtime_options> = 32;
+template <>
+constexpr std::size_t first_size<attnjit_forward_args> = 528;
+template <>
+constexpr std::size_t first_size<attnjit_support> = 24;
+template <>
+constexpr std::size_t first_size<attnjit_stats> = 32;
+
+template <class Struct>
+std::size_t checked_size(std::string_view name, const Struct* given) {
+  constexpr std::size_t absurd = 1 << 16;
+  const std::size_t size = required(name, given).size;
+  if (size < first_size<Struct> || size > absurd) {
+    refuse(fmt::format("{}.size", name), size, "set it to the sizeof of the struct");
+  }
+  return size;
+}
+
+/// Fields that the caller's header lacks are zero. Fields that this library lacks must be.
+template <class Struct>
+Struct read_struct(std::string_view name, const Struct* given) {
+  const std::size_t size = checked_size(name, given);
+  const std::size_t known = std::min(size, sizeof(Struct));
+  const auto unknown = std::as_bytes(std::span(reinterpret_cast<const char*>(given), size)).subspan(known);
+  if (std::ranges::any_of(unknown, [](std::byte byte) { return byte != std::byte{0}; })) {
+    fail(ErrorCode::unsupported, fmt::format("{}.size", name), size,
+         "it sets fields that attnjit " ATTNJIT_VERSION " lacks; upgrade the library");
+  }
+  Struct copy{};
+  std::memcpy(&copy, given, known);
+  return copy;
+}
+
+template <class Struct>
+void write_struct(std::string_view name, Struct* destination, Struct value) {
+  value.size = checked_size(name, destination);
+  std::memset(destination, 0, value.size);
+  std::memcpy(destination, &value, std::min(value.size, sizeof value));
+}
+
+/// Zero means "not given".
+template <class Value, std::size_t N>
+std::optional<Value> read_choice(std::string_view field, std::int32_t code, const Names<Value, N>& names) {
+  if (code == 0) return std::nullopt;
+  if (!names.has_code(code)) refuse(field, code, "use one of its constants in attnjit.h");
+  return static_cast<Value>(code);
+}
+
+RuntimeOptions read_options(const attnjit_runtime_options* given) {
+  if (given == nullptr) return {};
+  const attnjit_runtime_options options = read_struct("options", given);
+  return {.config = options.config != nullptr ? options.config : "",
+          .cache_dir = options.cache_dir != nullptr ? options.cache_dir : "",
+          .compile = read_choice("options.compile", options.compile, compile_policy_names),
+          .family = read_choice("options.family", options.family, family_names)};
+}
+
+}  // namespace
+}  // namespace attnjit
+
+using attnjit::guarded;
+using attnjit::read_struct;
+using attnjit::required;
+using attnjit::write_struct;
+
+const char* attnjit_version() { return ATTNJIT_VERSION; }
+
+const attnjit_error* attnjit_last_error() { return &attnjit::last_error; }
+
+attnjit_status attnjit_runtime_create(const attnjit_runtime_options* options, attnjit_runtime** runtime) {
+  return guarded([&] {
+    attnjit_runtime*& created = required("runtime", runtime);
+    created = nullptr;
+    created = new attnjit_runtime(attnjit::read_options(options));
+  });
+}
+
+void attnjit_runtime_destroy(attnjit_runtime* runtime) { delete runtime; }
+
+attnjit_status attnjit_forward(attnjit_runtime* runtime, const attnjit_forward_args* args, void* stream) {
+  return guarded([&] { required("runtime", runtime).forward(read_struct("args", args), stream); });
+}
+
+attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_args* args,
+                             const char* target, attnjit_support* support) {
+  return guarded([&] {
+    std::optional<attnjit::Target> parsed;
+    if (target != nullptr) parsed = attnjit::Target::parse("target", target);
+    const auto resolution = required("runtime", runtime).query(read_struct("args", args), parsed);
+    // Schedules are static, so no kernel needs a workspace.
+    write_struct("support", support,
+                 {.size = 0, .workspace_bytes = 0, .family = static_cast<std::int64_t>(resolution.traits.family)});
+  });
+}
+
+attnjit_status attnjit_get_stats(attnjit_runtime* runtime, attnjit_stats* stats) {
+  return guarded([&] {
+    const attnjit::Stats now = required("runtime", runtime).stats();
+    write_struct("stats", stats, {0, now.compiles, now.disk_hits, now.compile_seconds});
+  });
+}

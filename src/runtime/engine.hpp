@@ -1,0 +1,33 @@
+// What stands behind a Runtime.
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "backend/driver.hpp"
+#include "resolve/resolve.hpp"
+#include "runtime/kernel_store.hpp"
+
+namespace attnjit {
+
+class Engine {
+ public:
+  explicit Engine(const RuntimeOptions& options) : settings_(Settings::gather(options)) {}
+
+  void forward(const attnjit_forward_args& args, void* stream);
+
+  /// Without a target, for the current GPU.
+  Resolution query(const attnjit_forward_args& args, std::optional<Target> target) const;
+
+  Stats stats() const { return store_.stats(); }
+
+ private:
+  Resolution resolve_on(const Device& device, const Call& call) const;
+  void* load(const Driver& driver, const Context& context, const Resolution& resolution);
+
+  Settings settings_;
+  KernelStore store_{settings_};
+  OnceTable<std::pair<std::uint64_t, Traits>, void*> functions_;  ///< By context id.
+};
+
+}  // namespace attnjit

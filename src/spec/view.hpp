@@ -1,0 +1,41 @@
+#pragma once
+
+#include <attnjit/attnjit.h>
+
+#include <array>
+#include <attnjit/types.hpp>
+#include <cstdint>
+#include <string_view>
+
+namespace attnjit {
+
+/// A tensor whose extents and addresses are known not to overflow. Axes of one element, and those
+/// beyond its rank, have stride 0.
+struct View {
+  static constexpr int max_rank = 4;
+  /// Kernels index with 32 bits, and need room to add two indices.
+  static constexpr std::int64_t max_extent = 1 << 30;
+
+  std::string_view name;
+  void* data = nullptr;
+  DType dtype = DType::fp32;
+  std::array<int, max_rank> shape{};
+  std::array<std::int64_t, max_rank> strides{};
+  std::int64_t first_byte = 0;  ///< [first_byte, end_byte) from `data` holds every element.
+  std::int64_t end_byte = 0;
+
+  /// `axes` names the dimensions, for messages.
+  static View checked(std::string_view name, const attnjit_tensor& tensor, int rank,
+                      std::string_view axes);
+
+  bool empty() const { return end_byte == 0; }
+  std::uintptr_t address() const { return reinterpret_cast<std::uintptr_t>(data); }
+};
+
+/// False only where every element provably has its own address.
+bool may_overlap_itself(const View& view);
+
+/// False only where no byte is provably in both. Slices of one packed tensor are told apart.
+bool may_overlap(const View& a, const View& b);
+
+}  // namespace attnjit

@@ -1,0 +1,67 @@
+// Instructions that every NVIDIA target has.
+#pragma once
+
+#include "core/numbers.hpp"
+
+namespace attnjit::device {
+
+inline constexpr int warp_lanes = 32;
+
+ATTNJIT_INLINE int thread_index() { return static_cast<int>(threadIdx.x); }
+ATTNJIT_INLINE int block_index() { return static_cast<int>(blockIdx.x); }
+ATTNJIT_INLINE int block_count() { return static_cast<int>(gridDim.x); }
+ATTNJIT_INLINE int lane_index() { return static_cast<int>(threadIdx.x % warp_lanes); }
+
+ATTNJIT_INLINE void sync_block() { __syncthreads(); }
+ATTNJIT_INLINE void sync_warp() { __syncwarp(); }
+ATTNJIT_INLINE bool any_lane(bool vote) { return __any_sync(~0U, vote) != 0; }
+
+/// The value of the lane whose index differs from this one's in the given bits.
+template <class T>
+ATTNJIT_INLINE T exchange(T value, int bits) {
+  return __shfl_xor_sync(~0U, value, bits);
+}
+
+/// Tells the compiler that all lanes hold this value, which keeps what follows from it in the
+/// warp's scalar registers.
+ATTNJIT_INLINE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
+
+ATTNJIT_INLINE int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_lanes)); }
+
+/// The launch's dynamic shared memory.
+template <class T>
+ATTNJIT_INLINE T& shared_memory() {
+  extern __shared__ __align__(1024) u8 bytes[];
+  return *reinterpret_cast<T*>(bytes);
+}
+
+ATTNJIT_INLINE u32 shared_address(const void* pointer) {
+  return static_cast<u32>(__cvta_generic_to_shared(pointer));
+}
+
+ATTNJIT_INLINE float widen(fp32 x) { return x; }
+ATTNJIT_INLINE float widen(bf16 x) { return __uint_as_float(u32{x.bits} << 16); }
+ATTNJIT_INLINE float widen(fp16 x) {
+  float wide = 0;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+/// Rounds to nearest even.
+template <class Element>
+ATTNJIT_INLINE Element narrow(float x) {
+  Element result{};
+  if constexpr (is_same<Element, fp32>) {
+    result = x;
+  } else if constexpr (is_same<Element, fp16>) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+  } else {
+    // In integers, because targets before sm_80 have no bf16 conversion.
+    const u32 bits = __float_as_uint(x);
+    const bool nan = (bits & 0x7fffffff) > 0x7f800000;
+    result.bits = nan ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  }
+  return result;
+}
+
+}  // namespace attnjit::device

@@ -1,0 +1,28 @@
+// The reductions of a fragment layout whose rows each lie on neighbouring lanes.
+#pragma once
+
+#include "arch/nvidia.hpp"
+#include "core/maths.hpp"
+
+namespace attnjit::device {
+
+template <int Lanes>
+struct RowLanes {
+  static_assert(warp_lanes % Lanes == 0);
+
+  ATTNJIT_INLINE static float row_max(float x) {
+    ATTNJIT_UNROLL
+    for (int bit = 1; bit < Lanes; bit *= 2) x = max(x, exchange(x, bit));
+    return x;
+  }
+
+  ATTNJIT_INLINE static float row_sum(float x) {
+    ATTNJIT_UNROLL
+    for (int bit = 1; bit < Lanes; bit *= 2) x += exchange(x, bit);
+    return x;
+  }
+
+  ATTNJIT_INLINE static bool any(bool vote) { return any_lane(vote); }
+};
+
+}  // namespace attnjit::device

@@ -1,0 +1,83 @@
+// A matrix in shared memory, as Hopper's copy engine writes it and its tensor cores read it.
+#pragma once
+
+#include "abi/forward.hpp"
+#include "arch/sm90_sync.hpp"
+#include "core/maths.hpp"
+
+namespace attnjit::device {
+
+ATTNJIT_INLINE void prefetch(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+/// 16-bit elements in chunks of 64 columns. A chunk's rows are 128 bytes, made of eight 16-byte
+/// pieces whose index is XORed with the row's, which spreads a column over the banks.
+template <int Rows, int Columns>
+class alignas(1024) SharedTile {
+  static_assert(Rows % 8 == 0);
+  static constexpr int row_bytes = 128;
+  static constexpr int chunk_columns = 64;
+  static constexpr int chunk_bytes = Rows * row_bytes;
+  static constexpr int chunks = (Columns + chunk_columns - 1) / chunk_columns;
+
+ public:
+  /// Starts the copy and arrives on the barrier. What lies outside the tensor reads as zero.
+  ATTNJIT_INLINE void load(const TensorMap& map, int batch, int row, int head, Barrier& loaded) {
+    loaded.arrive_expecting(chunks * chunk_bytes);
+    ATTNJIT_UNROLL
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      asm volatile(
+          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+          " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_address(bytes_) + chunk * chunk_bytes),
+          "l"(&map), "r"(loaded.address()), "r"(chunk * chunk_columns), "r"(row), "r"(head),
+          "r"(batch)
+          : "memory");
+    }
+  }
+
+  /// The wgmma operand that sums over columns [16 * step, 16 * step + 16) of the rows from `row`.
+  ATTNJIT_INLINE u64 column_operand(int step, int row = 0) const {
+    return descriptor(row * row_bytes, 16) + (step / 4 * chunk_bytes + step % 4 * 32) / 16;
+  }
+
+  /// The transposed wgmma operand that sums over rows [16 * step, 16 * step + 16).
+  ATTNJIT_INLINE u64 row_operand(int step) const {
+    return descriptor(0, chunk_bytes) + step * row_bytes;
+  }
+
+  /// A warp reads its 16 rows of column_operand(step) into registers.
+  ATTNJIT_INLINE void read_operand(int step, int first_row, u32 (&registers)[4]) const {
+    const int row = first_row + lane_index() % 16;
+    const int piece = (step % 4 * 2 + lane_index() / 16) ^ (lane_index() % 8);
+    const int offset = step / 4 * chunk_bytes + row * row_bytes + piece * 16;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(registers[0]), "=r"(registers[1]), "=r"(registers[2]), "=r"(registers[3])
+                 : "r"(shared_address(bytes_) + offset)
+                 : "memory");
+  }
+
+  /// A warp replaces each pair of elements in its 16 rows with change(pair).
+  template <class Change>
+  ATTNJIT_INLINE void transform_rows(int first_row, Change change) {
+    ATTNJIT_NO_UNROLL
+    for (int i = 0; i < chunks * 16; ++i) {
+      u8* row = bytes_ + i / 16 * chunk_bytes + (first_row + i % 16) * row_bytes;
+      u32& pair = reinterpret_cast<u32*>(row)[lane_index()];
+      pair = change(pair);
+    }
+    fence_async_proxy();
+  }
+
+ private:
+  /// Addresses count 16 bytes. The high word says: 1024 bytes between groups of eight rows, and
+  /// the 128-byte swizzle.
+  ATTNJIT_INLINE u64 descriptor(int offset, u32 chunk_stride) const {
+    constexpr u64 high = u64{1} << 62 | u64{1024 / 16} << 32;
+    return high | ((shared_address(bytes_) + offset) / 16 | chunk_stride / 16 << 16);
+  }
+
+  u8 bytes_[chunks * chunk_bytes];
+};
+
+}  // namespace attnjit::device

@@ -1,0 +1,129 @@
+// Online softmax in base 2, a block of keys at a time.
+#pragma once
+
+#include "attention/fragment.hpp"
+#include "core/maths.hpp"
+
+namespace attnjit::device {
+
+/// What the output so far must be multiplied by before a new block's weights are added.
+template <int Rows>
+struct Rescale {
+  bool needed;
+  float factor[Rows];
+};
+
+template <int Rows>
+struct RowTotals {
+  float inverse_sum[Rows];  ///< 0 for a row that saw no key.
+  float lse[Rows];
+};
+
+/// Weights are exp2((score - reference) * scale), where a row's reference is one of its scores.
+/// A Lazy softmax keeps the reference until a score far outgrows it, so most blocks need no
+/// exchange between lanes and no rescaling. A row's result never depends on other rows.
+template <FragmentLayout Layout, bool Lazy>
+class Softmax {
+  static constexpr int rows = Layout::rows;
+  /// Weights reach 2^8 at most, well inside fp16's range.
+  static constexpr float headroom = Lazy ? 8 : 0;
+  /// Up to here reference * scale rounds by less than 2^-14, and can be folded into one FMA.
+  static constexpr float fold_limit = Lazy ? 1024 : 0;
+
+ public:
+  /// `scale` must be positive.
+  ATTNJIT_INLINE explicit Softmax(float scale) : scale_(scale) { reset(); }
+
+  ATTNJIT_INLINE void reset() {
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      reference_[r] = -infinity;
+      sum_[r] = 0;
+    }
+  }
+
+  /// Turns scores into weights. `first` spares the check on a row's first block.
+  ATTNJIT_INLINE Rescale<rows> weigh(Fragment<Layout>& scores, bool first = false) {
+    float peak[rows];
+    float shift[rows];
+    bool unsettled = false;
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      peak[r] = scores(r, 0);
+      scores.for_row(r, [&](float score, int) { peak[r] = max(peak[r], score); });
+      shift[r] = reference_[r] * scale_;
+      unsettled |= outgrows(peak[r], r) | (abs(shift[r]) > fold_limit);
+    }
+
+    Rescale<rows> rescale{!Lazy || first || Layout::any(unsettled), {}};
+    if (rescale.needed) {
+      raise_references(peak, rescale.factor);
+      choose_shifts(scores, shift);
+    }
+
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      scores.for_row(r, [&](float& score, int) {
+        score = exp2(fma(score, scale_, -shift[r]));
+        sum_[r] += score;
+      });
+    }
+    return rescale;
+  }
+
+  ATTNJIT_INLINE RowTotals<rows> finish() const {
+    RowTotals<rows> totals{};
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      const float sum = Layout::row_sum(sum_[r]);
+      totals.inverse_sum[r] = sum == 0 ? 0 : reciprocal(sum);
+      totals.lse[r] = fma(reference_[r], scale_, log2(sum)) * ln_2;
+    }
+    return totals;
+  }
+
+ private:
+  ATTNJIT_INLINE bool outgrows(float score, int r) const {
+    return (score - reference_[r]) * scale_ > headroom;
+  }
+
+  /// Keeps -inf - -inf out of the rows that have seen no key yet.
+  ATTNJIT_INLINE float finite_reference(int r) const {
+    return reference_[r] == -infinity ? 0 : reference_[r];
+  }
+
+  ATTNJIT_INLINE void raise_references(const float (&peak)[rows], float (&factor)[rows]) {
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      const float previous = reference_[r];
+      const float row_peak = Layout::row_max(peak[r]);
+      if (outgrows(row_peak, r)) reference_[r] = row_peak;
+      factor[r] = exp2((previous - finite_reference(r)) * scale_);
+      sum_[r] *= factor[r];
+    }
+  }
+
+  /// A reference too large to fold is subtracted from the scores instead.
+  ATTNJIT_INLINE void choose_shifts(Fragment<Layout>& scores, float (&shift)[rows]) const {
+    bool any_large = false;
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      shift[r] = finite_reference(r) * scale_;
+      any_large |= abs(shift[r]) > fold_limit;
+    }
+    if (Lazy && !Layout::any(any_large)) return;
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      const bool large = abs(shift[r]) > fold_limit;
+      const float subtracted = large ? reference_[r] : 0;
+      scores.for_row(r, [&](float& score, int) { score -= subtracted; });
+      if (large) shift[r] = 0;
+    }
+  }
+
+  float scale_;
+  float reference_[rows];
+  float sum_[rows];
+};
+
+}  // namespace attnjit::device

@@ -1,0 +1,28 @@
+// Integer types and the function marker that let one header serve both host and device.
+#pragma once
+
+#ifdef __CUDA_ARCH__
+// A call that is not inlined would move register arrays to memory.
+#define ATTNJIT_INLINE __device__ __forceinline__
+#define ATTNJIT_UNROLL _Pragma("unroll")
+#define ATTNJIT_NO_UNROLL _Pragma("unroll 1")
+#else
+#define ATTNJIT_INLINE inline
+#define ATTNJIT_UNROLL
+#define ATTNJIT_NO_UNROLL
+#endif
+
+namespace attnjit::device {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i64 = long long;
+
+template <class A, class B>
+inline constexpr bool is_same = false;
+template <class A>
+inline constexpr bool is_same<A, A> = true;
+
+}  // namespace attnjit::device

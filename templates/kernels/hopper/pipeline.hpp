@@ -1,0 +1,63 @@
+// A ring of shared-memory slots between one writing thread and several reading warps.
+#pragma once
+
+#include "arch/sm90_sync.hpp"
+
+namespace attnjit::device::hopper {
+
+template <int Stages>
+struct RingBarriers {
+  Barrier full[Stages];
+  Barrier empty[Stages];
+
+  ATTNJIT_INLINE void init(int readers) {
+    ATTNJIT_UNROLL
+    for (int stage = 0; stage < Stages; ++stage) {
+      full[stage].init(1);
+      empty[stage].init(readers);
+    }
+  }
+};
+
+/// One party's position in a ring.
+template <class Slot, int Stages>
+class Cursor {
+  static_assert((Stages & (Stages - 1)) == 0, "the position must wrap around in step with the ring");
+
+ public:
+  ATTNJIT_INLINE Cursor(Slot (&slots)[Stages], RingBarriers<Stages>& barriers)
+      : slots_(slots), barriers_(barriers) {}
+
+  /// For the writer: waits for a free slot and calls write(slot, barrier), which must lead to one
+  /// arrival on the barrier when the slot is ready.
+  template <class Write>
+  ATTNJIT_INLINE void push(Write write) {
+    barriers_.empty[stage()].wait(lap() ^ 1);
+    write(front(), barriers_.full[stage()]);
+    ++position_;
+  }
+
+  /// For a reader: waits until the slot `ahead` of the front is ready.
+  ATTNJIT_INLINE Slot& wait(u32 ahead = 0) {
+    barriers_.full[stage(ahead)].wait(lap(ahead));
+    return slots_[stage(ahead)];
+  }
+
+  ATTNJIT_INLINE Slot& front() { return slots_[stage()]; }
+
+  /// For a reading warp, once all its lanes are done with the front slot.
+  ATTNJIT_INLINE void pop() {
+    if (lane_index() == 0) barriers_.empty[stage()].arrive();
+    ++position_;
+  }
+
+ private:
+  ATTNJIT_INLINE u32 stage(u32 ahead = 0) const { return (position_ + ahead) % Stages; }
+  ATTNJIT_INLINE u32 lap(u32 ahead = 0) const { return (position_ + ahead) / Stages % 2; }
+
+  Slot (&slots_)[Stages];
+  RingBarriers<Stages>& barriers_;
+  u32 position_ = 0;
+};
+
+}  // namespace attnjit::device::hopper

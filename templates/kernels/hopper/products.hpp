@@ -1,0 +1,135 @@
+// A consumer warpgroup's two matrix products, with the registers and ring slots that they use.
+#pragma once
+
+#include "arch/sm90_wgmma.hpp"
+#include "kernels/hopper/storage.hpp"
+
+namespace attnjit::device::hopper {
+
+/// Named barriers, one of each kind for every warpgroup.
+inline constexpr int first_turn_barrier = 1;
+inline constexpr int first_warpgroup_barrier = 5;
+
+/// scores = Q K^T, for the warpgroup's 64 queries and one block of keys.
+template <class Traits>
+class ScoreProduct {
+  using Element = typename Traits::Element;
+  using Instruction = typename Traits::ScoreInstruction;
+  static constexpr int steps = (Traits::head_dim + wgmma_depth - 1) / wgmma_depth;
+
+ public:
+  using Layout = WgmmaLayout<Traits::block_keys>;
+
+  ATTNJIT_INLINE ScoreProduct(Storage<Traits>& storage, int warp)
+      : q_(storage.q()), k_(storage.k()), warp_(warp) {}
+
+  ATTNJIT_INLINE void take_queries(float sign) {
+    auto& q = q_.wait();
+    if (sign != 1) {
+      const u32 signs = pack<Element>(sign, sign);
+      q.transform_rows(warp_ * Layout::warp_rows,
+                       [&](u32 pair) { return multiply_pairs<Element>(pair, signs); });
+      sync_named<warpgroup_threads>(first_warpgroup_barrier + warp_ / warpgroup_warps);
+    }
+    if constexpr (Traits::q_in_registers) {
+      ATTNJIT_UNROLL
+      for (int i = 0; i < steps; ++i) q.read_operand(i, warp_ * Layout::warp_rows, queries_[i]);
+    }
+  }
+
+  ATTNJIT_INLINE void wait_for_keys() { k_.wait(); }
+
+  ATTNJIT_INLINE void start(Fragment<Layout>& scores) {
+    wgmma_begin();
+    Instruction::assign(scores.values, queries(0), k_.front().column_operand(0));
+    ATTNJIT_UNROLL
+    for (int i = 1; i < steps; ++i) {
+      Instruction::add(scores.values, queries(i), k_.front().column_operand(i));
+    }
+    wgmma_commit();
+  }
+
+  /// `first` and `last` give the block's place in its tile.
+  template <int Later>
+  ATTNJIT_INLINE void finish(Fragment<Layout>& scores, bool first, bool last) {
+    wgmma_wait<Later>(scores.values);
+    k_.pop();
+    if (Traits::q_in_registers ? first : last) q_.pop();
+  }
+
+ private:
+  ATTNJIT_INLINE decltype(auto) queries(int step) {
+    if constexpr (Traits::q_in_registers) {
+      return (queries_[step]);
+    } else {
+      return q_.front().column_operand(step, warp_ / warpgroup_warps * wgmma_rows);
+    }
+  }
+
+  typename Storage<Traits>::QCursor q_;
+  typename Storage<Traits>::KCursor k_;
+  int warp_;
+  u32 queries_[Traits::q_in_registers ? steps : 1][4];
+};
+
+/// output += weights V, for one block of keys.
+template <class Traits>
+class OutputProduct {
+  using ScoreLayout = WgmmaLayout<Traits::block_keys>;
+  static constexpr int steps = Traits::block_keys / wgmma_depth;
+
+ public:
+  using Layout = WgmmaLayout<Traits::v_head_dim>;
+
+  ATTNJIT_INLINE explicit OutputProduct(Storage<Traits>& storage) : v_(storage.v()) {}
+
+  ATTNJIT_INLINE void take_weights(const Fragment<ScoreLayout>& weights) {
+    ScoreLayout::template to_operand<typename Traits::Element>(weights.values, weights_);
+  }
+
+  ATTNJIT_INLINE void start(Fragment<Layout>& output) {
+    const auto& v = v_.wait();
+    pin(output.values);
+    wgmma_begin();
+    ATTNJIT_UNROLL
+    for (int i = 0; i < steps; ++i) {
+      Traits::OutputInstruction::add(output.values, weights_[i], v.row_operand(i));
+    }
+    wgmma_commit();
+  }
+
+  ATTNJIT_INLINE void finish(Fragment<Layout>& output) {
+    wgmma_wait<0>(output.values);
+    v_.pop();
+  }
+
+ private:
+  typename Storage<Traits>::VCursor v_;
+  u32 weights_[steps][4];
+};
+
+/// Has the warpgroups start their products in turn, so that one's softmax runs under another's
+/// products. Without `take_turns` they run free.
+template <class Traits>
+class Turns {
+  static constexpr int threads = 2 * warpgroup_threads;
+
+ public:
+  ATTNJIT_INLINE explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
+    if (warpgroup == Traits::warpgroups - 1) pass();
+  }
+
+  ATTNJIT_INLINE void wait() const {
+    if constexpr (Traits::take_turns) sync_named<threads>(first_turn_barrier + warpgroup_);
+  }
+
+  ATTNJIT_INLINE void pass() const {
+    const int next = warpgroup_ + 1 == Traits::warpgroups ? 0 : warpgroup_ + 1;
+    if constexpr (Traits::take_turns) arrive_named<threads>(first_turn_barrier + next);
+  }
+
+ private:
+  int warpgroup_;
+};
+
+}  // namespace attnjit::device::hopper

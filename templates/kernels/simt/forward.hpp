@@ -1,0 +1,160 @@
+// Forward attention in plain fp32 arithmetic: any dtype, strides, alignment and head dim, on any
+// GPU. A block's job is one tile of queries and one slice of the output's columns.
+#pragma once
+
+#include "arch/row_lanes.hpp"
+#include "attention/epilogue.hpp"
+
+namespace attnjit::device::simt {
+
+using Params = ForwardParams;
+
+inline constexpr int row_lanes = 16;
+
+/// Sixteen lanes share four rows and take their columns in turn.
+template <int Columns>
+struct Layout : RowLanes<row_lanes> {
+  static_assert(Columns % row_lanes == 0);
+  static constexpr int rows = 4;
+  static constexpr int slots = Columns / row_lanes;
+
+  ATTNJIT_INLINE static constexpr int index(int r, int j) { return r * slots + j; }
+  ATTNJIT_INLINE static constexpr int row(int r) { return r; }
+  ATTNJIT_INLINE static constexpr int column(int j) { return j * row_lanes; }
+  ATTNJIT_INLINE static int first_row() { return thread_index() / row_lanes * rows; }
+  ATTNJIT_INLINE static int first_column() { return thread_index() % row_lanes; }
+};
+
+/// A matrix in shared memory. The spare column spreads each column over the banks.
+template <int Rows, int Columns>
+using Staged = float[Rows][Columns + 1];
+
+template <class Traits>
+class Kernel {
+  using Element = typename Traits::Element;
+  using ScoreLayout = Layout<Traits::block_keys>;
+  using OutputLayout = Layout<Traits::tile_columns>;
+  static constexpr int rows = ScoreLayout::rows;
+  static constexpr int depth = 32;  ///< Terms of a product that are staged at a time.
+  static_assert(Traits::tile_rows == Traits::threads / row_lanes * rows);
+
+  struct Storage {
+    Staged<Traits::tile_rows, depth> q;
+    Staged<Traits::block_keys, depth> k;
+    Staged<Traits::tile_rows, Traits::block_keys> weights;
+    Staged<depth, Traits::tile_columns> v;
+  };
+  static_assert(sizeof(Storage) <= Traits::shared_bytes);
+
+ public:
+  ATTNJIT_INLINE Kernel(const Params& params, const Tile& tile, int first_column)
+      : params_(params), tile_(tile), first_column_(first_column) {}
+
+  ATTNJIT_INLINE void run() {
+    Softmax<ScoreLayout, false> softmax(params_.scale.log2_magnitude);
+    Fragment<OutputLayout> output{};
+    for (int step = 0; step < tile_.blocks.count; ++step) {
+      const int block = tile_.blocks[step];
+      Fragment<ScoreLayout> scores = score_block(block * Traits::block_keys);
+      Mask<Traits>(tile_.sequence).apply(scores, tile_.first_query, block);
+      output.scale_rows(softmax.weigh(scores).factor);
+      add_values(scores, block * Traits::block_keys, output);
+    }
+    write(output, softmax.finish());
+  }
+
+ private:
+  /// Copies the given rows and columns of a head, and pads them with zeros.
+  template <int Rows, int PaddedColumns>
+  ATTNJIT_INLINE void stage(float (&staged)[Rows][PaddedColumns], const TensorRef& tensor, int head,
+                            Interval source_rows, Interval columns, float factor = 1) const {
+    constexpr int width = PaddedColumns - 1;
+    for (int i = thread_index(); i < Rows * width; i += Traits::threads) {
+      const int row = source_rows.begin + i / width;
+      const int column = columns.begin + i % width;
+      float value = 0;
+      if (row < source_rows.end && column < columns.end) {
+        const Element* source = tensor.row<Element>(tile_.sequence.batch, row, head);
+        value = factor * widen(source[column * tensor.column_stride]);
+      }
+      staged[i / width][i % width] = value;
+    }
+  }
+
+  /// result += left * right over the staged terms, given as left(row, term), right(term, column).
+  template <class L, class Left, class Right>
+  ATTNJIT_INLINE static void multiply(Fragment<L>& result, Left left, Right right) {
+    sync_block();
+    for (int term = 0; term < depth; ++term) {
+      ATTNJIT_UNROLL
+      for (int r = 0; r < rows; ++r) {
+        const float a = left(L::first_row() + L::row(r), term);
+        result.for_row(r, [&](float& sum, int j) {
+          sum = fma(a, right(term, L::first_column() + L::column(j)), sum);
+        });
+      }
+    }
+    sync_block();
+  }
+
+  ATTNJIT_INLINE Fragment<ScoreLayout> score_block(int first_key) {
+    Fragment<ScoreLayout> scores{};
+    ATTNJIT_NO_UNROLL
+    for (int first = 0; first < Traits::head_dim; first += depth) {
+      const Interval columns{first, Traits::head_dim};
+      stage(storage_.q, params_.q, tile_.head, {tile_.first_query, tile_.sequence.q_len}, columns,
+            params_.scale.sign);
+      stage(storage_.k, params_.k, tile_.kv_head, {first_key, tile_.sequence.kv_len}, columns);
+      multiply(
+          scores, [&](int query, int term) { return storage_.q[query][term]; },
+          [&](int term, int key) { return storage_.k[key][term]; });
+    }
+    return scores;
+  }
+
+  ATTNJIT_INLINE void add_values(Fragment<ScoreLayout>& weights, int first_key,
+                                 Fragment<OutputLayout>& output) {
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      float* row = storage_.weights[ScoreLayout::first_row() + r] + ScoreLayout::first_column();
+      weights.for_row(r, [&](float weight, int j) { row[ScoreLayout::column(j)] = weight; });
+    }
+    ATTNJIT_NO_UNROLL
+    for (int first = 0; first < Traits::block_keys; first += depth) {
+      stage(storage_.v, params_.v, tile_.kv_head, {first_key + first, tile_.sequence.kv_len},
+            {first_column_, Traits::v_head_dim});
+      multiply(
+          output, [&](int query, int term) { return storage_.weights[query][first + term]; },
+          [&](int term, int column) { return storage_.v[term][column]; });
+    }
+  }
+
+  ATTNJIT_INLINE void write(Fragment<OutputLayout>& output, const RowTotals<rows>& totals) const {
+    const Epilogue<Traits, OutputLayout> epilogue(params_, tile_);
+    if (first_column_ == 0) epilogue.write_lse(totals);
+    epilogue.write_output(output, totals, [&](int r, Element* row, bool exists) {
+      output.for_row(r, [&](float value, int j) {
+        const int column = first_column_ + OutputLayout::first_column() + OutputLayout::column(j);
+        if (exists && column < Traits::v_head_dim) {
+          row[column * params_.out.column_stride] = narrow<Element>(value);
+        }
+      });
+    });
+  }
+
+  const Params& params_;
+  const Tile& tile_;
+  int first_column_;
+  Storage& storage_ = shared_memory<Storage>();
+};
+
+template <class Traits>
+ATTNJIT_INLINE void forward(const Params& params) {
+  constexpr int slices = ceil_div(Traits::v_head_dim, Traits::tile_columns);
+  for (int job = block_index(); job < params.schedule.tiles * slices; job += block_count()) {
+    const Tile tile = Scheduler<Traits>(params).tile(job / slices);
+    Kernel<Traits>(params, tile, job % slices * Traits::tile_columns).run();
+  }
+}
+
+}  // namespace attnjit::device::simt

@@ -1,0 +1,40 @@
+// Tensors on the host, and their number formats. Shares no code with the kernels.
+#pragma once
+
+#include <attnjit/types.hpp>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace attnjit::harness {
+
+using Shape = std::vector<std::int64_t>;
+
+/// To nearest even, with overflow to infinity.
+float round_to(DType dtype, double value);
+
+/// The gap between the dtype's numbers at this magnitude.
+double unit_in_last_place(DType dtype, double magnitude);
+
+/// `value` must be one of the dtype's.
+void store(DType dtype, float value, char* destination);
+float load(DType dtype, const char* source);
+
+/// Contiguous. Every value is one that the dtype holds exactly.
+struct Array {
+  DType dtype = DType::fp32;
+  Shape shape;
+  std::vector<float> values;
+
+  static Array filled(DType dtype, const Shape& shape, float value);
+  static Array normal(DType dtype, const Shape& shape, std::uint32_t seed, float deviation = 1);
+
+  /// Of a [batch, row, head, column] array.
+  const float* row(std::int64_t batch, std::int64_t row, std::int64_t head) const {
+    return values.data() + ((batch * shape[1] + row) * shape[2] + head) * shape[3];
+  }
+};
+
+std::int64_t element_count(const Shape& shape);
+
+}  // namespace attnjit::harness

@@ -1,0 +1,139 @@
+#include "harness/npy.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <sstream>
+
+#include "spec/spec.hpp"
+#include "support/file.hpp"
+
+namespace attnjit::harness {
+namespace {
+
+constexpr std::string_view magic = "\x93NUMPY";
+
+struct Header {
+  int item_bytes = 0;
+  bool big_endian = false;
+  bool column_major = false;
+  Shape shape;
+};
+
+class Reader {
+ public:
+  explicit Reader(const std::filesystem::path& path) : name_(path) {
+    try {
+      file_ = read_file(path, std::size_t{1} << 36);
+    } catch (const Error& error) {
+      refuse(error.field(), error.value(), error.remedy());
+    }
+    rest_ = file_;
+  }
+
+  Array read() {
+    const Header header = parse_header(take_header());
+    double bytes = header.item_bytes;
+    for (const std::int64_t extent : header.shape) bytes *= static_cast<double>(extent);
+    if (bytes != static_cast<double>(rest_.size())) {
+      reject(fmt::format("{} bytes of data where its shape needs {:.0f}", rest_.size(), bytes));
+    }
+    Array array = Array::filled(header.item_bytes == 2 ? DType::fp16 : DType::fp32, header.shape, 0);
+    for (std::int64_t i = 0; i < std::ssize(array.values); ++i) {
+      array.values[i] = item(header, header.column_major ? column_major_index(header.shape, i) : i);
+    }
+    return array;
+  }
+
+ private:
+  [[noreturn]] void reject(std::string_view what) const {
+    refuse(name_, what, "save a float16, float32 or float64 array with numpy.save");
+  }
+
+  std::string_view take(std::size_t bytes) {
+    if (bytes > rest_.size()) reject("cut short");
+    const std::string_view taken = rest_.substr(0, bytes);
+    rest_.remove_prefix(bytes);
+    return taken;
+  }
+
+  std::string take_header() {
+    if (!rest_.starts_with(magic)) reject("not a .npy file");
+    const bool first_version = take(magic.size() + 2)[magic.size()] == 1;
+    const std::string_view length_bytes = take(first_version ? 2 : 4);
+    std::uint32_t length = 0;
+    std::memcpy(&length, length_bytes.data(), length_bytes.size());
+    std::string header(take(length));
+    std::erase_if(header, [](char letter) { return letter == ' ' || letter == '\'' || letter == '"'; });
+    return header;
+  }
+
+  /// The text from `key` up to one of `ends`, in a header without spaces and quotes.
+  std::string value_of(const std::string& header, std::string_view key, std::string_view ends) const {
+    const std::size_t found = header.find(key);
+    if (found == std::string::npos) reject("damaged in its header");
+    const std::size_t start = found + key.size();
+    return header.substr(start, header.find_first_of(ends, start) - start);
+  }
+
+  Header parse_header(const std::string& text) const {
+    const std::string type = value_of(text, "descr:", ",}");
+    constexpr std::array known{"<f2", "<f4", "<f8", ">f2", ">f4", ">f8"};
+    if (std::ranges::find(known, type) == known.end()) reject(fmt::format("of type {}", type.substr(0, 20)));
+    Header header{type[2] - '0', type[0] == '>', value_of(text, "fortran_order:", ",}") == "True", {}};
+
+    std::string extents = value_of(text, "shape:(", ")");
+    std::ranges::replace(extents, ',', ' ');
+    std::istringstream numbers(extents);
+    for (std::int64_t extent = 0; numbers >> extent;) {
+      if (extent < 0 || extent > 1 << 30 || header.shape.size() == ATTNJIT_MAX_RANK) reject("of too large a shape");
+      header.shape.push_back(extent);
+    }
+    return header;
+  }
+
+  static std::int64_t column_major_index(const Shape& shape, std::int64_t row_major) {
+    std::int64_t index = 0;
+    for (std::size_t axis = shape.size(); axis-- > 0; row_major /= shape[axis]) {
+      index = index * shape[axis] + row_major % shape[axis];
+    }
+    return index;
+  }
+
+  float item(const Header& header, std::int64_t index) const {
+    std::array<char, sizeof(double)> bytes{};
+    std::copy_n(&rest_[index * header.item_bytes], header.item_bytes, bytes.begin());
+    if (header.big_endian) std::ranges::reverse(std::span(bytes).first(header.item_bytes));
+    if (header.item_bytes == sizeof(double)) return round_to(DType::fp32, std::bit_cast<double>(bytes));
+    return load(header.item_bytes == 2 ? DType::fp16 : DType::fp32, bytes.data());
+  }
+
+  std::string name_;
+  std::string file_;
+  std::string_view rest_;
+};
+
+}  // namespace
+
+Array read_npy(const std::filesystem::path& path) { return Reader(path).read(); }
+
+void write_npy(const std::filesystem::path& path, const Array& array) {
+  const DType dtype = array.dtype == DType::fp16 ? DType::fp16 : DType::fp32;
+  const int item_bytes = element_bytes(dtype);
+  std::string header = fmt::format("{{'descr': '<f{}', 'fortran_order': False, 'shape': ({},)}}", item_bytes,
+                                   fmt::join(array.shape, ", "));
+  // The data starts at a multiple of 64 bytes.
+  header.append(63 - (magic.size() + 4 + header.size()) % 64, ' ').push_back('\n');
+  std::string file(magic);
+  file += {1, 0, static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)};
+  file += header;
+  const std::size_t start = file.size();
+  file.resize(start + array.values.size() * item_bytes);
+  for (std::size_t i = 0; i < array.values.size(); ++i) store(dtype, array.values[i], &file[start + i * item_bytes]);
+  publish_file(path, file);
+}
+
+}  // namespace attnjit::harness
