@@ -5,7 +5,7 @@ option(ATTNJIT_BUILD_CLI "Build the command-line tool" ${PROJECT_IS_TOP_LEVEL})
 option(ATTNJIT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  add_compile_options(-O2)
 endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -46,7 +46,7 @@ target_link_options(attnjit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR
 set_target_properties(attnjit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 add_subdirectory(src/python)
-if(TRUE)
+if(ATTNJIT_BUILD_CLI OR ATTNJIT_BUILD_TESTS)
   add_subdirectory(tools)
 endif()
 if(ATTNJIT_BUILD_TESTS)

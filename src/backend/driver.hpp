@@ -16,7 +16,6 @@ struct Device {
   std::string name;
   Target target;
   int multiprocessors = 0;
-  int l2_bytes = 0;
 };
 
 struct Context {

@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(Traits::threads, 1)
                                    fmt::arg("family", family_names.of(traits.family)),
                                    fmt::arg("element", dtype_names.of(traits.spec.dtype)),
                                    fmt::arg("members", members), fmt::arg("name", name));
-  return {name, std::move(source), embedded_templates(), {"-std=c++20", "-default-device"}, traits.target};
+  return {name, std::move(source), embedded_templates(), {"-std=c++20"}, traits.target};
 }
 
 }  // namespace attnjit

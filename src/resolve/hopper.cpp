@@ -57,23 +57,36 @@ std::optional<Error> obstacle(const Call& call, Target target) {
   return std::nullopt;
 }
 
-Length classify(const Call& call) {
-  return call.q_len() >= 2048 && call.kv_len() >= 2048 ? Length::extended : Length::brief;
+Rows classify(const Call& call) {
+  // Taller tiles are about a fifth faster, which their padding must not eat. On a causal diagonal
+  // they also compute more hidden scores, and only long rows make up for that.
+  const auto padded = [&](std::int64_t rows) { return (call.q_len() + rows - 1) / rows * rows; };
+  const bool little_padding = 5 * padded(192) <= 6 * padded(128);
+  const bool little_hidden = call.spec.mask == MaskKind::none || call.kv_len() >= 2048;
+  return little_padding && little_hidden ? Rows::many : Rows::few;
 }
 
-Rule rule(const Spec& spec, Length length) {
+Rule rule(const Spec& spec, Rows rows) {
   const int widest = std::max(spec.head_dim, spec.v_head_dim);
-  if (widest <= 64 && length == Length::extended) {
+  if (widest <= 64 && rows == Rows::many) {
     return {{.warpgroups = 3, .block_keys = 128, .q_stages = 2, .kv_stages = 2, .take_turns = true},
             "narrow heads are bound by softmax, which a third warpgroup hides"};
   }
-  if (widest <= 128) {
+  if (widest <= 64) {
     return {{.warpgroups = 2, .block_keys = 128, .q_stages = 1, .kv_stages = 2, .q_in_registers = true, .overlap_tiles = true},
-            "Q fits in registers, which frees its buffer for the next tile"};
+            "taller tiles would be too much padding or hidden scores"};
+  }
+  if (widest <= 96 && rows == Rows::many) {
+    return {{.warpgroups = 3, .block_keys = 96, .q_stages = 2, .kv_stages = 2, .take_turns = true, .overlap_tiles = true},
+            "a third warpgroup hides softmax, and has the registers for 96 keys a block"};
+  }
+  if (widest <= 128) {
+    return {{.warpgroups = 2, .block_keys = 128, .q_stages = 2, .kv_stages = 2, .take_turns = true, .overlap_tiles = true},
+            "there is room for a second Q, so each tile starts under the end of the last"};
   }
   if (spec.head_dim <= 192 && spec.v_head_dim <= 128) {
-    return {{.warpgroups = 2, .block_keys = 128, .q_stages = 1, .kv_stages = 2, .take_turns = true},
-            "Q is too wide for registers"};
+    return {{.warpgroups = 2, .block_keys = 128, .q_stages = 1, .kv_stages = 2},
+            "128 keys a block leave room for only one Q"};
   }
   return {{.warpgroups = 2, .block_keys = 64, .q_stages = 1, .kv_stages = 2, .take_turns = true},
           "wide heads leave room for only 64 keys a block"};
@@ -93,8 +106,8 @@ Traits traits(const Spec& spec, Target target, const HopperPlan& plan) {
           .shared_bytes = plan.q_stages * q_bytes + plan.kv_stages * kv_bytes + barrier_and_queue_bytes,
           .hopper = plan,
           // The warpgroups divide what the block starts with: 3 x 168 or 4 x 128 a thread.
-          .producer_registers = plan.warpgroups == 3 ? 32 : 24,
-          .consumer_registers = plan.warpgroups == 3 ? 160 : 240};
+          .producer_registers = plan.warpgroups == 3 ? 32 : 40,
+          .consumer_registers = plan.warpgroups == 3 ? 160 : 232};
 }
 
 }  // namespace attnjit::hopper

@@ -30,11 +30,10 @@ Resolution choose(const Call& call, Target target, std::optional<Family> forced)
 
 Resolution resolve(const Call& call, Target target, std::optional<Family> forced) {
   Resolution resolution = choose(call, target, forced);
-  const Traits& traits = resolution.traits;
-  const double jobs = 1.0 * call.batch() * call.heads() * tiles_per_head(call, traits) * column_slices(traits);
-  if (jobs > View::max_extent) {
-    fail(ErrorCode::unsupported, "q.shape", fmt::format("{:.0f} tiles large", jobs),
-         fmt::format("split the batch into calls of at most {} tiles", View::max_extent));
+  constexpr std::int64_t max_tiles = 1 << 29;  // Schedulers count in 32 bits.
+  if (const std::int64_t tiles = tile_count(call, resolution.traits); tiles > max_tiles) {
+    fail(ErrorCode::unsupported, "q.shape", fmt::format("{} tiles large", tiles),
+         fmt::format("split the batch into calls of at most {} tiles", max_tiles));
   }
   return resolution;
 }
@@ -44,8 +43,8 @@ std::vector<Traits> list_kernels(const Spec& spec, Target target, std::optional<
   const auto obstacle = hopper::obstacle(spec, target);
   if (obstacle && forced == Family::hopper) throw Error(*obstacle);
   if (!obstacle && forced != Family::simt) {
-    for (const hopper::Length length : hopper::all_lengths) {
-      const Traits traits = hopper::traits(spec, target, hopper::rule(spec, length).plan);
+    for (const hopper::Rows rows : hopper::all_rows) {
+      const Traits traits = hopper::traits(spec, target, hopper::rule(spec, rows).plan);
       if (std::ranges::find(kernels, traits) == kernels.end()) kernels.push_back(traits);
     }
   }
@@ -53,12 +52,9 @@ std::vector<Traits> list_kernels(const Spec& spec, Target target, std::optional<
   return kernels;
 }
 
-int tiles_per_head(const Call& call, const Traits& traits) {
-  return (call.q_len() + traits.tile_rows - 1) / traits.tile_rows;
-}
-
-int column_slices(const Traits& traits) {
-  return (traits.spec.v_head_dim + traits.tile_columns - 1) / traits.tile_columns;
+std::int64_t tile_count(const Call& call, const Traits& traits) {
+  const int per_head = (call.q_len() + traits.tile_rows - 1) / traits.tile_rows;
+  return std::int64_t{per_head} * call.batch() * call.heads();
 }
 
 }  // namespace attnjit

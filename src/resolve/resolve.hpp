@@ -21,8 +21,6 @@ Resolution resolve(const Call& call, Target target, std::optional<Family> forced
 /// Every kernel that resolve() can pick for a spec.
 std::vector<Traits> list_kernels(const Spec& spec, Target target, std::optional<Family> forced = {});
 
-/// Tiles for each head, and slices of columns for each tile.
-int tiles_per_head(const Call& call, const Traits& traits);
-int column_slices(const Traits& traits);
+std::int64_t tile_count(const Call& call, const Traits& traits);
 
 }  // namespace attnjit

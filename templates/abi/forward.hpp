@@ -31,12 +31,6 @@ struct MaskParams {
   int offset;  ///< Query row i stands at key position i + offset.
 };
 
-struct ScheduleParams {
-  int tiles;
-  int tiles_per_head;
-  int heads_per_section;  ///< How many (batch, head) pairs share the L2 cache at a time.
-};
-
 struct ForwardParams {
   TensorRef q, k, v, out;
   TensorRef lse;  ///< One column. Its data is null where the caller wants none.
@@ -47,7 +41,6 @@ struct ForwardParams {
   int kv_len;
   Scale scale;
   MaskParams mask;
-  ScheduleParams schedule;
 };
 
 /// The driver's description of a tensor for Hopper's copy engine.

@@ -24,7 +24,10 @@ ATTNJIT_INLINE T exchange(T value, int bits) {
 
 /// Tells the compiler that all lanes hold this value, which keeps what follows from it in the
 /// warp's scalar registers.
-ATTNJIT_INLINE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
+template <class T>
+ATTNJIT_INLINE T uniform(T value) {
+  return __shfl_sync(~0U, value, 0);
+}
 
 ATTNJIT_INLINE int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_lanes)); }
 

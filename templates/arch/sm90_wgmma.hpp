@@ -67,9 +67,9 @@ struct WgmmaLayout : RowLanes<4> {
   }
 
   /// Eight accumulators, packed in order, are the register operand of one step of a product.
-  template <class Element>
-  ATTNJIT_INLINE static void to_operand(const float (&values)[Columns / 2],
-                                        u32 (&operand)[Columns / wgmma_depth][4]) {
+  template <class Element, int Steps>
+  ATTNJIT_INLINE static void to_operand(const float (&values)[Columns / 2], u32 (&operand)[Steps][4]) {
+    static_assert(Steps * wgmma_depth == Columns);
     ATTNJIT_UNROLL
     for (int i = 0; i < Columns / 4; ++i) {
       operand[i / 4][i % 4] = pack<Element>(values[2 * i], values[2 * i + 1]);

@@ -51,8 +51,7 @@ std::vector<Device> list_devices(const DriverApi& api) {
     devices.push_back({.ordinal = ordinal,
                        .name = name.data(),
                        .target = {attribute(device_major) * 10 + attribute(device_minor)},
-                       .multiprocessors = attribute(device_multiprocessors),
-                       .l2_bytes = attribute(device_l2_bytes)});
+                       .multiprocessors = attribute(device_multiprocessors)});
   }
   return devices;
 }

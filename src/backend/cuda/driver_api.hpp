@@ -17,7 +17,6 @@ inline constexpr Result success = 0;
 inline constexpr Result error_not_initialized = 3;
 
 inline constexpr int device_multiprocessors = 16;
-inline constexpr int device_l2_bytes = 38;
 inline constexpr int device_major = 75;
 inline constexpr int device_minor = 76;
 inline constexpr int pointer_context = 1;

@@ -40,7 +40,7 @@ class Consumer {
   }
 
  private:
-  ATTNJIT_INLINE static bool ends_queue(const Tile& tile) { return any_lane(is_end(tile)); }
+  ATTNJIT_INLINE static bool ends_queue(const Tile& tile) { return uniform(tile.is_end()); }
 
   ATTNJIT_INLINE void start_tile() {
     const Tile& tile = tiles_.front();
@@ -121,7 +121,7 @@ class Consumer {
 
   ATTNJIT_INLINE void write_output(const Totals& totals) {
     const Epilogue<Traits, OutputLayout> epilogue(params_, tiles_.front());
-    epilogue.write_output(output_, totals, [&](int r, auto* row, bool exists) {
+    epilogue.write_output(output_, totals, [&](int r, typename Traits::Element* row, bool exists) {
       OutputLayout::store_row(output_.values, r, row, exists);
     });
     sync_warp();

@@ -8,16 +8,15 @@ namespace attnjit::device::hopper {
 template <class Traits>
 ATTNJIT_INLINE void queue_tiles(const ForwardParams& params, Storage<Traits>& storage) {
   auto tiles = storage.tiles();
-  const Scheduler<Traits> scheduler(params);
+  const Scheduler<Traits> scheduler(params, block_index(), block_count());
   ATTNJIT_NO_UNROLL
   for (int round = 0;; ++round) {
-    const int index = scheduler.deal(round, block_index(), block_count());
-    const bool done = index >= params.schedule.tiles;
+    const Tile tile = scheduler.tile(round);
     tiles.push([&](Tile& slot, Barrier& ready) {
-      slot = done ? Tile{} : scheduler.tile(index);
+      slot = tile;
       ready.arrive();
     });
-    if (done) return;
+    if (tile.is_end()) return;
   }
 }
 
@@ -28,26 +27,26 @@ ATTNJIT_INLINE void for_each_tile(Storage<Traits>& storage, const TensorMap& map
   // Consumers write only after these loads, so this wait covers them too.
   wait_for_previous_kernel();
   ATTNJIT_NO_UNROLL
-  for (auto tiles = storage.tiles(); !is_end(tiles.wait()); tiles.pop()) load(tiles.front());
+  for (auto tiles = storage.tiles(); !tiles.wait().is_end(); tiles.pop()) load(tiles.front());
 }
 
 template <class Traits>
 ATTNJIT_INLINE void load_queries(const TensorMap& map, Storage<Traits>& storage) {
   auto ring = storage.q();
   for_each_tile(storage, map, [&](const Tile& tile) {
-    ring.push([&](auto& slot, Barrier& ready) {
+    ring.push([&](typename Storage<Traits>::QTile& slot, Barrier& ready) {
       slot.load(map, tile.sequence.batch, tile.first_query, tile.head, ready);
     });
   });
 }
 
 /// Loads K or V.
-template <class Traits, class Ring>
-ATTNJIT_INLINE void load_blocks(const TensorMap& map, Storage<Traits>& storage, Ring ring) {
+template <class Traits, class Slot>
+ATTNJIT_INLINE void load_blocks(const TensorMap& map, Storage<Traits>& storage, Cursor<Slot, Traits::kv_stages> ring) {
   for_each_tile(storage, map, [&](const Tile tile) {
     ATTNJIT_NO_UNROLL
     for (int step = 0; step < tile.blocks.count; ++step) {
-      ring.push([&](auto& slot, Barrier& ready) {
+      ring.push([&](Slot& slot, Barrier& ready) {
         const int first_key = tile.blocks[step] * Traits::block_keys;
         slot.load(map, tile.sequence.batch, first_key, tile.kv_head, ready);
       });

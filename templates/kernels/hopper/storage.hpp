@@ -10,9 +10,6 @@ namespace attnjit::device::hopper {
 /// The warps of the producer warpgroup. Each fills one ring, so none waits behind another.
 enum class Producer : u8 { scheduler, q, k, v };
 
-/// A tile with no blocks ends the queue.
-ATTNJIT_INLINE bool is_end(const Tile& tile) { return tile.blocks.count == 0; }
-
 template <class Traits>
 struct Storage {
   using QTile = SharedTile<Traits::tile_rows, Traits::head_dim>;

@@ -1,5 +1,5 @@
 // Forward attention in plain fp32 arithmetic: any dtype, strides, alignment and head dim, on any
-// GPU. A block's job is one tile of queries and one slice of the output's columns.
+// GPU. A block computes a tile of queries, one slice of the output's columns at a time.
 #pragma once
 
 #include "arch/row_lanes.hpp"
@@ -150,10 +150,14 @@ class Kernel {
 
 template <class Traits>
 ATTNJIT_INLINE void forward(const Params& params) {
-  constexpr int slices = ceil_div(Traits::v_head_dim, Traits::tile_columns);
-  for (int job = block_index(); job < params.schedule.tiles * slices; job += block_count()) {
-    const Tile tile = Scheduler<Traits>(params).tile(job / slices);
-    Kernel<Traits>(params, tile, job % slices * Traits::tile_columns).run();
+  const Scheduler<Traits> scheduler(params, block_index(), block_count());
+  for (int round = 0;; ++round) {
+    const Tile tile = scheduler.tile(round);
+    if (tile.is_end()) return;
+    ATTNJIT_NO_UNROLL
+    for (int column = 0; column < Traits::v_head_dim; column += Traits::tile_columns) {
+      Kernel<Traits>(params, tile, column).run();
+    }
   }
 }
 

@@ -1,0 +1,79 @@
+option(ATTNJIT_FULL_TESTS "Also compile every head dim" OFF)
+set(ATTNJIT_PYTHON python3 CACHE STRING "An interpreter with pytest and numpy")
+
+find_package(Catch2 REQUIRED)
+include(Catch)
+
+add_library(test_main STATIC support/main.cpp)
+target_include_directories(test_main PUBLIC .)
+target_link_libraries(test_main PUBLIC Catch2::Catch2)
+# Tests spend their time in the library, and build twice as fast this way.
+add_compile_options(-O0)
+
+# Makes each case of the executable <name>_tests a CTest test with a process of its own.
+function(add_suite name)
+  add_executable(${name}_tests ${ARGN})
+  target_link_libraries(${name}_tests PRIVATE test_main)
+  catch_discover_tests(${name}_tests TEST_PREFIX "${name}: "
+                       PROPERTIES LABELS ${name} SKIP_RETURN_CODE 77 TIMEOUT 600)
+endfunction()
+
+foreach(name unit compile runtime gpu)
+  file(GLOB suite_sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  add_suite(${name} ${suite_sources})
+  target_link_libraries(${name}_tests PRIVATE attnjit_harness attnjit_core)
+endforeach()
+
+find_path(CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(CUDA_HEADERS)
+  target_include_directories(compile_tests SYSTEM PRIVATE ${CUDA_HEADERS})
+endif()
+if(ATTNJIT_FULL_TESTS)
+  add_test(NAME "compile: every head dim" COMMAND compile_tests [full])
+endif()
+
+# Once linked, the stand-in driver is what dlopen("libcuda.so.1") finds.
+foreach(name driver nvrtc)
+  add_library(stand_in_${name} SHARED stand_ins/${name}.cpp)
+  target_include_directories(stand_in_${name} PUBLIC . $<TARGET_PROPERTY:attnjit_core,INCLUDE_DIRECTORIES>)
+  target_link_libraries(stand_in_${name} PUBLIC fmt::fmt-header-only)
+  set_target_properties(stand_in_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY stand_ins)
+endforeach()
+set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+target_compile_definitions(stand_in_nvrtc INTERFACE ATTNJIT_STAND_IN_NVRTC="$<TARGET_FILE:stand_in_nvrtc>")
+target_link_libraries(runtime_tests PRIVATE stand_in_driver stand_in_nvrtc)
+
+# The library once more under ThreadSanitizer, as one translation unit to save time. The sanitizer
+# cannot start under the address randomisation of recent kernels.
+add_executable(tsan_tests runtime/threads_test.cpp ${sources} ${embedded})
+set_source_files_properties(${embedded} PROPERTIES GENERATED ON)
+add_dependencies(tsan_tests attnjit_core)
+set_target_properties(tsan_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
+target_compile_definitions(tsan_tests PRIVATE $<TARGET_PROPERTY:attnjit_core,COMPILE_DEFINITIONS>)
+target_include_directories(tsan_tests PRIVATE ${PROJECT_SOURCE_DIR}/tools)
+target_compile_options(tsan_tests PRIVATE -fsanitize=thread -g1 -Wno-subobject-linkage)
+target_link_options(tsan_tests PRIVATE -fsanitize=thread)
+target_link_libraries(tsan_tests PRIVATE test_main stand_in_driver stand_in_nvrtc nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+foreach(case "R1: 16 threads" "R1: hits")
+  add_test(NAME "tsan: ${case}" COMMAND setarch -R $<TARGET_FILE:tsan_tests> --warn NoAssertions "${case}*")
+  set_tests_properties("tsan: ${case}" PROPERTIES LABELS tsan TIMEOUT 600 FAIL_REGULAR_EXPRESSION "No test")
+endforeach()
+
+function(add_pytest name path)
+  add_test(NAME ${name} COMMAND ${ATTNJIT_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${path})
+  string(REGEX REPLACE ".* " "" label ${name})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600
+                       ENVIRONMENT "ATTNJIT_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+endfunction()
+
+add_pytest("python" python/test_package.py)
+add_pytest("python on the gpu" python/test_torch.py)
+if(ATTNJIT_BUILD_CLI)
+  add_pytest("cli" cli/test_cli.py)
+  add_pytest("cli on the gpu" cli/test_cli_gpu.py)
+  add_pytest("install" install/test_install.py)
+endif()
+
+# Built here so that the linter sees them; the install test builds them as a user would.
+add_executable(install_consumer EXCLUDE_FROM_ALL install/consumer/main.cpp)
+target_link_libraries(install_consumer PRIVATE attnjit::attnjit)

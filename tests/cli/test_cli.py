@@ -1,0 +1,135 @@
+"""The CLI with no GPU."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+
+VERBS = ["warm", "check", "run", "bench", "explain", "emit", "doctor"]
+
+
+@pytest.fixture
+def config(tmp_path):
+    path = tmp_path / "deploy.json"
+    entry = {"dtype": "bf16", "head_dim": [7, 9]}
+    document = {"version": 1, "targets": "sm_80", "cache": {"dir": "kernels"}, "attention": [entry]}
+    path.write_text(json.dumps(document | {"compile": "forbid"}))
+    return path
+
+
+def counts(result):
+    return [result.json[key] for key in ("kernels", "compiled", "cached", "failed")]
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_each_verb_has_help_and_json(cli, verb):
+    assert "--json" in cli(verb, "--help").stdout
+
+
+def test_warm_compiles_once_and_check_follows(cli, config):
+    assert cli("check", config, "--json", code=1).json["missing"] == 2
+    first = cli("warm", config, "-j", 2, "--json")
+    assert counts(first) == [2, 2, 0, 0]
+    assert "[2/2] compiled" in first.stderr
+    assert len(list(config.parent.glob("kernels/*/*.kernel"))) == 2
+    assert counts(cli("warm", config, "--json")) == [2, 0, 2, 0]
+    cli("check", config)
+    cli("check", config, ATTNJIT_NVRTC="/nowhere")
+    cli("check", config, "--target", "sm_89", code=1)
+
+
+def test_a_cache_hit_does_not_load_the_compiler(cli, config):
+    assert "libnvrtc" in cli("warm", config, LD_DEBUG="files").stderr
+    assert "libnvrtc" not in cli("warm", config, LD_DEBUG="files").stderr
+
+
+def test_flags_replace_the_files_targets_and_folder(cli, config, tmp_path):
+    folder = tmp_path / "elsewhere"
+    flags = ["--target", "sm_75", "--target", "sm89", "--cache-dir", folder]
+    assert counts(cli("warm", *flags, config, "--json")) == [4, 4, 0, 0]
+    assert not (tmp_path / "kernels").exists()
+    umask = os.umask(0)
+    os.umask(umask)
+    assert {path.stat().st_mode & 0o777 for path in folder.glob("*/*")} == {0o666 & ~umask}
+
+
+def test_warm_fails_when_it_cannot_save_or_compile(cli, config):
+    unsaved = cli("warm", config, "--cache-dir", config / "kernels", "--json", code=1)
+    assert counts(unsaved) == [2, 0, 0, 2]
+    assert "/nowhere" in cli("warm", config, code=1, ATTNJIT_NVRTC="/nowhere").stdout
+
+
+def test_a_bad_config_exits_2_with_field_value_and_remedy(cli, config):
+    config.write_text(config.read_text().replace("bf16", "bf17"))
+    error = cli("warm", config, "--json", code=2).json["error"]
+    assert error["field"] == f"{config}: /attention/0/dtype"
+    assert error["value"] == '"bf17"'
+    assert "did you mean bf16?" in error["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ([], "Usage"),
+        (["heat"], "heat"),
+        (["warm"], "config"),
+        (["warm", "absent.json"], "absent.json is unreadable"),
+        (["explain", "--dtype", "int4"], "--dtype"),
+        (["explain", "--heads", 7, "--kv-heads", 2], "--kv-heads is 2"),
+        (["explain", "--head-dim", 0], "--head-dim"),
+        (["explain", "--align", "top-left"], "add --mask causal"),
+        (["explain", "--target", "gfx942"], "--target"),
+        (["emit", "cubin"], "--output is missing"),
+        (["run", "--q", "q.npy"], "requires"),
+        (["run", "--q", "q", "--k", "k", "--v", "v", "--batch", 2], "excludes"),
+        (["run", "--batch", 2**30, "--q-len", 2**30], "overflows"),
+    ],
+)
+def test_bad_usage_exits_2(cli, args, message):
+    assert message in cli(*args, code=2).stderr
+
+
+def test_run_checks_its_files_before_it_needs_a_gpu(cli, tmp_path):
+    def refusal(k):
+        good = tmp_path / "good.npy"
+        np.save(good, np.zeros((1, 3, 2, 8), np.float16))
+        np.save(tmp_path / "k.npy", k)
+        return cli("run", "--q", good, "--k", tmp_path / "k.npy", "--v", good, code=2).stderr
+
+    assert "k.shape[3] is 4: make it 8" in refusal(np.zeros((1, 3, 2, 4), np.float16))
+    assert "k.rank is 2" in refusal(np.zeros((3, 8), np.float16))
+    assert "k.dtype is fp32" in refusal(np.zeros((1, 3, 2, 8), np.float32))
+    assert "k.npy is of type <i4" in refusal(np.zeros((1, 3, 2, 8), np.int32))
+
+
+def test_explain_gives_the_traits_and_the_reason(cli):
+    fast = cli("explain", "--target", "sm_90a", "--mask", "causal", "--json").json
+    assert fast["family"] == "hopper"
+    assert fast["traits"]["causal"] is True
+    assert fast["traits"]["head_dim"] == 128
+    slow = cli("explain", "--target", "sm_90a", "--head-dim", 59, "--json").json
+    assert slow["family"] == "simt"
+    assert slow["slower_because"].startswith("head_dim is 59")
+    assert "simt" in cli("explain", "--target", "sm_90a", ATTNJIT_FAMILY="simt").stdout
+
+
+def test_emit_gives_source_ptx_and_cubin(cli, tmp_path):
+    call = ["--target", "sm_90a", "--head-dim", 64]
+    assert "hopper::forward<Traits>" in cli("emit", "source", *call).stdout
+    assert "wgmma.mma_async" in cli("emit", "ptx", *call).stdout
+    report = cli("emit", "cubin", *call, "-o", tmp_path / "k.cubin", "--json").json
+    assert report["spilled_bytes"] == 0
+    assert (tmp_path / "k.cubin").read_bytes().startswith(b"\x7fELF")
+
+
+def test_doctor_says_what_the_machine_can_do(cli):
+    report = cli("doctor", "--json", CUDA_VISIBLE_DEVICES="").json
+    assert (report["can_compile"], report["can_run"]) == (True, False)
+    assert report["compiler"]["version"].startswith("NVRTC")
+    nothing = cli("doctor", code=1, CUDA_VISIBLE_DEVICES="", ATTNJIT_NVRTC="/nowhere")
+    assert "neither compile nor run" in nothing.stdout
+
+
+def test_run_with_no_gpu_says_so(cli):
+    assert "cu" in cli("run", "--json", code=1, CUDA_VISIBLE_DEVICES="").json["error"]["field"]

@@ -1,0 +1,52 @@
+"""The CLI verbs that run kernels."""
+
+import json
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def gpu(cli):
+    if not cli("doctor", "--json").json["can_run"]:
+        pytest.skip("no GPU")
+
+
+def test_run_checks_random_data(cli):
+    call = ["--q-len", 100, "--kv-len", 300, "--heads", 4, "--kv-heads", 1, "--mask", "causal"]
+    check = cli("run", *call, "--check", "--json").json["check"]
+    assert check["passed"]
+    assert check["rows_checked"] == check["rows"] == 800
+
+
+def test_run_on_files_matches_numpy(cli, tmp_path):
+    random = np.random.default_rng(0)
+    q, k, v = (random.standard_normal((2, n, 3, 64)).astype(np.float16) for n in (50, 70, 70))
+    flags = []
+    for name, array in {"q": q, "k": np.asfortranarray(k), "v": v.astype(">f2")}.items():
+        np.save(tmp_path / name, array)
+        flags += [f"--{name}", tmp_path / f"{name}.npy"]
+    cli("run", *flags, "--out", tmp_path / "out.npy", "--lse", tmp_path / "lse.npy")
+
+    weights = np.exp(np.einsum("bihd,bjhd->bhij", q.astype(float), k.astype(float)) / 8)
+    expected = np.einsum("bhij,bjhd->bihd", weights / weights.sum(-1, keepdims=True), v)
+    assert np.abs(np.load(tmp_path / "out.npy") - expected).max() < 2e-3
+    assert np.abs(np.load(tmp_path / "lse.npy") - np.log(weights.sum(-1))).max() < 1e-4
+
+
+def test_a_warmed_deployment_runs_with_no_compiler(cli, tmp_path):
+    config = tmp_path / "deploy.json"
+    entry = {"dtype": "bf16", "head_dim": 64}
+    config.write_text(json.dumps({"version": 1, "compile": "forbid", "attention": [entry]}))
+    cli("warm", config)
+    for length in (1, 128, 3000):
+        call = ["--config", config, "--head-dim", 64, "--q-len", length, "--heads", 1]
+        cli("run", *call, "--check", ATTNJIT_NVRTC="/nowhere")
+    assert '"head_dim": 128' in cli("run", "--config", config, "--q-len", 1, code=1).stderr
+
+
+def test_bench_reports_a_rate_that_fits_its_time(cli):
+    report = cli("bench", "--q-len", 256, "--rounds", 1, "--latency", "--json").json
+    flops = 4 * 2 * 16 * 256 * 256 * 128
+    assert report["tflops"] * report["microseconds"] * 1e6 == pytest.approx(flops)
+    assert report["latency"]["first_call_compiled"]

@@ -1,0 +1,85 @@
+// Holds our declarations of NVIDIA's APIs to NVIDIA's headers, where those are installed.
+#include "support/helpers.hpp"
+
+#if __has_include(<cuda.h>) && __has_include(<nvrtc.h>)
+
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include <type_traits>
+
+#include "abi/forward.hpp"
+#include "backend/cuda/nvrtc_api.hpp"
+#include "harness/gpu.hpp"
+
+namespace attnjit::cuda {
+namespace {
+
+/// Whether a value of our type can stand for one of theirs. Opaque structs are void to us.
+template <class Ours, class Theirs>
+constexpr bool stands_for() {
+  using OurTarget = std::remove_cv_t<std::remove_pointer_t<Ours>>;
+  using TheirTarget = std::remove_cv_t<std::remove_pointer_t<Theirs>>;
+  if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>) {
+    return false;
+  } else if constexpr (!std::is_pointer_v<Ours>) {
+    return sizeof(Ours) == sizeof(Theirs) && std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs>;
+  } else if constexpr (std::is_void_v<OurTarget>) {
+    return std::is_void_v<TheirTarget> || std::is_class_v<TheirTarget>;
+  } else {
+    return stands_for<OurTarget, TheirTarget>();
+  }
+}
+
+template <class... Ours, class TheirResult, class... Theirs>
+constexpr bool agree(Result (* /*ours*/)(Ours...), TheirResult (* /*theirs*/)(Theirs...)) {
+  return stands_for<Result, TheirResult>() && (stands_for<Ours, Theirs>() && ...);
+}
+
+}  // namespace
+
+#define ATTNJIT_CHECK_FUNCTION(symbol, ...) \
+  CHECK(agree(static_cast<Result (*)(__VA_ARGS__)>(nullptr), static_cast<decltype(&::symbol)>(nullptr)));
+
+TEST_CASE("our declarations agree with NVIDIA's headers") {
+  ATTNJIT_DRIVER_FUNCTIONS(ATTNJIT_CHECK_FUNCTION)
+  ATTNJIT_HARNESS_FUNCTIONS(ATTNJIT_CHECK_FUNCTION)
+  ATTNJIT_NVRTC_FUNCTIONS(ATTNJIT_CHECK_FUNCTION)
+
+  CHECK(success == CUDA_SUCCESS);
+  CHECK(error_not_initialized == CUDA_ERROR_NOT_INITIALIZED);
+  CHECK(nvrtc_builtins_failure == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE);
+  CHECK(device_multiprocessors == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  CHECK(device_major == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  CHECK(device_minor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  CHECK(pointer_context == CU_POINTER_ATTRIBUTE_CONTEXT);
+  CHECK(pointer_memory_type == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+  CHECK(pointer_is_managed == CU_POINTER_ATTRIBUTE_IS_MANAGED);
+  CHECK(pointer_device == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+  CHECK(memory_type_device == CU_MEMORYTYPE_DEVICE);
+  CHECK(function_max_dynamic_shared == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  CHECK(capture_mode_global == CU_STREAM_CAPTURE_MODE_GLOBAL);
+  CHECK(capture_mode_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
+  CHECK(launch_programmatic_serialization == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+  CHECK(map_type_uint16 == CU_TENSOR_MAP_DATA_TYPE_UINT16);
+  CHECK(map_interleave_none == CU_TENSOR_MAP_INTERLEAVE_NONE);
+  CHECK(map_swizzle_128 == CU_TENSOR_MAP_SWIZZLE_128B);
+  CHECK(map_l2_promotion_128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+  CHECK(map_fill_zero == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  CHECK(last_default_stream == reinterpret_cast<std::uintptr_t>(CU_STREAM_PER_THREAD));
+
+  CHECK(sizeof(device::TensorMap) == sizeof(CUtensorMap));
+  CHECK(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));
+  CHECK(offsetof(LaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
+  CHECK(offsetof(LaunchConfig, shared_bytes) == offsetof(CUlaunchConfig, sharedMemBytes));
+  CHECK(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
+  CHECK(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
+}
+
+}  // namespace attnjit::cuda
+
+#else
+
+TEST_CASE("our declarations agree with NVIDIA's headers") { attnjit::test::skip("no CUDA headers"); }
+
+#endif

@@ -1,0 +1,51 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BUILD = Path(os.environ.get("ATTNJIT_BUILD", ROOT / "build"))
+SKIPPED = 77
+
+
+def pytest_sessionfinish(session):
+    """Tells CTest when a file ran nothing, so that it is reported as skipped and not as passed."""
+    stats = session.config.pluginmanager.get_plugin("terminalreporter").stats
+    if "skipped" in stats and not {"passed", "failed", "error"} & stats.keys():
+        session.exitstatus = SKIPPED
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    for name in ("ATTNJIT_CONFIG", "ATTNJIT_CACHE_DIR", "ATTNJIT_COMPILE", "ATTNJIT_FAMILY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+
+
+@pytest.fixture
+def root():
+    return ROOT
+
+
+@pytest.fixture
+def build():
+    return BUILD
+
+
+@pytest.fixture
+def cli():
+    """Runs the CLI and requires an exit code. With --json, `.json` holds its output."""
+
+    def run(*args, code=0, **variables):
+        command = [BUILD / "attnjit", *map(str, args)]
+        result = subprocess.run(
+            command, capture_output=True, text=True, env=os.environ | variables, check=False
+        )
+        assert result.returncode == code, result.stdout + result.stderr
+        if "--json" in args:
+            result.json = json.loads(result.stdout)
+        return result
+
+    return run

@@ -1,0 +1,104 @@
+"""The PyTorch binding, against attention in fp64 by torch itself."""
+
+import subprocess
+import sys
+
+import attnjit
+import pytest
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+def inputs(dtype=torch.bfloat16, dim=128):
+    torch.manual_seed(0)
+    shapes = [(2, 200, 6, dim), (2, 333, 2, dim), (2, 333, 2, dim)]
+    return [torch.randn(shape, device="cuda", dtype=dtype) for shape in shapes]
+
+
+def plain(q, k, v, causal, scale):
+    k, v = (t.repeat_interleave(q.shape[2] // k.shape[2], 2) for t in (k, v))
+    scores = torch.einsum("bihd,bjhd->bhij", q, k) * scale
+    if causal:
+        hidden = torch.ones_like(scores, dtype=torch.bool).triu(k.shape[1] - q.shape[1] + 1)
+        scores = scores.masked_fill(hidden, -torch.inf)
+    return torch.einsum("bhij,bjhd->bihd", scores.softmax(-1), v), scores.logsumexp(-1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "causal", "scale"),
+    [(torch.bfloat16, False, None), (torch.bfloat16, True, -0.3), (torch.float16, True, None)],
+)
+def test_matches_fp64(dtype, causal, scale):
+    qkv = inputs(dtype)
+    out, lse = attnjit.flash_attn_func(*qkv, 0.0, scale, causal, return_lse=True)
+    exact, exact_lse = plain(*(t.double() for t in qkv), causal, scale or 128**-0.5)
+    plain_error = (plain(*qkv, causal, scale or 128**-0.5)[0] - exact).abs().max()
+    assert out.dtype == dtype
+    assert (out - exact).abs().max() <= 2 * plain_error
+    assert (lse - exact_lse).abs().max() < 1e-3
+
+
+def test_views_out_streams_and_graphs_give_the_same_bits():
+    qkv = inputs()
+    expected = attnjit.flash_attn_func(*qkv)
+    views = [t.transpose(1, 2).contiguous().transpose(1, 2) for t in qkv]
+    out = torch.full_like(expected, torch.nan)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        assert attnjit.flash_attn_func(*views, out=out) is out
+    assert out.isnan().all()
+    graph.replay()
+    assert torch.equal(out, expected)
+
+
+def test_a_call_allocates_only_its_output():
+    qkv = inputs()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    out = attnjit.flash_attn_func(*qkv)
+    assert torch.cuda.max_memory_allocated() - before == out.nbytes
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("dropout_p", 0.1),
+        ("window_size", (8, 0)),
+        ("softcap", 30.0),
+        ("alibi_slopes", [0.5]),
+        ("return_attn_probs", True),
+        ("sm_margin", 2**32),
+        ("out", "text"),
+    ],
+)
+def test_no_argument_is_ignored(name, value):
+    with pytest.raises(attnjit.Error) as caught:
+        attnjit.flash_attn_func(*inputs(), **{name: value})
+    assert caught.value.field == name
+
+
+def test_bad_tensors_are_refused_by_name():
+    q, k, v = inputs()
+    for field, bad in {
+        "k.device": k.cpu(),
+        "k.dtype": k.double(),
+        "k.shape": k[0],
+        "k.shape[3]": k[..., :64],
+        "k.requires_grad": k.clone().requires_grad_(),
+    }.items():
+        with pytest.raises(attnjit.Error) as caught:
+            attnjit.flash_attn_func(q, bad, v)
+        assert caught.value.field == field
+
+
+def test_r6_a_child_forked_after_import_works():
+    script = """
+import os, attnjit, torch
+attnjit.stats()
+if os.fork() == 0:
+    ones = torch.ones(1, 4, 1, 7, device="cuda")
+    os._exit(int(not torch.allclose(attnjit.flash_attn_func(ones, ones, ones), ones)))
+raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)

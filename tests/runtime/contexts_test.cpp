@@ -1,0 +1,91 @@
+#include "runtime/fixture.hpp"
+
+namespace attnjit::test {
+
+TEST_CASE_METHOD(QuickCompiler, "R3: a call runs where its tensors live and restores the caller's context") {
+  const Runtime runtime(options);
+  void* const primary = stand_in::primary_context(ampere_gpu);
+  void* const own = stand_in::create_context(ampere_gpu);
+  void* const elsewhere = stand_in::primary_context(hopper_gpu);
+  const auto context_of_launch = [&](void* current, void* owner, void* stream) {
+    stand_in::set_current_context(current);
+    runtime.forward(call_on(ampere_gpu, 16, owner), stream);
+    CHECK(stand_in::current_context() == current);
+    return stand_in::launches().back().context;
+  };
+  CHECK(context_of_launch(nullptr, nullptr, nullptr) == primary);
+  CHECK(context_of_launch(elsewhere, nullptr, nullptr) == primary);
+  CHECK(context_of_launch(own, nullptr, nullptr) == own);
+  CHECK(context_of_launch(elsewhere, own, nullptr) == own);
+  CHECK(context_of_launch(nullptr, nullptr, stand_in::create_stream(own)) == own);
+  CHECK(context_of_launch(primary, nullptr, stand_in::create_stream(own)) == own);
+  CHECK(stand_in::modules_loaded() == 2);
+  CHECK(runtime.stats().compiles == 1);
+}
+
+TEST_CASE_METHOD(QuickCompiler, "R3: a recreated context gets its own module") {
+  const Runtime runtime(options);
+  void* const first = stand_in::create_context(ampere_gpu);
+  stand_in::set_current_context(first);
+  runtime.forward(call_on(ampere_gpu));
+  stand_in::destroy_context(first);
+  REQUIRE(stand_in::create_context(ampere_gpu) == first);
+  runtime.forward(call_on(ampere_gpu));
+  CHECK(stand_in::modules_loaded() == 2);
+}
+
+TEST_CASE_METHOD(QuickCompiler, "R3: mixed devices and host pointers are refused by name") {
+  const Runtime runtime(options);
+  const ForwardArgs good = call_on(ampere_gpu);
+  void* const foreign_stream = stand_in::create_stream(stand_in::primary_context(hopper_gpu));
+  CHECK(error_of([&] { runtime.forward(good, foreign_stream); }).field() == "stream");
+
+  ForwardArgs args = good;
+  args.v = call_on(hopper_gpu).v;
+  CHECK_THAT(error_of([&] { runtime.forward(args); }).what(), has("v.data is on GPU 0: move it to GPU 1"));
+  const std::vector<char> host(1 << 20);
+  args.v = moved(args.v, host.data());
+  CHECK_THAT(error_of([&] { runtime.forward(args); }).what(), has("v.data") && has("not device memory"));
+  CHECK(stand_in::launches().empty());
+  CHECK(stand_in::current_context() == nullptr);
+}
+
+TEST_CASE_METHOD(QuickCompiler, "R2: cold work is done in relaxed capture mode") {
+  stand_in::set_capturing(true);
+  Runtime(options).forward(call_on(ampere_gpu));
+  CHECK(stand_in::launches().size() == 1);
+}
+
+TEST_CASE_METHOD(ColdCache, "R4: the host never touches what a call points to") {
+  const Runtime runtime(options);
+  for (const int device : {hopper_gpu, ampere_gpu}) {
+    ForwardArgs args = call_on(device, 64);
+    args.workspace = {const_cast<char*>(stand_in::allocate(device)), 4096};
+    runtime.forward(args);
+  }
+  const auto launches = stand_in::launches();
+  REQUIRE(launches.size() == 2);
+  CHECK_THAT(launches[0].kernel, has("hopper"));
+  CHECK_THAT(launches[1].kernel, has("simt"));
+}
+
+TEST_CASE_METHOD(ColdCache, "sm_margin leaves multiprocessors free, with no recompile") {
+  const Runtime runtime(options);
+  const int device = GENERATE(hopper_gpu, ampere_gpu);
+  ForwardArgs args = args_for({.batch = 500, .head_dim = 64}, DType::bf16, stand_in::allocate(device));
+  for (const int margin : {1, 32}) {
+    args.sm_margin = margin;
+    runtime.forward(args);
+    CHECK(stand_in::launches().back().blocks == 132U - margin);
+  }
+  CHECK(runtime.stats().compiles == 1);
+  args.sm_margin = 132;
+  CHECK(error_of([&] { runtime.forward(args); }).field() == "sm_margin");
+}
+
+TEST_CASE_METHOD(ColdCache, "a driver that is too old is named") {
+  stand_in::set_version(12020);
+  CHECK_THAT(error_of([&] { Runtime(options).forward(call_on(hopper_gpu)); }).what(), has("12.2") && has("12.3"));
+}
+
+}  // namespace attnjit::test

@@ -1,0 +1,9 @@
+#define CATCH_CONFIG_RUNNER
+#include <cstdlib>
+
+#include "support/catch.hpp"
+
+int main(int argc, char** argv) {
+  for (const char* name : {"ATTNJIT_CONFIG", "ATTNJIT_CACHE_DIR", "ATTNJIT_COMPILE"}) unsetenv(name);
+  return Catch::Session().run(argc, argv);
+}

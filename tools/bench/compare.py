@@ -1,0 +1,132 @@
+#!/usr/bin/env python3
+"""Times attnjit against the cuDNN and FlashAttention 2 kernels that PyTorch ships.
+
+Run it as: PYTHONPATH=build/python tools/bench/compare.py
+It prints a Markdown table of TFLOP/s, and exits 1 if attnjit's result differs from a peer's.
+"""
+
+from __future__ import annotations
+
+import argparse
+import random
+import statistics
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
+
+import attnjit
+from cases import CASES, Case
+
+PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention 2": SDPBackend.FLASH_ATTENTION}
+ROUNDS = 15
+WARM_UP_ROUNDS = 3
+FLOPS_PER_GRAPH = 2e12  # A few milliseconds, so that starting the graph does not count.
+AGREEMENT = 2e-2  # Relative distance. bf16 rounding alone gives about a tenth of it.
+
+
+class Contender:
+    """Calls of one kernel, captured in a CUDA graph."""
+
+    def __init__(self, case: Case, attend: Callable[[], torch.Tensor]) -> None:
+        attend()
+        self.calls = min(64, int(FLOPS_PER_GRAPH / case.flops) + 1)
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph):
+            self.outputs = [attend() for _ in range(self.calls)]
+        self.samples: list[float] = []
+
+    def take_turn(self) -> None:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        self.graph.replay()
+        end.record()
+        end.synchronize()
+        self.samples.append(start.elapsed_time(end) / 1e3 / self.calls)
+
+    def seconds(self) -> float:
+        return statistics.median(self.samples[WARM_UP_ROUNDS:])
+
+    def fresh_result(self) -> torch.Tensor:
+        self.outputs[-1].fill_(torch.nan)
+        self.graph.replay()
+        return self.outputs[-1].float()
+
+
+def peer_attention(case: Case, backend: SDPBackend, qkv: list[torch.Tensor]) -> torch.Tensor:
+    bottom_right = case.causal and case.q_len != case.kv_len
+    if bottom_right and backend != SDPBackend.FLASH_ATTENTION:
+        raise NotImplementedError("PyTorch gives only its flash kernel a bottom-right mask")
+    with sdpa_kernel(backend):
+        return torch.nn.functional.scaled_dot_product_attention(
+            *(tensor.transpose(1, 2) for tensor in qkv),
+            attn_mask=causal_lower_right(case.q_len, case.kv_len) if bottom_right else None,
+            is_causal=case.causal and not bottom_right,
+            enable_gqa=True,
+        ).transpose(1, 2)
+
+
+def measure(case: Case, dtype: torch.dtype) -> dict[str, float]:
+    """TFLOP/s of each kernel that takes the case."""
+    shapes = [
+        (case.q_len, case.heads, case.head_dim),
+        (case.kv_len, case.kv_heads, case.head_dim),
+        (case.kv_len, case.kv_heads, case.v_head_dim),
+    ]
+    qkv = [torch.randn(case.batch, *shape, device="cuda", dtype=dtype) for shape in shapes]
+    ours = Contender(case, partial(attnjit.flash_attn_func, *qkv, causal=case.causal))
+    field = {"attnjit": ours}
+    for name, backend in PEERS.items():
+        try:
+            field[name] = Contender(case, partial(peer_attention, case, backend, qkv))
+        except RuntimeError:
+            continue  # It lacks this case, and shows as a dash.
+
+    # Shuffled turns share out the card's throttling.
+    order = random.Random(0)
+    for _ in range(WARM_UP_ROUNDS + ROUNDS):
+        for contender in order.sample(list(field.values()), len(field)):
+            contender.take_turn()
+
+    result = ours.fresh_result()
+    for name, contender in field.items():
+        if not (contender.fresh_result() - result).norm() <= AGREEMENT * result.norm():
+            raise SystemExit(f"{case.name}: attnjit differs from {name}")
+    return {name: case.flops / contender.seconds() / 1e12 for name, contender in field.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--match", default="", help="only cases whose name contains this")
+    parser.add_argument("--dtype", choices=["bfloat16", "float16"], default="bfloat16")
+    args = parser.parse_args()
+    cases = [case for case in CASES if args.match in case.name]
+    if not cases:
+        parser.error(f"no case matches {args.match}")
+    if not torch.cuda.is_available():
+        raise SystemExit("the benchmark needs a GPU")
+    warnings.simplefilter("ignore")  # torch explains at length why a peer lacks a case.
+
+    versions = f"torch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
+    print(f"{torch.cuda.get_device_name()}, {args.dtype}, {versions}\n")
+    names = ["attnjit", *PEERS]
+    print("| Case |", " | ".join(names), "| Over cuDNN |\n|---|---|---|---|---|")
+    ratios: dict[str, list[float]] = {peer: [] for peer in PEERS}
+    for case in cases:
+        rates = measure(case, getattr(torch, args.dtype))
+        for peer in PEERS.keys() & rates.keys():
+            ratios[peer].append(rates["attnjit"] / rates[peer])
+        cells = [f"{rates[name]:.0f}" if name in rates else "-" for name in names]
+        lead = f"{ratios['cuDNN'][-1]:.2f}" if "cuDNN" in rates else "-"
+        print("|", " | ".join([case.name, *cells, lead]), "|", flush=True)
+    for peer, values in ratios.items():
+        if values:
+            mean, worst = statistics.geometric_mean(values), min(values)
+            print(f"\nOver {peer}: geometric mean {mean:.2f}, worst {worst:.2f}, {len(values)} cases")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+#include <unistd.h>
+
+#include "backend/compiler.hpp"
+#include "backend/driver.hpp"
+#include "cli/verbs.hpp"
+#include "codegen/program.hpp"
+#include "resolve/simt.hpp"
+#include "runtime/settings.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<int> examine_driver(Report& report) {
+  report.json["gpus"] = nlohmann::ordered_json::array();
+  try {
+    const Driver& gpu = driver();
+    report.json["driver"] = {{"version", version_text(gpu.version())}};
+    report.text += fmt::format("driver    CUDA {}\n", version_text(gpu.version()));
+    for (const Device& device : gpu.devices()) {
+      report.json["gpus"].push_back({{"name", device.name}, {"target", device.target.name()}, {"multiprocessors", device.multiprocessors}});
+      report.text += fmt::format("gpu {:<6}{}, {}, {} multiprocessors\n", device.ordinal, device.name,
+                                 device.target.name(), device.multiprocessors);
+    }
+    return gpu.version();
+  } catch (const Error& error) {
+    report.json["driver"] = {{"error", error.what()}};
+    report.text += fmt::format("gpu       none. {}\n", error.what());
+    return std::nullopt;
+  }
+}
+
+/// Compiles a small kernel, since an install can load and still be incomplete.
+bool examine_compiler(Report& report, const CompilerWanted& wanted) {
+  try {
+    const auto compiler = find_compiler(wanted);
+    compiler->compile(generate(simt::traits({DType::fp32, 8, 8, MaskKind::none}, wanted.target)));
+    report.json["compiler"] = {{"version", compiler->version()}, {"path", compiler->path()}};
+    report.text += fmt::format("compiler  {}, {}\n", compiler->version(), compiler->path().string());
+    return true;
+  } catch (const Error& error) {
+    report.json["compiler"] = {{"error", error.what()}};
+    report.text += fmt::format("compiler  none. {}\n", error.what());
+    return false;
+  }
+}
+
+bool can_write_in(fs::path folder) {
+  std::error_code ignored;
+  while (folder.has_relative_path() && !fs::exists(folder, ignored)) folder = folder.parent_path();
+  return fs::is_directory(folder, ignored) && access(folder.c_str(), W_OK | X_OK) == 0;
+}
+
+void examine_cache(Report& report, const CacheLayers& cache) {
+  const bool writable = can_write_in(cache.writable);
+  report.json["cache"] = {{"dir", cache.writable}, {"writable", writable}, {"read_only", cache.read_only}};
+  report.text += fmt::format("cache     {}{}\n", cache.writable.empty() ? "none" : cache.writable.string(),
+                             writable ? "" : ", not writable; set ATTNJIT_CACHE_DIR to keep kernels");
+  for (const fs::path& layer : cache.read_only) report.text += fmt::format("          {}, read-only\n", layer.string());
+}
+
+}  // namespace
+
+Report doctor(const CommonOptions& common) {
+  const Settings settings = Settings::gather(common.runtime());
+  Report report{{{"version", version()}}, fmt::format("attnjit   {}\n", version())};
+  const std::optional<int> driver_version = examine_driver(report);
+  const bool can_compile = examine_compiler(report, {target_or_default(""), driver_version, settings.nvrtc});
+  examine_cache(report, settings.cache);
+
+  const bool can_run = driver_version.has_value();
+  report.json["can_compile"] = can_compile;
+  report.json["can_run"] = can_run;
+  if (can_run) {
+    report.text += can_compile ? "This machine can compile and run kernels.\n" : "This machine can run kernels from a warmed cache only.\n";
+  } else {
+    report.text += can_compile ? "This machine can warm caches, but not run kernels.\n" : "This machine can neither compile nor run kernels.\n";
+  }
+  report.succeeded = can_compile || can_run;
+  return report;
+}
+
+}  // namespace attnjit::cli

@@ -1,0 +1,50 @@
+#include <cerrno>
+#include <fstream>
+
+#include "cli/verbs.hpp"
+#include "codegen/program.hpp"
+#include "runtime/engine.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+/// In place, since the path may be a device or a pipe.
+void write_output(const std::string& path, const std::string& contents) {
+  std::ofstream file(path, std::ios::binary);
+  if (!(file << contents << std::flush)) {
+    fail(ErrorCode::io_failed, "--output", path,
+         fmt::format("name a file that can be written ({})", std::generic_category().message(errno)));
+  }
+}
+
+}  // namespace
+
+Report emit(const CommonOptions& common, const CallOptions& call, const EmitOptions& options) {
+  if (options.what == "cubin" && options.output.empty()) {
+    refuse("--output", "missing", "name a file for the cubin, which is binary");
+  }
+  const Settings settings = Settings::gather(common.runtime());
+  const Target target = target_or_default(options.target);
+  const Program program = generate(resolve(Call::checked(call.shapes().to_c()), target, settings.family).traits);
+
+  Report report{{{"kernel", program.entry}, {"target", target.name()}}, ""};
+  std::string contents = program.source;
+  if (options.what != "source") {
+    const Compiled compiled = find_compiler({target, std::nullopt, settings.nvrtc})->compile(program);
+    contents = options.what == "ptx" ? compiled.assembly : compiled.binary;
+    report.json["spilled_bytes"] = compiled.spilled_bytes;
+    report.json["serialised"] = compiled.serialised;
+    report.json["log"] = compiled.log;
+  }
+  if (options.output.empty()) {
+    report.json[options.what] = contents;
+    report.text = contents;
+  } else {
+    write_output(options.output, contents);
+    report.json["output"] = options.output;
+    report.text = fmt::format("wrote {} for {} to {}\n", program.entry, target.name(), options.output);
+  }
+  return report;
+}
+
+}  // namespace attnjit::cli

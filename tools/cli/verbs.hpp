@@ -1,0 +1,49 @@
+// One function for each verb. Each has a file of its own.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "cli/options.hpp"
+
+namespace attnjit::cli {
+
+/// What a verb has to say, for programs and for people.
+struct Report {
+  nlohmann::ordered_json json;
+  std::string text;
+  bool succeeded = true;
+};
+
+struct DeploymentOptions {
+  std::vector<std::string> targets;
+  int jobs = 0;  ///< 0 for one on each core.
+};
+
+struct RunOptions {
+  std::string q, k, v;
+  std::string out, lse;
+  bool check = false;
+  std::uint32_t seed = 0;
+};
+
+struct BenchOptions {
+  int rounds = 15;
+  bool latency = false;
+};
+
+struct EmitOptions {
+  std::string what;
+  std::string target;
+  std::string output;
+};
+
+Report warm(const CommonOptions& common, const DeploymentOptions& options);
+Report check(const CommonOptions& common, const DeploymentOptions& options);
+Report run(const CommonOptions& common, const CallOptions& call, const RunOptions& options);
+Report bench(const CommonOptions& common, const CallOptions& call, const BenchOptions& options);
+Report explain(const CommonOptions& common, const CallOptions& call, const std::string& target);
+Report emit(const CommonOptions& common, const CallOptions& call, const EmitOptions& options);
+Report doctor(const CommonOptions& common);
+
+}  // namespace attnjit::cli

@@ -1,0 +1,91 @@
+# What tools/dev needs, and how to get it on Debian 12 or Ubuntu 24.04. System packages come from
+# apt; everything else goes under build/.
+# shellcheck shell=bash
+
+venv=$PWD/build/venv/bin
+clang_version=22
+
+has() { command -v "$1" >/dev/null; }
+
+has_header() { has c++ && echo "#include <$1>" | c++ -x c++ -std=c++20 -E - >/dev/null 2>&1; }
+
+apt_get() {
+  if ! has apt-get; then
+    echo "tools/dev: no apt-get here; install these yourself: ${*:2}" >&2
+    exit 1
+  fi
+  local root=()
+  if ((EUID != 0)); then root=(sudo); fi
+  "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends "$@"
+}
+
+apt_install() {
+  if (($# == 0)); then return; fi
+  echo "tools/dev: installing $*"
+  if has apt-get; then apt_get update; fi
+  apt_get install "$@"
+}
+
+need_build_tools() {
+  local missing=()
+  has c++ || missing+=(g++)
+  has cmake || missing+=(cmake)
+  has ninja || has make || missing+=(ninja-build make)
+  has_header fmt/format.h || missing+=(libfmt-dev)
+  has_header nlohmann/json.hpp || missing+=(nlohmann-json3-dev)
+  has_header CLI/CLI.hpp || missing+=(libcli11-dev)
+  apt_install "${missing[@]}"
+}
+
+pip_install() {
+  if [[ ! -x $venv/pip ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv ca-certificates
+    python3 -m venv --system-site-packages "$venv/.."
+  fi
+  echo "tools/dev: pip install $*"
+  "$venv/pip" install --quiet --disable-pip-version-check "$@"
+}
+
+doctor_says() { [[ $(build/attnjit doctor --json || true) == *"\"$1\":true"* ]]; }
+
+# NVIDIA's wheel goes where the CLI and the Python package look for it, beside themselves.
+need_nvrtc() {
+  if doctor_says can_compile; then return; fi
+  local wheel=nvidia-cuda-nvrtc==13.0.88
+  # A CUDA 12 driver cannot load what NVRTC 13 makes, and NVRTC 13 has no sm_70.
+  if [[ $(build/attnjit doctor || true) =~ CUDA\ 12|sm_7[02], ]]; then
+    wheel=nvidia-cuda-nvrtc-cu12==12.9.86
+  fi
+  pip_install --upgrade --target build/wheels "$wheel"
+  ln -sfn wheels/nvidia build/nvidia
+  ln -sfn ../wheels/nvidia build/python/nvidia
+  mkdir -p build/tests
+  ln -sfn ../wheels/nvidia build/tests/nvidia
+  if ! doctor_says can_compile; then
+    build/attnjit doctor || true
+    exit 1
+  fi
+}
+
+# Sets test_python. The user's own comes first, since it is the one that may have torch.
+need_test_tools() {
+  has_header catch2/catch.hpp || has_header catch2/catch_all.hpp || apt_install catch2
+  test_python=$(command -v python3 || true)
+  if "$test_python" -c 'import pytest, numpy' 2>/dev/null; then return; fi
+  test_python=$venv/python
+  "$test_python" -c 'import pytest, numpy' 2>/dev/null || pip_install pytest numpy
+}
+
+# Sets clang_format and clang_tidy. Ubuntu 24.04 has no packages of this version.
+need_linters() {
+  clang_format=clang-format-$clang_version
+  clang_tidy=clang-tidy-$clang_version
+  if ! has "$clang_format" || ! has "$clang_tidy"; then
+    if [[ -x $venv/clang-tidy ]] || ! apt_install "$clang_format" "$clang_tidy"; then
+      clang_format=$venv/clang-format
+      clang_tidy=$venv/clang-tidy
+      [[ -x $clang_tidy ]] || pip_install "clang-format==$clang_version.*" "clang-tidy==$clang_version.*"
+    fi
+  fi
+  [[ -x $venv/ruff && -x $venv/mypy ]] || pip_install --ignore-installed ruff==0.17.8 mypy==2.5.0
+}
