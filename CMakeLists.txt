@@ -19,6 +19,10 @@ add_compile_options(-Wall -Wextra)
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+if(fmt_VERSION VERSION_LESS 10 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC 13 reports these, wrongly, inside fmt 9.
+  add_compile_options(-Wno-array-bounds -Wno-stringop-overflow)
+endif()
 
 file(GLOB_RECURSE templates CONFIGURE_DEPENDS templates/*.hpp)
 set(embedded ${PROJECT_BINARY_DIR}/embedded_templates.cpp)

@@ -41,6 +41,8 @@ foreach(name driver nvrtc)
 endforeach()
 set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_compile_definitions(stand_in_nvrtc INTERFACE ATTNJIT_STAND_IN_NVRTC="$<TARGET_FILE:stand_in_nvrtc>")
+# An RPATH, unlike a RUNPATH, comes before an LD_LIBRARY_PATH that leads to the real driver.
+target_link_options(stand_in_driver INTERFACE LINKER:--disable-new-dtags)
 target_link_libraries(runtime_tests PRIVATE stand_in_driver stand_in_nvrtc)
 
 # The library once more under ThreadSanitizer, as one translation unit to save time. The sanitizer

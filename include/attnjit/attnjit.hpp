@@ -2,15 +2,15 @@
 // later releases of the library, whichever C++ standard library it uses.
 #pragma once
 
-#include <attnjit/attnjit.h>
-
-#include <attnjit/error.hpp>
-#include <attnjit/types.hpp>
 #include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+
+#include <attnjit/attnjit.h>
+#include <attnjit/error.hpp>
+#include <attnjit/types.hpp>
 
 namespace attnjit {
 

@@ -1,12 +1,12 @@
 // The one exception that attnjit throws.
 #pragma once
 
-#include <attnjit/attnjit.h>
-
 #include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <utility>
+
+#include <attnjit/attnjit.h>
 
 namespace attnjit {
 

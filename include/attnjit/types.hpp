@@ -1,15 +1,15 @@
 // What a call is made of: tensors, a mask and options.
 #pragma once
 
-#include <attnjit/attnjit.h>
-
-#include <attnjit/error.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
+
+#include <attnjit/attnjit.h>
+#include <attnjit/error.hpp>
 
 namespace attnjit {
 

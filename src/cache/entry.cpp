@@ -21,12 +21,9 @@ std::string checksum(std::string_view bytes) { return Hasher().bytes(bytes).dige
 }  // namespace
 
 std::string encode(const CacheEntry& entry) {
-  const nlohmann::json header{{"key", entry.key},
-                              {"variant", entry.variant},
-                              {"least_driver", entry.least_driver},
-                              {"name", entry.name},
-                              {"target", entry.target},
-                              {"compiler", entry.compiler}};
+  const nlohmann::json header{
+      {"key", entry.key},   {"variant", entry.variant}, {"least_driver", entry.least_driver},
+      {"name", entry.name}, {"target", entry.target},   {"compiler", entry.compiler}};
   const std::string body = header.dump() + '\n' + entry.binary;
   return std::string(first_line) + checksum(body) + '\n' + body;
 }

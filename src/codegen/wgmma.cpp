@@ -8,20 +8,20 @@ namespace {
 struct Wgmma {
   DType dtype;
   int columns;
-  bool a_in_registers;
-  bool transpose_b;
+  bool is_output;  ///< Its A, the weights, is in registers, and its B, V, is transposed.
 };
 
 std::string numbered(std::string_view before, int first, int count, std::string_view after = "") {
   std::vector<std::string> items;
   items.reserve(count);
-  for (int i = first; i < first + count; ++i) items.push_back(fmt::format("{}{}{}", before, i, after));
+  for (int i = first; i < first + count; ++i)
+    items.push_back(fmt::format("{}{}{}", before, i, after));
   return fmt::format("{}", fmt::join(items, ", "));
 }
 
 std::string wrapper(const Wgmma& wgmma, bool accumulate) {
   const int results = wgmma.columns / 2;
-  const bool registers = wgmma.a_in_registers;
+  const bool registers = wgmma.is_output;
   const std::string a = numbered("%", results, registers ? 4 : 1);
   return fmt::format(
       R"(    ATTNJIT_INLINE static void {name}(float (&d)[{results}], {a_parameter}, u64 b) {{
@@ -34,10 +34,11 @@ std::string wrapper(const Wgmma& wgmma, bool accumulate) {
 )",
       fmt::arg("name", accumulate ? "add" : "assign"), fmt::arg("results", results),
       fmt::arg("a_parameter", registers ? "const u32 (&a)[4]" : "u64 a"),
-      fmt::arg("columns", wgmma.columns), fmt::arg("type", wgmma.dtype == DType::fp16 ? "f16" : "bf16"),
+      fmt::arg("columns", wgmma.columns),
+      fmt::arg("type", wgmma.dtype == DType::fp16 ? "f16" : "bf16"),
       fmt::arg("d", numbered("%", 0, results)), fmt::arg("a", registers ? "{" + a + "}" : a),
       fmt::arg("b", results + (registers ? 4 : 1)), fmt::arg("accumulate", accumulate),
-      fmt::arg("transpose_a", registers ? "" : "0, "), fmt::arg("transpose_b", wgmma.transpose_b),
+      fmt::arg("transpose_a", registers ? "" : "0, "), fmt::arg("transpose_b", wgmma.is_output),
       fmt::arg("outputs", numbered(accumulate ? R"("+f"(d[)" : R"("=f"(d[)", 0, results, "])")),
       fmt::arg("a_inputs", registers ? numbered(R"("r"(a[)", 0, 4, "])") : R"("l"(a))"));
 }
@@ -45,10 +46,11 @@ std::string wrapper(const Wgmma& wgmma, bool accumulate) {
 }  // namespace
 
 std::string wgmma_wrappers(const Traits& traits) {
-  const Wgmma score{traits.spec.dtype, traits.block_keys, traits.hopper.q_in_registers, false};
-  const Wgmma output{traits.spec.dtype, traits.spec.v_head_dim, true, true};
-  return fmt::format("\n  struct ScoreInstruction {{\n{}{}  }};\n\n  struct OutputInstruction {{\n{}  }};\n",
-                     wrapper(score, false), wrapper(score, true), wrapper(output, true));
+  const Wgmma score{traits.spec.dtype, traits.block_keys, false};
+  const Wgmma output{traits.spec.dtype, traits.spec.v_head_dim, true};
+  return fmt::format(
+      "\n  struct ScoreInstruction {{\n{}{}  }};\n\n  struct OutputInstruction {{\n{}  }};\n",
+      wrapper(score, false), wrapper(score, true), wrapper(output, true));
 }
 
 }  // namespace attnjit

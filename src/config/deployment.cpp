@@ -50,7 +50,8 @@ std::vector<Spec> read_specs(const JsonNode& entries) {
   std::set<Spec> specs;
   for (const JsonNode& entry : entries.items()) {
     for (const Spec& spec : read_entry(entry)) specs.insert(spec);
-    if (specs.size() > max_specs) entry.reject(fmt::format("keep to {} combinations in all", max_specs));
+    if (specs.size() > max_specs)
+      entry.reject(fmt::format("keep to {} combinations in all", max_specs));
   }
   return {specs.begin(), specs.end()};
 }
@@ -58,14 +59,16 @@ std::vector<Spec> read_specs(const JsonNode& entries) {
 fs::path read_folder(const JsonNode& node, const fs::path& base) {
   const std::string text = node.text();
   if (text.empty() || text.find('\0') != std::string::npos) node.reject("name a folder");
-  if (text.starts_with('~')) node.reject("write the home folder out, since no shell expands it here");
+  if (text.starts_with('~'))
+    node.reject("write the home folder out, since no shell expands it here");
   return base / text;
 }
 
 Deployment read_document(const JsonNode& root, const fs::path& base) {
   // The version comes first: a later format's keys are not mistakes.
   if (const auto version = root.find("version"); version && version->integer() != format_version) {
-    version->reject(fmt::format("this attnjit reads version {}; correct it, or upgrade", format_version));
+    version->reject(
+        fmt::format("this attnjit reads version {}; correct it, or upgrade", format_version));
   }
   root.expect_keys({"version", "targets", "cache", "compile", "attention"});
   root.require("version", "1");
@@ -80,7 +83,8 @@ Deployment read_document(const JsonNode& root, const fs::path& base) {
     cache->expect_keys({"dir", "read_only"});
     if (const auto dir = cache->find("dir")) deployment.cache_dir = read_folder(*dir, base);
     if (const auto layers = cache->find("read_only")) {
-      for (const JsonNode& node : layers->items()) deployment.read_only_caches.push_back(read_folder(node, base));
+      for (const JsonNode& node : layers->items())
+        deployment.read_only_caches.push_back(read_folder(node, base));
     }
   }
   if (const auto compile = root.find("compile")) {
@@ -98,7 +102,8 @@ Deployment Deployment::read(const fs::path& path) {
     return read_document(JsonNode(document, ""), fs::absolute(path).parent_path());
   } catch (const Error& error) {
     const bool names_file = error.code() == ErrorCode::io_failed;
-    fail(ErrorCode::invalid_config, names_file ? error.field() : fmt::format("{}: {}", path.string(), error.field()),
+    fail(ErrorCode::invalid_config,
+         names_file ? error.field() : fmt::format("{}: {}", path.string(), error.field()),
          error.value(), error.remedy());
   }
 }

@@ -73,16 +73,16 @@ Rule rule(const Spec& spec, Rows rows) {
             "narrow heads are bound by softmax, which a third warpgroup hides"};
   }
   if (widest <= 64) {
-    return {{.warpgroups = 2, .block_keys = 128, .q_stages = 1, .kv_stages = 2, .q_in_registers = true, .overlap_tiles = true},
+    return {{.warpgroups = 2, .block_keys = 128, .q_stages = 2, .kv_stages = 2},
             "taller tiles would be too much padding or hidden scores"};
   }
   if (widest <= 96 && rows == Rows::many) {
-    return {{.warpgroups = 3, .block_keys = 96, .q_stages = 2, .kv_stages = 2, .take_turns = true, .overlap_tiles = true},
+    return {{.warpgroups = 3, .block_keys = 96, .q_stages = 2, .kv_stages = 2, .take_turns = true},
             "a third warpgroup hides softmax, and has the registers for 96 keys a block"};
   }
   if (widest <= 128) {
-    return {{.warpgroups = 2, .block_keys = 128, .q_stages = 2, .kv_stages = 2, .take_turns = true, .overlap_tiles = true},
-            "there is room for a second Q, so each tile starts under the end of the last"};
+    return {{.warpgroups = 2, .block_keys = 128, .q_stages = 2, .kv_stages = 2, .take_turns = true},
+            "there is room for a second Q, so the next tile loads during this one"};
   }
   if (spec.head_dim <= 192 && spec.v_head_dim <= 128) {
     return {{.warpgroups = 2, .block_keys = 128, .q_stages = 1, .kv_stages = 2},
@@ -96,18 +96,19 @@ Traits traits(const Spec& spec, Target target, const HopperPlan& plan) {
   const int tile_rows = plan.warpgroups * warpgroup_rows;
   const int q_bytes = tile_rows * row_bytes(spec.head_dim);
   const int kv_bytes = plan.block_keys * (row_bytes(spec.head_dim) + row_bytes(spec.v_head_dim));
-  return {.spec = spec,
-          .target = target,
-          .family = Family::hopper,
-          .tile_rows = tile_rows,
-          .tile_columns = spec.v_head_dim,
-          .block_keys = plan.block_keys,
-          .threads = (plan.warpgroups + 1) * warpgroup_threads,
-          .shared_bytes = plan.q_stages * q_bytes + plan.kv_stages * kv_bytes + barrier_and_queue_bytes,
-          .hopper = plan,
-          // The warpgroups divide what the block starts with: 3 x 168 or 4 x 128 a thread.
-          .producer_registers = plan.warpgroups == 3 ? 32 : 40,
-          .consumer_registers = plan.warpgroups == 3 ? 160 : 232};
+  return {
+      .spec = spec,
+      .target = target,
+      .family = Family::hopper,
+      .tile_rows = tile_rows,
+      .tile_columns = spec.v_head_dim,
+      .block_keys = plan.block_keys,
+      .threads = (plan.warpgroups + 1) * warpgroup_threads,
+      .shared_bytes = plan.q_stages * q_bytes + plan.kv_stages * kv_bytes + barrier_and_queue_bytes,
+      .hopper = plan,
+      // The warpgroups divide what the block starts with: 3 x 168 or 4 x 128 a thread.
+      .producer_registers = plan.warpgroups == 3 ? 32 : 40,
+      .consumer_registers = plan.warpgroups == 3 ? 160 : 232};
 }
 
 }  // namespace attnjit::hopper

@@ -11,7 +11,8 @@ namespace {
 Resolution choose(const Call& call, Target target, std::optional<Family> forced) {
   if (forced == Family::simt) {
     if (call.refuse_simt) {
-      fail(ErrorCode::unsupported, "refuse_simt", true, "clear it, or stop forcing the simt family");
+      fail(ErrorCode::unsupported, "refuse_simt", true,
+           "clear it, or stop forcing the simt family");
     }
     return {simt::traits(call.spec, target), "the family is forced", {}};
   }

@@ -19,7 +19,8 @@ struct Resolution {
 Resolution resolve(const Call& call, Target target, std::optional<Family> forced = {});
 
 /// Every kernel that resolve() can pick for a spec.
-std::vector<Traits> list_kernels(const Spec& spec, Target target, std::optional<Family> forced = {});
+std::vector<Traits> list_kernels(const Spec& spec, Target target,
+                                 std::optional<Family> forced = {});
 
 std::int64_t tile_count(const Call& call, const Traits& traits);
 

@@ -9,7 +9,8 @@ Constant flag(std::string_view name, bool value) { return {name, value ? 1 : 0, 
 
 std::string kernel_name(const Traits& traits) {
   const Spec& spec = traits.spec;
-  const std::string v_dim = spec.v_head_dim == spec.head_dim ? "" : fmt::format("v{}", spec.v_head_dim);
+  const std::string v_dim =
+      spec.v_head_dim == spec.head_dim ? "" : fmt::format("v{}", spec.v_head_dim);
   return fmt::format("attnjit_{}_{}_d{}{}_{}_{}x{}", family_names.of(traits.family),
                      dtype_names.of(spec.dtype), spec.head_dim, v_dim, mask_names.of(spec.mask),
                      traits.tile_rows, traits.block_keys);
@@ -33,9 +34,7 @@ std::vector<Constant> constants(const Traits& traits) {
     all.insert(all.end(), {{"warpgroups", plan.warpgroups},
                            {"q_stages", plan.q_stages},
                            {"kv_stages", plan.kv_stages},
-                           flag("q_in_registers", plan.q_in_registers),
                            flag("take_turns", plan.take_turns),
-                           flag("overlap_tiles", plan.overlap_tiles),
                            {"producer_registers", traits.producer_registers},
                            {"consumer_registers", traits.consumer_registers}});
   }

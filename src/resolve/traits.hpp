@@ -15,9 +15,7 @@ struct HopperPlan {
   int block_keys = 0;
   int q_stages = 0;
   int kv_stages = 0;
-  bool q_in_registers = false;
-  bool take_turns = false;     ///< Warpgroups start their products in a fixed order.
-  bool overlap_tiles = false;  ///< A tile's first product runs with the last of the one before.
+  bool take_turns = false;  ///< Warpgroups start their products in a fixed order.
 
   auto operator<=>(const HopperPlan&) const = default;
 };
@@ -39,7 +37,8 @@ struct Traits {
   auto operator<=>(const Traits&) const = default;
 };
 
-/// Such as "attnjit_hopper_bf16_d128_causal_128x128". It is the kernel's symbol, and shows in profiles.
+/// Such as "attnjit_hopper_bf16_d128_causal_128x128". It is the kernel's symbol, and shows in
+/// profiles.
 std::string kernel_name(const Traits& traits);
 
 struct Constant {

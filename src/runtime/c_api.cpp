@@ -1,9 +1,9 @@
 // The library's exported functions. No exception leaves them.
-#include <attnjit/attnjit.h>
-
 #include <algorithm>
 #include <cstring>
 #include <span>
+
+#include <attnjit/attnjit.h>
 
 #include "runtime/engine.hpp"
 
@@ -20,7 +20,7 @@ thread_local attnjit_error last_error{sizeof(attnjit_error), ATTNJIT_OK, "", "",
 attnjit_status remember(const Error& error) {
   const Error& kept = last_failure.emplace(error);
   const auto status = static_cast<attnjit_status>(kept.code());
-  last_error = {sizeof last_error, status, kept.field().c_str(), kept.value().c_str(),
+  last_error = {sizeof last_error,     status,     kept.field().c_str(), kept.value().c_str(),
                 kept.remedy().c_str(), kept.what()};
   return status;
 }
@@ -33,7 +33,8 @@ attnjit_status guarded(Body body) noexcept {
   } catch (const Error& error) {
     return remember(error);
   } catch (const std::exception& error) {
-    return remember({ErrorCode::internal_error, "an unexpected exception", error.what(), "report this as a bug"});
+    return remember({ErrorCode::internal_error, "an unexpected exception", error.what(),
+                     "report this as a bug"});
   }
 }
 
@@ -70,7 +71,8 @@ template <class Struct>
 Struct read_struct(std::string_view name, const Struct* given) {
   const std::size_t size = checked_size(name, given);
   const std::size_t known = std::min(size, sizeof(Struct));
-  const auto unknown = std::as_bytes(std::span(reinterpret_cast<const char*>(given), size)).subspan(known);
+  const auto unknown =
+      std::as_bytes(std::span(reinterpret_cast<const char*>(given), size)).subspan(known);
   if (std::ranges::any_of(unknown, [](std::byte byte) { return byte != std::byte{0}; })) {
     fail(ErrorCode::unsupported, fmt::format("{}.size", name), size,
          "it sets fields that attnjit " ATTNJIT_VERSION " lacks; upgrade the library");
@@ -89,7 +91,8 @@ void write_struct(std::string_view name, Struct* destination, Struct value) {
 
 /// Zero means "not given".
 template <class Value, std::size_t N>
-std::optional<Value> read_choice(std::string_view field, std::int32_t code, const Names<Value, N>& names) {
+std::optional<Value> read_choice(std::string_view field, std::int32_t code,
+                                 const Names<Value, N>& names) {
   if (code == 0) return std::nullopt;
   if (!names.has_code(code)) refuse(field, code, "use one of its constants in attnjit.h");
   return static_cast<Value>(code);
@@ -116,7 +119,8 @@ const char* attnjit_version() { return ATTNJIT_VERSION; }
 
 const attnjit_error* attnjit_last_error() { return &attnjit::last_error; }
 
-attnjit_status attnjit_runtime_create(const attnjit_runtime_options* options, attnjit_runtime** runtime) {
+attnjit_status attnjit_runtime_create(const attnjit_runtime_options* options,
+                                      attnjit_runtime** runtime) {
   return guarded([&] {
     attnjit_runtime*& created = required("runtime", runtime);
     created = nullptr;
@@ -126,7 +130,8 @@ attnjit_status attnjit_runtime_create(const attnjit_runtime_options* options, at
 
 void attnjit_runtime_destroy(attnjit_runtime* runtime) { delete runtime; }
 
-attnjit_status attnjit_forward(attnjit_runtime* runtime, const attnjit_forward_args* args, void* stream) {
+attnjit_status attnjit_forward(attnjit_runtime* runtime, const attnjit_forward_args* args,
+                               void* stream) {
   return guarded([&] { required("runtime", runtime).forward(read_struct("args", args), stream); });
 }
 
@@ -138,7 +143,9 @@ attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_arg
     const auto resolution = required("runtime", runtime).query(read_struct("args", args), parsed);
     // Schedules are static, so no kernel needs a workspace.
     write_struct("support", support,
-                 {.size = 0, .workspace_bytes = 0, .family = static_cast<std::int64_t>(resolution.traits.family)});
+                 {.size = 0,
+                  .workspace_bytes = 0,
+                  .family = static_cast<std::int64_t>(resolution.traits.family)});
   });
 }
 

@@ -21,8 +21,9 @@ KernelStore::Lookup KernelStore::prepare(const Traits& traits, const Program& pr
   if (settings_.compile == CompilePolicy::forbid) {
     lookup.no_compiler.emplace(
         ErrorCode::compile_forbidden, program.entry, "not in the cache, and compiling is forbidden",
-        fmt::format(R"(add {} to "attention" and "{}" to "targets" in the deployment file, then run `attnjit warm`)",
-                    config_entry(traits.spec), traits.target.name()));
+        fmt::format(
+            R"(add {} to "attention" and "{}" to "targets" in the deployment file, then run `attnjit warm`)",
+            config_entry(traits.spec), traits.target.name()));
     return lookup;
   }
   try {
@@ -56,7 +57,8 @@ const Kernel& KernelStore::get(const Traits& traits, std::optional<int> driver) 
       }
     }
     ++disk_hits_;
-    settings_.log.write(LogLevel::info, "read {} for {} from the cache", entry->name, entry->target);
+    settings_.log.write(LogLevel::info, "read {} for {} from the cache", entry->name,
+                        entry->target);
     return {std::move(entry->binary), false, std::nullopt};
   });
 }
@@ -70,7 +72,8 @@ Kernel KernelStore::compile(const Program& program, const Lookup& lookup) {
 
   const Log& log = settings_.log;
   const std::string compiler = lookup.compiler->version();
-  log.write(LogLevel::info, "compiled {} for {} in {:.2f} s", program.entry, program.target.name(), time.count());
+  log.write(LogLevel::info, "compiled {} for {} in {:.2f} s", program.entry, program.target.name(),
+            time.count());
   if (compiled.spilled_bytes > 0 || compiled.serialised) {
     log.write(LogLevel::warn, "{} is right but slower than it should be, as {} compiled it:\n{}",
               program.entry, compiler, compiled.log);

@@ -40,8 +40,10 @@ Settings Settings::gather(const RuntimeOptions& options) {
   if (!config.empty()) settings.deployment = Deployment::read(config);
   const Deployment& file = settings.deployment;
 
-  const fs::path named = first_given({options.cache_dir, path_from("ATTNJIT_CACHE_DIR"), file.cache_dir});
-  settings.cache = {named.empty() ? default_cache_dir() : named, named.empty(), file.read_only_caches};
+  const fs::path named =
+      first_given({options.cache_dir, path_from("ATTNJIT_CACHE_DIR"), file.cache_dir});
+  settings.cache = {named.empty() ? default_cache_dir() : named, named.empty(),
+                    file.read_only_caches};
   settings.compile = options.compile.value_or(
       choice_from("ATTNJIT_COMPILE", compile_policy_names).value_or(file.compile));
   settings.family = options.family ? options.family : choice_from("ATTNJIT_FAMILY", family_names);

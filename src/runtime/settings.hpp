@@ -1,8 +1,9 @@
 #pragma once
 
-#include <attnjit/attnjit.hpp>
 #include <filesystem>
 #include <optional>
+
+#include <attnjit/attnjit.hpp>
 
 #include "cache/disk_cache.hpp"
 #include "config/deployment.hpp"

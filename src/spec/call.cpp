@@ -67,7 +67,8 @@ double checked_scale(const attnjit_forward_args& args, int head_dim) {
     return 1 / std::sqrt(head_dim);
   }
   // The bound leaves room for the change to base 2.
-  if (!(std::abs(args.scale) < 1e38F)) refuse("scale", args.scale, "pass a finite scale below 1e38");
+  if (!(std::abs(args.scale) < 1e38F))
+    refuse("scale", args.scale, "pass a finite scale below 1e38");
   return args.scale;
 }
 

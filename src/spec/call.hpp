@@ -1,8 +1,8 @@
 #pragma once
 
-#include <attnjit/attnjit.h>
-
 #include <array>
+
+#include <attnjit/attnjit.h>
 
 #include "spec/spec.hpp"
 #include "spec/view.hpp"

@@ -13,7 +13,8 @@ std::string config_entry(const Spec& spec) {
   const std::string v_head_dim =
       spec.v_head_dim == spec.head_dim ? "" : fmt::format(R"( "v_head_dim": {},)", spec.v_head_dim);
   return fmt::format(R"({{"dtype": "{}", "head_dim": {},{} "mask": "{}"}})",
-                     dtype_names.of(spec.dtype), spec.head_dim, v_head_dim, mask_names.of(spec.mask));
+                     dtype_names.of(spec.dtype), spec.head_dim, v_head_dim,
+                     mask_names.of(spec.mask));
 }
 
 }  // namespace attnjit

@@ -1,10 +1,11 @@
 // The part of a call that is compiled into its kernel.
 #pragma once
 
-#include <attnjit/types.hpp>
 #include <compare>
 #include <cstdint>
 #include <string>
+
+#include <attnjit/types.hpp>
 
 #include "support/names.hpp"
 
@@ -26,8 +27,8 @@ inline constexpr auto mask_names = make_names<MaskKind>(
     {{"none", MaskKind::none}, {"causal", MaskKind::causal}, {"full", MaskKind::none}});
 inline constexpr auto family_names =
     make_names<Family>({{"hopper", Family::hopper}, {"simt", Family::simt}});
-inline constexpr auto compile_policy_names = make_names<CompilePolicy>(
-    {{"allow", CompilePolicy::allow}, {"forbid", CompilePolicy::forbid}});
+inline constexpr auto compile_policy_names =
+    make_names<CompilePolicy>({{"allow", CompilePolicy::allow}, {"forbid", CompilePolicy::forbid}});
 
 constexpr int element_bytes(DType dtype) { return dtype == DType::fp32 ? 4 : 2; }
 

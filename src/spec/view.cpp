@@ -1,10 +1,10 @@
 #include "spec/view.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <optional>
+
+#include <fmt/ranges.h>
 
 #include "spec/spec.hpp"
 
@@ -16,7 +16,8 @@ constexpr std::int64_t max_bytes = std::int64_t{1} << 56;
 
 DType checked_dtype(std::string_view name, std::int32_t code) {
   if (code == ATTNJIT_DTYPE_NONE) refuse(name, "missing", "pass a tensor with a dtype and a shape");
-  if (!dtype_names.has_code(code)) refuse(fmt::format("{}.dtype", name), code, "use fp16, bf16 or fp32");
+  if (!dtype_names.has_code(code))
+    refuse(fmt::format("{}.dtype", name), code, "use fp16, bf16 or fp32");
   return static_cast<DType>(code);
 }
 
@@ -108,7 +109,8 @@ bool may_overlap(const View& a, const View& b) {
     if (period == 0) return false;
     const auto a_bytes = bytes_per_period(a, period);
     const auto b_bytes = bytes_per_period(b, period);
-    const std::int64_t gap = (static_cast<std::int64_t>(b_first - a_first) % period + period) % period;
+    const std::int64_t gap =
+        (static_cast<std::int64_t>(b_first - a_first) % period + period) % period;
     return a_bytes && b_bytes && *a_bytes <= gap && gap + *b_bytes <= period;
   });
 }

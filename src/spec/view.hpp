@@ -1,11 +1,11 @@
 #pragma once
 
-#include <attnjit/attnjit.h>
-
 #include <array>
-#include <attnjit/types.hpp>
 #include <cstdint>
 #include <string_view>
+
+#include <attnjit/attnjit.h>
+#include <attnjit/types.hpp>
 
 namespace attnjit {
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <fmt/format.h>
+#include <string_view>
 
 #include <attnjit/error.hpp>
-#include <string_view>
+#include <fmt/format.h>
 
 namespace attnjit {
 

@@ -55,7 +55,8 @@ std::string read_file(const fs::path& path, std::size_t limit) {
 void publish_file(const fs::path& path, std::string_view contents) {
   // Containers that share a volume can share a pid, so the name is random as well. There is no
   // fsync: a file torn by a power cut fails its checksum, and costs one compile.
-  const fs::path draft = fmt::format("{}.{}-{:08x}.tmp", path.string(), getpid(), std::random_device()());
+  const fs::path draft =
+      fmt::format("{}.{}-{:08x}.tmp", path.string(), getpid(), std::random_device()());
   if (!write_new_file(draft, contents) || std::rename(draft.c_str(), path.c_str()) != 0) {
     const int error = errno;
     unlink(draft.c_str());

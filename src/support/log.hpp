@@ -1,10 +1,10 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <cstdint>
 #include <cstdio>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include "support/names.hpp"
 
@@ -28,8 +28,9 @@ class Log {
   template <class... Args>
   void write(LogLevel level, fmt::format_string<Args...> format, Args&&... args) const {
     if (level > level_) return;
-    const std::string line = fmt::format("attnjit: {}{}\n", level == LogLevel::warn ? "warning: " : "",
-                                         fmt::format(format, std::forward<Args>(args)...));
+    const std::string line =
+        fmt::format("attnjit: {}{}\n", level == LogLevel::warn ? "warning: " : "",
+                    fmt::format(format, std::forward<Args>(args)...));
     static_cast<void>(std::fputs(line.c_str(), stderr));
   }
 

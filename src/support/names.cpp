@@ -1,8 +1,8 @@
 #include "support/names.hpp"
 
-#include <fmt/ranges.h>
-
 #include <numeric>
+
+#include <fmt/ranges.h>
 
 namespace attnjit {
 namespace {

@@ -35,7 +35,8 @@ struct Names {
 
   /// Whether a number from the C ABI stands for a value.
   bool has_code(int code) const {
-    return std::ranges::any_of(entries, [&](const auto& entry) { return static_cast<int>(entry.value) == code; });
+    return std::ranges::any_of(
+        entries, [&](const auto& entry) { return static_cast<int>(entry.value) == code; });
   }
 
   Value parse(std::string_view field, std::string_view text) const {

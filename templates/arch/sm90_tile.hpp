@@ -29,7 +29,8 @@ class alignas(1024) SharedTile {
     for (int chunk = 0; chunk < chunks; ++chunk) {
       asm volatile(
           "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-          " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_address(bytes_) + chunk * chunk_bytes),
+          " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_address(bytes_) +
+                                                       chunk * chunk_bytes),
           "l"(&map), "r"(loaded.address()), "r"(chunk * chunk_columns), "r"(row), "r"(head),
           "r"(batch)
           : "memory");
@@ -44,17 +45,6 @@ class alignas(1024) SharedTile {
   /// The transposed wgmma operand that sums over rows [16 * step, 16 * step + 16).
   ATTNJIT_INLINE u64 row_operand(int step) const {
     return descriptor(0, chunk_bytes) + step * row_bytes;
-  }
-
-  /// A warp reads its 16 rows of column_operand(step) into registers.
-  ATTNJIT_INLINE void read_operand(int step, int first_row, u32 (&registers)[4]) const {
-    const int row = first_row + lane_index() % 16;
-    const int piece = (step % 4 * 2 + lane_index() / 16) ^ (lane_index() % 8);
-    const int offset = step / 4 * chunk_bytes + row * row_bytes + piece * 16;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(registers[0]), "=r"(registers[1]), "=r"(registers[2]), "=r"(registers[3])
-                 : "r"(shared_address(bytes_) + offset)
-                 : "memory");
   }
 
   /// A warp replaces each pair of elements in its 16 rows with change(pair).

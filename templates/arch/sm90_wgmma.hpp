@@ -11,7 +11,9 @@ inline constexpr int wgmma_rows = 64;
 inline constexpr int wgmma_depth = 16;
 
 ATTNJIT_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-ATTNJIT_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+ATTNJIT_INLINE void wgmma_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 
 /// Stops the compiler from moving a use of these registers across an asynchronous product.
 template <int N>
@@ -68,7 +70,8 @@ struct WgmmaLayout : RowLanes<4> {
 
   /// Eight accumulators, packed in order, are the register operand of one step of a product.
   template <class Element, int Steps>
-  ATTNJIT_INLINE static void to_operand(const float (&values)[Columns / 2], u32 (&operand)[Steps][4]) {
+  ATTNJIT_INLINE static void to_operand(const float (&values)[Columns / 2],
+                                        u32 (&operand)[Steps][4]) {
     static_assert(Steps * wgmma_depth == Columns);
     ATTNJIT_UNROLL
     for (int i = 0; i < Columns / 4; ++i) {

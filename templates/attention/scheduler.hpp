@@ -34,7 +34,8 @@ class Scheduler {
       return balanced_tile(round);
     } else {
       const int index = round * workers_ + worker_;
-      return index < heads_ * per_head_ ? ranked_tile(index / per_head_, 1, index % per_head_) : Tile{};
+      return index < heads_ * per_head_ ? ranked_tile(index / per_head_, 1, index % per_head_)
+                                        : Tile{};
     }
   }
 
@@ -52,7 +53,8 @@ class Scheduler {
 
     if (round >= 2 * pair_rounds) {
       const int paired = pair_rounds * workers_ - early_pairs;
-      const int rank = paired + (round - 2 * pair_rounds) * workers_ + (odd ? workers_ - 1 - worker_ : worker_);
+      const int rank =
+          paired + (round - 2 * pair_rounds) * workers_ + (odd ? workers_ - 1 - worker_ : worker_);
       return rank < late_tiles - paired ? ranked_tile(2 * early_couples, late_heads, rank) : Tile{};
     }
     const int pair = round / 2 * workers_ + worker_;

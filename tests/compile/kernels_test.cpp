@@ -11,13 +11,18 @@ namespace attnjit::test {
 namespace {
 
 /// The usual dims, and for each tile shape the widest that it takes.
-constexpr std::array<std::pair<int, int>, 7> covering_dims{{{64, 64}, {72, 72}, {96, 96}, {128, 128}, {192, 128}, {256, 256}, {8, 8}}};
+constexpr std::array<std::pair<int, int>, 7> covering_dims{
+    {{64, 64}, {72, 72}, {96, 96}, {128, 128}, {192, 128}, {256, 256}, {8, 8}}};
 
-std::vector<Traits> hopper_kernels(const Spec& spec) { return list_kernels(spec, {90}, Family::hopper); }
+std::vector<Traits> hopper_kernels(const Spec& spec) {
+  return list_kernels(spec, {90}, Family::hopper);
+}
 
 void check_compiles_cleanly(const Traits& traits) {
   CAPTURE(kernel_name(traits), traits.target.name());
-  const Compiled compiled = find_compiler({traits.target, {}, environment("ATTNJIT_NVRTC").value_or("")})->compile(generate(traits));
+  const Compiled compiled =
+      find_compiler({traits.target, {}, environment("ATTNJIT_NVRTC").value_or("")})
+          ->compile(generate(traits));
   CAPTURE(compiled.log);
   CHECK_THAT(compiled.log, has(" 0 bytes spill stores") && !has("warning") && !has("C75"));
   CHECK(compiled.spilled_bytes == 0);
@@ -47,12 +52,14 @@ void check_half_of_cover(DType dtype, int parity) {
 TEST_CASE("the covering dims reach every Hopper tile shape") {
   std::set<HopperPlan> covered;
   for (const auto& [dim, v_dim] : covering_dims) {
-    for (const Traits& traits : hopper_kernels({DType::bf16, dim, v_dim, MaskKind::none})) covered.insert(traits.hopper);
+    for (const Traits& traits : hopper_kernels({DType::bf16, dim, v_dim, MaskKind::none}))
+      covered.insert(traits.hopper);
   }
   for (int dim = 8; dim <= 256; dim += 8) {
     for (int v_dim = 8; v_dim <= 256; v_dim += 8) {
       for (const MaskKind mask : {MaskKind::none, MaskKind::causal}) {
-        for (const Traits& traits : hopper_kernels({DType::fp16, dim, v_dim, mask})) REQUIRE(covered.contains(traits.hopper));
+        for (const Traits& traits : hopper_kernels({DType::fp16, dim, v_dim, mask}))
+          REQUIRE(covered.contains(traits.hopper));
       }
     }
   }
@@ -73,7 +80,8 @@ TEST_CASE("simt kernels compile cleanly for each generation") {
 TEST_CASE("a spill is noticed") {
   Traits traits = hopper_kernels({DType::bf16, 256, 256, MaskKind::none}).front();
   traits.consumer_registers = 168;
-  const Compiled compiled = find_compiler({{90}, {}, environment("ATTNJIT_NVRTC").value_or("")})->compile(generate(traits));
+  const Compiled compiled = find_compiler({{90}, {}, environment("ATTNJIT_NVRTC").value_or("")})
+                                ->compile(generate(traits));
   CHECK(compiled.spilled_bytes > 0);
   CHECK(compiled.serialised);
 }
@@ -82,7 +90,8 @@ TEST_CASE("every Hopper head dim compiles cleanly", "[.full]") {
   const DType dtype = GENERATE(DType::fp16, DType::bf16);
   const MaskKind mask = GENERATE(MaskKind::none, MaskKind::causal);
   for (int dim = 8; dim <= 256; dim += 8) check_hopper({dtype, dim, dim, mask});
-  for (const auto& [dim, v_dim] : {std::pair(192, 128), {64, 256}, {256, 64}, {128, 64}, {64, 96}}) check_hopper({dtype, dim, v_dim, mask});
+  for (const auto& [dim, v_dim] : {std::pair(192, 128), {64, 256}, {256, 64}, {128, 64}, {64, 96}})
+    check_hopper({dtype, dim, v_dim, mask});
 }
 
 }  // namespace attnjit::test

@@ -23,7 +23,8 @@ constexpr bool stands_for() {
   if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>) {
     return false;
   } else if constexpr (!std::is_pointer_v<Ours>) {
-    return sizeof(Ours) == sizeof(Theirs) && std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs>;
+    return sizeof(Ours) == sizeof(Theirs) &&
+           std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs>;
   } else if constexpr (std::is_void_v<OurTarget>) {
     return std::is_void_v<TheirTarget> || std::is_class_v<TheirTarget>;
   } else {
@@ -38,8 +39,9 @@ constexpr bool agree(Result (* /*ours*/)(Ours...), TheirResult (* /*theirs*/)(Th
 
 }  // namespace
 
-#define ATTNJIT_CHECK_FUNCTION(symbol, ...) \
-  CHECK(agree(static_cast<Result (*)(__VA_ARGS__)>(nullptr), static_cast<decltype(&::symbol)>(nullptr)));
+#define ATTNJIT_CHECK_FUNCTION(symbol, ...)                  \
+  CHECK(agree(static_cast<Result (*)(__VA_ARGS__)>(nullptr), \
+              static_cast<decltype(&::symbol)>(nullptr)));
 
 TEST_CASE("our declarations agree with NVIDIA's headers") {
   ATTNJIT_DRIVER_FUNCTIONS(ATTNJIT_CHECK_FUNCTION)
@@ -80,6 +82,8 @@ TEST_CASE("our declarations agree with NVIDIA's headers") {
 
 #else
 
-TEST_CASE("our declarations agree with NVIDIA's headers") { attnjit::test::skip("no CUDA headers"); }
+TEST_CASE("our declarations agree with NVIDIA's headers") {
+  attnjit::test::skip("no CUDA headers");
+}
 
 #endif

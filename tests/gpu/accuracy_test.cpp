@@ -1,7 +1,7 @@
-#include <fmt/format.h>
-
 #include <cmath>
 #include <random>
+
+#include <fmt/format.h>
 
 #include "gpu/fixture.hpp"
 
@@ -33,7 +33,8 @@ class RandomCases : public Gpu {
     random_.seed(head_dim * 1000 + v_head_dim);
     const Runtime runtime(shared_cache());
     for (int index = 0; index < 20; ++index) {
-      const Problem problem = draw_problem(pick({DType::fp16, DType::bf16, DType::fp32}), head_dim, v_head_dim);
+      const Problem problem =
+          draw_problem(pick({DType::fp16, DType::bf16, DType::fp32}), head_dim, v_head_dim);
       Placements placements = draw_placements(problem.sizes(), 1);
       Placement& odd = *pick({&placements.q, &placements.k, &placements.v, &placements.out});
       const int factor = pick({1, 2, -1});
@@ -51,12 +52,19 @@ class RandomCases : public Gpu {
     return values.begin()[random_() % values.size()];
   }
 
-  int draw_length() { return pick({between(1, 20), between(1, 700), 64 * between(1, 9) + between(-1, 1)}); }
+  int draw_length() {
+    return pick({between(1, 20), between(1, 700), 64 * between(1, 9) + between(-1, 1)});
+  }
 
   Problem draw_problem(DType dtype, int head_dim, int v_head_dim) {
     const std::int64_t kv_heads = between(1, 2);
-    const Sizes sizes{between(1, 2), draw_length(), draw_length() + pick({0, 0, 0, 2048}),
-                      kv_heads * pick({1, 1, 2, 3}), kv_heads, head_dim, v_head_dim};
+    const Sizes sizes{between(1, 2),
+                      draw_length(),
+                      draw_length() + pick({0, 0, 0, 2048}),
+                      kv_heads * pick({1, 1, 2, 3}),
+                      kv_heads,
+                      head_dim,
+                      v_head_dim};
     const Mask mask = pick({Mask::none(), Mask::causal(), Mask::causal(Alignment::top_left)});
     Problem problem = Problem::random(dtype, sizes, mask, random_());
     // Large scales make the weights peaked.
@@ -66,7 +74,8 @@ class RandomCases : public Gpu {
     for (std::int64_t i = 0; drift != 0 && i < std::ssize(problem.k.values); ++i) {
       const std::int64_t key = i / (kv_heads * head_dim) % sizes.kv_len;
       const double along = static_cast<double>(key) / static_cast<double>(sizes.kv_len);
-      problem.k.values[i] = round_to(dtype, problem.k.values[i] * (1 + 23 * (drift > 0 ? along : 1 - along)));
+      problem.k.values[i] =
+          round_to(dtype, problem.k.values[i] * (1 + 23 * (drift > 0 ? along : 1 - along)));
     }
     return problem;
   }
@@ -79,13 +88,15 @@ class RandomCases : public Gpu {
       return placement;
     };
     const Placement by_token{{sizes.q_len * sizes.heads, 1, sizes.heads}, 1};
-    return {draw(sizes.q()), draw(sizes.k()), draw(sizes.v()), draw(sizes.out()), pick({Placement{}, by_token})};
+    return {draw(sizes.q()), draw(sizes.k()), draw(sizes.v()), draw(sizes.out()),
+            pick({Placement{}, by_token})};
   }
 
   static std::string describe(const Problem& problem) {
     const Sizes s = problem.sizes();
-    return fmt::format("{} batch {} lengths {}/{} heads {}/{} causal {} scale {}", dtype_names.of(problem.q.dtype),
-                       s.batch, s.q_len, s.kv_len, s.heads, s.kv_heads, problem.mask.is_causal(), problem.scale.value_or(NAN));
+    return fmt::format("{} batch {} lengths {}/{} heads {}/{} causal {} scale {}",
+                       dtype_names.of(problem.q.dtype), s.batch, s.q_len, s.kv_len, s.heads,
+                       s.kv_heads, problem.mask.is_causal(), problem.scale.value_or(NAN));
   }
 
   std::mt19937 random_;
@@ -100,13 +111,20 @@ TEST_CASE_METHOD(RandomCases, "random cases match at head dims 192 and 128") { c
 TEST_CASE_METHOD(RandomCases, "random cases match at head dim 72") { check(72, 72); }
 TEST_CASE_METHOD(RandomCases, "random cases match at head dims 8 and 40") { check(8, 40); }
 TEST_CASE_METHOD(RandomCases, "random cases match at head dims 136 and 200") { check(136, 200); }
-TEST_CASE_METHOD(RandomCases, "irregular cases match at head dim 128") { check_irregular(128, 128); }
-TEST_CASE_METHOD(RandomCases, "irregular cases match at head dims 59 and 1") { check_irregular(59, 1); }
-TEST_CASE_METHOD(RandomCases, "irregular cases match at head dims 576 and 520") { check_irregular(576, 520); }
+TEST_CASE_METHOD(RandomCases, "irregular cases match at head dim 128") {
+  check_irregular(128, 128);
+}
+TEST_CASE_METHOD(RandomCases, "irregular cases match at head dims 59 and 1") {
+  check_irregular(59, 1);
+}
+TEST_CASE_METHOD(RandomCases, "irregular cases match at head dims 576 and 520") {
+  check_irregular(576, 520);
+}
 
 TEST_CASE_METHOD(Gpu, "long sequences match on a full GPU") {
   const std::int64_t head_dim = GENERATE(64, 128);
-  const Problem problem = Problem::random(DType::bf16, {2, 5000, 5000, 12, 4, head_dim}, GENERATE(Mask::none(), Mask::causal()));
+  const Problem problem = Problem::random(DType::bf16, {2, 5000, 5000, 12, 4, head_dim},
+                                          GENERATE(Mask::none(), Mask::causal()));
   for_each_family([&](const Runtime& runtime) {
     const Answer answer = run(runtime, problem);
     check_matches(problem, answer, 500);

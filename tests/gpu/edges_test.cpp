@@ -10,7 +10,8 @@ constexpr float infinity = HUGE_VALF;
 
 bool row_is(const Array& array, int row, float value) {
   const float* first = array.row(0, row, 0);
-  return std::all_of(first, first + array.shape[2] * array.shape[3], [&](float x) { return x == value; });
+  return std::all_of(first, first + array.shape[2] * array.shape[3],
+                     [&](float x) { return x == value; });
 }
 
 void fill_rows(Array& array, int first, int end, float value) {
@@ -27,11 +28,14 @@ std::vector<std::string> keys_seen(const Array& out, int keys) {
   return rows;
 }
 
-std::string first_keys(int seen, int keys) { return std::string(seen, '1') + std::string(keys - seen, '0'); }
+std::string first_keys(int seen, int keys) {
+  return std::string(seen, '1') + std::string(keys - seen, '0');
+}
 
 std::string bytes_of(const Array& array) {
   std::string bytes(2 * array.values.size(), '\0');
-  for (std::size_t i = 0; i < array.values.size(); ++i) store(array.dtype, array.values[i], &bytes[2 * i]);
+  for (std::size_t i = 0; i < array.values.size(); ++i)
+    store(array.dtype, array.values[i], &bytes[2 * i]);
   return bytes;
 }
 
@@ -61,7 +65,8 @@ TEST_CASE_METHOD(Gpu, "a NaN in a visible key reaches the result") {
   Problem problem = Problem::random(DType::bf16, {1, 2, 300});
   fill_rows(problem.k, 7, 8, NAN);
   for_each_family([&](const Runtime& runtime) {
-    CHECK(std::ranges::all_of(run(runtime, problem).out.values, [](float x) { return std::isnan(x); }));
+    CHECK(std::ranges::all_of(run(runtime, problem).out.values,
+                              [](float x) { return std::isnan(x); }));
   });
 }
 
@@ -123,12 +128,17 @@ TEST_CASE_METHOD(Gpu, "K6: slices of packed QKV match") {
   }
   const DeviceArray qkv(packed);
   const auto slice = [&](int part) {
-    return Tensor(static_cast<char*>(qkv.tensor().data()) + 2 * width * part, DType::bf16, {2, 150, 4, 128},
-                  {width * 3 * 150, width * 3, 128, 1});
+    return Tensor(static_cast<char*>(qkv.tensor().data()) + 2 * width * part, DType::bf16,
+                  {2, 150, 4, 128}, {width * 3 * 150, width * 3, 128, 1});
   };
   for_each_family([&](const Runtime& runtime) {
     const DeviceProblem device(problem);
-    runtime.forward({.q = slice(0), .k = slice(1), .v = slice(2), .out = device.args.out, .lse = device.args.lse, .mask = problem.mask});
+    runtime.forward({.q = slice(0),
+                     .k = slice(1),
+                     .v = slice(2),
+                     .out = device.args.out,
+                     .lse = device.args.lse,
+                     .mask = problem.mask});
     check_matches(problem, device.answer());
   });
 }
@@ -137,7 +147,8 @@ TEST_CASE_METHOD(Gpu, "K and V may be broadcast with a stride of 0") {
   Problem problem = Problem::random(DType::bf16, {3, 40, 200, 4, 1});
   for (Array* array : {&problem.k, &problem.v}) {
     const std::size_t one_sequence = array->values.size() / 3;
-    for (std::size_t i = 0; i < array->values.size(); ++i) array->values[i] = array->values[i % one_sequence];
+    for (std::size_t i = 0; i < array->values.size(); ++i)
+      array->values[i] = array->values[i % one_sequence];
   }
   Placements placements;
   placements.k = placements.v = {{0, 128, 0, 1}};
@@ -147,17 +158,20 @@ TEST_CASE_METHOD(Gpu, "K and V may be broadcast with a stride of 0") {
 TEST_CASE_METHOD(Gpu, "K8: causal masks of unequal lengths are as written out") {
   for_each_family([&](const Runtime& runtime) {
     const auto seen = [&](int q_len, int kv_len, Alignment alignment) {
-      Problem problem = Problem::random(DType::bf16, {1, q_len, kv_len, 1}, Mask::causal(alignment));
+      Problem problem =
+          Problem::random(DType::bf16, {1, q_len, kv_len, 1}, Mask::causal(alignment));
       fill_rows(problem.q, 0, q_len, 0);
       fill_rows(problem.v, 0, kv_len, 0);
       for (int key = 0; key < kv_len; ++key) problem.v.values[key * 128 + key] = 1;
       return keys_seen(run(runtime, problem).out, kv_len);
     };
     using Rows = std::vector<std::string>;
-    CHECK(seen(3, 128, Alignment::bottom_right) == Rows{first_keys(126, 128), first_keys(127, 128), first_keys(128, 128)});
+    CHECK(seen(3, 128, Alignment::bottom_right) ==
+          Rows{first_keys(126, 128), first_keys(127, 128), first_keys(128, 128)});
     CHECK(seen(1, 128, Alignment::bottom_right) == Rows{first_keys(128, 128)});
     CHECK(seen(5, 2, Alignment::bottom_right) == Rows{"00", "00", "00", "10", "11"});
-    CHECK(seen(3, 128, Alignment::top_left) == Rows{first_keys(1, 128), first_keys(2, 128), first_keys(3, 128)});
+    CHECK(seen(3, 128, Alignment::top_left) ==
+          Rows{first_keys(1, 128), first_keys(2, 128), first_keys(3, 128)});
     CHECK(seen(1, 128, Alignment::top_left) == Rows{first_keys(1, 128)});
     CHECK(seen(5, 2, Alignment::top_left) == Rows{"10", "11", "11", "11", "11"});
   });
@@ -166,7 +180,8 @@ TEST_CASE_METHOD(Gpu, "K8: causal masks of unequal lengths are as written out") 
 TEST_CASE_METHOD(Gpu, "K11: a batch of 70,000 and 65,536 heads match") {
   const Sizes sizes = GENERATE(Sizes{70000, 1, 2, 1}, Sizes{1, 1, 2, 65536});
   const Problem problem = Problem::random(DType::bf16, sizes, Mask::causal());
-  for_each_family([&](const Runtime& runtime) { check_matches(problem, run(runtime, problem), 70000); });
+  for_each_family(
+      [&](const Runtime& runtime) { check_matches(problem, run(runtime, problem), 70000); });
 }
 
 TEST_CASE_METHOD(Gpu, "K12: equal scores far from zero give the mean of V") {

@@ -17,7 +17,9 @@ inline bool identical(const Array& a, const Array& b) {
   return std::ranges::equal(std::as_bytes(std::span(a.values)), std::as_bytes(std::span(b.values)));
 }
 
-inline bool identical(const Answer& a, const Answer& b) { return identical(a.out, b.out) && identical(a.lse, b.lse); }
+inline bool identical(const Answer& a, const Answer& b) {
+  return identical(a.out, b.out) && identical(a.lse, b.lse);
+}
 
 inline void check_matches(const Problem& problem, const Answer& answer, std::int64_t rows = 3000) {
   const Verdict verdict = judge(problem, answer, rows);
@@ -49,7 +51,8 @@ class Gpu {
   }
 
   static RuntimeOptions shared_cache(std::optional<Family> family = {}) {
-    return {.cache_dir = fs::read_symlink("/proc/self/exe").parent_path() / "kernels", .family = family};
+    return {.cache_dir = fs::read_symlink("/proc/self/exe").parent_path() / "kernels",
+            .family = family};
   }
 
   /// Calls test(runtime) for simt, and for hopper where the GPU has it. Forcing the family makes
@@ -63,14 +66,16 @@ class Gpu {
     }
   }
 
-  static Answer run(const Runtime& runtime, const Problem& problem, const Placements& placements = {}) {
+  static Answer run(const Runtime& runtime, const Problem& problem,
+                    const Placements& placements = {}) {
     const DeviceProblem device(problem, placements);
     runtime.forward(device.args);
     return device.answer();
   }
 
   static void check_each_family(const Problem& problem, const Placements& placements = {}) {
-    for_each_family([&](const Runtime& runtime) { check_matches(problem, run(runtime, problem, placements)); });
+    for_each_family(
+        [&](const Runtime& runtime) { check_matches(problem, run(runtime, problem, placements)); });
   }
 };
 

@@ -78,7 +78,8 @@ TEST_CASE_METHOD(OneProblem, "a call is one kernel, with no allocation and no me
   ATTNJIT_GPU(cuGraphDestroy, graph);
 }
 
-TEST_CASE_METHOD(OneProblem, "R3: a fresh thread with no context runs a call, and is left with none") {
+TEST_CASE_METHOD(OneProblem,
+                 "R3: a fresh thread with no context runs a call, and is left with none") {
   const Stream stream;
   Handle chosen = GENERATE(true, false) ? stream.get() : nullptr;
   CHECK(std::async(std::launch::async, [&] {
@@ -103,7 +104,8 @@ TEST_CASE_METHOD(OneProblem, "R3: stream-ordered memory, which has no context, i
   check_matches(problem, answer);
 }
 
-TEST_CASE_METHOD(OneProblem, "R3: other and recreated contexts run calls, and the caller's is restored") {
+TEST_CASE_METHOD(OneProblem,
+                 "R3: other and recreated contexts run calls, and the caller's is restored") {
   const Stream primary_stream;
   for (int round = 0; round < 2; ++round) {
     Handle context = nullptr;
@@ -130,7 +132,9 @@ TEST_CASE_METHOD(OneProblem, "R3: tensors of one context are reached with anothe
 TEST_CASE_METHOD(OneProblem, "R3 and R7: refused calls leave the context working") {
   void* pinned = nullptr;
   REQUIRE(extra.allocate_pinned(&pinned, 2 * problem.k.values.size()) == cuda::success);
-  for (const void* bad : {static_cast<const void*>(pinned), static_cast<const void*>(problem.k.values.data()), static_cast<const void*>(nullptr)}) {
+  for (const void* bad :
+       {static_cast<const void*>(pinned), static_cast<const void*>(problem.k.values.data()),
+        static_cast<const void*>(nullptr)}) {
     ForwardArgs args = device.args;
     args.k = moved(args.k, bad);
     CHECK(error_of([&] { runtime.forward(args); }).field() == "k.data");

@@ -7,8 +7,9 @@ import re
 import subprocess
 import sys
 
-import attnjit
 import pytest
+
+import attnjit
 from attnjit import _abi
 
 

@@ -3,8 +3,9 @@
 import subprocess
 import sys
 
-import attnjit
 import pytest
+
+import attnjit
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -1,15 +1,20 @@
 // How the runtime finds its compiler, and does without one.
-#include "runtime/fixture.hpp"
 #include "backend/compiler.hpp"
+
+#include "runtime/fixture.hpp"
 #include "support/environment.hpp"
 #include "support/file.hpp"
 
 namespace attnjit::test {
 namespace {
 
-fs::path real_nvrtc() { return find_compiler({{80}, {}, environment("ATTNJIT_NVRTC").value_or("")})->path(); }
+fs::path real_nvrtc() {
+  return find_compiler({{80}, {}, environment("ATTNJIT_NVRTC").value_or("")})->path();
+}
 
-bool is_mapped(const fs::path& path) { return read_file("/proc/self/maps", 1 << 24).find(path) != std::string::npos; }
+bool is_mapped(const fs::path& path) {
+  return read_file("/proc/self/maps", 1 << 24).find(path) != std::string::npos;
+}
 
 }  // namespace
 
@@ -20,15 +25,18 @@ TEST_CASE_METHOD(ColdCache, "R8: a missing NVRTC is reported with the places tri
   CHECK_THAT(error.what(), has("/no/such/folder") && has("pip install") && has("attnjit warm"));
 }
 
-TEST_CASE_METHOD(QuickCompiler, "R8: an NVRTC too old for the target is reported with its version") {
+TEST_CASE_METHOD(QuickCompiler,
+                 "R8: an NVRTC too old for the target is reported with its version") {
   CHECK_THAT(error_of([&] { Runtime(options).forward(call_on(hopper_gpu)); }).what(),
-             has("NVRTC 12.0") && has(fs::canonical(ATTNJIT_STAND_IN_NVRTC)) && has("sm_70, sm_80 but not sm_90a"));
+             has("NVRTC 12.0") && has(fs::canonical(ATTNJIT_STAND_IN_NVRTC)) &&
+                 has("sm_70, sm_80 but not sm_90a"));
 }
 
 TEST_CASE_METHOD(QuickCompiler, "R8: an NVRTC without its builtins is reported with its log") {
   stand_in::lose_builtins();
-  CHECK_THAT(error_of([&] { Runtime(options).forward(call_on(ampere_gpu)); }).what(),
-             has("libnvrtc-builtins.so.12.0 is neither beside NVRTC 12.0") && has("the stand-in's log"));
+  CHECK_THAT(
+      error_of([&] { Runtime(options).forward(call_on(ampere_gpu)); }).what(),
+      has("libnvrtc-builtins.so.12.0 is neither beside NVRTC 12.0") && has("the stand-in's log"));
 }
 
 TEST_CASE_METHOD(ColdCache, "R8: the builtins beside NVRTC are found off the loader's path") {
@@ -36,21 +44,26 @@ TEST_CASE_METHOD(ColdCache, "R8: the builtins beside NVRTC are found off the loa
   const fs::path library = real_nvrtc();
   fs::copy_file(library, install.path() / library.filename());
   for (const fs::path& sibling : list_folder(library.parent_path())) {
-    if (sibling.filename().string().starts_with("libnvrtc-builtins.so.")) fs::copy_file(sibling, install.path() / sibling.filename());
+    if (sibling.filename().string().starts_with("libnvrtc-builtins.so."))
+      fs::copy_file(sibling, install.path() / sibling.filename());
   }
   const ScopedVariable nvrtc("ATTNJIT_NVRTC", install.path() / library.filename());
   Runtime(options).forward(call_on(ampere_gpu));
   CHECK(is_mapped(install.path() / "libnvrtc-builtins"));
   CHECK_FALSE(is_mapped(library.parent_path() / "libnvrtc-builtins"));
   // Where an install lies is no part of its identity.
-  CHECK(find_compiler({{80}, {}, install.path() / library.filename()})->build_id() == find_compiler({{80}, {}, library})->build_id());
+  CHECK(find_compiler({{80}, {}, install.path() / library.filename()})->build_id() ==
+        find_compiler({{80}, {}, library})->build_id());
 }
 
-TEST_CASE_METHOD(QuickCompiler, "a warmed cache serves a host with no compiler, or an unusable one") {
+TEST_CASE_METHOD(QuickCompiler,
+                 "a warmed cache serves a host with no compiler, or an unusable one") {
   const ForwardArgs args = call_on(ampere_gpu);
   Runtime(options).forward(args);
   const TempFolder broken;
-  const ScopedVariable other("ATTNJIT_NVRTC", GENERATE(true, false) ? broken.write("libnvrtc.so.13", "text") : broken.path());
+  const ScopedVariable other("ATTNJIT_NVRTC", GENERATE(true, false)
+                                                  ? broken.write("libnvrtc.so.13", "text")
+                                                  : broken.path());
   const Runtime runtime(options);
   runtime.forward(args);
   CHECK(runtime.stats().disk_hits == 1);
@@ -60,7 +73,9 @@ TEST_CASE_METHOD(QuickCompiler, "another build of the compiler makes a variant o
   const ForwardArgs args = call_on(ampere_gpu);
   Runtime(options).forward(args);
   const TempFolder other;
-  const ScopedVariable changed("ATTNJIT_NVRTC", other.write("libnvrtc.so.12", read_file(ATTNJIT_STAND_IN_NVRTC, 1 << 26) + "patched"));
+  const ScopedVariable changed(
+      "ATTNJIT_NVRTC",
+      other.write("libnvrtc.so.12", read_file(ATTNJIT_STAND_IN_NVRTC, 1 << 26) + "patched"));
   const Runtime runtime(options);
   runtime.forward(args);
   CHECK(runtime.stats().compiles == 1);
@@ -88,7 +103,8 @@ TEST_CASE_METHOD(QuickCompiler, "a forbidden compile prints the entry to add") {
   options.compile = CompilePolicy::forbid;
   const Error error = error_of([&] { Runtime(options).forward(call_on(ampere_gpu)); });
   CHECK(error.code() == ErrorCode::compile_forbidden);
-  CHECK_THAT(error.remedy(), has(R"({"dtype": "bf16", "head_dim": 16, "mask": "none"})") && has("sm_80"));
+  CHECK_THAT(error.remedy(),
+             has(R"({"dtype": "bf16", "head_dim": 16, "mask": "none"})") && has("sm_80"));
 }
 
 }  // namespace attnjit::test

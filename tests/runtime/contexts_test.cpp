@@ -2,7 +2,8 @@
 
 namespace attnjit::test {
 
-TEST_CASE_METHOD(QuickCompiler, "R3: a call runs where its tensors live and restores the caller's context") {
+TEST_CASE_METHOD(QuickCompiler,
+                 "R3: a call runs where its tensors live and restores the caller's context") {
   const Runtime runtime(options);
   void* const primary = stand_in::primary_context(ampere_gpu);
   void* const own = stand_in::create_context(ampere_gpu);
@@ -42,10 +43,12 @@ TEST_CASE_METHOD(QuickCompiler, "R3: mixed devices and host pointers are refused
 
   ForwardArgs args = good;
   args.v = call_on(hopper_gpu).v;
-  CHECK_THAT(error_of([&] { runtime.forward(args); }).what(), has("v.data is on GPU 0: move it to GPU 1"));
+  CHECK_THAT(error_of([&] { runtime.forward(args); }).what(),
+             has("v.data is on GPU 0: move it to GPU 1"));
   const std::vector<char> host(1 << 20);
   args.v = moved(args.v, host.data());
-  CHECK_THAT(error_of([&] { runtime.forward(args); }).what(), has("v.data") && has("not device memory"));
+  CHECK_THAT(error_of([&] { runtime.forward(args); }).what(),
+             has("v.data") && has("not device memory"));
   CHECK(stand_in::launches().empty());
   CHECK(stand_in::current_context() == nullptr);
 }
@@ -72,7 +75,8 @@ TEST_CASE_METHOD(ColdCache, "R4: the host never touches what a call points to") 
 TEST_CASE_METHOD(ColdCache, "sm_margin leaves multiprocessors free, with no recompile") {
   const Runtime runtime(options);
   const int device = GENERATE(hopper_gpu, ampere_gpu);
-  ForwardArgs args = args_for({.batch = 500, .head_dim = 64}, DType::bf16, stand_in::allocate(device));
+  ForwardArgs args =
+      args_for({.batch = 500, .head_dim = 64}, DType::bf16, stand_in::allocate(device));
   for (const int margin : {1, 32}) {
     args.sm_margin = margin;
     runtime.forward(args);
@@ -85,7 +89,8 @@ TEST_CASE_METHOD(ColdCache, "sm_margin leaves multiprocessors free, with no reco
 
 TEST_CASE_METHOD(ColdCache, "a driver that is too old is named") {
   stand_in::set_version(12020);
-  CHECK_THAT(error_of([&] { Runtime(options).forward(call_on(hopper_gpu)); }).what(), has("12.2") && has("12.3"));
+  CHECK_THAT(error_of([&] { Runtime(options).forward(call_on(hopper_gpu)); }).what(),
+             has("12.2") && has("12.3"));
 }
 
 }  // namespace attnjit::test

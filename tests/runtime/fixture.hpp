@@ -24,7 +24,8 @@ struct QuickCompiler : ColdCache {
 };
 
 inline ForwardArgs call_on(int device, std::int64_t head_dim = 16, void* owner = nullptr) {
-  return args_for({.q_len = 64, .kv_len = 64, .head_dim = head_dim}, DType::bf16, stand_in::allocate(device, owner));
+  return args_for({.q_len = 64, .kv_len = 64, .head_dim = head_dim}, DType::bf16,
+                  stand_in::allocate(device, owner));
 }
 
 }  // namespace attnjit::test

@@ -18,7 +18,8 @@ int in_child(const std::function<void()>& work) {
     try {
       work();
     } catch (const Error& error) {
-      _exit(error.value().find("forked") == std::string::npos ? 99 : static_cast<int>(error.code()));
+      _exit(error.value().find("forked") == std::string::npos ? 99
+                                                              : static_cast<int>(error.code()));
     }
     _exit(0);
   }
@@ -27,7 +28,9 @@ int in_child(const std::function<void()>& work) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
-Traits kernel(int head_dim) { return simt::traits({DType::bf16, head_dim, head_dim, MaskKind::none}, {80}); }
+Traits kernel(int head_dim) {
+  return simt::traits({DType::bf16, head_dim, head_dim, MaskKind::none}, {80});
+}
 
 }  // namespace
 
@@ -46,7 +49,9 @@ TEST_CASE_METHOD(QuickCompiler, "R6: a child forked after the driver started get
   CHECK(in_child([&] { runtime.forward(args); }) == ATTNJIT_DRIVER_UNAVAILABLE);
 }
 
-TEST_CASE_METHOD(QuickCompiler, "R6: a child forked during a compile reads the cache, but does not compile or wait") {
+TEST_CASE_METHOD(
+    QuickCompiler,
+    "R6: a child forked during a compile reads the cache, but does not compile or wait") {
   const Settings settings = Settings::gather(options);
   KernelStore(settings).get(kernel(16), {});
   KernelStore store(settings);
@@ -68,7 +73,8 @@ TEST_CASE_METHOD(ColdCache, "R6: no child hangs, whenever the real NVRTC is inte
     for (int head_dim = 1; head_dim <= 4; ++head_dim) store.get(kernel(head_dim), {});
   });
   int forks = 0;
-  while (forks++ == 0 || compiling.wait_for(std::chrono::milliseconds(30)) != std::future_status::ready) {
+  while (forks++ == 0 ||
+         compiling.wait_for(std::chrono::milliseconds(30)) != std::future_status::ready) {
     const int outcome = in_child([&] { store.get(kernel(100 + forks), {}); });
     REQUIRE((outcome == 0 || outcome == ATTNJIT_COMPILER_UNAVAILABLE));
   }

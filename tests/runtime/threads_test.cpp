@@ -8,7 +8,8 @@ namespace attnjit::test {
 
 TEST_CASE_METHOD(ColdCache, "R1: 16 threads on a cold cache compile each key once") {
   const Runtime runtime(options);
-  const std::array calls{call_on(hopper_gpu, 64), call_on(hopper_gpu, 7), call_on(ampere_gpu, 7), call_on(ampere_gpu, 9)};
+  const std::array calls{call_on(hopper_gpu, 64), call_on(hopper_gpu, 7), call_on(ampere_gpu, 7),
+                         call_on(ampere_gpu, 9)};
   constexpr int threads = 16;
   constexpr int calls_each = 20;
   std::latch together(threads);

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-
 #include <atomic>
 #include <cstring>
 #include <deque>
@@ -65,7 +64,9 @@ std::atomic<bool> is_started = false;
 thread_local std::vector<Handle> context_stack;
 thread_local int capture_mode = capture_mode_global;
 
-Context* current() { return context_stack.empty() ? nullptr : static_cast<Context*>(context_stack.back()); }
+Context* current() {
+  return context_stack.empty() ? nullptr : static_cast<Context*>(context_stack.back());
+}
 bool breaks_capture() { return is_capturing && capture_mode != capture_mode_relaxed; }
 
 template <class T, class Value>
@@ -82,17 +83,23 @@ void* create_context(int device) {
   const Locked state;
   const Context created{device, ++state->last_id};
   const auto free = std::ranges::find(state->contexts, 0U, &Context::id);
-  return free == state->contexts.end() ? &state->contexts.emplace_back(created) : &(*free = created);
+  return free == state->contexts.end() ? &state->contexts.emplace_back(created)
+                                       : &(*free = created);
 }
 
 void destroy_context(void* context) { static_cast<Context*>(context)->id = 0; }
 void* primary_context(int device) { return &Locked()->contexts[device]; }
 void* current_context() { return current(); }
-void set_current_context(void* context) { context_stack.assign(context == nullptr ? 0 : 1, context); }
-void* create_stream(void* context) { return static_cast<void*>(&Locked()->streams.emplace_back(context)); }
+void set_current_context(void* context) {
+  context_stack.assign(context == nullptr ? 0 : 1, context);
+}
+void* create_stream(void* context) {
+  return static_cast<void*>(&Locked()->streams.emplace_back(context));
+}
 
 const char* allocate(int device, void* owner) {
-  void* base = mmap(nullptr, allocation_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* base = mmap(nullptr, allocation_bytes, PROT_NONE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   Locked()->allocations.push_back({reinterpret_cast<DevicePointer>(base), device, owner});
   return static_cast<const char*>(base);
 }
@@ -114,7 +121,9 @@ Result cuDriverGetVersion(int* version) { return give(version, driver_version.lo
 Result cuGetErrorName(Result, const char**) { return invalid_value; }
 Result cuGetErrorString(Result, const char**) { return invalid_value; }
 Result cuDeviceGetCount(int* count) { return give(count, 2); }
-Result cuDeviceGetName(char* name, int, int device) { return give(name, static_cast<char>('A' + device)); }
+Result cuDeviceGetName(char* name, int, int device) {
+  return give(name, static_cast<char>('A' + device));
+}
 
 Result cuDeviceGetAttribute(int* value, int attribute, int device) {
   if (attribute == device_major) return give(value, 9 - device);
@@ -127,8 +136,12 @@ Result cuDevicePrimaryCtxRetain(Handle* context, int device) {
 
 Result cuDevicePrimaryCtxRelease_v2(int) { return success; }
 Result cuCtxGetCurrent(Handle* context) { return give(context, current()); }
-Result cuCtxGetDevice(int* device) { return current() == nullptr ? invalid_context : give(device, current()->device); }
-Result cuCtxGetId(Handle context, unsigned long long* id) { return give(id, static_cast<Context*>(context)->id); }
+Result cuCtxGetDevice(int* device) {
+  return current() == nullptr ? invalid_context : give(device, current()->device);
+}
+Result cuCtxGetId(Handle context, unsigned long long* id) {
+  return give(id, static_cast<Context*>(context)->id);
+}
 Result cuCtxPushCurrent_v2(Handle context) { return give(&context_stack.emplace_back(), context); }
 
 Result cuCtxPopCurrent_v2(Handle* context) {
@@ -138,9 +151,12 @@ Result cuCtxPopCurrent_v2(Handle* context) {
   return success;
 }
 
-Result cuStreamGetCtx(Handle stream, Handle* context) { return give(context, *static_cast<Handle*>(stream)); }
+Result cuStreamGetCtx(Handle stream, Handle* context) {
+  return give(context, *static_cast<Handle*>(stream));
+}
 
-Result cuPointerGetAttributes(unsigned count, const int* names, void** values, DevicePointer pointer) {
+Result cuPointerGetAttributes(unsigned count, const int* names, void** values,
+                              DevicePointer pointer) {
   const Locked state;
   const auto found = std::ranges::find_if(state->allocations, [&](const Allocation& allocation) {
     return pointer - allocation.base < allocation_bytes;
@@ -154,7 +170,9 @@ Result cuPointerGetAttributes(unsigned count, const int* names, void** values, D
   return success;
 }
 
-Result cuThreadExchangeStreamCaptureMode(int* mode) { return give(mode, std::exchange(capture_mode, *mode)); }
+Result cuThreadExchangeStreamCaptureMode(int* mode) {
+  return give(mode, std::exchange(capture_mode, *mode));
+}
 
 Result cuModuleLoadData(Handle* module, const void* image) {
   if (breaks_capture()) return capture_unsupported;
@@ -168,24 +186,29 @@ Result cuModuleGetFunction(Handle* function, Handle module, const char* name) {
   return give(function, module);
 }
 
-Result cuFuncSetAttribute(Handle function, int, int bytes) { return give(&static_cast<Function*>(function)->shared_bytes, bytes); }
+Result cuFuncSetAttribute(Handle function, int, int bytes) {
+  return give(&static_cast<Function*>(function)->shared_bytes, bytes);
+}
 
-Result cuTensorMapEncodeTiled(void* map, int, std::uint32_t, void* data, const std::uint64_t* extents,
-                              const std::uint64_t* strides, const std::uint32_t*, const std::uint32_t*, int, int, int, int) {
-  const bool aligned = reinterpret_cast<std::uintptr_t>(map) % 64 == 0 &&
-                       (reinterpret_cast<std::uintptr_t>(data) | strides[0] | strides[1] | strides[2]) % 16 == 0;
+Result cuTensorMapEncodeTiled(void* map, int, std::uint32_t, void* data,
+                              const std::uint64_t* extents, const std::uint64_t* strides,
+                              const std::uint32_t*, const std::uint32_t*, int, int, int, int) {
+  const bool aligned =
+      reinterpret_cast<std::uintptr_t>(map) % 64 == 0 &&
+      (reinterpret_cast<std::uintptr_t>(data) | strides[0] | strides[1] | strides[2]) % 16 == 0;
   return aligned && std::count(extents, extents + 4, 0) == 0 ? success : invalid_value;
 }
 
 Result cuLaunchKernelEx(const LaunchConfig* config, Handle handle, void**, void**) {
   const Function& function = *static_cast<Function*>(handle);
   if (current() == nullptr || current()->id != function.context) return invalid_handle;
-  if (config->stream != nullptr && *static_cast<Handle*>(config->stream) != current()) return invalid_handle;
-  if (config->grid[0] == 0 || std::cmp_greater(config->shared_bytes, function.shared_bytes)) return invalid_value;
+  if (config->stream != nullptr && *static_cast<Handle*>(config->stream) != current())
+    return invalid_handle;
+  if (config->grid[0] == 0 || std::cmp_greater(config->shared_bytes, function.shared_bytes))
+    return invalid_value;
   Locked()->launches.push_back({function.name, current(), current()->device, config->grid[0]});
   return success;
 }
-
 }
 #pragma GCC visibility pop
 // NOLINTEND(readability-identifier-naming, readability-named-parameter)

@@ -62,7 +62,8 @@ Result nvrtcGetSupportedArchs(int* targets) {
   return success;
 }
 
-Result nvrtcCreateProgram(Handle* program, const char* source, const char*, int, const char* const*, const char* const*) {
+Result nvrtcCreateProgram(Handle* program, const char* source, const char*, int, const char* const*,
+                          const char* const*) {
   *program = new std::string(std::string("\177ELF") + source);
   return success;
 }
@@ -89,7 +90,6 @@ Result nvrtcGetPTXSize(Handle program, std::size_t* size) { return measure(progr
 Result nvrtcGetPTX(Handle program, char* ptx) { return copy(program, ptx); }
 Result nvrtcGetCUBINSize(Handle program, std::size_t* size) { return measure(program, size); }
 Result nvrtcGetCUBIN(Handle program, char* cubin) { return copy(program, cubin); }
-
 }
 #pragma GCC visibility pop
 // NOLINTEND(readability-identifier-naming, readability-named-parameter)

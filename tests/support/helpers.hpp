@@ -2,13 +2,14 @@
 
 #include <unistd.h>
 
-#include <attnjit/attnjit.hpp>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <optional>
 #include <string>
+
+#include <attnjit/attnjit.hpp>
 
 #include "support/catch.hpp"
 

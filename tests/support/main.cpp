@@ -4,6 +4,7 @@
 #include "support/catch.hpp"
 
 int main(int argc, char** argv) {
-  for (const char* name : {"ATTNJIT_CONFIG", "ATTNJIT_CACHE_DIR", "ATTNJIT_COMPILE"}) unsetenv(name);
+  for (const char* name : {"ATTNJIT_CONFIG", "ATTNJIT_CACHE_DIR", "ATTNJIT_COMPILE"})
+    unsetenv(name);
   return Catch::Session().run(argc, argv);
 }

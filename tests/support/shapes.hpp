@@ -8,7 +8,8 @@ namespace attnjit::test {
 using harness::Sizes;
 
 /// Contiguous tensors a gigabyte apart from `base`, or with no memory at all.
-inline ForwardArgs args_for(const Sizes& sizes, DType dtype = DType::bf16, const char* base = nullptr) {
+inline ForwardArgs args_for(const Sizes& sizes, DType dtype = DType::bf16,
+                            const char* base = nullptr) {
   const auto at = [&](std::size_t slot) { return base == nullptr ? base : base + (slot << 30); };
   return {.q = {at(0), dtype, sizes.q()},
           .k = {at(1), dtype, sizes.k()},

@@ -45,7 +45,8 @@ void check_mask(const Sequence& sequence, int first_query) {
     int seen = 0;
     for (int i = 0; i < 12; ++i) {
       const int key = block * 4 + i % 4;
-      const bool visible = key < sequence.kv_len && (!Causal || key <= first_query + i / 4 + sequence.offset);
+      const bool visible =
+          key < sequence.kv_len && (!Causal || key <= first_query + i / 4 + sequence.offset);
       REQUIRE(scores(i / 4, i % 4) == (visible ? 0 : -infinity));
       seen += visible ? 1 : 0;
     }
@@ -133,7 +134,8 @@ TEST_CASE("causal work is level across workers") {
     for (const int length : {1024, 1100, 4096, 5000, 16384, 65536}) {
       CAPTURE(workers, length);
       const std::vector<int> costs = deal<true>(1, (1 << 18) / length + 1, length, workers);
-      CHECK(std::ranges::max(costs) * workers < 1.05 * std::accumulate(costs.begin(), costs.end(), 0));
+      CHECK(std::ranges::max(costs) * workers <
+            1.05 * std::accumulate(costs.begin(), costs.end(), 0));
     }
   }
 }
@@ -145,7 +147,8 @@ TEST_CASE("online softmax matches fp64 on drifting, masked and huge scores") {
     for (const float drift : {0.F, 0.5F, -0.5F, 40.F}) {
       CAPTURE(level, drift);
       std::vector<float> scores(8, -infinity);
-      for (int i = 0; i < 120; ++i) scores.push_back(level + drift * static_cast<float>(i) + 9 * noise(random));
+      for (int i = 0; i < 120; ++i)
+        scores.push_back(level + drift * static_cast<float>(i) + 9 * noise(random));
       check_softmax<true>(scores, 0.3F);
       check_softmax<false>(scores, 0.3F);
     }

@@ -19,7 +19,8 @@ View view_of(const Tensor& tensor) { return View::checked("t", tensor.to_c(), 4,
 
 std::multiset<std::uintptr_t> element_addresses(const View& view) {
   std::multiset<std::uintptr_t> addresses;
-  for (int index = 0; index < view.shape[0] * view.shape[1] * view.shape[2] * view.shape[3]; ++index) {
+  for (int index = 0; index < view.shape[0] * view.shape[1] * view.shape[2] * view.shape[3];
+       ++index) {
     std::int64_t offset = 0;
     for (int axis = 0, rest = index; axis < 4; rest /= view.shape[axis++]) {
       offset += rest % view.shape[axis] * view.strides[axis];
@@ -109,9 +110,12 @@ TEST_CASE("an output may be a slice of the tensor that holds the inputs") {
 
 TEST_CASE("no overlap goes unnoticed") {
   std::mt19937 random(1);
-  const auto draw = [&](int low, int high) { return std::uniform_int_distribution<std::int64_t>(low, high)(random); };
+  const auto draw = [&](int low, int high) {
+    return std::uniform_int_distribution<std::int64_t>(low, high)(random);
+  };
   const auto any_view = [&] {
-    return view_of({address(4096 + 2 * draw(0, 40)), DType::bf16,
+    return view_of({address(4096 + 2 * draw(0, 40)),
+                    DType::bf16,
                     {draw(1, 3), draw(1, 3), draw(1, 2), draw(1, 3)},
                     {12 * draw(-3, 3), 6 * draw(-2, 2), draw(-4, 4), draw(0, 2)}});
   };

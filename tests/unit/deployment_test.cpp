@@ -11,7 +11,9 @@ Deployment parse(const std::string& text) {
   return Deployment::read(folder.write("deploy.json", text));
 }
 
-std::string with_entry(const std::string& entry) { return R"({"version": 1, "attention": [)" + entry + "]}"; }
+std::string with_entry(const std::string& entry) {
+  return R"({"version": 1, "attention": [)" + entry + "]}";
+}
 
 }  // namespace
 
@@ -38,8 +40,11 @@ TEST_CASE("a deployment file of version 1 stays readable") {
 TEST_CASE("spellings of one entry give one spec") {
   const std::vector<Spec> expected{{DType::bf16, 128, 128, MaskKind::causal}};
   CHECK(parse(with_entry(config_entry(expected[0]))).specs == expected);
-  CHECK(parse(with_entry(R"({"DType": "BFloat16", "head_dim": 128.0, "mask": " Causal"})")).specs == expected);
-  CHECK(parse("\xEF\xBB\xBF// note\r\n" + with_entry(R"({"dtype": ["bf16"], "head_dim": "128", "mask": "causal"})")).specs == expected);
+  CHECK(parse(with_entry(R"({"DType": "BFloat16", "head_dim": 128.0, "mask": " Causal"})")).specs ==
+        expected);
+  CHECK(parse("\xEF\xBB\xBF// note\r\n" +
+              with_entry(R"({"dtype": ["bf16"], "head_dim": "128", "mask": "causal"})"))
+            .specs == expected);
 }
 
 TEST_CASE("a bad deployment file is refused with the place, the value and the remedy") {
@@ -63,7 +68,9 @@ TEST_CASE("a bad deployment file is refused with the place, the value and the re
       {with_entry(R"({"dtype": "bf16", "head_dim": [64, 0]})"), "/attention/0/head_dim/1 is 0"},
       {with_entry(R"({"dtype": "bf16", "head_dim": 64.5})"), "is 64.5: write a whole number"},
       {with_entry(R"({"dtype": "bf16", "head_dim": 4294967360})"), "use a head dim from 1"},
-      {with_entry(fmt::format(R"({{"dtype": "bf16", "head_dim": {0}, "v_head_dim": {0}}})", hundred_and_one)), "10000 combinations"},
+      {with_entry(fmt::format(R"({{"dtype": "bf16", "head_dim": {0}, "v_head_dim": {0}}})",
+                              hundred_and_one)),
+       "10000 combinations"},
   };
   for (const auto& bad : cases) {
     const Error error = error_of([&] { parse(bad.first); });
@@ -74,7 +81,10 @@ TEST_CASE("a bad deployment file is refused with the place, the value and the re
 
 TEST_CASE("an option beats the environment, which beats the file") {
   const TempFolder folder;
-  const ScopedVariable config("ATTNJIT_CONFIG", folder.write("deploy.json", R"({"version": 1, "cache": {"dir": "/file"}, "compile": "forbid"})"));
+  const ScopedVariable config(
+      "ATTNJIT_CONFIG",
+      folder.write("deploy.json",
+                   R"({"version": 1, "cache": {"dir": "/file"}, "compile": "forbid"})"));
   CHECK(Settings::gather({}).cache.writable == "/file");
   CHECK(Settings::gather({}).compile == CompilePolicy::forbid);
 

@@ -37,7 +37,8 @@ TEST_CASE("the judge takes a worked example, and no spoilt copy of it") {
                         {DType::bf16, {1, 2, 1, 1}, {4, 8}},
                         Mask::causal(),
                         std::log(3.F)};
-  const Answer right{{DType::bf16, {1, 3, 1, 1}, {0, 4, 7}}, {DType::fp32, {1, 1, 3}, {-HUGE_VALF, 0, std::log(4.F)}}};
+  const Answer right{{DType::bf16, {1, 3, 1, 1}, {0, 4, 7}},
+                     {DType::fp32, {1, 1, 3}, {-HUGE_VALF, 0, std::log(4.F)}}};
   CHECK(judge(problem, right).passed());
   const auto passes_with = [&](Array Answer::* array, int index, float value) {
     Answer spoilt = right;
@@ -61,7 +62,8 @@ TEST_CASE("a .npy file reads back, and any part of one is refused") {
   CHECK(read_npy(path).shape == array.shape);
   const std::string whole = read_file(path, 1 << 20);
   for (std::size_t size = 0; size < whole.size(); ++size) {
-    REQUIRE(error_of([&] { read_npy(folder.write("a.npy", whole.substr(0, size))); }).field() == path);
+    REQUIRE(error_of([&] { read_npy(folder.write("a.npy", whole.substr(0, size))); }).field() ==
+            path);
   }
 }
 
@@ -69,7 +71,8 @@ TEST_CASE("a .npy file may be big-endian and column-major") {
   const TempFolder folder;
   const std::string header = "{'descr': '>f2', 'fortran_order': True, 'shape': (2, 3), }\n";
   const std::string data("\x3c\0\x44\0\x40\0\x45\0\x42\0\x46\0", 12);
-  const std::string file = std::string("\x93NUMPY\1\0", 8) + static_cast<char>(header.size()) + '\0' + header + data;
+  const std::string file =
+      std::string("\x93NUMPY\1\0", 8) + static_cast<char>(header.size()) + '\0' + header + data;
   CHECK(read_npy(folder.write("a.npy", file)).values == std::vector<float>{1, 2, 3, 4, 5, 6});
 }
 

@@ -11,7 +11,8 @@ constexpr Target hopper{90};
 
 TEST_CASE("aligned 16-bit calls take the hopper family") {
   const DType dtype = GENERATE(DType::fp16, DType::bf16);
-  for (const auto& [dim, v_dim] : {std::pair(64, 64), {128, 128}, {256, 256}, {192, 128}, {72, 72}}) {
+  for (const auto& [dim, v_dim] :
+       {std::pair(64, 64), {128, 128}, {256, 256}, {192, 128}, {72, 72}}) {
     const Sizes sizes{.q_len = 7, .kv_len = 999, .head_dim = dim, .v_head_dim = v_dim};
     CHECK(resolve(call_of(args_for(sizes, dtype)), hopper).traits.family == Family::hopper);
   }
@@ -43,11 +44,16 @@ TEST_CASE("a call that falls to simt says why, and can refuse to") {
 
 TEST_CASE("every kernel that a call can get is in its spec's list") {
   std::mt19937 random(2);
-  const auto pick = [&](std::initializer_list<int> values) { return values.begin()[random() % values.size()]; };
+  const auto pick = [&](std::initializer_list<int> values) {
+    return values.begin()[random() % values.size()];
+  };
   for (int trial = 0; trial < 5000; ++trial) {
     const auto length = [&] { return static_cast<std::int64_t>(random() % (1U << random() % 18)); };
-    ForwardArgs args = args_for({.batch = pick({1, 256}), .q_len = length(), .kv_len = length(),
-                                 .head_dim = pick({59, 64, 80, 128, 192, 256}), .v_head_dim = pick({64, 128})},
+    ForwardArgs args = args_for({.batch = pick({1, 256}),
+                                 .q_len = length(),
+                                 .kv_len = length(),
+                                 .head_dim = pick({59, 64, 80, 128, 192, 256}),
+                                 .v_head_dim = pick({64, 128})},
                                 static_cast<DType>(pick({1, 2, 3})));
     if (pick({0, 1}) == 1) args.mask = Mask::causal();
     const Target target{pick({80, 90})};
@@ -73,9 +79,11 @@ TEST_CASE("a call with more tiles than can be counted is refused") {
 }
 
 TEST_CASE("targets are read as people write them") {
-  for (const char* name : {"sm_90a", "sm_90", "sm90", " SM_90A "}) CHECK(Target::parse("t", name).name() == "sm_90a");
+  for (const char* name : {"sm_90a", "sm_90", "sm90", " SM_90A "})
+    CHECK(Target::parse("t", name).name() == "sm_90a");
   CHECK(Target::parse("t", "sm_120").name() == "sm_120");
-  for (const char* name : {"", "sm", "sm_", "sm_61", "sm_9x", "sm_-90", "gfx942", "sm_99999999999"}) {
+  for (const char* name :
+       {"", "sm", "sm_", "sm_61", "sm_9x", "sm_-90", "gfx942", "sm_99999999999"}) {
     CHECK(error_of([&] { Target::parse("t", name); }).field() == "t");
   }
 }

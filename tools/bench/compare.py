@@ -125,7 +125,9 @@ def main() -> None:
     for peer, values in ratios.items():
         if values:
             mean, worst = statistics.geometric_mean(values), min(values)
-            print(f"\nOver {peer}: geometric mean {mean:.2f}, worst {worst:.2f}, {len(values)} cases")
+            print(
+                f"\nOver {peer}: geometric mean {mean:.2f}, worst {worst:.2f}, {len(values)} cases"
+            )
 
 
 if __name__ == "__main__":

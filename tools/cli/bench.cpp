@@ -17,7 +17,8 @@ double count_flops(const harness::Sizes& sizes, Mask mask) {
   for (std::int64_t query = 0; query < sizes.q_len; ++query) {
     scores += static_cast<double>(visible_keys(sizes, mask, query));
   }
-  return 2 * scores * static_cast<double>(sizes.batch * sizes.heads * (sizes.head_dim + sizes.v_head_dim));
+  return 2 * scores *
+         static_cast<double>(sizes.batch * sizes.heads * (sizes.head_dim + sizes.v_head_dim));
 }
 
 template <class Measure>
@@ -43,19 +44,24 @@ double host_seconds_each(int rounds, Work work) {
   constexpr int calls = 100;
   return median(rounds, [&] {
     ATTNJIT_GPU(cuCtxSynchronize);
-    return host_seconds([&] { for (int i = 0; i < calls; ++i) work(); }) / calls;
+    return host_seconds([&] {
+             for (int i = 0; i < calls; ++i) work();
+           }) /
+           calls;
   });
 }
 
 /// The host time of launching a kernel that takes nothing and does nothing.
 double bare_launch_seconds(int rounds, const Stream& stream) {
-  constexpr const char* empty_kernel = ".version 7.0\n.target sm_70\n.address_size 64\n.entry empty() { ret; }";
+  constexpr const char* empty_kernel =
+      ".version 7.0\n.target sm_70\n.address_size 64\n.entry empty() { ret; }";
   harness::Handle module = nullptr;
   harness::Handle function = nullptr;
   ATTNJIT_GPU(cuModuleLoadData, &module, empty_kernel);
   ATTNJIT_GPU(cuModuleGetFunction, &function, module, "empty");
   const cuda::LaunchConfig config{{1, 1, 1}, {32, 1, 1}, 0, stream.get(), nullptr, 0};
-  return host_seconds_each(rounds, [&] { ATTNJIT_GPU(cuLaunchKernelEx, &config, function, nullptr, nullptr); });
+  return host_seconds_each(
+      rounds, [&] { ATTNJIT_GPU(cuLaunchKernelEx, &config, function, nullptr, nullptr); });
 }
 
 }  // namespace
@@ -72,22 +78,31 @@ Report bench(const CommonOptions& common, const CallOptions& call, const BenchOp
 
   // A graph of a few milliseconds keeps the host out of the figure.
   const int calls = static_cast<int>(std::clamp(3e-3 / stream.time(forward), 1.0, 64.0));
-  const Graph graph(stream, [&] { for (int i = 0; i < calls; ++i) forward(); });
-  const double seconds = median(options.rounds, [&] { return stream.time([&] { graph.replay(stream); }) / calls; });
+  const Graph graph(stream, [&] {
+    for (int i = 0; i < calls; ++i) forward();
+  });
+  const double seconds =
+      median(options.rounds, [&] { return stream.time([&] { graph.replay(stream); }) / calls; });
 
   const double tflops = count_flops(call.sizes(), call.mask()) / seconds / 1e12;
-  const std::string kernel = kernel_name(Engine(common.runtime()).query(device.args.to_c(), std::nullopt).traits);
+  const std::string kernel =
+      kernel_name(Engine(common.runtime()).query(device.args.to_c(), std::nullopt).traits);
   const std::string& gpu = driver().current_device().name;
-  Report report{{{"kernel", kernel}, {"gpu", gpu}, {"microseconds", seconds * 1e6}, {"tflops", tflops}},
-                fmt::format("{} on {}: {:.1f} us, {:.1f} TFLOP/s\n", kernel, gpu, seconds * 1e6, tflops)};
+  Report report{
+      {{"kernel", kernel}, {"gpu", gpu}, {"microseconds", seconds * 1e6}, {"tflops", tflops}},
+      fmt::format("{} on {}: {:.1f} us, {:.1f} TFLOP/s\n", kernel, gpu, seconds * 1e6, tflops)};
   if (options.latency) {
     const bool compiled = runtime->stats().compiles > 0;
     const double warm_call = host_seconds_each(options.rounds, forward);
     const double bare_launch = bare_launch_seconds(options.rounds, stream);
-    report.json["latency"] = {{"first_call_ms", first_call * 1e3}, {"first_call_compiled", compiled},
-                              {"warm_call_us", warm_call * 1e6}, {"bare_launch_us", bare_launch * 1e6}};
-    report.text += fmt::format("host time: first call {:.1f} ms ({}), warm call {:.2f} us, bare launch {:.2f} us\n",
-                               first_call * 1e3, compiled ? "compiled" : "from the cache", warm_call * 1e6, bare_launch * 1e6);
+    report.json["latency"] = {{"first_call_ms", first_call * 1e3},
+                              {"first_call_compiled", compiled},
+                              {"warm_call_us", warm_call * 1e6},
+                              {"bare_launch_us", bare_launch * 1e6}};
+    report.text += fmt::format(
+        "host time: first call {:.1f} ms ({}), warm call {:.2f} us, bare launch {:.2f} us\n",
+        first_call * 1e3, compiled ? "compiled" : "from the cache", warm_call * 1e6,
+        bare_launch * 1e6);
   }
   return report;
 }

@@ -20,13 +20,17 @@ Report check(const CommonOptions& common, const DeploymentOptions& options) {
     const std::string name = fmt::format("{} {}", traits.target.name(), kernel_name(traits));
     const std::scoped_lock lock(mutex);
     if (!cached) missing.insert(name);
-    fmt::print(stderr, "[{}/{}] {:8} {}\n", ++done, kernels.size(), cached ? "cached" : "missing", name);
+    fmt::print(stderr, "[{}/{}] {:8} {}\n", ++done, kernels.size(), cached ? "cached" : "missing",
+               name);
   });
 
   const std::size_t cached = kernels.size() - missing.size();
-  return {{{"kernels", kernels.size()}, {"cached", cached}, {"missing", missing.size()}, {"missing_kernels", missing}},
-          fmt::format("{} kernels: {} cached, {} missing{}\n", kernels.size(), cached, missing.size(),
-                      missing.empty() ? "" : "; `attnjit warm` compiles them"),
+  return {{{"kernels", kernels.size()},
+           {"cached", cached},
+           {"missing", missing.size()},
+           {"missing_kernels", missing}},
+          fmt::format("{} kernels: {} cached, {} missing{}\n", kernels.size(), cached,
+                      missing.size(), missing.empty() ? "" : "; `attnjit warm` compiles them"),
           missing.empty()};
 }
 

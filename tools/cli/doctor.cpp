@@ -19,9 +19,11 @@ std::optional<int> examine_driver(Report& report) {
     report.json["driver"] = {{"version", version_text(gpu.version())}};
     report.text += fmt::format("driver    CUDA {}\n", version_text(gpu.version()));
     for (const Device& device : gpu.devices()) {
-      report.json["gpus"].push_back({{"name", device.name}, {"target", device.target.name()}, {"multiprocessors", device.multiprocessors}});
-      report.text += fmt::format("gpu {:<6}{}, {}, {} multiprocessors\n", device.ordinal, device.name,
-                                 device.target.name(), device.multiprocessors);
+      report.json["gpus"].push_back({{"name", device.name},
+                                     {"target", device.target.name()},
+                                     {"multiprocessors", device.multiprocessors}});
+      report.text += fmt::format("gpu {:<6}{}, {}, {} multiprocessors\n", device.ordinal,
+                                 device.name, device.target.name(), device.multiprocessors);
     }
     return gpu.version();
   } catch (const Error& error) {
@@ -37,7 +39,8 @@ bool examine_compiler(Report& report, const CompilerWanted& wanted) {
     const auto compiler = find_compiler(wanted);
     compiler->compile(generate(simt::traits({DType::fp32, 8, 8, MaskKind::none}, wanted.target)));
     report.json["compiler"] = {{"version", compiler->version()}, {"path", compiler->path()}};
-    report.text += fmt::format("compiler  {}, {}\n", compiler->version(), compiler->path().string());
+    report.text +=
+        fmt::format("compiler  {}, {}\n", compiler->version(), compiler->path().string());
     return true;
   } catch (const Error& error) {
     report.json["compiler"] = {{"error", error.what()}};
@@ -54,10 +57,13 @@ bool can_write_in(fs::path folder) {
 
 void examine_cache(Report& report, const CacheLayers& cache) {
   const bool writable = can_write_in(cache.writable);
-  report.json["cache"] = {{"dir", cache.writable}, {"writable", writable}, {"read_only", cache.read_only}};
-  report.text += fmt::format("cache     {}{}\n", cache.writable.empty() ? "none" : cache.writable.string(),
-                             writable ? "" : ", not writable; set ATTNJIT_CACHE_DIR to keep kernels");
-  for (const fs::path& layer : cache.read_only) report.text += fmt::format("          {}, read-only\n", layer.string());
+  report.json["cache"] = {
+      {"dir", cache.writable}, {"writable", writable}, {"read_only", cache.read_only}};
+  report.text +=
+      fmt::format("cache     {}{}\n", cache.writable.empty() ? "none" : cache.writable.string(),
+                  writable ? "" : ", not writable; set ATTNJIT_CACHE_DIR to keep kernels");
+  for (const fs::path& layer : cache.read_only)
+    report.text += fmt::format("          {}, read-only\n", layer.string());
 }
 
 }  // namespace
@@ -66,16 +72,19 @@ Report doctor(const CommonOptions& common) {
   const Settings settings = Settings::gather(common.runtime());
   Report report{{{"version", version()}}, fmt::format("attnjit   {}\n", version())};
   const std::optional<int> driver_version = examine_driver(report);
-  const bool can_compile = examine_compiler(report, {target_or_default(""), driver_version, settings.nvrtc});
+  const bool can_compile =
+      examine_compiler(report, {target_or_default(""), driver_version, settings.nvrtc});
   examine_cache(report, settings.cache);
 
   const bool can_run = driver_version.has_value();
   report.json["can_compile"] = can_compile;
   report.json["can_run"] = can_run;
   if (can_run) {
-    report.text += can_compile ? "This machine can compile and run kernels.\n" : "This machine can run kernels from a warmed cache only.\n";
+    report.text += can_compile ? "This machine can compile and run kernels.\n"
+                               : "This machine can run kernels from a warmed cache only.\n";
   } else {
-    report.text += can_compile ? "This machine can warm caches, but not run kernels.\n" : "This machine can neither compile nor run kernels.\n";
+    report.text += can_compile ? "This machine can warm caches, but not run kernels.\n"
+                               : "This machine can neither compile nor run kernels.\n";
   }
   report.succeeded = can_compile || can_run;
   return report;

@@ -13,7 +13,8 @@ void write_output(const std::string& path, const std::string& contents) {
   std::ofstream file(path, std::ios::binary);
   if (!(file << contents << std::flush)) {
     fail(ErrorCode::io_failed, "--output", path,
-         fmt::format("name a file that can be written ({})", std::generic_category().message(errno)));
+         fmt::format("name a file that can be written ({})",
+                     std::generic_category().message(errno)));
   }
 }
 
@@ -25,12 +26,14 @@ Report emit(const CommonOptions& common, const CallOptions& call, const EmitOpti
   }
   const Settings settings = Settings::gather(common.runtime());
   const Target target = target_or_default(options.target);
-  const Program program = generate(resolve(Call::checked(call.shapes().to_c()), target, settings.family).traits);
+  const Program program =
+      generate(resolve(Call::checked(call.shapes().to_c()), target, settings.family).traits);
 
   Report report{{{"kernel", program.entry}, {"target", target.name()}}, ""};
   std::string contents = program.source;
   if (options.what != "source") {
-    const Compiled compiled = find_compiler({target, std::nullopt, settings.nvrtc})->compile(program);
+    const Compiled compiled =
+        find_compiler({target, std::nullopt, settings.nvrtc})->compile(program);
     contents = options.what == "ptx" ? compiled.assembly : compiled.binary;
     report.json["spilled_bytes"] = compiled.spilled_bytes;
     report.json["serialised"] = compiled.serialised;
@@ -42,7 +45,8 @@ Report emit(const CommonOptions& common, const CallOptions& call, const EmitOpti
   } else {
     write_output(options.output, contents);
     report.json["output"] = options.output;
-    report.text = fmt::format("wrote {} for {} to {}\n", program.entry, target.name(), options.output);
+    report.text =
+        fmt::format("wrote {} for {} to {}\n", program.entry, target.name(), options.output);
   }
   return report;
 }

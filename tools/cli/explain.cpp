@@ -5,7 +5,8 @@
 namespace attnjit::cli {
 
 Report explain(const CommonOptions& common, const CallOptions& call, const std::string& target) {
-  const Resolution resolution = Engine(common.runtime()).query(call.shapes().to_c(), target_or_default(target));
+  const Resolution resolution =
+      Engine(common.runtime()).query(call.shapes().to_c(), target_or_default(target));
   const Traits& traits = resolution.traits;
 
   Report report;
@@ -21,7 +22,8 @@ Report explain(const CommonOptions& common, const CallOptions& call, const std::
   add("config_entry", config_entry(traits.spec));
   add("cache_key", cache_key(generate(traits)));
   for (const Constant& constant : constants(traits)) {
-    report.json["traits"][std::string(constant.name)] = nlohmann::ordered_json::parse(constant.text());
+    report.json["traits"][std::string(constant.name)] =
+        nlohmann::ordered_json::parse(constant.text());
     report.text += fmt::format("{:20}{}\n", constant.name, constant.text());
   }
   return report;

@@ -1,12 +1,12 @@
 // Parses the command line, runs one verb and prints its report.
-#include <fmt/format.h>
-
-#include <CLI/CLI.hpp>
 #include <functional>
 
+#include <CLI/CLI.hpp>
+#include <fmt/format.h>
+
 #include "cli/verbs.hpp"
-#include "spec/view.hpp"
 #include "spec/spec.hpp"
+#include "spec/view.hpp"
 
 namespace attnjit::cli {
 namespace {
@@ -26,7 +26,8 @@ class CommandLine {
     add_bench();
     add_explain();
     add_emit();
-    add_settings(add_verb("doctor", "Show the GPUs, compiler and cache that attnjit finds", [&] { return doctor(common_); }));
+    add_settings(add_verb("doctor", "Show the GPUs, compiler and cache that attnjit finds",
+                          [&] { return doctor(common_); }));
   }
 
   int execute(int argc, char** argv) {
@@ -35,7 +36,8 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       if (error.get_exit_code() == 0) return app_.exit(error);
       common_.json = std::find(argv, argv + argc, std::string_view("--json")) != argv + argc;
-      return report_error({ErrorCode::invalid_argument, "the command line", fmt::format("wrong ({})", error.what()), "see --help"});
+      return report_error({ErrorCode::invalid_argument, "the command line",
+                           fmt::format("wrong ({})", error.what()), "see --help"});
     }
     if (!verb_) {
       fmt::print(stderr, "{}", app_.help());
@@ -48,7 +50,8 @@ class CommandLine {
     } catch (const Error& error) {
       return report_error(error);
     } catch (const std::bad_alloc&) {
-      return report_error({ErrorCode::io_failed, "the host's memory", "too small", "use smaller tensors"});
+      return report_error(
+          {ErrorCode::io_failed, "the host's memory", "too small", "use smaller tensors"});
     }
   }
 
@@ -60,13 +63,18 @@ class CommandLine {
   int report_error(const Error& error) const {
     fmt::print(stderr, "attnjit: error: {}\n", error.what());
     if (common_.json) {
-      fmt::print("{}", as_line({{"error", {{"field", error.field()}, {"value", error.value()}, {"remedy", error.remedy()}}}}));
+      fmt::print("{}", as_line({{"error",
+                                 {{"field", error.field()},
+                                  {"value", error.value()},
+                                  {"remedy", error.remedy()}}}}));
     }
-    const bool usage = error.code() == ErrorCode::invalid_argument || error.code() == ErrorCode::invalid_config;
+    const bool usage =
+        error.code() == ErrorCode::invalid_argument || error.code() == ErrorCode::invalid_config;
     return usage ? exit_bad_usage : exit_failed;
   }
 
-  CLI::App& add_verb(const char* name, const char* description, const std::function<Report()>& verb) {
+  CLI::App& add_verb(const char* name, const char* description,
+                     const std::function<Report()>& verb) {
     CLI::App& command = *app_.add_subcommand(name, description);
     command.add_flag("--json", common_.json, "Print the result as one line of JSON");
     command.callback([this, verb] { verb_ = verb; });
@@ -88,17 +96,20 @@ class CommandLine {
     const CLI::Range count(std::int64_t{1}, View::max_extent);
     const CLI::Range dim(1, max_head_dim);
     command.add_option("--family", common_.family, "Force hopper or simt");
-    command.add_option("--dtype", call_.dtype, "fp16, bf16 or fp32; by default bf16, or that of the files");
+    command.add_option("--dtype", call_.dtype,
+                       "fp16, bf16 or fp32; by default bf16, or that of the files");
     command.add_option("--mask", call_.mask_name, "none or causal");
     command.add_option("--align", call_.alignment, "Of a causal mask: bottom-right or top-left");
     command.add_option("--scale", call_.scale, "By default 1 / sqrt(head dim)");
-    return {command.add_option("--batch", call_.batch, "Sequences")->check(size),
-            command.add_option("--q-len", call_.q_len, "Queries in a sequence")->check(size),
-            command.add_option("--kv-len", call_.kv_len, "Keys in a sequence; by default --q-len")->check(size),
-            command.add_option("--heads", call_.heads, "Query heads")->check(count),
-            command.add_option("--kv-heads", call_.kv_heads, "By default --heads")->check(count),
-            command.add_option("--head-dim", call_.head_dim, "Of Q and K")->check(dim),
-            command.add_option("--v-head-dim", call_.v_head_dim, "By default --head-dim")->check(dim)};
+    return {
+        command.add_option("--batch", call_.batch, "Sequences")->check(size),
+        command.add_option("--q-len", call_.q_len, "Queries in a sequence")->check(size),
+        command.add_option("--kv-len", call_.kv_len, "Keys in a sequence; by default --q-len")
+            ->check(size),
+        command.add_option("--heads", call_.heads, "Query heads")->check(count),
+        command.add_option("--kv-heads", call_.kv_heads, "By default --heads")->check(count),
+        command.add_option("--head-dim", call_.head_dim, "Of Q and K")->check(dim),
+        command.add_option("--v-head-dim", call_.v_head_dim, "By default --head-dim")->check(dim)};
   }
 
   void add_target(CLI::App& command) {
@@ -107,13 +118,16 @@ class CommandLine {
 
   void add_deployment_verb(const char* name, const char* description,
                            Report (*verb)(const CommonOptions&, const DeploymentOptions&)) {
-    CLI::App& command = add_verb(name, description, [this, verb] { return verb(common_, deployment_); });
+    CLI::App& command =
+        add_verb(name, description, [this, verb] { return verb(common_, deployment_); });
     command.add_option("config", common_.config, "The deployment file")->required();
     add_cache_dir(command);
-    command.add_option("--target", deployment_.targets, "In place of the file's targets; may repeat")
+    command
+        .add_option("--target", deployment_.targets, "In place of the file's targets; may repeat")
         ->allow_extra_args(false)
         ->default_str("");
-    command.add_option("-j,--jobs", deployment_.jobs, "Threads; 0 for one on each core")->check(CLI::Range(0, 1024));
+    command.add_option("-j,--jobs", deployment_.jobs, "Threads; 0 for one on each core")
+        ->check(CLI::Range(0, 1024));
   }
 
   void add_run() {
@@ -122,22 +136,27 @@ class CommandLine {
     add_settings(command);
     std::vector<CLI::Option*> random_only = add_call(command);
     random_only.push_back(command.add_option("--seed", run_.seed, "Of the random data"));
-    CLI::Option* q = command.add_option("--q", run_.q, "A .npy file of [batch, q_len, heads, head_dim]");
+    CLI::Option* q =
+        command.add_option("--q", run_.q, "A .npy file of [batch, q_len, heads, head_dim]");
     CLI::Option* k = command.add_option("--k", run_.k, "[batch, kv_len, kv_heads, head_dim]");
     CLI::Option* v = command.add_option("--v", run_.v, "[batch, kv_len, kv_heads, v_head_dim]");
     q->needs(k->needs(q))->needs(v->needs(q));
     for (CLI::Option* option : random_only) option->excludes(q);
     command.add_option("--out", run_.out, "Save the output as .npy; bf16 is saved as float32");
     command.add_option("--lse", run_.lse, "Save the LSE as .npy");
-    command.add_flag("--check", run_.check, "Compare with the fp64 reference; large calls on a sample of rows");
+    command.add_flag("--check", run_.check,
+                     "Compare with the fp64 reference; large calls on a sample of rows");
   }
 
   void add_bench() {
-    CLI::App& command = add_verb("bench", "Time one attention call on random data", [&] { return bench(common_, call_, bench_); });
+    CLI::App& command = add_verb("bench", "Time one attention call on random data",
+                                 [&] { return bench(common_, call_, bench_); });
     add_settings(command);
     add_call(command);
-    command.add_option("--rounds", bench_.rounds, "The figure is their median")->check(CLI::Range(1, 100000));
-    command.add_flag("--latency", bench_.latency, "Also time the host: the first call, a warm one and a bare launch");
+    command.add_option("--rounds", bench_.rounds, "The figure is their median")
+        ->check(CLI::Range(1, 100000));
+    command.add_flag("--latency", bench_.latency,
+                     "Also time the host: the first call, a warm one and a bare launch");
   }
 
   void add_explain() {
@@ -148,8 +167,11 @@ class CommandLine {
   }
 
   void add_emit() {
-    CLI::App& command = add_verb("emit", "Write out the kernel that a call gets", [&] { return emit(common_, call_, emit_); });
-    command.add_option("what", emit_.what, "The form")->required()->check(CLI::IsMember({"source", "ptx", "cubin"}));
+    CLI::App& command = add_verb("emit", "Write out the kernel that a call gets",
+                                 [&] { return emit(common_, call_, emit_); });
+    command.add_option("what", emit_.what, "The form")
+        ->required()
+        ->check(CLI::IsMember({"source", "ptx", "cubin"}));
     add_call(command);
     add_target(command);
     command.add_option("-o,--output", emit_.output, "A file; by default standard output");

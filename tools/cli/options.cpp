@@ -24,13 +24,20 @@ DType CallOptions::dtype_or(DType fallback) const {
 }
 
 harness::Sizes CallOptions::sizes() const {
-  return {batch, q_len, kv_len.value_or(q_len), heads, kv_heads.value_or(heads), head_dim, v_head_dim.value_or(head_dim)};
+  return {batch,
+          q_len,
+          kv_len.value_or(q_len),
+          heads,
+          kv_heads.value_or(heads),
+          head_dim,
+          v_head_dim.value_or(head_dim)};
 }
 
 Mask CallOptions::mask() const {
   const Alignment aligned = alignment_names.parse("--align", alignment);
   if (mask_names.parse("--mask", mask_name) == MaskKind::causal) return Mask::causal(aligned);
-  if (aligned != Alignment::bottom_right) refuse("--align", alignment, "add --mask causal, which it aligns");
+  if (aligned != Alignment::bottom_right)
+    refuse("--align", alignment, "add --mask causal, which it aligns");
   return Mask::none();
 }
 
@@ -38,7 +45,8 @@ ForwardArgs CallOptions::shapes() const {
   const DType type = dtype_or(DType::bf16);
   const harness::Sizes size = sizes();
   if (size.kv_heads < 1 || size.heads % size.kv_heads != 0) {
-    refuse("--kv-heads", size.kv_heads, fmt::format("use a number that divides the {} of --heads", size.heads));
+    refuse("--kv-heads", size.kv_heads,
+           fmt::format("use a number that divides the {} of --heads", size.heads));
   }
   return {.q = {nullptr, type, size.q()},
           .k = {nullptr, type, size.k()},

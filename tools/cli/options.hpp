@@ -1,10 +1,11 @@
 // What the verbs take from the command line. Only main.cpp knows the parser.
 #pragma once
 
-#include <attnjit/attnjit.hpp>
 #include <cstdint>
 #include <optional>
 #include <string>
+
+#include <attnjit/attnjit.hpp>
 
 #include "harness/reference.hpp"
 #include "spec/target.hpp"

@@ -12,8 +12,8 @@ using harness::Array;
 using harness::Problem;
 
 Problem read_problem(const CallOptions& call, const RunOptions& options) {
-  Problem problem{harness::read_npy(options.q), harness::read_npy(options.k), harness::read_npy(options.v),
-                  call.mask(), call.scale};
+  Problem problem{harness::read_npy(options.q), harness::read_npy(options.k),
+                  harness::read_npy(options.v), call.mask(), call.scale};
   for (Array* array : {&problem.q, &problem.k, &problem.v}) {
     array->dtype = call.dtype_or(array->dtype);
     for (float& value : array->values) value = harness::round_to(array->dtype, value);
@@ -21,8 +21,11 @@ Problem read_problem(const CallOptions& call, const RunOptions& options) {
   const auto view = [](const Array& array) { return Tensor(nullptr, array.dtype, array.shape); };
   harness::Shape out = problem.q.shape;
   if (!out.empty() && !problem.v.shape.empty()) out.back() = problem.v.shape.back();
-  const ForwardArgs shapes{.q = view(problem.q), .k = view(problem.k), .v = view(problem.v),
-                           .out = {nullptr, problem.q.dtype, out}, .scale = call.scale};
+  const ForwardArgs shapes{.q = view(problem.q),
+                           .k = view(problem.k),
+                           .v = view(problem.v),
+                           .out = {nullptr, problem.q.dtype, out},
+                           .scale = call.scale};
   Call::checked(shapes.to_c());
   return problem;
 }
@@ -30,14 +33,16 @@ Problem read_problem(const CallOptions& call, const RunOptions& options) {
 /// As many rows as the reference gets through in about two seconds.
 std::int64_t affordable_rows(const harness::Sizes& sizes) {
   constexpr std::int64_t products = 1'000'000'000;
-  return std::max<std::int64_t>(16, products / ((sizes.kv_len + 1) * (sizes.head_dim + sizes.v_head_dim + 64)));
+  return std::max<std::int64_t>(
+      16, products / ((sizes.kv_len + 1) * (sizes.head_dim + sizes.v_head_dim + 64)));
 }
 
 }  // namespace
 
 Report run(const CommonOptions& common, const CallOptions& call, const RunOptions& options) {
   Engine engine(common.runtime());
-  const Problem problem = options.q.empty() ? call.random_problem(options.seed) : read_problem(call, options);
+  const Problem problem =
+      options.q.empty() ? call.random_problem(options.seed) : read_problem(call, options);
   const harness::DeviceProblem device(problem);
   engine.forward(device.args.to_c(), nullptr);
   const harness::Answer answer = device.answer();
@@ -46,15 +51,19 @@ Report run(const CommonOptions& common, const CallOptions& call, const RunOption
 
   const std::string kernel = kernel_name(engine.query(device.args.to_c(), std::nullopt).traits);
   const std::string& gpu = driver().current_device().name;
-  Report report{{{"kernel", kernel}, {"gpu", gpu}, {"shape", answer.out.shape}}, fmt::format("ran {} on {}\n", kernel, gpu)};
+  Report report{{{"kernel", kernel}, {"gpu", gpu}, {"shape", answer.out.shape}},
+                fmt::format("ran {} on {}\n", kernel, gpu)};
   if (options.check) {
     const harness::Verdict verdict = judge(problem, answer, affordable_rows(problem.sizes()));
     const std::int64_t rows = std::ssize(answer.lse.values);
     report.succeeded = verdict.passed();
-    report.json["check"] = {{"passed", verdict.passed()}, {"error", verdict.error}, {"allowed", verdict.allowed},
-                            {"rows_checked", verdict.rows}, {"rows", rows}};
-    report.text += fmt::format("{} the fp64 reference: {} (of {})\n", verdict.passed() ? "matches" : "DIFFERS from",
-                               verdict.text(), rows);
+    report.json["check"] = {{"passed", verdict.passed()},
+                            {"error", verdict.error},
+                            {"allowed", verdict.allowed},
+                            {"rows_checked", verdict.rows},
+                            {"rows", rows}};
+    report.text += fmt::format("{} the fp64 reference: {} (of {})\n",
+                               verdict.passed() ? "matches" : "DIFFERS from", verdict.text(), rows);
   }
   return report;
 }

@@ -1,8 +1,9 @@
 // One function for each verb. Each has a file of its own.
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <vector>
+
+#include <nlohmann/json.hpp>
 
 #include "cli/options.hpp"
 

@@ -52,8 +52,9 @@ Report warm(const CommonOptions& common, const DeploymentOptions& options) {
                 "",
                 errors.empty()};
   for (const std::string& error : errors) report.text += fmt::format("error: {}\n", error);
-  report.text += fmt::format("{} kernels in {}: {} compiled, {} cached, {} failed\n", kernels.size(), folder,
-                             states.count("compiled"), states.count("cached"), states.count("failed"));
+  report.text +=
+      fmt::format("{} kernels in {}: {} compiled, {} cached, {} failed\n", kernels.size(), folder,
+                  states.count("compiled"), states.count("cached"), states.count("failed"));
   return report;
 }
 

@@ -44,7 +44,8 @@ float from_fp16(std::uint16_t bits) {
 
 double unit_in_last_place(DType dtype, double magnitude) {
   const Format format = format_of(dtype);
-  return std::ldexp(1.0, std::max(std::ilogb(magnitude), format.least_exponent) - format.fraction_bits);
+  return std::ldexp(1.0,
+                    std::max(std::ilogb(magnitude), format.least_exponent) - format.fraction_bits);
 }
 
 float round_to(DType dtype, double value) {
@@ -60,7 +61,8 @@ void store(DType dtype, float value, char* destination) {
     std::memcpy(destination, &value, sizeof value);
     return;
   }
-  const std::uint16_t bits = dtype == DType::fp16 ? to_fp16(value) : std::bit_cast<std::uint32_t>(value) >> 16;
+  const std::uint16_t bits =
+      dtype == DType::fp16 ? to_fp16(value) : std::bit_cast<std::uint32_t>(value) >> 16;
   std::memcpy(destination, &bits, sizeof bits);
 }
 

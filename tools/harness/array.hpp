@@ -1,10 +1,11 @@
 // Tensors on the host, and their number formats. Shares no code with the kernels.
 #pragma once
 
-#include <attnjit/types.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
+
+#include <attnjit/types.hpp>
 
 namespace attnjit::harness {
 

@@ -11,18 +11,22 @@ namespace {
 constexpr std::int64_t guard_bytes = 1024;
 constexpr char poison_byte = '\xff';
 
-View measure(const Tensor& tensor) { return View::checked("the array", tensor.to_c(), tensor.to_c().rank, ""); }
+View measure(const Tensor& tensor) {
+  return View::checked("the array", tensor.to_c(), tensor.to_c().rank, "");
+}
 
 std::size_t buffer_bytes(const Tensor& tensor, const Placement& placement) {
   const View view = measure(tensor);
-  return 2 * guard_bytes + placement.offset * element_bytes(view.dtype) + view.end_byte - view.first_byte;
+  return 2 * guard_bytes + placement.offset * element_bytes(view.dtype) + view.end_byte -
+         view.first_byte;
 }
 
 }  // namespace
 
 DeviceArray::DeviceArray(DType dtype, const Shape& shape, const Placement& placement)
     : tensor_(nullptr, dtype, shape, placement.strides), buffer_(buffer_bytes(tensor_, placement)) {
-  const std::int64_t origin = guard_bytes + placement.offset * element_bytes(dtype) - measure(tensor_).first_byte;
+  const std::int64_t origin =
+      guard_bytes + placement.offset * element_bytes(dtype) - measure(tensor_).first_byte;
   tensor_ = Tensor(buffer_.data() + origin, dtype, shape, placement.strides);
 }
 
@@ -36,7 +40,8 @@ void DeviceArray::for_each_element(Visit visit) const {
     for (int b = 0; b < shape[1]; ++b) {
       for (int c = 0; c < shape[2]; ++c) {
         const std::int64_t row = a * strides[0] + b * strides[1] + c * strides[2];
-        for (int d = 0; d < shape[3]; ++d) visit(index++, origin + (row + d * strides[3]) * element_bytes(view.dtype));
+        for (int d = 0; d < shape[3]; ++d)
+          visit(index++, origin + (row + d * strides[3]) * element_bytes(view.dtype));
       }
     }
   }
@@ -45,12 +50,15 @@ void DeviceArray::for_each_element(Visit visit) const {
 DeviceArray::DeviceArray(const Array& array, const Placement& placement)
     : DeviceArray(array.dtype, array.shape, placement) {
   std::string bytes(buffer_.size(), poison_byte);
-  for_each_element([&](std::size_t index, std::int64_t offset) { store(array.dtype, array.values[index], &bytes[offset]); });
+  for_each_element([&](std::size_t index, std::int64_t offset) {
+    store(array.dtype, array.values[index], &bytes[offset]);
+  });
   buffer_.write(0, bytes);
 }
 
 Array DeviceArray::download() const {
-  Array array = Array::filled(tensor_.dtype(), Shape(tensor_.shape().begin(), tensor_.shape().end()), 0);
+  Array array =
+      Array::filled(tensor_.dtype(), Shape(tensor_.shape().begin(), tensor_.shape().end()), 0);
   std::string bytes = buffer_.read(0, buffer_.size());
   for_each_element([&](std::size_t index, std::int64_t offset) {
     array.values[index] = load(array.dtype, &bytes[offset]);

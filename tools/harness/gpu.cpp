@@ -84,7 +84,8 @@ Graph::Graph(const Stream& stream, const std::function<void()>& work) {
   try {
     work();
   } catch (...) {
-    if (gpu().cuStreamEndCapture(stream.get(), &graph) == cuda::success) gpu().cuGraphDestroy(graph);
+    if (gpu().cuStreamEndCapture(stream.get(), &graph) == cuda::success)
+      gpu().cuGraphDestroy(graph);
     throw;
   }
   ATTNJIT_GPU(cuStreamEndCapture, stream.get(), &graph);

@@ -1,12 +1,12 @@
 #include "harness/npy.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
 #include <sstream>
+
+#include <fmt/ranges.h>
 
 #include "spec/spec.hpp"
 #include "support/file.hpp"
@@ -41,7 +41,8 @@ class Reader {
     if (bytes != static_cast<double>(rest_.size())) {
       reject(fmt::format("{} bytes of data where its shape needs {:.0f}", rest_.size(), bytes));
     }
-    Array array = Array::filled(header.item_bytes == 2 ? DType::fp16 : DType::fp32, header.shape, 0);
+    Array array =
+        Array::filled(header.item_bytes == 2 ? DType::fp16 : DType::fp32, header.shape, 0);
     for (std::int64_t i = 0; i < std::ssize(array.values); ++i) {
       array.values[i] = item(header, header.column_major ? column_major_index(header.shape, i) : i);
     }
@@ -67,12 +68,14 @@ class Reader {
     std::uint32_t length = 0;
     std::memcpy(&length, length_bytes.data(), length_bytes.size());
     std::string header(take(length));
-    std::erase_if(header, [](char letter) { return letter == ' ' || letter == '\'' || letter == '"'; });
+    std::erase_if(header,
+                  [](char letter) { return letter == ' ' || letter == '\'' || letter == '"'; });
     return header;
   }
 
   /// The text from `key` up to one of `ends`, in a header without spaces and quotes.
-  std::string value_of(const std::string& header, std::string_view key, std::string_view ends) const {
+  std::string value_of(const std::string& header, std::string_view key,
+                       std::string_view ends) const {
     const std::size_t found = header.find(key);
     if (found == std::string::npos) reject("damaged in its header");
     const std::size_t start = found + key.size();
@@ -82,14 +85,17 @@ class Reader {
   Header parse_header(const std::string& text) const {
     const std::string type = value_of(text, "descr:", ",}");
     constexpr std::array known{"<f2", "<f4", "<f8", ">f2", ">f4", ">f8"};
-    if (std::ranges::find(known, type) == known.end()) reject(fmt::format("of type {}", type.substr(0, 20)));
-    Header header{type[2] - '0', type[0] == '>', value_of(text, "fortran_order:", ",}") == "True", {}};
+    if (std::ranges::find(known, type) == known.end())
+      reject(fmt::format("of type {}", type.substr(0, 20)));
+    Header header{
+        type[2] - '0', type[0] == '>', value_of(text, "fortran_order:", ",}") == "True", {}};
 
     std::string extents = value_of(text, "shape:(", ")");
     std::ranges::replace(extents, ',', ' ');
     std::istringstream numbers(extents);
     for (std::int64_t extent = 0; numbers >> extent;) {
-      if (extent < 0 || extent > 1 << 30 || header.shape.size() == ATTNJIT_MAX_RANK) reject("of too large a shape");
+      if (extent < 0 || extent > 1 << 30 || header.shape.size() == ATTNJIT_MAX_RANK)
+        reject("of too large a shape");
       header.shape.push_back(extent);
     }
     return header;
@@ -107,7 +113,8 @@ class Reader {
     std::array<char, sizeof(double)> bytes{};
     std::copy_n(&rest_[index * header.item_bytes], header.item_bytes, bytes.begin());
     if (header.big_endian) std::ranges::reverse(std::span(bytes).first(header.item_bytes));
-    if (header.item_bytes == sizeof(double)) return round_to(DType::fp32, std::bit_cast<double>(bytes));
+    if (header.item_bytes == sizeof(double))
+      return round_to(DType::fp32, std::bit_cast<double>(bytes));
     return load(header.item_bytes == 2 ? DType::fp16 : DType::fp32, bytes.data());
   }
 
@@ -123,8 +130,8 @@ Array read_npy(const std::filesystem::path& path) { return Reader(path).read(); 
 void write_npy(const std::filesystem::path& path, const Array& array) {
   const DType dtype = array.dtype == DType::fp16 ? DType::fp16 : DType::fp32;
   const int item_bytes = element_bytes(dtype);
-  std::string header = fmt::format("{{'descr': '<f{}', 'fortran_order': False, 'shape': ({},)}}", item_bytes,
-                                   fmt::join(array.shape, ", "));
+  std::string header = fmt::format("{{'descr': '<f{}', 'fortran_order': False, 'shape': ({},)}}",
+                                   item_bytes, fmt::join(array.shape, ", "));
   // The data starts at a multiple of 64 bytes.
   header.append(63 - (magic.size() + 4 + header.size()) % 64, ' ').push_back('\n');
   std::string file(magic);
@@ -132,7 +139,8 @@ void write_npy(const std::filesystem::path& path, const Array& array) {
   file += header;
   const std::size_t start = file.size();
   file.resize(start + array.values.size() * item_bytes);
-  for (std::size_t i = 0; i < array.values.size(); ++i) store(dtype, array.values[i], &file[start + i * item_bytes]);
+  for (std::size_t i = 0; i < array.values.size(); ++i)
+    store(dtype, array.values[i], &file[start + i * item_bytes]);
   publish_file(path, file);
 }
 

@@ -1,10 +1,10 @@
 #include "harness/reference.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+
+#include <fmt/format.h>
 
 namespace attnjit::harness {
 namespace {
@@ -67,14 +67,17 @@ Sizes Problem::sizes() const {
 
 std::int64_t visible_keys(const Sizes& sizes, Mask mask, std::int64_t query) {
   if (!mask.is_causal()) return sizes.kv_len;
-  const std::int64_t offset = mask.alignment() == Alignment::top_left ? 0 : sizes.kv_len - sizes.q_len;
+  const std::int64_t offset =
+      mask.alignment() == Alignment::top_left ? 0 : sizes.kv_len - sizes.q_len;
   return std::clamp<std::int64_t>(query + offset + 1, 0, sizes.kv_len);
 }
 
 std::string Verdict::text() const {
-  std::string text = fmt::format("largest error {:.3g}, allowed {:.3g}, over {} rows", error, allowed, rows);
+  std::string text =
+      fmt::format("largest error {:.3g}, allowed {:.3g}, over {} rows", error, allowed, rows);
   if (wrong_lse > 0) text += fmt::format("; {} wrong LSE values", wrong_lse);
-  if (blind_rows_not_zero > 0) text += fmt::format("; {} rows that see no key are not 0", blind_rows_not_zero);
+  if (blind_rows_not_zero > 0)
+    text += fmt::format("; {} rows that see no key are not 0", blind_rows_not_zero);
   return text;
 }
 
@@ -90,16 +93,19 @@ Verdict judge(const Problem& problem, const Answer& answer, std::int64_t max_row
   double plain_error = 0;
   double magnitude = 0;
   for (std::int64_t index = rows - 1; index >= 0; index -= step, ++verdict.rows) {
-    const RowIndex at{index / sizes.q_len / sizes.heads, index % sizes.q_len, index / sizes.q_len % sizes.heads};
+    const RowIndex at{index / sizes.q_len / sizes.heads, index % sizes.q_len,
+                      index / sizes.q_len % sizes.heads};
     const Row exact = attend<double>(problem, sizes, at, [](double x) { return x; });
-    const Row plain = attend<float>(problem, sizes, at, [&](double x) { return round_to(dtype, x); });
+    const Row plain =
+        attend<float>(problem, sizes, at, [&](double x) { return round_to(dtype, x); });
     const float* out = answer.out.row(at.batch, at.query, at.head);
     double error = 0;
     for (std::int64_t i = 0; i < sizes.v_head_dim; ++i) {
       error = std::max(error, distance(out[i], exact.out[i]));
       magnitude = std::max(magnitude, std::abs(exact.out[i]));
       // Where plain attention overflows, it earns the kernel no allowance.
-      if (std::isfinite(plain.out[i])) plain_error = std::max(plain_error, distance(plain.out[i], exact.out[i]));
+      if (std::isfinite(plain.out[i]))
+        plain_error = std::max(plain_error, distance(plain.out[i], exact.out[i]));
     }
     verdict.error = std::max(verdict.error, error);
 
@@ -111,7 +117,8 @@ Verdict judge(const Problem& problem, const Answer& answer, std::int64_t max_row
       ++verdict.wrong_lse;
     }
   }
-  verdict.allowed = 2 * plain_error + (dtype == DType::fp32 ? 16 : 1) * unit_in_last_place(dtype, magnitude);
+  verdict.allowed =
+      2 * plain_error + (dtype == DType::fp32 ? 16 : 1) * unit_in_last_place(dtype, magnitude);
   return verdict;
 }
 

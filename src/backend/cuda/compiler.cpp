@@ -1,10 +1,10 @@
 #include "backend/compiler.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <charconv>
 #include <fstream>
+
+#include <fmt/ranges.h>
 
 #include "backend/cuda/nvrtc_api.hpp"
 #include "backend/cuda/nvrtc_search.hpp"
@@ -58,10 +58,12 @@ class Job {
       names.push_back(header.name);
       texts.push_back(header.text);
     }
-    const Result result = api_.nvrtcCreateProgram(&handle_, program.source.c_str(), "kernel.cu",
-                                                  static_cast<int>(names.size()), texts.data(), names.data());
+    const Result result =
+        api_.nvrtcCreateProgram(&handle_, program.source.c_str(), "kernel.cu",
+                                static_cast<int>(names.size()), texts.data(), names.data());
     if (result != success) {
-      fail(ErrorCode::compile_failed, "the result of nvrtcCreateProgram", result, "check the free memory");
+      fail(ErrorCode::compile_failed, "the result of nvrtcCreateProgram", result,
+           "check the free memory");
     }
   }
 
@@ -75,7 +77,9 @@ class Job {
     return api_.nvrtcCompileProgram(handle_, static_cast<int>(pointers.size()), pointers.data());
   }
 
-  std::string log() const { return as_text(fetch(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog)); }
+  std::string log() const {
+    return as_text(fetch(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog));
+  }
   std::string ptx() const { return as_text(fetch(api_.nvrtcGetPTXSize, api_.nvrtcGetPTX)); }
   std::string cubin() const { return fetch(api_.nvrtcGetCUBINSize, api_.nvrtcGetCUBIN); }
 
@@ -141,7 +145,8 @@ class NvrtcCompiler final : public Compiler {
       Job job(nvrtc.api, program);
       const Result result = job.compile(options);
       Compiled compiled{job.cubin(), job.ptx(), job.log(), least_driver};
-      if (result != success || compiled.binary.empty()) throw_failure(nvrtc, program, result, compiled.log);
+      if (result != success || compiled.binary.empty())
+        throw_failure(nvrtc, program, result, compiled.log);
       compiled.spilled_bytes = number_before(compiled.log, " bytes stack frame");
       compiled.serialised = compiled.log.find("Potential Performance Loss") != std::string::npos;
       return compiled;
@@ -153,7 +158,8 @@ class NvrtcCompiler final : public Compiler {
   std::invoke_result_t<Use, const Nvrtc&> with_nvrtc(Use use) const {
     if (in_compiler.inherited()) {
       fail(ErrorCode::compiler_unavailable, "this process", "forked during a compile",
-           "NVRTC would deadlock here; fork before the first call, spawn the process, or warm the cache");
+           "NVRTC would deadlock here; fork before the first call, spawn the process, or warm the "
+           "cache");
     }
     const ForkHazard::Visit visit(in_compiler);
     return use(loaded.get(install_.library, [&] { return load(install_); }));
@@ -173,8 +179,10 @@ class NvrtcCompiler final : public Compiler {
                            fmt::join(nvrtc.targets, ", sm_"), target.name()));
     }
     if (driver_ && *driver_ < least_driver) {
-      unsuited(fmt::format("the driver, for CUDA {}, cannot load its output; update the driver, or set "
-                           "ATTNJIT_NVRTC to NVRTC {}", version_text(*driver_), *driver_ / 1000));
+      unsuited(
+          fmt::format("the driver, for CUDA {}, cannot load its output; update the driver, or set "
+                      "ATTNJIT_NVRTC to NVRTC {}",
+                      version_text(*driver_), *driver_ / 1000));
     }
   }
 

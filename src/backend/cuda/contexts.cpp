@@ -10,12 +10,15 @@ Contexts::Home Contexts::locate(const View& tensor) const {
   int managed = 0;
   // By device rather than by context: stream-ordered memory has none.
   std::array names{pointer_memory_type, pointer_device, pointer_context, pointer_is_managed};
-  std::array<void*, 4> values{&memory_type, &home.device, static_cast<void*>(&home.context), &managed};
-  api_.check(api_.cuPointerGetAttributes(names.size(), names.data(), values.data(), tensor.address()),
-             "cuPointerGetAttributes");
+  std::array<void*, 4> values{&memory_type, &home.device, static_cast<void*>(&home.context),
+                              &managed};
+  api_.check(
+      api_.cuPointerGetAttributes(names.size(), names.data(), values.data(), tensor.address()),
+      "cuPointerGetAttributes");
   home.managed = managed != 0;
   if (memory_type != memory_type_device && !home.managed) {
-    refuse(fmt::format("{}.data", tensor.name), fmt::format("{}, which is not device memory", tensor.data),
+    refuse(fmt::format("{}.data", tensor.name),
+           fmt::format("{}, which is not device memory", tensor.data),
            "copy the tensor to the GPU");
   }
   return home;

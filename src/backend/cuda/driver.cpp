@@ -26,7 +26,8 @@ int start(const DriverApi& api) {
   const Result result = api.cuInit(0);
   if (result != success) {
     fail(ErrorCode::driver_unavailable, "the result of cuInit", api.describe(result),
-         result == error_not_initialized ? fork_remedy : "check nvidia-smi and CUDA_VISIBLE_DEVICES");
+         result == error_not_initialized ? fork_remedy
+                                         : "check nvidia-smi and CUDA_VISIBLE_DEVICES");
   }
   if (version < least_version) {
     fail(ErrorCode::driver_unavailable, "the driver's CUDA version", version_text(version),
@@ -91,13 +92,15 @@ class CudaDriver final : public Driver {
     const auto stride = [&](Axis axis) {
       return static_cast<std::uint64_t>(view.strides[axis] * element_bytes(view.dtype));
     };
-    const std::array extents{extent(column_axis), extent(row_axis), extent(head_axis), extent(batch_axis)};
+    const std::array extents{extent(column_axis), extent(row_axis), extent(head_axis),
+                             extent(batch_axis)};
     const std::array strides{stride(row_axis), stride(head_axis), stride(batch_axis)};
     const std::array<std::uint32_t, 4> box{64, static_cast<std::uint32_t>(rows), 1, 1};
     constexpr std::array<std::uint32_t, 4> steps{1, 1, 1, 1};
-    api_.check(api_.cuTensorMapEncodeTiled(&map, map_type_uint16, extents.size(), view.data, extents.data(),
-                                           strides.data(), box.data(), steps.data(), map_interleave_none,
-                                           map_swizzle_128, map_l2_promotion_128, map_fill_zero),
+    api_.check(api_.cuTensorMapEncodeTiled(&map, map_type_uint16, extents.size(), view.data,
+                                           extents.data(), strides.data(), box.data(), steps.data(),
+                                           map_interleave_none, map_swizzle_128,
+                                           map_l2_promotion_128, map_fill_zero),
                "cuTensorMapEncodeTiled");
   }
 
@@ -110,7 +113,8 @@ class CudaDriver final : public Driver {
                               .attributes = &early_start,
                               .attribute_count = launch.starts_early ? 1U : 0U};
     void* params = launch.params;
-    api_.check(api_.cuLaunchKernelEx(&config, launch.function, &params, nullptr), "cuLaunchKernelEx");
+    api_.check(api_.cuLaunchKernelEx(&config, launch.function, &params, nullptr),
+               "cuLaunchKernelEx");
   }
 
  private:
@@ -134,7 +138,8 @@ ForkHazard starting;
 
 const Driver& driver() {
   const auto refuse_child = [] {
-    fail(ErrorCode::driver_unavailable, "this process", "forked from one that uses CUDA", cuda::fork_remedy);
+    fail(ErrorCode::driver_unavailable, "this process", "forked from one that uses CUDA",
+         cuda::fork_remedy);
   };
   const cuda::Started& started = cuda::started.get({}, [&] {
     if (cuda::starting.inherited()) refuse_child();
@@ -145,6 +150,8 @@ const Driver& driver() {
   return *started.driver;
 }
 
-std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+std::string version_text(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
 
 }  // namespace attnjit

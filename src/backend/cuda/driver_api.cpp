@@ -4,11 +4,10 @@ namespace attnjit::cuda {
 
 DriverApi::DriverApi()
     : library("libcuda.so.1", ErrorCode::driver_unavailable,
-              "running a kernel needs an NVIDIA GPU and a driver for CUDA 12.3 or later") {
-  ATTNJIT_DRIVER_FUNCTIONS(ATTNJIT_BIND_FUNCTION)
-}
+              "running a kernel needs an NVIDIA GPU and a driver for CUDA 12.3 or later"){
+          ATTNJIT_DRIVER_FUNCTIONS(ATTNJIT_BIND_FUNCTION)}
 
-std::string DriverApi::describe(Result result) const {
+      std::string DriverApi::describe(Result result) const {
   const char* name = nullptr;
   const char* text = nullptr;
   if (cuGetErrorName(result, &name) != success || cuGetErrorString(result, &text) != success) {

@@ -50,29 +50,29 @@ struct LaunchConfig {
 };
 
 /// X(symbol, parameters...). Each returns a Result.
-#define ATTNJIT_DRIVER_FUNCTIONS(X)                                                              \
-  X(cuInit, unsigned)                                                                            \
-  X(cuDriverGetVersion, int*)                                                                    \
-  X(cuGetErrorName, Result, const char**)                                                        \
-  X(cuGetErrorString, Result, const char**)                                                      \
-  X(cuDeviceGetCount, int*)                                                                      \
-  X(cuDeviceGetName, char*, int, int)                                                            \
-  X(cuDeviceGetAttribute, int*, int, int)                                                        \
-  X(cuDevicePrimaryCtxRetain, Handle*, int)                                                      \
-  X(cuDevicePrimaryCtxRelease_v2, int)                                                           \
-  X(cuCtxGetCurrent, Handle*)                                                                    \
-  X(cuCtxGetDevice, int*)                                                                        \
-  X(cuCtxGetId, Handle, unsigned long long*)                                                     \
-  X(cuCtxPushCurrent_v2, Handle)                                                                 \
-  X(cuCtxPopCurrent_v2, Handle*)                                                                 \
-  X(cuStreamGetCtx, Handle, Handle*)                                                             \
-  X(cuPointerGetAttributes, unsigned, int*, void**, DevicePointer)                               \
-  X(cuThreadExchangeStreamCaptureMode, int*)                                                     \
-  X(cuModuleLoadData, Handle*, const void*)                                                      \
-  X(cuModuleGetFunction, Handle*, Handle, const char*)                                           \
-  X(cuFuncSetAttribute, Handle, int, int)                                                        \
-  X(cuTensorMapEncodeTiled, void*, int, std::uint32_t, void*, const std::uint64_t*,              \
-    const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, int, int, int)        \
+#define ATTNJIT_DRIVER_FUNCTIONS(X)                                                       \
+  X(cuInit, unsigned)                                                                     \
+  X(cuDriverGetVersion, int*)                                                             \
+  X(cuGetErrorName, Result, const char**)                                                 \
+  X(cuGetErrorString, Result, const char**)                                               \
+  X(cuDeviceGetCount, int*)                                                               \
+  X(cuDeviceGetName, char*, int, int)                                                     \
+  X(cuDeviceGetAttribute, int*, int, int)                                                 \
+  X(cuDevicePrimaryCtxRetain, Handle*, int)                                               \
+  X(cuDevicePrimaryCtxRelease_v2, int)                                                    \
+  X(cuCtxGetCurrent, Handle*)                                                             \
+  X(cuCtxGetDevice, int*)                                                                 \
+  X(cuCtxGetId, Handle, unsigned long long*)                                              \
+  X(cuCtxPushCurrent_v2, Handle)                                                          \
+  X(cuCtxPopCurrent_v2, Handle*)                                                          \
+  X(cuStreamGetCtx, Handle, Handle*)                                                      \
+  X(cuPointerGetAttributes, unsigned, int*, void**, DevicePointer)                        \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                              \
+  X(cuModuleLoadData, Handle*, const void*)                                               \
+  X(cuModuleGetFunction, Handle*, Handle, const char*)                                    \
+  X(cuFuncSetAttribute, Handle, int, int)                                                 \
+  X(cuTensorMapEncodeTiled, void*, int, std::uint32_t, void*, const std::uint64_t*,       \
+    const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, int, int, int) \
   X(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)
 
 #define ATTNJIT_DECLARE_FUNCTION(symbol, ...) Result (*symbol)(__VA_ARGS__) = nullptr;

@@ -1,12 +1,13 @@
 #include "backend/cuda/nvrtc_search.hpp"
 
 #include <dlfcn.h>
-#include <fmt/ranges.h>
 #include <link.h>
 
 #include <algorithm>
 #include <charconv>
 #include <sstream>
+
+#include <fmt/ranges.h>
 
 #include "support/environment.hpp"
 #include "support/error.hpp"
@@ -55,7 +56,8 @@ void add_wheels(Paths& folders) {
   link_map* self = nullptr;
   if (dladdr1(majors.data(), &info, reinterpret_cast<void**>(&self), RTLD_DL_LINKMAP) == 0) return;
   std::error_code error;
-  fs::path root = fs::canonical(*self->l_name == '\0' ? "/proc/self/exe" : self->l_name, error).parent_path();
+  fs::path root =
+      fs::canonical(*self->l_name == '\0' ? "/proc/self/exe" : self->l_name, error).parent_path();
   if (error) return;
   if (root.filename() == "attnjit") root = root.parent_path();
   folders.push_back(root / "nvidia/cu13/lib");
@@ -97,7 +99,8 @@ Paths usual_folders() {
   all.emplace_back("/usr/local/cuda/lib64");
   Paths folders;
   for (const fs::path& folder : all) {
-    if (folder.is_absolute() && std::ranges::find(folders, folder) == folders.end()) folders.push_back(folder);
+    if (folder.is_absolute() && std::ranges::find(folders, folder) == folders.end())
+      folders.push_back(folder);
   }
   return folders;
 }
@@ -106,12 +109,14 @@ NvrtcInstall inspect(const fs::path& library) {
   std::error_code ignored;
   NvrtcInstall install{fs::weakly_canonical(library, ignored), {}};
   install.version = std::max(version_in_name(library), version_in_name(install.library));
-  for (const fs::path& folder : {install.library.parent_path(), fs::absolute(library).parent_path()}) {
+  for (const fs::path& folder :
+       {install.library.parent_path(), fs::absolute(library).parent_path()}) {
     for (const fs::path& sibling : list_folder(folder)) {
       if (!sibling.filename().string().starts_with(builtins_prefix)) continue;
       install.builtins.push_back(sibling);
       const int version = version_in_name(sibling);
-      if (version / 1000 == install.version / 1000) install.version = std::max(install.version, version);
+      if (version / 1000 == install.version / 1000)
+        install.version = std::max(install.version, version);
     }
     if (!install.builtins.empty()) break;
   }
@@ -146,7 +151,8 @@ NvrtcInstall find_nvrtc(const CompilerWanted& wanted) {
 
   const std::vector<std::string> tried(folders.begin(), folders.end());
   fail(ErrorCode::compiler_unavailable, "NVRTC 12 or 13",
-       fmt::format("not in {}{}", fmt::join(tried, ", "), wanted.nvrtc.empty() ? "" : " (ATTNJIT_NVRTC)"),
+       fmt::format("not in {}{}", fmt::join(tried, ", "),
+                   wanted.nvrtc.empty() ? "" : " (ATTNJIT_NVRTC)"),
        "install it (pip install nvidia-cuda-nvrtc) and set ATTNJIT_NVRTC to its file or folder, "
        "or use a cache that `attnjit warm` has filled");
 }

@@ -11,7 +11,6 @@ template <class Traits>
 class Consumer {
   using ScoreLayout = typename ScoreProduct<Traits>::Layout;
   using OutputLayout = typename OutputProduct<Traits>::Layout;
-  using Totals = RowTotals<ScoreLayout::rows>;
 
  public:
   ATTNJIT_INLINE Consumer(const ForwardParams& params, Storage<Traits>& storage, int warp)
@@ -25,65 +24,17 @@ class Consumer {
 
   ATTNJIT_INLINE void run() {
     ATTNJIT_NO_UNROLL
-    while (!ends_queue(tiles_.wait())) {
-      start_tile();
-      remaining_blocks();
-      if constexpr (Traits::overlap_tiles) {
-        ATTNJIT_NO_UNROLL
-        while (!ends_queue(tiles_.wait(1))) {
-          finish_tile_and_start_next();
-          remaining_blocks();
-        }
-      }
-      finish_tile();
+    for (; !uniform(tiles_.wait().is_end()); tiles_.pop()) {
+      const Tile& tile = tiles_.front();
+      enter(tile);
+      first_block(tile);
+      ATTNJIT_NO_UNROLL
+      for (int step = 1; step < blocks_.count; ++step) next_block(tile, step);
+      finish(tile);
     }
   }
 
  private:
-  ATTNJIT_INLINE static bool ends_queue(const Tile& tile) { return uniform(tile.is_end()); }
-
-  ATTNJIT_INLINE void start_tile() {
-    const Tile& tile = tiles_.front();
-    enter(tile);
-    score_product_.wait_for_keys();
-    score_product_.start(scores_);
-    weigh_block<0>(tile, 0);
-    output_product_.take_weights(scores_);
-    output_.clear();
-  }
-
-  ATTNJIT_INLINE void remaining_blocks() {
-    ATTNJIT_NO_UNROLL
-    for (int step = 1; step < blocks_.count; ++step) {
-      __builtin_assume(step > 0);
-      start_both_products();
-      const auto rescale = weigh_block<1>(tiles_.front(), step);
-      output_product_.finish(output_);
-      output_product_.take_weights(scores_);
-      if (rescale.needed) output_.scale_rows(rescale.factor);
-    }
-  }
-
-  ATTNJIT_INLINE void finish_tile() {
-    output_product_.start(output_);
-    const Totals totals = finish_softmax();
-    output_product_.finish(output_);
-    write_output(totals);
-  }
-
-  /// Carries the skew across tiles, which keeps the tensor cores busy on short sequences.
-  ATTNJIT_INLINE void finish_tile_and_start_next() {
-    const Tile& next = tiles_.wait(1);
-    enter(next);
-    start_both_products();
-    const Totals totals = finish_softmax();
-    weigh_block<1>(next, 0);
-    output_product_.finish(output_);
-    output_product_.take_weights(scores_);
-    write_output(totals);
-    output_.clear();
-  }
-
   ATTNJIT_INLINE void enter(const Tile& tile) {
     const int first = tile.first_query + warp_ * ScoreLayout::warp_rows;
     const Interval queries{first, first + ScoreLayout::warp_rows};
@@ -91,41 +42,51 @@ class Consumer {
     unmasked_ = {uniform(unmasked.begin), uniform(unmasked.end)};
     blocks_ = {uniform(tile.blocks.last), uniform(tile.blocks.count)};
     score_product_.take_queries(params_.scale.sign);
+    softmax_.reset();
   }
 
-  ATTNJIT_INLINE void start_both_products() {
+  ATTNJIT_INLINE void first_block(const Tile& tile) {
+    score_product_.wait_for_keys();
+    score_product_.start(scores_);
+    take_scores<0>(tile, 0);
+    softmax_.weigh(scores_, true);
+    output_product_.take_weights(scores_);
+    output_.clear();
+  }
+
+  ATTNJIT_INLINE void next_block(const Tile& tile, int step) {
     score_product_.wait_for_keys();
     turns_.wait();
     score_product_.start(scores_);
     output_product_.start(output_);
     turns_.pass();
+    take_scores<1>(tile, step);
+    const auto rescale = softmax_.weigh(scores_);
+    output_product_.finish(output_);
+    output_product_.take_weights(scores_);
+    if (rescale.needed) output_.scale_rows(rescale.factor);
   }
 
-  /// Waits for a block's scores, with `Later` products still running, and makes them weights.
+  ATTNJIT_INLINE void finish(const Tile& tile) {
+    const Epilogue<Traits, OutputLayout> epilogue(params_, tile);
+    output_product_.start(output_);
+    const auto totals = softmax_.finish();
+    epilogue.write_lse(totals);
+    output_product_.finish(output_);
+    epilogue.write_output(output_, totals, [&](int r, typename Traits::Element* row, bool exists) {
+      OutputLayout::store_row(output_.values, r, row, exists);
+    });
+    sync_warp();  // Every lane has read the tile, so its slot may go.
+  }
+
+  /// Waits for a block's scores, with `Later` products still running, and masks them.
   template <int Later>
-  ATTNJIT_INLINE auto weigh_block(const Tile& tile, int step) {
-    score_product_.template finish<Later>(scores_, step == 0, step + 1 == blocks_.count);
+  ATTNJIT_INLINE void take_scores(const Tile& tile, int step) {
+    score_product_.template finish<Later>(scores_, step + 1 == blocks_.count);
     const int block = blocks_[step];
     if (!unmasked_.contains(block)) {
       Mask<Traits>(tile.sequence).apply(scores_, tile.first_query, block);
     }
-    return softmax_.weigh(scores_, step == 0);
-  }
-
-  ATTNJIT_INLINE Totals finish_softmax() {
-    const Totals totals = softmax_.finish();
-    softmax_.reset();
-    Epilogue<Traits, OutputLayout>(params_, tiles_.front()).write_lse(totals);
-    return totals;
-  }
-
-  ATTNJIT_INLINE void write_output(const Totals& totals) {
-    const Epilogue<Traits, OutputLayout> epilogue(params_, tiles_.front());
-    epilogue.write_output(output_, totals, [&](int r, typename Traits::Element* row, bool exists) {
-      OutputLayout::store_row(output_.values, r, row, exists);
-    });
-    sync_warp();
-    tiles_.pop();
   }
 
   const ForwardParams& params_;

@@ -22,7 +22,8 @@ struct RingBarriers {
 /// One party's position in a ring.
 template <class Slot, int Stages>
 class Cursor {
-  static_assert((Stages & (Stages - 1)) == 0, "the position must wrap around in step with the ring");
+  static_assert((Stages & (Stages - 1)) == 0,
+                "the position must wrap around in step with the ring");
 
  public:
   ATTNJIT_INLINE Cursor(Slot (&slots)[Stages], RingBarriers<Stages>& barriers)
@@ -37,10 +38,10 @@ class Cursor {
     ++position_;
   }
 
-  /// For a reader: waits until the slot `ahead` of the front is ready.
-  ATTNJIT_INLINE Slot& wait(u32 ahead = 0) {
-    barriers_.full[stage(ahead)].wait(lap(ahead));
-    return slots_[stage(ahead)];
+  /// For a reader: waits until the front slot is ready.
+  ATTNJIT_INLINE Slot& wait() {
+    barriers_.full[stage()].wait(lap());
+    return front();
   }
 
   ATTNJIT_INLINE Slot& front() { return slots_[stage()]; }
@@ -52,8 +53,8 @@ class Cursor {
   }
 
  private:
-  ATTNJIT_INLINE u32 stage(u32 ahead = 0) const { return (position_ + ahead) % Stages; }
-  ATTNJIT_INLINE u32 lap(u32 ahead = 0) const { return (position_ + ahead) / Stages % 2; }
+  ATTNJIT_INLINE u32 stage() const { return position_ % Stages; }
+  ATTNJIT_INLINE u32 lap() const { return position_ / Stages % 2; }
 
   Slot (&slots_)[Stages];
   RingBarriers<Stages>& barriers_;

@@ -42,7 +42,8 @@ ATTNJIT_INLINE void load_queries(const TensorMap& map, Storage<Traits>& storage)
 
 /// Loads K or V.
 template <class Traits, class Slot>
-ATTNJIT_INLINE void load_blocks(const TensorMap& map, Storage<Traits>& storage, Cursor<Slot, Traits::kv_stages> ring) {
+ATTNJIT_INLINE void load_blocks(const TensorMap& map, Storage<Traits>& storage,
+                                Cursor<Slot, Traits::kv_stages> ring) {
   for_each_tile(storage, map, [&](const Tile tile) {
     ATTNJIT_NO_UNROLL
     for (int step = 0; step < tile.blocks.count; ++step) {

@@ -31,10 +31,6 @@ class ScoreProduct {
                        [&](u32 pair) { return multiply_pairs<Element>(pair, signs); });
       sync_named<warpgroup_threads>(first_warpgroup_barrier + warp_ / warpgroup_warps);
     }
-    if constexpr (Traits::q_in_registers) {
-      ATTNJIT_UNROLL
-      for (int i = 0; i < steps; ++i) q.read_operand(i, warp_ * Layout::warp_rows, queries_[i]);
-    }
   }
 
   ATTNJIT_INLINE void wait_for_keys() { k_.wait(); }
@@ -49,27 +45,21 @@ class ScoreProduct {
     wgmma_commit();
   }
 
-  /// `first` and `last` give the block's place in its tile.
   template <int Later>
-  ATTNJIT_INLINE void finish(Fragment<Layout>& scores, bool first, bool last) {
+  ATTNJIT_INLINE void finish(Fragment<Layout>& scores, bool last_of_tile) {
     wgmma_wait<Later>(scores.values);
     k_.pop();
-    if (Traits::q_in_registers ? first : last) q_.pop();
+    if (last_of_tile) q_.pop();
   }
 
  private:
-  ATTNJIT_INLINE decltype(auto) queries(int step) {
-    if constexpr (Traits::q_in_registers) {
-      return (queries_[step]);
-    } else {
-      return q_.front().column_operand(step, warp_ / warpgroup_warps * wgmma_rows);
-    }
+  ATTNJIT_INLINE u64 queries(int step) {
+    return q_.front().column_operand(step, warp_ / warpgroup_warps * wgmma_rows);
   }
 
   typename Storage<Traits>::QCursor q_;
   typename Storage<Traits>::KCursor k_;
   int warp_;
-  u32 queries_[Traits::q_in_registers ? steps : 1][4];
 };
 
 /// output += weights V, for one block of keys.

@@ -1,5 +1,6 @@
-#include <attnjit/attnjit.h>
 #include <stdio.h>
+
+#include <attnjit/attnjit.h>
 
 int main(void) {
   attnjit_runtime* runtime = NULL;
