@@ -28,14 +28,16 @@ bool product_fits(std::int64_t a, std::int64_t b, std::int64_t& product) {
 void measure(View& view, const attnjit_tensor& tensor) {
   const int element = element_bytes(view.dtype);
   std::int64_t dense_bytes = element;
-  view.end_byte = element;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (view.shape[axis] == 1) continue;
-    if (!product_fits(dense_bytes, view.shape[axis], dense_bytes)) {
+  for (const int extent : view.shape) {
+    if (!product_fits(dense_bytes, extent, dense_bytes)) {
       refuse(fmt::format("{}.shape", view.name),
              fmt::format("[{}]", fmt::join(tensor.shape, tensor.shape + tensor.rank, ", ")),
              "its size overflows; pass the tensor's true shape");
     }
+  }
+  view.end_byte = element;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (view.shape[axis] == 1) continue;
     view.strides[axis] = tensor.strides[axis];
     std::int64_t reach = 0;
     if (!product_fits(view.strides[axis], std::int64_t{element} * (view.shape[axis] - 1), reach)) {

@@ -77,7 +77,8 @@ def measure(case: Case, dtype: torch.dtype) -> dict[str, float]:
         (case.kv_len, case.kv_heads, case.v_head_dim),
     ]
     qkv = [torch.randn(case.batch, *shape, device="cuda", dtype=dtype) for shape in shapes]
-    ours = Contender(case, partial(attnjit.flash_attn_func, *qkv, causal=case.causal))
+    q, k, v = qkv
+    ours = Contender(case, lambda: attnjit.flash_attn_func(q, k, v, causal=case.causal))
     field = {"attnjit": ours}
     for name, backend in PEERS.items():
         try:
