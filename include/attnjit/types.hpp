@@ -121,12 +121,12 @@ struct ForwardArgs {
     args.lse = lse.to_c();
     args.workspace = workspace.data;
     args.workspace_bytes = workspace.bytes;
-    args.has_scale = scale.has_value();
+    args.has_scale = scale ? 1 : 0;
     args.scale = scale.value_or(0);
-    args.causal = mask.is_causal();
+    args.causal = mask.is_causal() ? 1 : 0;
     args.alignment = static_cast<std::int32_t>(mask.alignment());
     args.sm_margin = sm_margin;
-    args.refuse_simt = refuse_simt;
+    args.refuse_simt = refuse_simt ? 1 : 0;
     return args;
   }
 };

@@ -52,7 +52,8 @@ class Softmax {
       peak[r] = scores(r, 0);
       scores.for_row(r, [&](float score, int) { peak[r] = max(peak[r], score); });
       shift[r] = reference_[r] * scale_;
-      unsettled |= outgrows(peak[r], r) | (abs(shift[r]) > fold_limit);
+      unsettled |= outgrows(peak[r], r);
+      unsettled |= abs(shift[r]) > fold_limit;
     }
 
     Rescale<rows> rescale{!Lazy || first || Layout::any(unsettled), {}};

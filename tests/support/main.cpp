@@ -3,7 +3,7 @@
 
 #include "support/catch.hpp"
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it fails the test
   for (const char* name : {"ATTNJIT_CONFIG", "ATTNJIT_CACHE_DIR", "ATTNJIT_COMPILE"})
     unsetenv(name);
   return Catch::Session().run(argc, argv);

@@ -23,7 +23,7 @@ TEST_CASE("a call that falls to simt says why, and can refuse to") {
     CAPTURE(field);
     const Resolution resolution = resolve(call_of(args), target);
     CHECK(resolution.traits.family == Family::simt);
-    CHECK(resolution.obstacle.value_or(Error({}, "", "", "")).field() == field);
+    CHECK((resolution.obstacle && resolution.obstacle->field() == field));
     CHECK(error_of([&] { resolve(call_of(args), target, Family::hopper); }).field() == field);
     args.refuse_simt = true;
     CHECK(error_of([&] { resolve(call_of(args), target); }).code() == ErrorCode::unsupported);

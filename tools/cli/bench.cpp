@@ -69,10 +69,10 @@ double bare_launch_seconds(int rounds, const Stream& stream) {
 Report bench(const CommonOptions& common, const CallOptions& call, const BenchOptions& options) {
   const harness::DeviceProblem device(call.random_problem(0));
   const Stream stream;
-  std::optional<Runtime> runtime;
+  std::unique_ptr<Runtime> runtime;
   const auto forward = [&] { runtime->forward(device.args, stream.get()); };
   const double first_call = host_seconds([&] {
-    runtime.emplace(common.runtime());
+    runtime = std::make_unique<Runtime>(common.runtime());
     forward();
   });
 
