@@ -46,7 +46,8 @@ add_library(attnjit::attnjit ALIAS attnjit)
 target_link_libraries(attnjit PRIVATE attnjit_core)
 target_include_directories(attnjit INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(attnjit INTERFACE cxx_std_20)
-target_link_options(attnjit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+# It is never unloaded, because threads keep pointers to its code.
+target_link_options(attnjit PRIVATE LINKER:-z,nodelete LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(attnjit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 add_subdirectory(src/python)

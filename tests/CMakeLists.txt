@@ -56,8 +56,12 @@ target_include_directories(tsan_tests PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_compile_options(tsan_tests PRIVATE -fsanitize=thread -g1 -Wno-subobject-linkage)
 target_link_options(tsan_tests PRIVATE -fsanitize=thread)
 target_link_libraries(tsan_tests PRIVATE test_main stand_in_driver stand_in_nvrtc nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+execute_process(COMMAND setarch -R true RESULT_VARIABLE setarch_fails OUTPUT_QUIET ERROR_QUIET)
+if(NOT setarch_fails)  # Containers may forbid it.
+  set(fixed_addresses setarch -R)
+endif()
 foreach(case "R1: 16 threads" "R1: hits")
-  add_test(NAME "tsan: ${case}" COMMAND setarch -R $<TARGET_FILE:tsan_tests> --warn NoAssertions "${case}*")
+  add_test(NAME "tsan: ${case}" COMMAND ${fixed_addresses} $<TARGET_FILE:tsan_tests> --warn NoAssertions "${case}*")
   set_tests_properties("tsan: ${case}" PROPERTIES LABELS tsan TIMEOUT 600 FAIL_REGULAR_EXPRESSION "No test")
 endforeach()
 

@@ -30,7 +30,7 @@ need_build_tools() {
   local missing=()
   has c++ || missing+=(g++)
   has cmake || missing+=(cmake)
-  has ninja || has make || missing+=(ninja-build make)
+  has make || missing+=(make ninja-build)
   has_header fmt/format.h || missing+=(libfmt-dev)
   has_header nlohmann/json.hpp || missing+=(nlohmann-json3-dev)
   has_header CLI/CLI.hpp || missing+=(libcli11-dev)

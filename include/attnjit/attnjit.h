@@ -34,7 +34,7 @@ typedef enum attnjit_status {
 enum { ATTNJIT_DTYPE_NONE = 0, ATTNJIT_FP16 = 1, ATTNJIT_BF16 = 2, ATTNJIT_FP32 = 3 };
 enum { ATTNJIT_FAMILY_AUTO = 0, ATTNJIT_FAMILY_HOPPER = 1, ATTNJIT_FAMILY_SIMT = 2 };
 enum { ATTNJIT_COMPILE_DEFAULT = 0, ATTNJIT_COMPILE_ALLOW = 1, ATTNJIT_COMPILE_FORBID = 2 };
-enum { ATTNJIT_BOTTOM_RIGHT = 0, ATTNJIT_TOP_LEFT = 1 };
+enum { ATTNJIT_ALIGN_BOTTOM_RIGHT = 0, ATTNJIT_ALIGN_TOP_LEFT = 1 };
 
 /* A borrowed view of device memory. Strides count elements. All zero means "not given". */
 typedef struct attnjit_tensor {
@@ -66,15 +66,16 @@ typedef struct attnjit_forward_args {
   int32_t has_scale; /* If 0, the scale is 1 / sqrt(head_dim). */
   float scale;
   int32_t causal;
-  int32_t alignment;   /* Where the queries stand among the keys. */
-  int32_t sm_margin;   /* Multiprocessors to leave free. */
-  int32_t refuse_simt; /* Fail rather than take the slow family. */
+  int32_t mask_alignment; /* Where the queries stand among the keys. */
+  int32_t sm_margin;      /* Multiprocessors to leave free. */
+  int32_t refuse_simt;    /* Fail rather than take the slow family. */
 } attnjit_forward_args;
 
 typedef struct attnjit_support {
   size_t size;
   size_t workspace_bytes; /* Enough for this call and every smaller one. */
-  int64_t family;
+  int32_t family;
+  int32_t reserved;
 } attnjit_support;
 
 typedef struct attnjit_stats {
@@ -111,7 +112,7 @@ ATTNJIT_API void attnjit_runtime_destroy(attnjit_runtime* runtime);
 ATTNJIT_API attnjit_status attnjit_forward(attnjit_runtime* runtime,
                                            const attnjit_forward_args* args, void* stream);
 
-/* Says how a call would run, or fails as it would. Pointers may be null, which counts as aligned.
+/* Says how a call would run, or why not. Only the pointers' alignment counts; they may be null.
  * `target` is a name such as "sm_90a", or null for the current GPU. Needs no compiler. */
 ATTNJIT_API attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_args* args,
                                          const char* target, attnjit_support* support);

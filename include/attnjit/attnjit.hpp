@@ -12,7 +12,7 @@
 #include <attnjit/error.hpp>
 #include <attnjit/types.hpp>
 
-namespace attnjit {
+namespace attnjit::inline v1 {
 
 inline std::string_view version() { return attnjit_version(); }
 
@@ -29,7 +29,7 @@ struct RuntimeOptions {
 /// How a call would run.
 struct Support {
   std::optional<Family> family;     ///< Empty if the call would be refused.
-  std::string refusal;              ///< Why.
+  std::optional<Error> refusal;     ///< Why.
   std::size_t workspace_bytes = 0;  ///< Enough for this call and every smaller one.
 
   explicit operator bool() const { return family.has_value(); }
@@ -85,7 +85,7 @@ class Runtime {
       support.family = static_cast<Family>(answer.family);
       support.workspace_bytes = answer.workspace_bytes;
     } else {
-      support.refusal = attnjit_last_error()->message;
+      support.refusal = last_error();
     }
     return support;
   }
@@ -102,13 +102,16 @@ class Runtime {
     void operator()(attnjit_runtime* runtime) const { attnjit_runtime_destroy(runtime); }
   };
 
-  static void check(attnjit_status status) {
-    if (status == ATTNJIT_OK) return;
+  static Error last_error() {
     const attnjit_error& error = *attnjit_last_error();
-    throw Error(static_cast<ErrorCode>(status), error.field, error.value, error.remedy);
+    return {static_cast<ErrorCode>(error.status), error.field, error.value, error.remedy};
+  }
+
+  static void check(attnjit_status status) {
+    if (status != ATTNJIT_OK) throw last_error();
   }
 
   std::unique_ptr<attnjit_runtime, Destroy> handle_;
 };
 
-}  // namespace attnjit
+}  // namespace attnjit::inline v1

@@ -8,7 +8,7 @@
 
 #include <attnjit/attnjit.h>
 
-namespace attnjit {
+namespace attnjit::inline v1 {
 
 enum class ErrorCode : std::uint8_t {
   invalid_argument = ATTNJIT_INVALID_ARGUMENT,
@@ -45,4 +45,4 @@ class Error : public std::runtime_error {
   std::string remedy_;
 };
 
-}  // namespace attnjit
+}  // namespace attnjit::inline v1

@@ -11,7 +11,8 @@
 #include <attnjit/attnjit.h>
 #include <attnjit/error.hpp>
 
-namespace attnjit {
+// The number rises whenever a struct grows, so that code built against two releases can be linked.
+namespace attnjit::inline v1 {
 
 enum class DType : std::uint8_t { fp16 = ATTNJIT_FP16, bf16 = ATTNJIT_BF16, fp32 = ATTNJIT_FP32 };
 
@@ -25,8 +26,8 @@ enum class CompilePolicy : std::uint8_t {
 
 /// Whether the last query stands at the last key, or the first query at the first key.
 enum class Alignment : std::uint8_t {
-  bottom_right = ATTNJIT_BOTTOM_RIGHT,
-  top_left = ATTNJIT_TOP_LEFT,
+  bottom_right = ATTNJIT_ALIGN_BOTTOM_RIGHT,
+  top_left = ATTNJIT_ALIGN_TOP_LEFT,
 };
 
 /// A borrowed view of device memory. The default one means "not given".
@@ -124,7 +125,7 @@ struct ForwardArgs {
     args.has_scale = scale ? 1 : 0;
     args.scale = scale.value_or(0);
     args.causal = mask.is_causal() ? 1 : 0;
-    args.alignment = static_cast<std::int32_t>(mask.alignment());
+    args.mask_alignment = static_cast<std::int32_t>(mask.alignment());
     args.sm_margin = sm_margin;
     args.refuse_simt = refuse_simt ? 1 : 0;
     return args;
@@ -132,4 +133,4 @@ struct ForwardArgs {
 };
 // NOLINTEND(readability-redundant-member-init)
 
-}  // namespace attnjit
+}  // namespace attnjit::inline v1

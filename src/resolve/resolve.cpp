@@ -20,9 +20,6 @@ Resolution choose(const Call& call, Target target, std::optional<Family> forced)
     if (forced || call.refuse_simt) throw Error(*obstacle);
     return {simt::traits(call.spec, target), "it takes any call", std::move(obstacle)};
   }
-  if (call.k.empty()) {
-    return {simt::traits(call.spec, target), "with no keys there are only zeros to write", {}};
-  }
   const hopper::Rule rule = hopper::rule(call.spec, hopper::classify(call));
   return {hopper::traits(call.spec, target, rule.plan), rule.reason, {}};
 }

@@ -1,4 +1,6 @@
 // The library's exported functions. No exception leaves them.
+#include <pthread.h>
+
 #include <algorithm>
 #include <cstring>
 #include <span>
@@ -14,11 +16,22 @@ struct attnjit_runtime : attnjit::Engine {
 namespace attnjit {
 namespace {
 
-thread_local std::optional<Error> last_failure;
 thread_local attnjit_error last_error{sizeof(attnjit_error), ATTNJIT_OK, "", "", "", ""};
 
+/// Owns the text of last_error. A thread_local would be gone before exit handlers run.
+const pthread_key_t last_failure = [] {
+  pthread_key_t key{};
+  pthread_key_create(&key, [](void* error) {
+    last_error.field = last_error.value = last_error.remedy = last_error.message = "";
+    delete static_cast<Error*>(error);
+  });
+  return key;
+}();
+
 attnjit_status remember(const Error& error) {
-  const Error& kept = last_failure.emplace(error);
+  const Error& kept = *new Error(error);
+  delete static_cast<Error*>(pthread_getspecific(last_failure));
+  pthread_setspecific(last_failure, &kept);
   const auto status = static_cast<attnjit_status>(kept.code());
   last_error = {sizeof last_error,     status,     kept.field().c_str(), kept.value().c_str(),
                 kept.remedy().c_str(), kept.what()};
@@ -145,7 +158,8 @@ attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_arg
     write_struct("support", support,
                  {.size = 0,
                   .workspace_bytes = 0,
-                  .family = static_cast<std::int64_t>(resolution.traits.family)});
+                  .family = static_cast<std::int32_t>(resolution.traits.family),
+                  .reserved = 0});
   });
 }
 

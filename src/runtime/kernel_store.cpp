@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "backend/driver.hpp"
 #include "codegen/program.hpp"
 #include "support/hash.hpp"
 
@@ -39,13 +40,25 @@ bool KernelStore::is_cached(const Traits& traits) const {
   return cache_.find(prepare(traits, generate(traits), std::nullopt).query).has_value();
 }
 
+void KernelStore::check_driver_is_not_the_cause(const CacheQuery& query) const {
+  const auto entry = cache_.find({query.key, std::nullopt, std::nullopt});
+  if (!entry || !query.driver || entry->least_driver <= *query.driver) return;
+  fail(ErrorCode::driver_unavailable, "the driver's CUDA version", version_text(*query.driver),
+       fmt::format("the cached {} comes from {}; update the driver to {}, or warm with NVRTC {}",
+                   entry->name, entry->compiler, version_text(entry->least_driver),
+                   *query.driver / 1000));
+}
+
 const Kernel& KernelStore::get(const Traits& traits, std::optional<int> driver) {
   return kernels_.get(traits, [&]() -> Kernel {
     const Program program = generate(traits);
     const Lookup lookup = prepare(traits, program, driver);
     auto entry = cache_.find(lookup.query);
     if (!entry) {
-      if (lookup.no_compiler) throw Error(*lookup.no_compiler);
+      if (lookup.no_compiler) {
+        check_driver_is_not_the_cause(lookup.query);
+        throw Error(*lookup.no_compiler);
+      }
       try {
         return compile(program, lookup);
       } catch (const Error& error) {

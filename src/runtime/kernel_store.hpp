@@ -42,6 +42,7 @@ class KernelStore {
   };
 
   Lookup prepare(const Traits& traits, const Program& program, std::optional<int> driver) const;
+  void check_driver_is_not_the_cause(const CacheQuery& query) const;
   Kernel compile(const Program& program, const Lookup& lookup);
 
   const Settings& settings_;

@@ -48,8 +48,9 @@ void launch_forward(const Driver& driver, const Device& device, const Call& call
                 .starts_early = false};
   if (traits.family == Family::hopper) {
     driver.map_tensor(params.q, call.q, traits.tile_rows);
-    driver.map_tensor(params.k, call.k, traits.block_keys);
-    driver.map_tensor(params.v, call.v, traits.block_keys);
+    // An empty tensor can have no map. Every key is hidden then, so any memory stands in.
+    driver.map_tensor(params.k, call.k.empty() ? call.q : call.k, traits.block_keys);
+    driver.map_tensor(params.v, call.v.empty() ? call.q : call.v, traits.block_keys);
     launch.params = &params;
     launch.starts_early = true;
   }

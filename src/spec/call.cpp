@@ -73,10 +73,10 @@ double checked_scale(const attnjit_forward_args& args, int head_dim) {
 }
 
 int checked_offset(std::int32_t alignment, const Call& call) {
-  if (alignment != ATTNJIT_BOTTOM_RIGHT && alignment != ATTNJIT_TOP_LEFT) {
-    refuse("alignment", alignment, "use ATTNJIT_BOTTOM_RIGHT or ATTNJIT_TOP_LEFT");
+  if (alignment != ATTNJIT_ALIGN_BOTTOM_RIGHT && alignment != ATTNJIT_ALIGN_TOP_LEFT) {
+    refuse("mask_alignment", alignment, "use ATTNJIT_ALIGN_BOTTOM_RIGHT or ATTNJIT_ALIGN_TOP_LEFT");
   }
-  return alignment == ATTNJIT_TOP_LEFT ? 0 : call.kv_len() - call.q_len();
+  return alignment == ATTNJIT_ALIGN_TOP_LEFT ? 0 : call.kv_len() - call.q_len();
 }
 
 }  // namespace
@@ -95,7 +95,7 @@ Call Call::checked(const attnjit_forward_args& args) {
   check_writable(call.out);
   call.lse = checked_lse(args.lse, call.q);
   call.scale = checked_scale(args, call.spec.head_dim);
-  call.offset = checked_offset(args.alignment, call);
+  call.offset = checked_offset(args.mask_alignment, call);
   if (args.sm_margin < 0) refuse("sm_margin", args.sm_margin, "pass 0 or more");
   if (args.workspace == nullptr && args.workspace_bytes != 0) {
     refuse("workspace", "null", "pass device memory, or a size of 0");

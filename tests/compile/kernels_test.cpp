@@ -18,11 +18,13 @@ std::vector<Traits> hopper_kernels(const Spec& spec) {
   return list_kernels(spec, {90}, Family::hopper);
 }
 
+std::unique_ptr<Compiler> compiler_for(Target target) {
+  return find_compiler({target, {}, environment("ATTNJIT_NVRTC").value_or("")});
+}
+
 void check_compiles_cleanly(const Traits& traits) {
   CAPTURE(kernel_name(traits), traits.target.name());
-  const Compiled compiled =
-      find_compiler({traits.target, {}, environment("ATTNJIT_NVRTC").value_or("")})
-          ->compile(generate(traits));
+  const Compiled compiled = compiler_for(traits.target)->compile(generate(traits));
   CAPTURE(compiled.log);
   CHECK_THAT(compiled.log, has(" 0 bytes spill stores") && !has("warning") && !has("C75"));
   CHECK(compiled.spilled_bytes == 0);
@@ -73,6 +75,11 @@ TEST_CASE("simt kernels compile cleanly for each generation") {
   check_compiles_cleanly(simt::traits({DType::fp16, 59, 1, MaskKind::none}, {80}));
   check_compiles_cleanly(simt::traits({DType::fp32, 64, 64, MaskKind::causal}, {89}));
   check_compiles_cleanly(simt::traits({DType::bf16, 576, 512, MaskKind::none}, {90}));
+}
+
+TEST_CASE("simt kernels compile cleanly for Blackwell") {
+  const std::string version = compiler_for({100})->version();
+  if (version < "NVRTC 12.8") skip(version + " does not know Blackwell");
   check_compiles_cleanly(simt::traits({DType::fp16, 256, 256, MaskKind::causal}, {100}));
   check_compiles_cleanly(simt::traits({DType::fp32, 1, 300, MaskKind::none}, {120}));
 }
@@ -80,8 +87,7 @@ TEST_CASE("simt kernels compile cleanly for each generation") {
 TEST_CASE("a spill is noticed") {
   Traits traits = hopper_kernels({DType::bf16, 256, 256, MaskKind::none}).front();
   traits.consumer_registers = 168;
-  const Compiled compiled = find_compiler({{90}, {}, environment("ATTNJIT_NVRTC").value_or("")})
-                                ->compile(generate(traits));
+  const Compiled compiled = compiler_for({90})->compile(generate(traits));
   CHECK(compiled.spilled_bytes > 0);
   CHECK(compiled.serialised);
 }

@@ -23,7 +23,8 @@ def test_a_consumer_builds_in_cpp_and_c(root, prefix, tmp_path):
     output("cmake", "-S", source, "-B", built, f"-DCMAKE_PREFIX_PATH={prefix}")
     output("cmake", "--build", built)
     assert output(built / "from_cpp").startswith("hopper\nq.data is null")
-    assert output(built / "from_c").startswith("q is missing")
+    remedy = "pass a tensor with a dtype and a shape"
+    assert output(built / "from_c") == f"q is missing: {remedy}\n{remedy}\n"
     assert "hopper" in output(prefix / "bin/attnjit", "explain", "--target", "sm_90a")
 
 

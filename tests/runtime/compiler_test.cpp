@@ -1,7 +1,10 @@
 // How the runtime finds its compiler, and does without one.
 #include "backend/compiler.hpp"
 
+#include "codegen/program.hpp"
+#include "resolve/resolve.hpp"
 #include "runtime/fixture.hpp"
+#include "runtime/kernel_store.hpp"
 #include "support/environment.hpp"
 #include "support/file.hpp"
 
@@ -28,7 +31,7 @@ TEST_CASE_METHOD(ColdCache, "R8: a missing NVRTC is reported with the places tri
 TEST_CASE_METHOD(QuickCompiler,
                  "R8: an NVRTC too old for the target is reported with its version") {
   CHECK_THAT(error_of([&] { Runtime(options).forward(call_on(hopper_gpu)); }).what(),
-             has("NVRTC 12.0") && has(fs::canonical(ATTNJIT_STAND_IN_NVRTC)) &&
+             has("NVRTC 12.3") && has(fs::canonical(ATTNJIT_STAND_IN_NVRTC)) &&
                  has("sm_70, sm_80 but not sm_90a"));
 }
 
@@ -36,7 +39,7 @@ TEST_CASE_METHOD(QuickCompiler, "R8: an NVRTC without its builtins is reported w
   stand_in::lose_builtins();
   CHECK_THAT(
       error_of([&] { Runtime(options).forward(call_on(ampere_gpu)); }).what(),
-      has("libnvrtc-builtins.so.12.0 is neither beside NVRTC 12.0") && has("the stand-in's log"));
+      has("libnvrtc-builtins.so.12.3 is neither beside NVRTC 12.3") && has("the stand-in's log"));
 }
 
 TEST_CASE_METHOD(ColdCache, "R8: the builtins beside NVRTC are found off the loader's path") {
@@ -97,6 +100,16 @@ TEST_CASE_METHOD(QuickCompiler, "a damaged entry is rebuilt once") {
 TEST_CASE_METHOD(QuickCompiler, "a cache that cannot be written fails no call") {
   Runtime({.cache_dir = cache.write("file", "") / "kernels"}).forward(call_on(ampere_gpu));
   CHECK(stand_in::launches().size() == 1);
+}
+
+TEST_CASE_METHOD(ColdCache, "a cache warmed for a later driver says so") {
+  const Program program = generate(resolve(call_of(call_on(ampere_gpu)), {80}).traits);
+  DiskCache({cache.path(), false, {}})
+      .store({cache_key(program), "v", 13000, "", "", "NVRTC 13.0", ""});
+  stand_in::set_version(12080);
+  options.compile = CompilePolicy::forbid;
+  CHECK_THAT(error_of([&] { Runtime(options).forward(call_on(ampere_gpu)); }).what(),
+             has("is 12.8") && has("warm with NVRTC 12"));
 }
 
 TEST_CASE_METHOD(QuickCompiler, "a forbidden compile prints the entry to add") {

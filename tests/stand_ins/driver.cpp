@@ -99,7 +99,7 @@ void* create_stream(void* context) {
 
 const char* allocate(int device, void* owner) {
   const void* base = mmap(nullptr, allocation_bytes, PROT_NONE,
-                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   Locked()->allocations.push_back({reinterpret_cast<DevicePointer>(base), device, owner});
   return static_cast<const char*>(base);
 }

@@ -47,7 +47,7 @@ extern "C" {
 
 Result nvrtcVersion(int* major, int* minor) {
   *major = 12;
-  *minor = 0;
+  *minor = 3;
   return success;
 }
 

@@ -1,4 +1,4 @@
-// Controls a stand-in NVRTC 12.0 that knows only sm_70 and sm_80, and whose compiles can be held.
+// Controls a stand-in NVRTC 12.3 that knows only sm_70 and sm_80, and whose compiles can be held.
 #pragma once
 
 #pragma GCC visibility push(default)

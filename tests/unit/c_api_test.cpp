@@ -22,7 +22,8 @@ TEST_CASE("a query needs no pointers, no GPU and no compiler") {
   CHECK(runtime.query(args, "sm_80").family == Family::simt);
   args.refuse_simt = true;
   CHECK_FALSE(runtime.query(args, "sm_80"));
-  CHECK_THAT(runtime.query(args, "sm_80").refusal, has("the target is sm_80"));
+  const auto refusal = runtime.query(args, "sm_80").refusal;
+  CHECK((refusal && refusal->code() == ErrorCode::unsupported && refusal->value() == "sm_80"));
 }
 
 TEST_CASE("the C ABI takes structs of a later header, unless they use what it lacks") {
@@ -32,7 +33,7 @@ TEST_CASE("the C ABI takes structs of a later header, unless they use what it la
     attnjit_forward_args args = args_for({}).to_c();
     std::int64_t later_field = 0;
   } later;
-  attnjit_support support{sizeof support, 0, 0};
+  attnjit_support support{sizeof support, 0, 0, 0};
   const auto query = [&] { return attnjit_query(runtime, &later.args, "sm_80", &support); };
 
   later.args.size = sizeof later;

@@ -70,7 +70,7 @@ TEST_CASE("R7: a bad call is refused with its field and value") {
       {"out.data", "overlaps lse", [](auto& a) { a.lse.data = a.out.data; }},
       {"has_scale", "0", [](auto& a) { a.scale = 2; }},
       {"scale", "nan", [](auto& a) { a.has_scale = 1, a.scale = NAN; }},
-      {"alignment", "2", [](auto& a) { a.alignment = 2; }},
+      {"mask_alignment", "2", [](auto& a) { a.mask_alignment = 2; }},
       {"sm_margin", "-1", [](auto& a) { a.sm_margin = -1; }},
       {"workspace", "null", [](auto& a) { a.workspace_bytes = 8; }},
   };

@@ -30,7 +30,7 @@ ForkHazard in_compiler;
 Nvrtc load(const NvrtcInstall& install) {
   const auto open = [](const fs::path& path) {
     return DynamicLibrary(path, ErrorCode::compiler_unavailable,
-                          "set ATTNJIT_NVRTC to a whole install of NVRTC 12 or 13");
+                          "set ATTNJIT_NVRTC to a whole install of NVRTC 12.3 or later");
   };
   Nvrtc nvrtc{NvrtcApi(open(install.library)), 0, {}};
   int major = 0;
@@ -173,7 +173,7 @@ class NvrtcCompiler final : public Compiler {
     const auto unsuited = [&](std::string_view remedy) {
       fail(ErrorCode::compiler_unavailable, "the compiler", describe(nvrtc), remedy);
     };
-    if (nvrtc.version < 12000) unsuited("set ATTNJIT_NVRTC to NVRTC 12 or later");
+    if (nvrtc.version < least_nvrtc) unsuited("set ATTNJIT_NVRTC to NVRTC 12.3 or later");
     if (std::ranges::find(nvrtc.targets, target.sm) == nvrtc.targets.end()) {
       unsuited(fmt::format("it knows sm_{} but not {}; set ATTNJIT_NVRTC to a release that does",
                            fmt::join(nvrtc.targets, ", sm_"), target.name()));

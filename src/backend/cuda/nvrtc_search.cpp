@@ -126,6 +126,7 @@ NvrtcInstall inspect(const fs::path& library) {
 bool suits(int version, const CompilerWanted& wanted) {
   const int sm = wanted.target.sm;
   if (wanted.driver && version / 1000 > *wanted.driver / 1000) return false;
+  if (version < least_nvrtc) return false;
   if (sm < 75) return version < 13000;  // CUDA 13 dropped Volta.
   return sm < 100 || version >= 12080;
 }
@@ -150,7 +151,7 @@ NvrtcInstall find_nvrtc(const CompilerWanted& wanted) {
   if (first) return *first;
 
   const std::vector<std::string> tried(folders.begin(), folders.end());
-  fail(ErrorCode::compiler_unavailable, "NVRTC 12 or 13",
+  fail(ErrorCode::compiler_unavailable, "NVRTC",
        fmt::format("not in {}{}", fmt::join(tried, ", "),
                    wanted.nvrtc.empty() ? "" : " (ATTNJIT_NVRTC)"),
        "install it (pip install nvidia-cuda-nvrtc) and set ATTNJIT_NVRTC to its file or folder, "

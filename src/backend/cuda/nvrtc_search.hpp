@@ -8,6 +8,9 @@
 
 namespace attnjit::cuda {
 
+/// The first that compiles the templates.
+inline constexpr int least_nvrtc = 12030;
+
 struct NvrtcInstall {
   std::filesystem::path library;
   std::vector<std::filesystem::path> builtins;  ///< Beside the library, or beside the link to it.

@@ -44,7 +44,7 @@ class ForwardArgs(Structure):
         ("has_scale", c_int32),
         ("scale", c_float),
         ("causal", c_int32),
-        ("alignment", c_int32),
+        ("mask_alignment", c_int32),
         ("sm_margin", c_int32),
         ("refuse_simt", c_int32),
     )

@@ -1,8 +1,13 @@
 #include <stdio.h>
+#include <stdlib.h>
 
 #include <attnjit/attnjit.h>
 
+/* The last error must outlive main(). */
+static void report(void) { puts(attnjit_last_error()->remedy); }
+
 int main(void) {
+  atexit(report);
   attnjit_runtime* runtime = NULL;
   const attnjit_forward_args args = {.size = sizeof args};
   if (attnjit_runtime_create(NULL, &runtime) != ATTNJIT_OK) return 1;
