@@ -1,10 +1,9 @@
 #include "backend/cuda/nvrtc_search.hpp"
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
+#include <fstream>
 #include <sstream>
 
 #include <fmt/ranges.h>
@@ -36,29 +35,24 @@ int version_in_name(const fs::path& path) {
   return major * 1000 + minor * 10;
 }
 
-/// Folders of the CUDA libraries that are loaded already, such as PyTorch's.
-void add_loaded(Paths& folders) {
-  dl_iterate_phdr(
-      [](dl_phdr_info* info, std::size_t, void* found) {
-        const fs::path path = info->dlpi_name;
-        const std::string name = path.filename();
-        if (name.starts_with(library_prefix) || name.starts_with("libcudart.so.")) {
-          static_cast<Paths*>(found)->push_back(path.parent_path());
-        }
-        return 0;
-      },
-      &folders);
-}
-
-/// Where pip puts NVIDIA's wheels: beside this binary, or beside the package that holds it.
-void add_wheels(Paths& folders) {
-  Dl_info info{};
-  link_map* self = nullptr;
-  if (dladdr1(majors.data(), &info, reinterpret_cast<void**>(&self), RTLD_DL_LINKMAP) == 0) return;
-  std::error_code error;
-  fs::path root =
-      fs::canonical(*self->l_name == '\0' ? "/proc/self/exe" : self->l_name, error).parent_path();
-  if (error) return;
+/// Adds the folders of CUDA libraries that are loaded already, such as PyTorch's, then those where
+/// pip puts NVIDIA's wheels: beside this binary, or beside the package that holds it. Asking the
+/// loader instead would take locks that a fork can leave held.
+void add_mapped(Paths& folders) {
+  const auto own_address = reinterpret_cast<std::uintptr_t>(majors.data());
+  fs::path root;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    const std::size_t slash = line.find('/');
+    if (slash == std::string::npos) continue;
+    const std::string_view name = std::string_view(line).substr(line.rfind('/') + 1);
+    const auto folder = [&] { return fs::path(line.substr(slash)).parent_path(); };
+    if (name.starts_with(library_prefix) || name.starts_with("libcudart.so."))
+      folders.push_back(folder());
+    char* dash = nullptr;
+    const std::uintptr_t begin = std::strtoull(line.c_str(), &dash, 16);
+    if (begin <= own_address && own_address < std::strtoull(dash + 1, nullptr, 16)) root = folder();
+  }
   if (root.filename() == "attnjit") root = root.parent_path();
   folders.push_back(root / "nvidia/cu13/lib");
   folders.push_back(root / "nvidia/cuda_nvrtc/lib");
@@ -92,8 +86,7 @@ void add_loader_cache(Paths& folders) {
 
 Paths usual_folders() {
   Paths all;
-  add_loaded(all);
-  add_wheels(all);
+  add_mapped(all);
   add_environment(all);
   add_loader_cache(all);
   all.emplace_back("/usr/local/cuda/lib64");
