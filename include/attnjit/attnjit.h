@@ -31,10 +31,17 @@ typedef enum attnjit_status {
   ATTNJIT_INTERNAL_ERROR = 10
 } attnjit_status;
 
-enum { ATTNJIT_DTYPE_NONE = 0, ATTNJIT_FP16 = 1, ATTNJIT_BF16 = 2, ATTNJIT_FP32 = 3 };
+enum {
+  ATTNJIT_DTYPE_NONE = 0,
+  ATTNJIT_FP16 = 1,
+  ATTNJIT_BF16 = 2,
+  ATTNJIT_FP32 = 3,
+  ATTNJIT_INT32 = 4
+};
 enum { ATTNJIT_FAMILY_AUTO = 0, ATTNJIT_FAMILY_HOPPER = 1, ATTNJIT_FAMILY_SIMT = 2 };
 enum { ATTNJIT_COMPILE_DEFAULT = 0, ATTNJIT_COMPILE_ALLOW = 1, ATTNJIT_COMPILE_FORBID = 2 };
 enum { ATTNJIT_ALIGN_BOTTOM_RIGHT = 0, ATTNJIT_ALIGN_TOP_LEFT = 1 };
+enum { ATTNJIT_FAULT_LENGTH = 1, ATTNJIT_FAULT_PAGE = 2 };
 
 /* A borrowed view of device memory. Strides count elements. All zero means "not given". */
 typedef struct attnjit_tensor {
@@ -54,14 +61,15 @@ typedef struct attnjit_runtime_options {
   int32_t family;        /* Forces a kernel family. */
 } attnjit_runtime_options;
 
+/* docs/api.md gives each field's meaning. All but the first four tensors are optional. */
 typedef struct attnjit_forward_args {
   size_t size;
   attnjit_tensor q;   /* [batch, q_len, heads, head_dim] */
   attnjit_tensor k;   /* [batch, kv_len, kv_heads, head_dim] */
   attnjit_tensor v;   /* [batch, kv_len, kv_heads, v_head_dim] */
   attnjit_tensor out; /* [batch, q_len, heads, v_head_dim] */
-  attnjit_tensor lse; /* Optional: fp32 [batch, heads, q_len], natural log. */
-  void* workspace;    /* Optional: device memory of the size that attnjit_query gives. */
+  attnjit_tensor lse; /* fp32 [batch, heads, q_len], natural log. */
+  void* workspace;    /* Device memory of the size that attnjit_query gives. */
   size_t workspace_bytes;
   int32_t has_scale; /* If 0, the scale is 1 / sqrt(head_dim). */
   float scale;
@@ -69,13 +77,47 @@ typedef struct attnjit_forward_args {
   int32_t mask_alignment; /* Where the queries stand among the keys. */
   int32_t sm_margin;      /* Multiprocessors to leave free. */
   int32_t refuse_simt;    /* Fail rather than take the slow family. */
+
+  /* Sequences. These tensors are int32, on the device. */
+  attnjit_tensor cu_seqlens_q; /* [batch + 1]; q and out then have no batch axis. */
+  attnjit_tensor cu_seqlens_k; /* [batch + 1]; likewise for k and v. */
+  attnjit_tensor seqused_q;    /* [batch] */
+  attnjit_tensor seqused_k;    /* [batch] */
+  attnjit_tensor page_table;   /* [batch, pages]; k and v are then [pages, page, kv_heads, dim]. */
+  attnjit_tensor page_starts;  /* [batch + 1], into a page_table of one dimension. */
+  attnjit_tensor last_page_lengths; /* [batch] */
+  attnjit_tensor fault; /* [1]; set to an ATTNJIT_FAULT_ if the above are out of range. */
+  int32_t max_q;        /* Bounds on the lengths, which pick the kernel. */
+  int32_t max_k;
+
+  /* The rest of the mask. */
+  attnjit_tensor offsets;  /* int32 [batch], in place of `offset`. */
+  attnjit_tensor prefixes; /* int32 [batch], in place of `prefix`. */
+  int32_t offset;          /* With top-left alignment, query i stands at key i + offset. */
+  int32_t has_window;
+  int32_t window_left; /* -1 for no bound. */
+  int32_t window_right;
+  int32_t chunk;
+  int32_t key_start; /* The position of key 0 in the whole sequence, from which chunks count. */
+  int32_t sink_tokens;
+  int32_t prefix;
+
+  /* Scores. */
+  attnjit_tensor bias;         /* [batch, heads, q_len, kv_len], any of them 1. */
+  attnjit_tensor sinks;        /* fp32 [heads] */
+  attnjit_tensor alibi_slopes; /* fp32 [heads] or [batch, heads] */
+  int32_t alibi_heads;         /* For the default slopes: the heads of the whole model, */
+  int32_t alibi_first_head;    /* and which of them is head 0 of q. */
+  float softcap;
+
+  int32_t batch_invariant; /* A sequence's bits do not depend on the rest of the batch. */
 } attnjit_forward_args;
 
 typedef struct attnjit_support {
   size_t size;
   size_t workspace_bytes; /* Enough for this call and every smaller one. */
   int32_t family;
-  int32_t reserved;
+  int32_t uses_workspace; /* If 0, this very call needs none. */
 } attnjit_support;
 
 typedef struct attnjit_stats {

@@ -10,7 +10,7 @@
 
 #include <attnjit/attnjit.h>
 #include <attnjit/error.hpp>
-#include <attnjit/types.hpp>
+#include <attnjit/forward_args.hpp>
 
 namespace attnjit::inline v1 {
 

@@ -1,10 +1,9 @@
-// What a call is made of: tensors, a mask and options.
+// Tensors, and the enumerations of the API.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
-#include <optional>
 #include <span>
 #include <string>
 
@@ -14,7 +13,12 @@
 // The number rises whenever a struct grows, so that code built against two releases can be linked.
 namespace attnjit::inline v1 {
 
-enum class DType : std::uint8_t { fp16 = ATTNJIT_FP16, bf16 = ATTNJIT_BF16, fp32 = ATTNJIT_FP32 };
+enum class DType : std::uint8_t {
+  fp16 = ATTNJIT_FP16,
+  bf16 = ATTNJIT_BF16,
+  fp32 = ATTNJIT_FP32,
+  int32 = ATTNJIT_INT32
+};
 
 /// A main loop: `hopper` runs on the tensor cores of sm_90a, `simt` on anything.
 enum class Family : std::uint8_t { hopper = ATTNJIT_FAMILY_HOPPER, simt = ATTNJIT_FAMILY_SIMT };
@@ -71,66 +75,5 @@ class Tensor {
  private:
   attnjit_tensor view_{};
 };
-
-/// Which keys each query sees. The default one hides nothing.
-class Mask {
- public:
-  static constexpr Mask none() { return {}; }
-
-  /// A query sees the keys up to its own position.
-  static constexpr Mask causal(Alignment alignment = Alignment::bottom_right) {
-    Mask mask;
-    mask.causal_ = true;
-    mask.alignment_ = alignment;
-    return mask;
-  }
-
-  constexpr bool is_causal() const { return causal_; }
-  constexpr Alignment alignment() const { return alignment_; }
-
- private:
-  bool causal_ = false;
-  Alignment alignment_ = Alignment::bottom_right;
-};
-
-struct Workspace {
-  void* data = nullptr;
-  std::size_t bytes = 0;
-};
-
-/// Every field has an initialiser, so that leaving one out draws no compiler warning.
-// NOLINTBEGIN(readability-redundant-member-init)
-struct ForwardArgs {
-  Tensor q{};    ///< [batch, q_len, heads, head_dim]
-  Tensor k{};    ///< [batch, kv_len, kv_heads, head_dim]
-  Tensor v{};    ///< [batch, kv_len, kv_heads, v_head_dim]
-  Tensor out{};  ///< [batch, q_len, heads, v_head_dim]
-  Tensor lse{};  ///< Optional: fp32 [batch, heads, q_len], natural log.
-  Mask mask{};
-  std::optional<float> scale{};  ///< By default 1 / sqrt(head_dim).
-  Workspace workspace{};         ///< Optional: of the size that Runtime::query gives.
-  int sm_margin = 0;             ///< Multiprocessors to leave free.
-  bool refuse_simt = false;      ///< Fail rather than take the slow family.
-
-  attnjit_forward_args to_c() const {
-    attnjit_forward_args args{};
-    args.size = sizeof args;
-    args.q = q.to_c();
-    args.k = k.to_c();
-    args.v = v.to_c();
-    args.out = out.to_c();
-    args.lse = lse.to_c();
-    args.workspace = workspace.data;
-    args.workspace_bytes = workspace.bytes;
-    args.has_scale = scale ? 1 : 0;
-    args.scale = scale.value_or(0);
-    args.causal = mask.is_causal() ? 1 : 0;
-    args.mask_alignment = static_cast<std::int32_t>(mask.alignment());
-    args.sm_margin = sm_margin;
-    args.refuse_simt = refuse_simt ? 1 : 0;
-    return args;
-  }
-};
-// NOLINTEND(readability-redundant-member-init)
 
 }  // namespace attnjit::inline v1

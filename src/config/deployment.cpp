@@ -28,8 +28,17 @@ void expand(std::vector<Spec>& specs, const std::optional<JsonNode>& values, Set
   specs = std::move(expanded);
 }
 
+void set_bias(Spec& spec, const JsonNode& node) {
+  const std::string text = normalised(node.text());
+  if (text == "none") return;
+  spec.bias = text == "same" ? spec.dtype : dtype_names.parse(node.field(), text);
+  if (spec.bias != DType::fp32 && spec.bias != spec.dtype)
+    node.reject(R"(use "same" for the entry's dtype, "fp32" or "none")");
+}
+
 std::vector<Spec> read_entry(const JsonNode& entry) {
-  entry.expect_keys({"dtype", "head_dim", "v_head_dim", "mask"});
+  entry.expect_keys(
+      {"dtype", "head_dim", "v_head_dim", "mask", "layout", "softcap", "alibi", "sinks", "bias"});
   std::vector<Spec> specs(1);
   expand(specs, entry.require("dtype", R"("bf16")"), [](Spec& spec, const JsonNode& node) {
     spec.dtype = dtype_names.parse(node.field(), node.text());
@@ -43,6 +52,16 @@ std::vector<Spec> read_entry(const JsonNode& entry) {
   expand(specs, entry.find("mask"), [](Spec& spec, const JsonNode& node) {
     spec.mask = mask_names.parse(node.field(), node.text());
   });
+  expand(specs, entry.find("layout"), [](Spec& spec, const JsonNode& node) {
+    spec.layout = layout_names.parse(node.field(), node.text());
+  });
+  expand(specs, entry.find("softcap"),
+         [](Spec& spec, const JsonNode& node) { spec.softcap = node.boolean(); });
+  expand(specs, entry.find("alibi"),
+         [](Spec& spec, const JsonNode& node) { spec.alibi = node.boolean(); });
+  expand(specs, entry.find("sinks"),
+         [](Spec& spec, const JsonNode& node) { spec.sinks = node.boolean(); });
+  expand(specs, entry.find("bias"), set_bias);
   return specs;
 }
 

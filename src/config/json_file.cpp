@@ -90,6 +90,11 @@ std::string JsonNode::text() const {
   return value_->get<std::string>();
 }
 
+bool JsonNode::boolean() const {
+  if (!value_->is_boolean()) reject("write true or false");
+  return value_->get<bool>();
+}
+
 std::int64_t JsonNode::integer() const {
   const std::string quoted = value_->is_string() ? normalised(text()) : "";
   const json number =

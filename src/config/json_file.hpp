@@ -34,6 +34,7 @@ class JsonNode {
   std::vector<JsonNode> items() const;
 
   std::string text() const;
+  bool boolean() const;
 
   /// Takes 128, 128.0 and "128".
   std::int64_t integer() const;

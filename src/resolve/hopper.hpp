@@ -8,23 +8,34 @@
 
 namespace attnjit::hopper {
 
-/// The class of a call's shape: whether it has the rows to fill tiles of 192 queries.
-enum class Rows : std::uint8_t { few, many };
-inline constexpr std::array all_rows{Rows::few, Rows::many};
+/// The classes of shape that call for tiles of their own.
+enum class Shape : std::uint8_t {
+  plain,
+  tall,    ///< It has the rows to fill tiles of 192.
+  narrow,  ///< Each query sees few keys.
+  split,   ///< It has few queries.
+};
+inline constexpr std::array all_shapes{Shape::plain, Shape::tall, Shape::narrow, Shape::split};
+
+/// Few enough to fit beside a split kernel, so that each can start before the other ends.
+inline constexpr int merge_threads = 256;
 
 /// Why the family cannot serve a spec or a call, if it cannot. Nothing is formatted if it can.
 std::optional<Error> obstacle(const Spec& spec, Target target);
 std::optional<Error> obstacle(const Call& call, Target target);
 
-Rows classify(const Call& call);
+Shape classify(const Call& call);
 
 struct Rule {
   HopperPlan plan;
   std::string_view reason;
 };
 
-Rule rule(const Spec& spec, Rows rows);
+Rule rule(const Spec& spec, Shape shape);
 
 Traits traits(const Spec& spec, Target target, const HopperPlan& plan);
+
+/// Of the kernel that follows a split one. Specs that differ only in features share it.
+Traits merge_traits(const Spec& spec, Target target);
 
 }  // namespace attnjit::hopper

@@ -17,7 +17,9 @@ Resolution choose(const Call& call, Target target, std::optional<Family> forced)
     return {simt::traits(call.spec, target), "the family is forced", {}};
   }
   if (auto obstacle = hopper::obstacle(call, target)) {
-    if (forced || call.refuse_simt) throw Error(*obstacle);
+    // A batch-invariant call's family must follow from its spec, not from where its tensors lie.
+    const bool varies = call.batch_invariant && !hopper::obstacle(call.spec, target);
+    if (forced || call.refuse_simt || varies) throw Error(*obstacle);
     return {simt::traits(call.spec, target), "it takes any call", std::move(obstacle)};
   }
   const hopper::Rule rule = hopper::rule(call.spec, hopper::classify(call));
@@ -28,8 +30,9 @@ Resolution choose(const Call& call, Target target, std::optional<Family> forced)
 
 Resolution resolve(const Call& call, Target target, std::optional<Family> forced) {
   Resolution resolution = choose(call, target, forced);
+  resolution.tiles = cut_tiles(call, resolution.traits.tile_rows);
   constexpr std::int64_t max_tiles = 1 << 29;  // Schedulers count in 32 bits.
-  if (const std::int64_t tiles = tile_count(call, resolution.traits); tiles > max_tiles) {
+  if (const std::int64_t tiles = resolution.tiles.count; tiles > max_tiles) {
     fail(ErrorCode::unsupported, "q.shape", fmt::format("{} tiles large", tiles),
          fmt::format("split the batch into calls of at most {} tiles", max_tiles));
   }
@@ -41,18 +44,14 @@ std::vector<Traits> list_kernels(const Spec& spec, Target target, std::optional<
   const auto obstacle = hopper::obstacle(spec, target);
   if (obstacle && forced == Family::hopper) throw Error(*obstacle);
   if (!obstacle && forced != Family::simt) {
-    for (const hopper::Rows rows : hopper::all_rows) {
-      const Traits traits = hopper::traits(spec, target, hopper::rule(spec, rows).plan);
+    for (const hopper::Shape shape : hopper::all_shapes) {
+      const Traits traits = hopper::traits(spec, target, hopper::rule(spec, shape).plan);
       if (std::ranges::find(kernels, traits) == kernels.end()) kernels.push_back(traits);
     }
+    kernels.push_back(hopper::merge_traits(spec, target));
   }
   kernels.push_back(simt::traits(spec, target));
   return kernels;
-}
-
-std::int64_t tile_count(const Call& call, const Traits& traits) {
-  const int per_head = (call.q_len() + traits.tile_rows - 1) / traits.tile_rows;
-  return std::int64_t{per_head} * call.batch() * call.heads();
 }
 
 }  // namespace attnjit

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "resolve/packing.hpp"
 #include "resolve/traits.hpp"
 #include "spec/call.hpp"
 
@@ -13,6 +14,7 @@ struct Resolution {
   Traits traits;
   std::string_view reason;        ///< For these tiles.
   std::optional<Error> obstacle;  ///< What kept the call from a faster family.
+  Tiles tiles{};
 };
 
 /// Throws `unsupported` if the call cannot run as it asks to.
@@ -21,7 +23,5 @@ Resolution resolve(const Call& call, Target target, std::optional<Family> forced
 /// Every kernel that resolve() can pick for a spec.
 std::vector<Traits> list_kernels(const Spec& spec, Target target,
                                  std::optional<Family> forced = {});
-
-std::int64_t tile_count(const Call& call, const Traits& traits);
 
 }  // namespace attnjit

@@ -18,7 +18,7 @@ Traits traits(const Spec& spec, Target target) {
           .tile_columns = columns,
           .block_keys = keys,
           .threads = 128,
-          .shared_bytes = floats * static_cast<int>(sizeof(float)),
+          .shared_bytes = 4 * (floats + 2 * keys),
           .hopper = {}};
 }
 

@@ -16,15 +16,23 @@ struct HopperPlan {
   int q_stages = 0;
   int kv_stages = 0;
   bool take_turns = false;  ///< Warpgroups start their products in a fixed order.
+  bool split = false;       ///< A tile's keys may be divided among thread blocks.
 
   auto operator<=>(const HopperPlan&) const = default;
 };
+
+/// What a kernel does. Its name is that of its header and its function.
+enum class Stage : std::uint8_t { forward, merge };
+
+inline constexpr auto stage_names =
+    make_names<Stage>({{"forward", Stage::forward}, {"merge", Stage::merge}});
 
 /// Everything that shapes one kernel.
 struct Traits {
   Spec spec;
   Target target;
   Family family = Family::simt;
+  Stage stage = Stage::forward;
   int tile_rows = 0;     ///< Queries in a tile.
   int tile_columns = 0;  ///< Output columns in a tile.
   int block_keys = 0;    ///< Keys in a step of the main loop.

@@ -153,13 +153,8 @@ attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_arg
   return guarded([&] {
     std::optional<attnjit::Target> parsed;
     if (target != nullptr) parsed = attnjit::Target::parse("target", target);
-    const auto resolution = required("runtime", runtime).query(read_struct("args", args), parsed);
-    // Schedules are static, so no kernel needs a workspace.
-    write_struct("support", support,
-                 {.size = 0,
-                  .workspace_bytes = 0,
-                  .family = static_cast<std::int32_t>(resolution.traits.family),
-                  .reserved = 0});
+    const attnjit::Engine& engine = required("runtime", runtime);
+    write_struct("support", support, engine.support(read_struct("args", args), parsed));
   });
 }
 

@@ -19,11 +19,17 @@ class Engine {
   /// Without a target, for the current GPU.
   Resolution query(const attnjit_forward_args& args, std::optional<Target> target) const;
 
+  attnjit_support support(const attnjit_forward_args& args, std::optional<Target> target) const;
+
   Stats stats() const { return store_.stats(); }
 
  private:
   Resolution resolve_on(const Device& device, const Call& call) const;
-  void* load(const Driver& driver, const Context& context, const Resolution& resolution);
+  Resolution resolve_for(const Call& call, std::optional<Target> target) const;
+
+  /// `obstacle` is logged when the kernel is first loaded.
+  void* function(const Driver& driver, const Context& context, const Traits& traits,
+                 const std::optional<Error>& obstacle = {});
 
   Settings settings_;
   KernelStore store_{settings_};

@@ -1,129 +1,76 @@
 #include "spec/call.hpp"
 
-#include <cmath>
-#include <utility>
+#include "spec/checks.hpp"
 
 namespace attnjit {
 namespace {
 
-void require_extent(const View& view, int axis, const View& model, int model_axis,
-                    std::string_view meaning) {
-  if (view.shape[axis] == model.shape[model_axis]) return;
-  refuse(fmt::format("{}.shape[{}]", view.name, axis), view.shape[axis],
-         fmt::format("make it {}, the {} of {}", model.shape[model_axis], meaning, model.name));
-}
-
-void require_extent(const View& view, Axis axis, const View& model) {
-  constexpr std::array meanings{"batch size", "length", "number of heads", "head dim"};
-  require_extent(view, axis, model, axis, meanings[axis]);
-}
-
-void require_dtype(const View& view, DType dtype, std::string_view reason) {
-  if (view.dtype == dtype) return;
-  refuse(fmt::format("{}.dtype", view.name), dtype_names.of(view.dtype),
-         fmt::format("make it {}, {}", dtype_names.of(dtype), reason));
-}
-
 void check_shapes(const Call& call) {
-  for (const View* view : {&call.k, &call.v, &call.out}) {
+  if (call.q.dtype == DType::int32) refuse("q.dtype", "int32", "use fp16, bf16 or fp32");
+  for (const View* view : {&call.k, &call.v, &call.out})
     require_dtype(*view, call.q.dtype, "the dtype of q");
-    require_extent(*view, batch_axis, call.q);
-  }
-  if (call.heads() == 0) refuse("q.shape[2]", 0, "pass at least one head");
+  if (call.heads() == 0) refuse(call.q.field("shape", head_axis), 0, "pass at least one head");
   if (call.kv_heads() == 0 || call.heads() % call.kv_heads() != 0) {
-    refuse("k.shape[2]", call.kv_heads(),
+    refuse(call.k.field("shape", head_axis), call.kv_heads(),
            fmt::format("use a number of KV heads that divides the {} heads of q", call.heads()));
   }
-  require_extent(call.k, column_axis, call.q);
-  require_extent(call.v, row_axis, call.k);
-  require_extent(call.v, head_axis, call.k);
-  require_extent(call.out, row_axis, call.q);
-  require_extent(call.out, head_axis, call.q);
-  require_extent(call.out, column_axis, call.v);
+  require_extent(call.k, column_axis, call.spec.head_dim, "the head dim of q");
+  require_extent(call.out, column_axis, call.spec.v_head_dim, "the head dim of v");
+  for (const Axis axis : {batch_axis, row_axis, head_axis})
+    require_extent(call.out, axis, call.q.shape[axis], "as in q");
 }
 
-void check_writable(const View& view) {
-  if (!may_overlap_itself(view)) return;
-  refuse(fmt::format("{}.strides", view.name), "such that elements share an address",
-         "pass an output that is not broadcast or self-overlapping");
+int head_dim_of(const View& view) {
+  const int dim = view.shape[column_axis];
+  return dim >= 1 && dim <= max_head_dim ? dim
+                                         : checked_head_dim(view.field("shape", column_axis), dim);
 }
 
-View checked_lse(const attnjit_tensor& tensor, const View& q) {
-  if (tensor.dtype == ATTNJIT_DTYPE_NONE && tensor.data == nullptr) return {.name = "lse"};
-  View lse = View::checked("lse", tensor, 3, "[batch, heads, q_len]");
-  require_dtype(lse, DType::fp32, "whatever the dtype of q");
-  require_extent(lse, batch_axis, q);
-  require_extent(lse, 1, q, head_axis, "number of heads");
-  require_extent(lse, 2, q, row_axis, "length");
-  std::swap(lse.shape[row_axis], lse.shape[head_axis]);
-  std::swap(lse.strides[row_axis], lse.strides[head_axis]);
-  check_writable(lse);
-  return lse;
-}
-
-double checked_scale(const attnjit_forward_args& args, int head_dim) {
-  if (args.has_scale == 0) {
-    if (args.scale != 0) refuse("has_scale", 0, "set it to 1 for the scale to count");
-    return 1 / std::sqrt(head_dim);
+View checked_workspace(const attnjit_forward_args& args) {
+  if (args.workspace_bytes == 0 && args.workspace == nullptr) return {};
+  if (args.workspace == nullptr) refuse("workspace", "null", "pass device memory, or a size of 0");
+  if (reinterpret_cast<std::uintptr_t>(args.workspace) % 16 != 0)
+    refuse("workspace", args.workspace, "align it to 16 bytes");
+  if (args.workspace_bytes == 0 || args.workspace_bytes > std::size_t{1} << 48) {
+    refuse("workspace_bytes", args.workspace_bytes, "pass the size of the workspace");
   }
-  // The bound leaves room for the change to base 2.
-  if (!(std::abs(args.scale) < 1e38F))
-    refuse("scale", args.scale, "pass a finite scale below 1e38");
-  return args.scale;
-}
-
-int checked_offset(std::int32_t alignment, const Call& call) {
-  if (alignment != ATTNJIT_ALIGN_BOTTOM_RIGHT && alignment != ATTNJIT_ALIGN_TOP_LEFT) {
-    refuse("mask_alignment", alignment, "use ATTNJIT_ALIGN_BOTTOM_RIGHT or ATTNJIT_ALIGN_TOP_LEFT");
-  }
-  return alignment == ATTNJIT_ALIGN_TOP_LEFT ? 0 : call.kv_len() - call.q_len();
+  return {.name = "workspace",
+          .data = args.workspace,
+          .end_byte = static_cast<std::int64_t>(args.workspace_bytes)};
 }
 
 }  // namespace
 
 Call Call::checked(const attnjit_forward_args& args) {
+  const bool ragged_q = is_given(args.cu_seqlens_q);
+  const bool ragged_kv = is_given(args.cu_seqlens_k) && !is_given(args.page_table);
+
   Call call;
-  call.q = View::checked("q", args.q, 4, "[batch, q_len, heads, head_dim]");
-  call.k = View::checked("k", args.k, 4, "[batch, kv_len, kv_heads, head_dim]");
-  call.v = View::checked("v", args.v, 4, "[batch, kv_len, kv_heads, v_head_dim]");
-  call.out = View::checked("out", args.out, 4, "[batch, q_len, heads, v_head_dim]");
-  call.spec = {.dtype = call.q.dtype,
-               .head_dim = checked_head_dim("q.shape[3]", call.q.shape[column_axis]),
-               .v_head_dim = checked_head_dim("v.shape[3]", call.v.shape[column_axis]),
-               .mask = args.causal != 0 ? MaskKind::causal : MaskKind::none};
+  call.q = checked_rows("q", args.q, ragged_q);
+  call.k = checked_rows("k", args.k, ragged_kv);
+  call.v = checked_rows("v", args.v, ragged_kv);
+  call.out = checked_rows("out", args.out, ragged_q);
+  call.spec = {
+      .dtype = call.q.dtype, .head_dim = head_dim_of(call.q), .v_head_dim = head_dim_of(call.v)};
   check_shapes(call);
-  check_writable(call.out);
-  call.lse = checked_lse(args.lse, call.q);
-  call.scale = checked_scale(args, call.spec.head_dim);
-  call.offset = checked_offset(args.mask_alignment, call);
-  if (args.sm_margin < 0) refuse("sm_margin", args.sm_margin, "pass 0 or more");
-  if (args.workspace == nullptr && args.workspace_bytes != 0) {
-    refuse("workspace", "null", "pass device memory, or a size of 0");
-  }
+  call.batch = checked_batch(args, call);
+  call.mask = checked_mask(args, call);
+  call.score = checked_score(args, call);
+
+  call.lse = checked_lse("lse", args.lse, call.q, ragged_q);
+  call.fault = checked_vector("fault", args.fault, DType::int32, 1, "one word");
+  call.workspace = checked_workspace(args);
+  require_writable(call.out);
+  require_writable(call.lse);
+  require_at_least("sm_margin", args.sm_margin, 0);
   call.sm_margin = args.sm_margin;
   call.refuse_simt = args.refuse_simt != 0;
+  call.batch_invariant = args.batch_invariant != 0;
   return call;
 }
 
 void Call::check_pointers() const {
-  for (const View* view : tensors()) {
-    if (view->empty()) continue;
-    if (view->data == nullptr) {
-      refuse(fmt::format("{}.data", view->name), "null", "pass a pointer to device memory");
-    }
-    if (view->address() % element_bytes(view->dtype) != 0) {
-      refuse(fmt::format("{}.data", view->name), view->data,
-             fmt::format("align it to its {}-byte elements", element_bytes(view->dtype)));
-    }
-  }
-  for (const View* written : {&out, &lse}) {
-    for (const View* other : tensors()) {
-      if (other == written || !may_overlap(*written, *other)) continue;
-      refuse(fmt::format("{}.data", written->name),
-             fmt::format("{}, which overlaps {}", written->data, other->name),
-             "give each output memory of its own");
-    }
-  }
+  check_memory(tensors(), std::array{&out, &lse, &fault, &workspace});
 }
 
 }  // namespace attnjit

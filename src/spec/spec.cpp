@@ -10,11 +10,18 @@ int checked_head_dim(std::string_view field, std::int64_t value) {
 }
 
 std::string config_entry(const Spec& spec) {
-  const std::string v_head_dim =
-      spec.v_head_dim == spec.head_dim ? "" : fmt::format(R"( "v_head_dim": {},)", spec.v_head_dim);
-  return fmt::format(R"({{"dtype": "{}", "head_dim": {},{} "mask": "{}"}})",
-                     dtype_names.of(spec.dtype), spec.head_dim, v_head_dim,
-                     mask_names.of(spec.mask));
+  std::string entry =
+      fmt::format(R"({{"dtype": "{}", "head_dim": {})", dtype_names.of(spec.dtype), spec.head_dim);
+  if (spec.v_head_dim != spec.head_dim)
+    entry += fmt::format(R"(, "v_head_dim": {})", spec.v_head_dim);
+  entry += fmt::format(R"(, "mask": "{}")", mask_names.of(spec.mask));
+  if (spec.layout != Layout::dense)
+    entry += fmt::format(R"(, "layout": "{}")", layout_names.of(spec.layout));
+  if (spec.softcap) entry += R"(, "softcap": true)";
+  if (spec.alibi) entry += R"(, "alibi": true)";
+  if (spec.sinks) entry += R"(, "sinks": true)";
+  if (spec.bias) entry += fmt::format(R"(, "bias": "{}")", dtype_names.of(*spec.bias));
+  return entry + "}";
 }
 
 }  // namespace attnjit

@@ -16,8 +16,8 @@ constexpr std::int64_t max_bytes = std::int64_t{1} << 56;
 
 DType checked_dtype(std::string_view name, std::int32_t code) {
   if (code == ATTNJIT_DTYPE_NONE) refuse(name, "missing", "pass a tensor with a dtype and a shape");
-  if (!dtype_names.has_code(code))
-    refuse(fmt::format("{}.dtype", name), code, "use fp16, bf16 or fp32");
+  if (code != ATTNJIT_INT32 && !dtype_names.has_code(code))
+    refuse(fmt::format("{}.dtype", name), code, "use one of the dtypes in attnjit.h");
   return static_cast<DType>(code);
 }
 
@@ -81,6 +81,20 @@ View View::checked(std::string_view name, const attnjit_tensor& tensor, int rank
   }
   if (std::ranges::find(view.shape, 0) == view.shape.end()) measure(view, tensor);
   return view;
+}
+
+View View::permuted(const std::array<int, max_rank>& order) const {
+  View view = *this;
+  for (int axis = 0; axis < max_rank; ++axis) {
+    view.shape[axis] = shape[order[axis]];
+    view.strides[axis] = strides[order[axis]];
+    view.given_axes[axis] = given_axes[order[axis]];
+  }
+  return view;
+}
+
+std::string View::field(std::string_view part, int axis) const {
+  return fmt::format("{}.{}[{}]", name, part, given_axes[axis]);
 }
 
 bool may_overlap_itself(const View& view) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include <attnjit/attnjit.h>
@@ -23,10 +24,17 @@ struct View {
   std::array<std::int64_t, max_rank> strides{};
   std::int64_t first_byte = 0;  ///< [first_byte, end_byte) from `data` holds every element.
   std::int64_t end_byte = 0;
+  std::array<std::uint8_t, max_rank> given_axes{0, 1, 2, 3};  ///< As the caller numbers them.
 
   /// `axes` names the dimensions, for messages.
   static View checked(std::string_view name, const attnjit_tensor& tensor, int rank,
                       std::string_view axes);
+
+  /// Axis i of the result is axis order[i] of this view.
+  View permuted(const std::array<int, max_rank>& order) const;
+
+  /// Such as "q.shape[2]", in the caller's numbering.
+  std::string field(std::string_view part, int axis) const;
 
   bool empty() const { return end_byte == 0; }
   std::uintptr_t address() const { return reinterpret_cast<std::uintptr_t>(data); }

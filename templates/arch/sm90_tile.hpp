@@ -11,6 +11,18 @@ ATTNJIT_INLINE void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+/// Data that is read once should not push other data out of the L2 cache.
+template <bool ReadOnce>
+ATTNJIT_INLINE u64 cache_policy() {
+  u64 policy = 0;
+  if constexpr (ReadOnce) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  } else {
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  }
+  return policy;
+}
+
 /// 16-bit elements in chunks of 64 columns. A chunk's rows are 128 bytes, made of eight 16-byte
 /// pieces whose index is XORed with the row's, which spreads a column over the banks.
 template <int Rows, int Columns>
@@ -22,19 +34,36 @@ class alignas(1024) SharedTile {
   static constexpr int chunks = (Columns + chunk_columns - 1) / chunk_columns;
 
  public:
-  /// Starts the copy and arrives on the barrier. What lies outside the tensor reads as zero.
-  ATTNJIT_INLINE void load(const TensorMap& map, int batch, int row, int head, Barrier& loaded) {
-    loaded.arrive_expecting(chunks * chunk_bytes);
+  /// The one arrival that the barrier needs, for copies of this many rows in all.
+  ATTNJIT_INLINE static void expect_rows(int rows, Barrier& loaded) {
+    loaded.arrive_expecting(chunks * rows * row_bytes);
+  }
+
+  /// Starts copying one of the map's boxes, whose columns start at 0, to the rows from `row`. What
+  /// lies outside the tensor reads as zero.
+  ATTNJIT_INLINE void load(const TensorMap& map, const int (&corner)[3], int row, u64 policy,
+                           Barrier& loaded) {
     ATTNJIT_UNROLL
     for (int chunk = 0; chunk < chunks; ++chunk) {
+      const u32 destination = shared_address(bytes_) + chunk * chunk_bytes + row * row_bytes;
       asm volatile(
           "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-          " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_address(bytes_) +
-                                                       chunk * chunk_bytes),
-          "l"(&map), "r"(loaded.address()), "r"(chunk * chunk_columns), "r"(row), "r"(head),
-          "r"(batch)
+          ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(destination),
+          "l"(&map), "r"(loaded.address()), "r"(chunk * chunk_columns), "r"(corner[0]),
+          "r"(corner[1]), "r"(corner[2]), "l"(policy)
           : "memory");
     }
+  }
+
+  /// Threads clear the rows from `first_row` on together.
+  ATTNJIT_INLINE void clear_rows(int first_row, int thread, int threads) {
+    ATTNJIT_NO_UNROLL
+    for (int at = first_row * row_bytes + thread * 16; at < chunk_bytes; at += threads * 16) {
+      ATTNJIT_UNROLL
+      for (int chunk = 0; chunk < chunks; ++chunk)
+        *reinterpret_cast<uint4*>(bytes_ + chunk * chunk_bytes + at) = {};
+    }
+    fence_async_proxy();
   }
 
   /// The wgmma operand that sums over columns [16 * step, 16 * step + 16) of the rows from `row`.

@@ -1,7 +1,7 @@
-// Finishes a tile: where each row goes, its LSE, and the division by the softmax sum.
+// Finishes a tile: sinks, the LSE, the division by the softmax sum, and where each row goes.
 #pragma once
 
-#include "attention/scheduler.hpp"
+#include "attention/partials.hpp"
 #include "attention/softmax.hpp"
 
 namespace attnjit::device {
@@ -12,51 +12,80 @@ class Epilogue {
   static constexpr int rows = Layout::rows;
 
  public:
-  ATTNJIT_INLINE Epilogue(const ForwardParams& params, const Tile& tile)
-      : params_(params), tile_(tile) {}
-
-  ATTNJIT_INLINE void write_lse(const RowTotals<rows>& totals) const {
-    if (params_.lse.data == nullptr || Layout::first_column() != 0) return;
+  ATTNJIT_INLINE Epilogue(const ForwardParams& params, const Tile& tile,
+                          const RowTotals<rows>& totals)
+      : params_(params), tile_(tile), totals_(totals) {
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      if (exists(r)) *address<float>(params_.lse, r) = totals.lse[r];
+      if (Traits::sinks && (!Traits::split || tile.split.part == 0)) add_sink(r);
+      if (Traits::device_lengths && !row(r).is_query()) {
+        totals_.inverse_sum[r] = totals_.sum[r] = 0;
+        totals_.peak[r] = -infinity;
+      }
+    }
+  }
+
+  ATTNJIT_INLINE void write_lse() const {
+    if (Layout::first_column() != 0 || (params_.lse.data == nullptr && !is_partial())) return;
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      if (!row(r).exists()) continue;
+      if (is_partial()) {
+        partial_row(r)[Partials<Traits>::peak_column] = totals_.peak[r];
+        partial_row(r)[Partials<Traits>::sum_column] = totals_.sum[r];
+      } else {
+        *row(r).template address<float>(params_.lse) = totals_.lse(r);
+      }
     }
   }
 
   /// Calls store(r, row's address, whether the row exists) on every lane, so that it may shuffle.
   template <class Store>
-  ATTNJIT_INLINE void write_output(Fragment<Layout>& output, const RowTotals<rows>& totals,
-                                   Store store) const {
-    clear_blind_rows(output, totals);
-    output.scale_rows(totals.inverse_sum);
+  ATTNJIT_INLINE void write_output(Fragment<Layout>& output, Store store) const {
+    clear_blind_rows(output);
+    output.scale_rows(totals_.inverse_sum);
     ATTNJIT_UNROLL
-    for (int r = 0; r < rows; ++r) store(r, address<Element>(params_.out, r), exists(r));
+    for (int r = 0; r < rows; ++r) {
+      if (!is_partial()) {
+        store(r, row(r).template address<Element>(params_.out), row(r).exists());
+      } else if (row(r).exists()) {
+        float* destination = partial_row(r) + Layout::first_column();
+        output.for_row(r, [&](float value, int j) { destination[Layout::column(j)] = value; });
+      }
+    }
   }
 
  private:
-  ATTNJIT_INLINE int query(int r) const {
-    return tile_.first_query + Layout::first_row() + Layout::row(r);
+  ATTNJIT_INLINE Row row(int r) const { return lane_row<Layout>(params_, tile_, r); }
+  ATTNJIT_INLINE bool is_partial() const { return Traits::split && tile_.split.parts > 0; }
+
+  ATTNJIT_INLINE float* partial_row(int r) const {
+    return Partials<Traits>(params_).row(tile_.split.slot(tile_.split.part),
+                                         Layout::first_row() + Layout::row(r));
   }
 
-  ATTNJIT_INLINE bool exists(int r) const { return query(r) < tile_.sequence.q_len; }
-
-  template <class T>
-  ATTNJIT_INLINE T* address(const TensorRef& tensor, int r) const {
-    return tensor.row<T>(tile_.sequence.batch, query(r), tile_.head);
+  /// A sink joins the denominator, and has no value.
+  ATTNJIT_INLINE void add_sink(int r) {
+    MergedState<1> merged;
+    merged.add(totals_.peak[r], totals_.sum[r], {1});
+    merged.add(params_.score.sinks[row(r).head()], 1, {0});
+    totals_.inverse_sum[r] = merged.value(0);
+    totals_.sum[r] = merged.sum;
+    totals_.peak[r] = merged.peak;
   }
 
   /// A row that sees no key is 0 even where hidden V rows hold NaN.
-  ATTNJIT_INLINE static void clear_blind_rows(Fragment<Layout>& output,
-                                              const RowTotals<rows>& totals) {
+  ATTNJIT_INLINE void clear_blind_rows(Fragment<Layout>& output) const {
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const bool blind = totals.inverse_sum[r] == 0;
+      const bool blind = totals_.inverse_sum[r] == 0;
       if (Layout::any(blind)) output.for_row(r, [&](float& x, int) { x = blind ? 0 : x; });
     }
   }
 
   const ForwardParams& params_;
   const Tile& tile_;
+  RowTotals<rows> totals_;
 };
 
 }  // namespace attnjit::device

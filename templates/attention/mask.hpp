@@ -1,72 +1,123 @@
-// Which keys a query sees. The blocks to visit, the blocks that need no masking and the test of
-// one score all follow from visible(), so loaders and maths cannot disagree.
+// Which keys a query sees. The blocks to visit, the blocks that need no masking, the keys that may
+// be read and the test of one score all follow from visible(), so they cannot disagree.
 #pragma once
 
 #include "attention/fragment.hpp"
-#include "attention/sequence.hpp"
-#include "core/maths.hpp"
+#include "attention/tile.hpp"
 
 namespace attnjit::device {
 
-/// [begin, end), empty where end <= begin.
-struct Interval {
-  int begin;
-  int end;
-
-  ATTNJIT_INLINE bool contains(int x) const { return x >= begin && x < end; }
+/// A band, and keys at the start of the sequence.
+struct VisibleKeys {
+  Interval band;
+  Interval sinks;
+  int prefix;
 };
 
-/// The key blocks of a tile, in the order of their visit: the last comes first.
-struct BlockList {
-  int last;
-  int count;
-
-  ATTNJIT_INLINE int operator[](int step) const { return last - step; }
-};
-
+/// Ranges of queries are given by their first and last member.
 template <class Traits>
 class Mask {
- public:
-  ATTNJIT_INLINE explicit Mask(const Sequence& sequence) : sequence_(sequence) {}
+  static constexpr int block_keys = Traits::block_keys;
 
-  /// Neither end moves left as the query grows.
-  ATTNJIT_INLINE Interval visible(int query) const {
-    Interval keys{0, sequence_.kv_len};
-    if constexpr (Traits::causal) keys.end = clamp(query + sequence_.offset + 1, 0, keys.end);
+ public:
+  ATTNJIT_INLINE Mask(const MaskParams& params, const Sequence& sequence)
+      : params_(params), sequence_(sequence) {}
+
+  /// No end of an interval moves left as the query grows.
+  ATTNJIT_INLINE VisibleKeys visible(int query) const {
+    const int position = query + sequence_.offset;
+    VisibleKeys keys{{0, sequence_.kv_len}, {0, 0}, 0};
+    if constexpr (Traits::causal) keys.band.end = clip(position + 1);
+    if constexpr (Traits::local) {
+      keys.band.end = clip(i64{position} + params_.right + 1);
+      if (params_.chunk > 0) {
+        const i64 chunk_begin = i64{position} - place_in_chunk(position);
+        keys.band = {clip(chunk_begin), min(keys.band.end, clip(chunk_begin + params_.chunk))};
+      }
+      if constexpr (Traits::leading_keys) {
+        keys.sinks = {keys.band.begin, min(keys.band.end, params_.sink_tokens)};
+        keys.prefix = sequence_.prefix;
+      }
+      keys.band.begin = max(keys.band.begin, clip(i64{position} - params_.left));
+    }
     return keys;
   }
 
-  /// The blocks that hold a key which any of the queries sees. There is always at least one,
-  /// hidden if need be, so that no main loop has an empty case.
-  ATTNJIT_INLINE BlockList blocks(Interval queries) const {
-    const int first = visible(queries.begin).begin / Traits::block_keys;
-    const int end = ceil_div(visible(queries.end - 1).end, Traits::block_keys);
-    const int count = max(end - first, 1);
-    return {first + count - 1, count};
+  /// Covers what any of the queries sees.
+  ATTNJIT_INLINE VisibleKeys visible_to_any(int first, int last) const {
+    const VisibleKeys early = visible(first);
+    const VisibleKeys late = visible(last);
+    return {{early.band.begin, late.band.end}, {early.sinks.begin, late.sinks.end}, early.prefix};
   }
 
-  /// The blocks in which all of the queries see every key.
-  ATTNJIT_INLINE Interval unmasked_blocks(Interval queries) const {
-    return {ceil_div(visible(queries.end - 1).begin, Traits::block_keys),
-            visible(queries.begin).end / Traits::block_keys};
+  /// There is always at least one block, hidden if need be, so that no main loop has an empty case.
+  ATTNJIT_INLINE BlockList blocks(int first, int last) const {
+    const VisibleKeys keys = visible_to_any(first, last);
+    const int leading = ceil_div(
+        max(keys.prefix, keys.sinks.begin < keys.sinks.end ? keys.sinks.end : 0), block_keys);
+    const int begin = max(keys.band.begin / block_keys, leading);
+    const int end = keys.band.begin < keys.band.end ? ceil_div(keys.band.end, block_keys) : 0;
+    if (end <= begin) return {max(leading, 1) - 1, max(leading, 1), 0, 0};
+    return {end - 1, end - begin + leading, end - begin, begin - leading};
   }
 
-  /// Replaces the hidden scores of a block, whatever they hold, with -inf.
+  /// Blocks in which all of the queries see every key.
+  ATTNJIT_INLINE Interval unmasked_blocks(int first, int last) const {
+    const VisibleKeys early = visible(first);
+    Interval keys{visible(last).band.begin, early.band.end};
+    if (Traits::leading_keys && keys.begin <= early.prefix) keys = {0, max(keys.end, early.prefix)};
+    return {ceil_div(keys.begin, block_keys), keys.end / block_keys};
+  }
+
+  /// Replaces a row's hidden scores, whatever they hold, with -inf.
   template <class Layout>
-  ATTNJIT_INLINE void apply(Fragment<Layout>& scores, int first_query, int block) const {
-    // Moving the limit into the lane's frame leaves one comparison with a constant for each score.
-    const int origin = block * Traits::block_keys + Layout::first_column();
-    ATTNJIT_UNROLL
-    for (int r = 0; r < Layout::rows; ++r) {
-      const int end = visible(first_query + Layout::first_row() + Layout::row(r)).end - origin;
-      scores.for_row(r, [&](float& score, int j) {
-        if (Layout::column(j) >= end) score = -infinity;
-      });
+  ATTNJIT_INLINE void apply(Fragment<Layout>& scores, int r, int query, int block) const {
+    // Moving the limits into the lane's frame leaves comparisons with constants for each score.
+    const int origin = block * block_keys + Layout::first_column();
+    const VisibleKeys keys = visible(query);
+    const int end = max(keys.band.end, keys.prefix) - origin;
+    hide(scores, r, [&](int key) { return key >= end; });
+    if constexpr (Traits::leading_keys) {
+      const Interval before_sinks{keys.prefix - origin, keys.sinks.begin - origin};
+      const Interval before_band{max(keys.prefix, keys.sinks.end) - origin,
+                                 keys.band.begin - origin};
+      hide(scores, r, [&](int key) { return before_sinks.contains(key); });
+      hide(scores, r, [&](int key) { return before_band.contains(key); });
+    } else if constexpr (Traits::local) {
+      hide(scores, r, [&](int key) { return key < keys.band.begin - origin; });
     }
   }
 
  private:
+  template <class Layout, class IsHidden>
+  ATTNJIT_INLINE static void hide(Fragment<Layout>& scores, int r, IsHidden is_hidden) {
+    scores.for_row(r, [&](float& score, int j) {
+      if (is_hidden(Layout::column(j))) score = -infinity;
+    });
+  }
+
+  template <class Integer>
+  ATTNJIT_INLINE int clip(Integer key) const {
+    return static_cast<int>(key < 0 ? 0 : min<Integer>(key, sequence_.kv_len));
+  }
+
+  ATTNJIT_INLINE u32 place_in_chunk(int position) const {
+    const u32 chunk = params_.chunk;
+    return (static_cast<u32>(position % params_.chunk + params_.chunk) + params_.chunk_phase) %
+           chunk;
+  }
+
+  const MaskParams& params_;
   Sequence sequence_;
 };
+
+template <class Traits, class Layout>
+ATTNJIT_INLINE void mask_scores(const ForwardParams& params, const Tile& tile, int block,
+                                Fragment<Layout>& scores) {
+  const Mask<Traits> mask(params.mask, tile.sequence);
+  ATTNJIT_UNROLL
+  for (int r = 0; r < Layout::rows; ++r)
+    mask.apply(scores, r, lane_row<Layout>(params, tile, r).query(), block);
+}
 
 }  // namespace attnjit::device

@@ -13,10 +13,15 @@ struct Rescale {
   float factor[Rows];
 };
 
+/// A row's denominator is sum * exp(peak). The two stay apart, because beside a large peak an LSE
+/// has no digits left for the sum.
 template <int Rows>
 struct RowTotals {
-  float inverse_sum[Rows];  ///< 0 for a row that saw no key.
-  float lse[Rows];
+  float inverse_sum[Rows];  ///< What the output is multiplied by; 0 for a row that saw no key.
+  float sum[Rows];
+  float peak[Rows];
+
+  ATTNJIT_INLINE float lse(int r) const { return fma(log2(sum[r]), ln_2, peak[r]); }
 };
 
 /// Weights are exp2((score - reference) * scale), where a row's reference is one of its scores.
@@ -51,7 +56,7 @@ class Softmax {
     for (int r = 0; r < rows; ++r) {
       peak[r] = scores(r, 0);
       scores.for_row(r, [&](float score, int) { peak[r] = max(peak[r], score); });
-      shift[r] = reference_[r] * scale_;
+      shift[r] = finite_reference(r) * scale_;
       unsettled |= outgrows(peak[r], r);
       unsettled |= abs(shift[r]) > fold_limit;
     }
@@ -78,7 +83,8 @@ class Softmax {
     for (int r = 0; r < rows; ++r) {
       const float sum = Layout::row_sum(sum_[r]);
       totals.inverse_sum[r] = sum == 0 ? 0 : reciprocal(sum);
-      totals.lse[r] = fma(reference_[r], scale_, log2(sum)) * ln_2;
+      totals.sum[r] = sum;
+      totals.peak[r] = reference_[r] * (scale_ * ln_2);
     }
     return totals;
   }

@@ -114,6 +114,28 @@ def test_explain_gives_the_traits_and_the_reason(cli):
     assert "simt" in cli("explain", "--target", "sm_90a", ATTNJIT_FAMILY="simt").stdout
 
 
+def test_flags_reach_the_spec(cli):
+    flags = [
+        "--window",
+        "9",
+        "0",
+        "--sink-tokens",
+        "4",
+        "--layout",
+        "paged",
+        "--softcap",
+        "5",
+        "--alibi",
+        "--sinks",
+        "--bias",
+    ]
+    entry = json.loads(cli("explain", "--target", "sm_90a", *flags, "--json").json["config_entry"])
+    features = {"softcap": True, "alibi": True, "sinks": True, "bias": "bf16"}
+    assert (
+        entry == {"dtype": "bf16", "head_dim": 128, "mask": "prefix", "layout": "paged"} | features
+    )
+
+
 def test_emit_gives_source_ptx_and_cubin(cli, tmp_path):
     call = ["--target", "sm_90a", "--head-dim", 64]
     assert "hopper::forward<Traits>" in cli("emit", "source", *call).stdout

@@ -19,6 +19,25 @@ def test_run_checks_random_data(cli):
     assert check["rows_checked"] == check["rows"] == 800
 
 
+@pytest.mark.parametrize("layout", ["ragged", "paged"])
+def test_run_checks_features(cli, layout):
+    flags = [
+        "--q-len",
+        "90",
+        "--kv-len",
+        "400",
+        "--window",
+        "99",
+        "0",
+        "--softcap",
+        "9",
+        "--alibi",
+        "--sinks",
+        "--bias",
+    ]
+    assert cli("run", *flags, "--layout", layout, "--check", "--json").json["check"]["passed"]
+
+
 def test_run_on_files_matches_numpy(cli, tmp_path):
     random = np.random.default_rng(0)
     q, k, v = (random.standard_normal((2, n, 3, 64)).astype(np.float16) for n in (50, 70, 70))

@@ -10,9 +10,38 @@
 namespace attnjit::test {
 namespace {
 
-/// The usual dims, and for each tile shape the widest that it takes.
-constexpr std::array<std::pair<int, int>, 7> covering_dims{
-    {{64, 64}, {72, 72}, {96, 96}, {128, 128}, {192, 128}, {256, 256}, {8, 8}}};
+/// Every value of each compiled-in feature, but for the dims.
+std::vector<Spec> feature_combinations() {
+  std::vector<Spec> specs;
+  for (int bits = 0; bits < 2 * 4 * 8 * 3 * 3; ++bits) {
+    const DType dtype = bits % 2 == 0 ? DType::bf16 : DType::fp16;
+    const std::array<std::optional<DType>, 3> biases{std::nullopt, dtype, DType::fp32};
+    specs.push_back({dtype, 0, 0, static_cast<MaskKind>(bits / 2 % 4),
+                     static_cast<Layout>(bits / 64 % 3), (bits & 8) != 0, (bits & 16) != 0,
+                     (bits & 32) != 0, biases[bits / 192]});
+  }
+  return specs;
+}
+
+/// What a kernel contributes to a pairwise cover of the tile shape and the features.
+std::vector<int> pairs_of(const Traits& traits) {
+  const Spec& spec = traits.spec;
+  const int shape =
+      (traits.tile_rows + traits.block_keys / 32) * 512 + (spec.head_dim + spec.v_head_dim) / 8;
+  const std::array values{shape,
+                          static_cast<int>(spec.dtype),
+                          static_cast<int>(spec.mask),
+                          static_cast<int>(spec.layout),
+                          spec.softcap ? 1 : 0,
+                          spec.alibi ? 1 : 0,
+                          spec.sinks ? 1 : 0,
+                          spec.bias ? 1 : 0};
+  std::vector<int> pairs;
+  for (int a = 0; a < 8; ++a) {
+    for (int b = a + 1; b < 8; ++b) pairs.push_back(((values[a] * 8 + values[b]) * 8 + a) * 8 + b);
+  }
+  return pairs;
+}
 
 std::vector<Traits> hopper_kernels(const Spec& spec) {
   return list_kernels(spec, {90}, Family::hopper);
@@ -29,7 +58,7 @@ void check_compiles_cleanly(const Traits& traits) {
   CHECK_THAT(compiled.log, has(" 0 bytes spill stores") && !has("warning") && !has("C75"));
   CHECK(compiled.spilled_bytes == 0);
   CHECK_FALSE(compiled.serialised);
-  if (traits.family == Family::hopper) {
+  if (traits.hopper.warpgroups > 0) {
     CHECK(compiled.assembly.find("wgmma.mma_async") != std::string::npos);
     CHECK(compiled.assembly.find("cp.async.bulk.tensor") != std::string::npos);
   }
@@ -41,37 +70,78 @@ void check_hopper(const Spec& spec) {
   }
 }
 
-/// With both halves, every pair among dims, dtype and mask occurs.
-void check_half_of_cover(DType dtype, int parity) {
-  for (std::size_t i = 0; i < covering_dims.size(); ++i) {
-    const MaskKind mask = (i + parity) % 2 == 0 ? MaskKind::none : MaskKind::causal;
-    check_hopper({dtype, covering_dims[i].first, covering_dims[i].second, mask});
+std::vector<Traits> forward_kernels(std::span<const std::pair<int, int>> dims) {
+  std::vector<Traits> kernels;
+  for (Spec spec : feature_combinations()) {
+    for (const auto& both : dims) {
+      std::tie(spec.head_dim, spec.v_head_dim) = both;
+      std::ranges::copy_if(hopper_kernels(spec), std::back_inserter(kernels),
+                           [](const Traits& traits) { return traits.hopper.warpgroups > 0; });
+    }
   }
+  return kernels;
+}
+
+/// Chosen greedily, until each pair of values that occurs in any kernel occurs in one of these.
+std::vector<Traits> pairwise_cover() {
+  const std::vector<Traits> candidates = forward_kernels(
+      std::vector<std::pair<int, int>>{{128, 128}, {64, 64}, {192, 128}, {256, 256}, {96, 96}});
+  std::vector<std::vector<int>> uncovered(candidates.size());
+  std::ranges::transform(candidates, uncovered.begin(), pairs_of);
+  std::vector<Traits> cover;
+  while (true) {
+    const auto best = std::ranges::max_element(uncovered, {}, &std::vector<int>::size);
+    if (best->empty()) return cover;
+    cover.push_back(candidates[best - uncovered.begin()]);
+    const std::set<int> covered(best->begin(), best->end());
+    for (std::vector<int>& pairs : uncovered)
+      std::erase_if(pairs, [&](int pair) { return covered.contains(pair); });
+  }
+}
+
+/// Every second kernel, so that two cases share the work.
+void check_half(const std::vector<Traits>& kernels, std::size_t first) {
+  for (std::size_t i = first; i < kernels.size(); i += 2) check_compiles_cleanly(kernels[i]);
+}
+
+/// One kernel for each tile shape, at the widest dims that it takes, with as few features as it
+/// can.
+std::vector<Traits> one_of_each_shape() {
+  std::vector<std::pair<int, int>> dims;
+  for (int dim = 256; dim > 0; dim -= 32) {
+    for (int v_dim = 256; v_dim > 0; v_dim -= 32) dims.emplace_back(dim, v_dim);
+  }
+  std::vector<Traits> kernels = forward_kernels(dims);
+  std::set<HopperPlan> seen;
+  std::erase_if(kernels, [&](const Traits& traits) { return !seen.insert(traits.hopper).second; });
+  return kernels;
 }
 
 }  // namespace
 
-TEST_CASE("the covering dims reach every Hopper tile shape") {
-  std::set<HopperPlan> covered;
-  for (const auto& [dim, v_dim] : covering_dims) {
-    for (const Traits& traits : hopper_kernels({DType::bf16, dim, v_dim, MaskKind::none}))
-      covered.insert(traits.hopper);
-  }
-  for (int dim = 8; dim <= 256; dim += 8) {
-    for (int v_dim = 8; v_dim <= 256; v_dim += 8) {
-      for (const MaskKind mask : {MaskKind::none, MaskKind::causal}) {
-        for (const Traits& traits : hopper_kernels({DType::fp16, dim, v_dim, mask}))
-          REQUIRE(covered.contains(traits.hopper));
-      }
-    }
+TEST_CASE("every Hopper tile shape compiles cleanly") {
+  for (const Traits& traits : one_of_each_shape()) check_compiles_cleanly(traits);
+}
+
+TEST_CASE("the usual Hopper kernels compile cleanly") {
+  bool causal = false;
+  for (const auto& [dim, v_dim] :
+       {std::pair(64, 64), {72, 72}, {128, 128}, {192, 128}, {256, 256}, {8, 8}}) {
+    check_hopper({DType::bf16, dim, v_dim, (causal = !causal) ? MaskKind::causal : MaskKind::none});
   }
 }
 
-TEST_CASE("Hopper kernels compile cleanly in bf16") { check_half_of_cover(DType::bf16, 0); }
-TEST_CASE("Hopper kernels compile cleanly in fp16") { check_half_of_cover(DType::fp16, 1); }
+TEST_CASE("a pairwise cover of Hopper features compiles cleanly: first half") {
+  check_half(pairwise_cover(), 0);
+}
+TEST_CASE("a pairwise cover of Hopper features compiles cleanly: second half") {
+  check_half(pairwise_cover(), 1);
+}
 
 TEST_CASE("simt kernels compile cleanly for each generation") {
-  check_compiles_cleanly(simt::traits({DType::bf16, 128, 128, MaskKind::causal}, {75}));
+  check_compiles_cleanly(simt::traits(
+      {DType::bf16, 128, 128, MaskKind::prefix, Layout::paged, true, true, true, DType::bf16},
+      {75}));
   check_compiles_cleanly(simt::traits({DType::fp16, 59, 1, MaskKind::none}, {80}));
   check_compiles_cleanly(simt::traits({DType::fp32, 64, 64, MaskKind::causal}, {89}));
   check_compiles_cleanly(simt::traits({DType::bf16, 576, 512, MaskKind::none}, {90}));

@@ -70,6 +70,12 @@ TEST_CASE("our declarations agree with NVIDIA's headers") {
   CHECK(map_fill_zero == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   CHECK(last_default_stream == reinterpret_cast<std::uintptr_t>(CU_STREAM_PER_THREAD));
 
+  CHECK(pool_pinned == CU_MEM_ALLOCATION_TYPE_PINNED);
+  CHECK(pool_release_threshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+  CHECK(location_device == CU_MEM_LOCATION_TYPE_DEVICE);
+
+  CHECK(sizeof(PoolProperties) == sizeof(CUmemPoolProps));
+  CHECK(offsetof(PoolProperties, location_type) == offsetof(CUmemPoolProps, location));
   CHECK(sizeof(device::TensorMap) == sizeof(CUtensorMap));
   CHECK(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));
   CHECK(offsetof(LaunchAttribute, value) == offsetof(CUlaunchAttribute, value));

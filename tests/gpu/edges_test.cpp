@@ -32,13 +32,6 @@ std::string first_keys(int seen, int keys) {
   return std::string(seen, '1') + std::string(keys - seen, '0');
 }
 
-std::string bytes_of(const Array& array) {
-  std::string bytes(2 * array.values.size(), '\0');
-  for (std::size_t i = 0; i < array.values.size(); ++i)
-    store(array.dtype, array.values[i], &bytes[2 * i]);
-  return bytes;
-}
-
 }  // namespace
 
 TEST_CASE_METHOD(Gpu, "K1: fully masked rows are 0 with LSE -inf, whatever V holds") {
@@ -110,11 +103,11 @@ TEST_CASE_METHOD(Gpu, "K5: no keys give zeros, and no queries or no batch do not
 
 TEST_CASE_METHOD(Gpu, "K6: each tensor's own strides count") {
   const Sizes sizes{2, 150, 260};
-  Placements placements;
-  placements.q = stored_as(sizes.q(), {0, 2, 1, 3});
-  placements.k = stored_as(sizes.k(), {0, 2, 1, 3});
-  placements.out = stored_as(sizes.out(), {1, 2, 0, 3}, 8);
-  check_each_family(Problem::random(DType::bf16, sizes), placements);
+  Storage storage;
+  storage.q = {{0, 2, 1, 3}};
+  storage.k = {{0, 2, 1, 3}};
+  storage.out = {{1, 2, 0, 3}, 8};
+  check_each_family(Problem::random(DType::bf16, sizes), storage);
 }
 
 TEST_CASE_METHOD(Gpu, "K6: slices of packed QKV match") {
@@ -150,9 +143,14 @@ TEST_CASE_METHOD(Gpu, "K and V may be broadcast with a stride of 0") {
     for (std::size_t i = 0; i < array->values.size(); ++i)
       array->values[i] = array->values[i % one_sequence];
   }
-  Placements placements;
-  placements.k = placements.v = {{0, 128, 0, 1}};
-  check_each_family(problem, placements);
+  for_each_family([&](const Runtime& runtime) {
+    DeviceProblem device(problem);
+    for (Tensor* tensor : {&device.args.k, &device.args.v}) {
+      *tensor = {tensor->data(), DType::bf16, {3, 200, 2, 128}, {0, 128, 0, 1}};
+    }
+    runtime.forward(device.args);
+    check_matches(problem, device.answer());
+  });
 }
 
 TEST_CASE_METHOD(Gpu, "K8: causal masks of unequal lengths are as written out") {

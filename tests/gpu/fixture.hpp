@@ -21,22 +21,18 @@ inline bool identical(const Answer& a, const Answer& b) {
   return identical(a.out, b.out) && identical(a.lse, b.lse);
 }
 
+/// Of a 16-bit array.
+inline std::string bytes_of(const Array& array) {
+  std::string bytes(2 * array.values.size(), '\0');
+  for (std::size_t i = 0; i < array.values.size(); ++i)
+    store(array.dtype, array.values[i], &bytes[2 * i]);
+  return bytes;
+}
+
 inline void check_matches(const Problem& problem, const Answer& answer, std::int64_t rows = 3000) {
   const Verdict verdict = judge(problem, answer, rows);
   CAPTURE(verdict.text());
   CHECK(verdict.passed());
-}
-
-/// Strides for a [batch, row, head, column] array stored with its axes in `order`, outermost
-/// first, with `padding` elements after each innermost run.
-inline Placement stored_as(const Shape& shape, std::array<int, 4> order, std::int64_t padding = 0) {
-  Placement placement{Shape(4)};
-  std::int64_t stride = 1;
-  for (int i = 3; i >= 0; --i) {
-    placement.strides[order[i]] = stride;
-    stride = stride * shape[order[i]] + (i == 3 ? padding : 0);
-  }
-  return placement;
 }
 
 class Gpu {
@@ -66,16 +62,15 @@ class Gpu {
     }
   }
 
-  static Answer run(const Runtime& runtime, const Problem& problem,
-                    const Placements& placements = {}) {
-    const DeviceProblem device(problem, placements);
+  static Answer run(const Runtime& runtime, const Problem& problem, const Storage& storage = {}) {
+    const DeviceProblem device(problem, storage);
     runtime.forward(device.args);
     return device.answer();
   }
 
-  static void check_each_family(const Problem& problem, const Placements& placements = {}) {
+  static void check_each_family(const Problem& problem, const Storage& storage = {}) {
     for_each_family(
-        [&](const Runtime& runtime) { check_matches(problem, run(runtime, problem, placements)); });
+        [&](const Runtime& runtime) { check_matches(problem, run(runtime, problem, storage)); });
   }
 };
 

@@ -59,14 +59,13 @@ TEST_CASE_METHOD(Gpu, "R2: a first call inside a capture replays 100 times") {
   const Answer first = device.answer();
   check_matches(problem, first);
   for (int replay = 0; replay < 100; ++replay) {
-    device.out.poison();
-    device.lse.poison();
+    device.poison_outputs();
     graph.replay(stream);
     REQUIRE(identical(device.answer(), first));
   }
 }
 
-TEST_CASE_METHOD(OneProblem, "a call is one kernel, with no allocation and no memset") {
+TEST_CASE_METHOD(OneProblem, "a dense prefill is one kernel, with no allocation and no memset") {
   const Stream stream;
   Handle graph = nullptr;
   ATTNJIT_GPU(cuStreamBeginCapture_v2, stream.get(), cuda::capture_mode_global);
@@ -115,7 +114,7 @@ TEST_CASE_METHOD(OneProblem,
     CHECK(current_context() == context);
     REQUIRE(extra.destroy_context(context) == cuda::success);
     check_matches(problem, device.answer());
-    device.out.poison();
+    device.poison_outputs();
   }
 }
 
@@ -164,7 +163,7 @@ TEST_CASE_METHOD(Gpu, "R5: a dirty workspace, other shapes and two streams at on
       }
       for (int i = 0; i < 2; ++i) {
         CHECK(identical(devices[i].answer(), clean[i]));
-        devices[i].out.poison();
+        devices[i].poison_outputs();
       }
     }
   });

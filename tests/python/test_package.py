@@ -22,7 +22,7 @@ def test_import_loads_neither_torch_nor_cuda():
 
 def test_arguments_come_in_flash_attention_2s_order():
     parameters = inspect.signature(attnjit.flash_attn_func).parameters.values()
-    assert " ".join(p.name for p in parameters if p.kind != p.KEYWORD_ONLY) == (
+    assert " ".join(p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD) == (
         "q k v dropout_p softmax_scale causal window_size softcap alibi_slopes deterministic "
         "return_attn_probs"
     )
@@ -32,6 +32,7 @@ def test_structs_and_codes_agree_with_the_c_header(root, tmp_path):
     structs = {
         "attnjit_tensor": _abi.Tensor,
         "attnjit_forward_args": _abi.ForwardArgs,
+        "attnjit_support": _abi.Support,
         "attnjit_stats": _abi.Stats,
         "attnjit_error": _abi.LastError,
     }

@@ -40,6 +40,67 @@ def test_matches_fp64(dtype, causal, scale):
     assert (lse - exact_lse).abs().max() < 1e-3
 
 
+def integers(*values):
+    return torch.tensor(values, device="cuda", dtype=torch.int32)
+
+
+def test_every_keyword_reaches_the_kernel():
+    q, k, v = inputs()
+    slopes, sinks = torch.rand(6, device="cuda") / 20, torch.randn(6, device="cuda") + 4
+    bias = torch.randn(1, 6, 200, 333, device="cuda")
+    extras = {"bias": bias, "sinks": sinks, "attention_chunk": 160, "key_start": 7}
+    extras |= {"sink_tokens": 30, "prefix": integers(5, 5), "offset": 11, "return_lse": True}
+    extras["seqused_k"] = integers(190, 190)
+    out, lse = attnjit.flash_attn_func(q, k, v, 0.0, None, False, (50, 9), 3.0, slopes, **extras)
+
+    k, v = (t.double().repeat_interleave(3, 2) for t in (k, v))
+    p, j = torch.arange(200, device="cuda")[:, None] + 11, torch.arange(333, device="cuda")
+    scores = 3 * torch.tanh(torch.einsum("bihd,bjhd->bhij", q.double(), k) * 128**-0.5 / 3)
+    scores += bias - slopes[:, None, None] * (p - j).abs()
+    seen = (j <= p + 9) & ((j >= p - 50) | (j < 30)) & ((j + 7) // 160 == (p + 7) // 160)
+    scores = scores.masked_fill(~((seen | (j < 5)) & (j < 190)), -torch.inf)
+    exact_lse = torch.logaddexp(scores.logsumexp(-1), sinks[:, None].double())
+    exact = torch.einsum("bhij,bjhd->bihd", (scores - exact_lse[..., None]).exp(), v)
+    assert (out - exact).abs().max() < 2e-2
+    assert (lse - exact_lse).abs().max() < 1e-3
+
+
+def test_ragged_packed_and_paged_forms_agree_with_dense():
+    q, k, v = inputs()
+    k, v = k[:, :320], v[:, :320]
+    expected, lse = attnjit.flash_attn_func(q, k, v, causal=True, return_lse=True)
+    kv = torch.stack([k, v], 2)
+    assert torch.equal(attnjit.flash_attn_kvpacked_func(q, kv, causal=True), expected)
+
+    lengths = integers(0, 200, 400), integers(0, 320, 640), 200, 320
+    flat, flat_lse = attnjit.flash_attn_varlen_kvpacked_func(
+        q.flatten(0, 1), kv.flatten(0, 1), *lengths, causal=True, return_lse=True
+    )
+    assert torch.equal(flat, expected.flatten(0, 1))
+    assert torch.equal(flat_lse, lse.transpose(0, 1).flatten(1))
+
+    pools = [t.reshape(40, 16, 2, 128).flip(0) for t in (k, v)]
+    table = integers(*range(39, -1, -1)).view(2, 20)
+    paged = attnjit.flash_attn_with_kvcache(
+        q, *pools, cache_seqlens=320, block_table=table, causal=True
+    )
+    assert torch.equal(paged, expected)
+    paged = attnjit.flash_attn_varlen_func(
+        q.flatten(0, 1), *pools, *lengths, causal=True, block_table=table
+    )
+    assert torch.equal(paged, flat)
+
+
+def test_packed_qkv_agrees_with_separate_tensors():
+    qkv = torch.randn(2, 150, 3, 4, 128, device="cuda", dtype=torch.bfloat16)
+    expected = attnjit.flash_attn_func(*qkv.unbind(2), causal=True)
+    assert torch.equal(attnjit.flash_attn_qkvpacked_func(qkv, causal=True), expected)
+    flat = attnjit.flash_attn_varlen_qkvpacked_func(
+        qkv.flatten(0, 1), integers(0, 150, 300), 150, causal=True
+    )
+    assert torch.equal(flat, expected.flatten(0, 1))
+
+
 def test_views_out_streams_and_graphs_give_the_same_bits():
     qkv = inputs()
     expected = attnjit.flash_attn_func(*qkv)
@@ -65,8 +126,9 @@ def test_a_call_allocates_only_its_output():
     ("name", "value"),
     [
         ("dropout_p", 0.1),
-        ("window_size", (8, 0)),
-        ("softcap", 30.0),
+        ("window_size", (2**40, 0)),
+        ("softcap", -1.0),
+        ("attention_chunks", 8),
         ("alibi_slopes", [0.5]),
         ("return_attn_probs", True),
         ("sm_margin", 2**32),
@@ -84,7 +146,7 @@ def test_bad_tensors_are_refused_by_name():
     for field, bad in {
         "k.device": k.cpu(),
         "k.dtype": k.double(),
-        "k.shape": k[0],
+        "k.rank": k[0],
         "k.shape[3]": k[..., :64],
         "k.requires_grad": k.clone().requires_grad_(),
     }.items():

@@ -87,6 +87,23 @@ TEST_CASE_METHOD(ColdCache, "sm_margin leaves multiprocessors free, with no reco
   CHECK(error_of([&] { runtime.forward(args); }).field() == "sm_margin");
 }
 
+TEST_CASE_METHOD(ColdCache, "a call allocates only without a workspace, and frees what it does") {
+  const Runtime runtime(options);
+  ForwardArgs args =
+      args_for({.kv_len = 5000, .head_dim = 64}, DType::bf16, stand_in::allocate(hopper_gpu));
+  stand_in::set_capturing(true);
+  runtime.forward(args);
+  args.workspace = {const_cast<char*>(stand_in::allocate(hopper_gpu)),
+                    runtime.query(args, "sm_90a").workspace_bytes};
+  runtime.forward(args);
+  CHECK(stand_in::allocations() == 1);
+  CHECK(stand_in::releases() == 1);
+  CHECK_THAT(stand_in::launches().back().kernel, has("merge"));
+  args.workspace.bytes = 4096;
+  CHECK(error_of([&] { runtime.forward(args); }).field() == "workspace_bytes");
+  CHECK(stand_in::launches().size() == 4);
+}
+
 TEST_CASE_METHOD(ColdCache, "a driver that is too old is named") {
   stand_in::set_version(12020);
   CHECK_THAT(error_of([&] { Runtime(options).forward(call_on(hopper_gpu)); }).what(),

@@ -61,6 +61,8 @@ struct Locked {
 std::atomic<int> driver_version = 13000;
 std::atomic<bool> is_capturing = false;
 std::atomic<bool> is_started = false;
+std::atomic<int> pool_allocations = 0;
+std::atomic<int> pool_releases = 0;
 thread_local std::vector<Handle> context_stack;
 thread_local int capture_mode = capture_mode_global;
 
@@ -107,6 +109,8 @@ const char* allocate(int device, void* owner) {
 void set_version(int version) { driver_version = version; }
 void set_capturing(bool capturing) { is_capturing = capturing; }
 bool started() { return is_started; }
+int allocations() { return pool_allocations; }
+int releases() { return pool_releases; }
 int modules_loaded() { return static_cast<int>(Locked()->functions.size()); }
 std::vector<Launch> launches() { return Locked()->launches; }
 
@@ -197,6 +201,24 @@ Result cuTensorMapEncodeTiled(void* map, int, std::uint32_t, void* data,
       reinterpret_cast<std::uintptr_t>(map) % 64 == 0 &&
       (reinterpret_cast<std::uintptr_t>(data) | strides[0] | strides[1] | strides[2]) % 16 == 0;
   return aligned && std::count(extents, extents + 4, 0) == 0 ? success : invalid_value;
+}
+
+Result cuMemPoolCreate(Handle* pool, const PoolProperties*) {
+  return breaks_capture() ? capture_unsupported : give(pool, &pool_allocations);
+}
+Result cuMemPoolSetAttribute(Handle, int, void*) { return success; }
+Result cuMemsetD32Async(DevicePointer memory, unsigned, std::size_t, Handle) {
+  return memory == 0 ? invalid_value : success;
+}
+
+Result cuMemAllocFromPoolAsync(DevicePointer* memory, std::size_t, Handle, Handle) {
+  ++pool_allocations;
+  return give(memory, 4096);
+}
+
+Result cuMemFreeAsync(DevicePointer, Handle) {
+  ++pool_releases;
+  return success;
 }
 
 Result cuLaunchKernelEx(const LaunchConfig* config, Handle handle, void**, void**) {

@@ -29,6 +29,8 @@ const char* allocate(int device, void* owner = nullptr);
 void set_version(int version);
 void set_capturing(bool capturing);
 bool started();
+int allocations();
+int releases();
 int modules_loaded();
 std::vector<Launch> launches();
 

@@ -15,6 +15,10 @@ const char* address(std::uintptr_t value) {
   return reinterpret_cast<const char*>(value);  // NOLINT(performance-no-int-to-ptr)
 }
 
+attnjit_tensor shaped(DType dtype, const harness::Shape& shape) {
+  return Tensor(nullptr, dtype, shape).to_c();
+}
+
 View view_of(const Tensor& tensor) { return View::checked("t", tensor.to_c(), 4, ""); }
 
 std::multiset<std::uintptr_t> element_addresses(const View& view) {
@@ -72,6 +76,26 @@ TEST_CASE("R7: a bad call is refused with its field and value") {
       {"scale", "nan", [](auto& a) { a.has_scale = 1, a.scale = NAN; }},
       {"mask_alignment", "2", [](auto& a) { a.mask_alignment = 2; }},
       {"sm_margin", "-1", [](auto& a) { a.sm_margin = -1; }},
+      {"q.dtype", "int32", [](auto& a) { a.q.dtype = ATTNJIT_INT32; }},
+      {"window_left", "-2", [](auto& a) { a.window_left = -2; }},
+      {"has_window", "0", [](auto& a) { a.has_window = 0; }},
+      {"chunk", "-1", [](auto& a) { a.chunk = -1; }},
+      {"key_start", "3", [](auto& a) { a.key_start = 3; }},
+      {"mask_alignment", "bottom-right", [](auto& a) { a.offset = 3; }},
+      {"softcap", "-1", [](auto& a) { a.softcap = -1; }},
+      {"alibi_heads", "3", [](auto& a) { a.alibi_heads = 3; }},
+      {"alibi_slopes.shape[0]", "3", [](auto& a) { a.alibi_slopes = shaped(DType::fp32, {3}); }},
+      {"sinks.dtype", "bf16", [](auto& a) { a.sinks = shaped(DType::bf16, {4}); }},
+      {"bias.dtype", "fp16", [](auto& a) { a.bias = shaped(DType::fp16, {1, 1, 5, 9}); }},
+      {"bias.shape[3]", "8", [](auto& a) { a.bias = shaped(DType::fp32, {1, 1, 5, 8}); }},
+      {"bias.shape[1]", "2", [](auto& a) { a.bias = shaped(DType::fp32, {1, 2, 5, 9}); }},
+      {"q.rank", "4", [](auto& a) { a.cu_seqlens_q = shaped(DType::int32, {3}); }},
+      {"seqused_k.shape[0]", "3", [](auto& a) { a.seqused_k = shaped(DType::int32, {3}); }},
+      {"seqused_q.dtype", "fp32", [](auto& a) { a.seqused_q = shaped(DType::fp32, {2}); }},
+      {"seqused_q.data", "null", [](auto& a) { a.seqused_q = shaped(DType::int32, {2}); }},
+      {"page_table.shape[0]", "5", [](auto& a) { a.page_table = shaped(DType::int32, {5, 2}); }},
+      {"page_table", "missing", [](auto& a) { a.page_starts = shaped(DType::int32, {3}); }},
+      {"max_q or max_k", "below", [](auto& a) { a.max_k = 2; }},
       {"workspace", "null", [](auto& a) { a.workspace_bytes = 8; }},
   };
   const attnjit_forward_args good = args_for(sizes, DType::bf16, address(1 << 20)).to_c();
@@ -90,12 +114,12 @@ TEST_CASE("R7: a bad call is refused with its field and value") {
 
 TEST_CASE("a call's defaults are bottom-right and 1/sqrt(head_dim)") {
   ForwardArgs args = args_for({.q_len = 3, .kv_len = 10, .head_dim = 64});
-  CHECK(call_of(args).offset == 7);
-  CHECK(call_of(args).scale == 0.125);
+  CHECK(!call_of(args).mask.offset);
+  CHECK(call_of(args).score.scale == 0.125);
   args.mask = Mask::causal(Alignment::top_left);
   args.scale = 0;
-  CHECK(call_of(args).offset == 0);
-  CHECK(call_of(args).scale == 0);
+  CHECK(call_of(args).mask.offset == 0);
+  CHECK(call_of(args).score.scale == 0);
 }
 
 TEST_CASE("an output may be a slice of the tensor that holds the inputs") {

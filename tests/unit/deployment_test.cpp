@@ -47,6 +47,13 @@ TEST_CASE("spellings of one entry give one spec") {
             .specs == expected);
 }
 
+TEST_CASE("the entry printed for a spec gives that spec") {
+  const Spec spec = GENERATE(
+      Spec{DType::fp16, 192, 128, MaskKind::window, Layout::paged, true, false, true, DType::fp16},
+      Spec{DType::bf16, 64, 64, MaskKind::prefix, Layout::ragged, false, true, false, DType::fp32});
+  CHECK(parse(with_entry(config_entry(spec))).specs == std::vector{spec});
+}
+
 TEST_CASE("a bad deployment file is refused with the place, the value and the remedy") {
   const std::string hundred_and_one = fmt::format("[{}]", fmt::join(std::vector(101, 64), ","));
   const std::vector<std::pair<std::string, std::string>> cases{
@@ -64,6 +71,8 @@ TEST_CASE("a bad deployment file is refused with the place, the value and the re
       {std::string(100000, '['), "deeper than"},
       {with_entry(R"({"dtype": "bf16"})"), "/attention/0/head_dim is missing"},
       {with_entry(R"({"dtype": "bf61", "head_dim": 64})"), "use one of fp16, bf16, fp32"},
+      {with_entry(R"({"dtype": "bf16", "head_dim": 64, "softcap": 50})"), "write true or false"},
+      {with_entry(R"({"dtype": "bf16", "head_dim": 64, "bias": "fp16"})"), "/attention/0/bias"},
       {with_entry(R"({"dtype": [], "head_dim": 64})"), "/attention/0/dtype is []"},
       {with_entry(R"({"dtype": "bf16", "head_dim": [64, 0]})"), "/attention/0/head_dim/1 is 0"},
       {with_entry(R"({"dtype": "bf16", "head_dim": 64.5})"), "is 64.5: write a whole number"},

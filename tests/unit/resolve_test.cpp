@@ -56,6 +56,10 @@ TEST_CASE("every kernel that a call can get is in its spec's list") {
                                  .v_head_dim = pick({64, 128})},
                                 static_cast<DType>(pick({1, 2, 3})));
     if (pick({0, 1}) == 1) args.mask = Mask::causal();
+    args.mask.window_left = pick({-1, -1, 100, 4000});
+    args.mask.sink_tokens = pick({0, 0, 4});
+    args.batch_invariant = pick({0, 0, 1}) == 1;
+    if (pick({0, 1}) == 1) args.lengths.seqused_k = {nullptr, DType::int32, {args.q.shape()[0]}};
     const Target target{pick({80, 90})};
     const Call call = call_of(args);
     const std::vector<Traits> listed = list_kernels(call.spec, target);

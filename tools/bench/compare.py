@@ -8,11 +8,9 @@ It prints a Markdown table of TFLOP/s, and exits 1 if attnjit's result differs f
 from __future__ import annotations
 
 import argparse
-import random
 import statistics
 import warnings
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -20,53 +18,28 @@ from torch.nn.attention.bias import causal_lower_right
 
 import attnjit
 from cases import CASES, Case
+from timing import Contender, race
 
 PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention 2": SDPBackend.FLASH_ATTENTION}
-ROUNDS = 15
-WARM_UP_ROUNDS = 3
 FLOPS_PER_GRAPH = 2e12  # A few milliseconds, so that starting the graph does not count.
 AGREEMENT = 2e-2  # Relative distance. bf16 rounding alone gives about a tenth of it.
 
 
-class Contender:
-    """Calls of one kernel, captured in a CUDA graph."""
-
-    def __init__(self, case: Case, attend: Callable[[], torch.Tensor]) -> None:
-        attend()
-        self.calls = min(64, int(FLOPS_PER_GRAPH / case.flops) + 1)
-        self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph):
-            self.outputs = [attend() for _ in range(self.calls)]
-        self.samples: list[float] = []
-
-    def take_turn(self) -> None:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        self.graph.replay()
-        end.record()
-        end.synchronize()
-        self.samples.append(start.elapsed_time(end) / 1e3 / self.calls)
-
-    def seconds(self) -> float:
-        return statistics.median(self.samples[WARM_UP_ROUNDS:])
-
-    def fresh_result(self) -> torch.Tensor:
-        self.outputs[-1].fill_(torch.nan)
-        self.graph.replay()
-        return self.outputs[-1].float()
-
-
-def peer_attention(case: Case, backend: SDPBackend, qkv: list[torch.Tensor]) -> torch.Tensor:
+def peer(case: Case, backend: SDPBackend, qkv: list[torch.Tensor]) -> Callable[[int], torch.Tensor]:
     bottom_right = case.causal and case.q_len != case.kv_len
     if bottom_right and backend != SDPBackend.FLASH_ATTENTION:
         raise NotImplementedError("PyTorch gives only its flash kernel a bottom-right mask")
-    with sdpa_kernel(backend):
-        return torch.nn.functional.scaled_dot_product_attention(
-            *(tensor.transpose(1, 2) for tensor in qkv),
-            attn_mask=causal_lower_right(case.q_len, case.kv_len) if bottom_right else None,
-            is_causal=case.causal and not bottom_right,
-            enable_gqa=True,
-        ).transpose(1, 2)
+
+    def attend(_: int) -> torch.Tensor:
+        with sdpa_kernel(backend):
+            return torch.nn.functional.scaled_dot_product_attention(
+                *(tensor.transpose(1, 2) for tensor in qkv),
+                attn_mask=causal_lower_right(case.q_len, case.kv_len) if bottom_right else None,
+                is_causal=case.causal and not bottom_right,
+                enable_gqa=True,
+            ).transpose(1, 2)
+
+    return attend
 
 
 def measure(case: Case, dtype: torch.dtype) -> dict[str, float]:
@@ -78,20 +51,16 @@ def measure(case: Case, dtype: torch.dtype) -> dict[str, float]:
     ]
     qkv = [torch.randn(case.batch, *shape, device="cuda", dtype=dtype) for shape in shapes]
     q, k, v = qkv
-    ours = Contender(case, lambda: attnjit.flash_attn_func(q, k, v, causal=case.causal))
+    calls = min(64, int(FLOPS_PER_GRAPH / case.flops) + 1)
+    ours = Contender(lambda _: attnjit.flash_attn_func(q, k, v, causal=case.causal), calls)
     field = {"attnjit": ours}
     for name, backend in PEERS.items():
         try:
-            field[name] = Contender(case, partial(peer_attention, case, backend, qkv))
+            field[name] = Contender(peer(case, backend, qkv), calls)
         except RuntimeError:
             continue  # It lacks this case, and shows as a dash.
 
-    # Shuffled turns share out the card's throttling.
-    order = random.Random(0)
-    for _ in range(WARM_UP_ROUNDS + ROUNDS):
-        for contender in order.sample(list(field.values()), len(field)):
-            contender.take_turn()
-
+    race(field.values())
     result = ours.fresh_result()
     for name, contender in field.items():
         if not (contender.fresh_result() - result).norm() <= AGREEMENT * result.norm():

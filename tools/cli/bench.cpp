@@ -12,12 +12,15 @@ using harness::Graph;
 using harness::Stream;
 
 /// Only the scores that the mask leaves count.
-double count_flops(const harness::Sizes& sizes, Mask mask) {
-  double scores = 0;
-  for (std::int64_t query = 0; query < sizes.q_len; ++query) {
-    scores += static_cast<double>(visible_keys(sizes, mask, query));
+double count_flops(const harness::Problem& problem) {
+  const harness::SequenceMask sequence = problem.sequence(0);
+  std::int64_t scores = 0;
+  for (std::int64_t query = 0; query < sequence.q_len; ++query) {
+    for (std::int64_t key = 0; key < sequence.kv_len; ++key)
+      scores += sequence.sees(query, key) ? 1 : 0;
   }
-  return 2 * scores *
+  const harness::Sizes sizes = problem.sizes();
+  return 2.0 * static_cast<double>(scores) *
          static_cast<double>(sizes.batch * sizes.heads * (sizes.head_dim + sizes.v_head_dim));
 }
 
@@ -67,7 +70,11 @@ double bare_launch_seconds(int rounds, const Stream& stream) {
 }  // namespace
 
 Report bench(const CommonOptions& common, const CallOptions& call, const BenchOptions& options) {
-  const harness::DeviceProblem device(call.random_problem(0));
+  const harness::Problem problem = call.random_problem(0);
+  harness::DeviceProblem device = call.upload(problem);
+  const harness::DeviceBuffer workspace(
+      Runtime(common.runtime()).query(device.args).workspace_bytes + 16);
+  device.args.workspace = {workspace.data(), workspace.size()};
   const Stream stream;
   std::unique_ptr<Runtime> runtime;
   const auto forward = [&] { runtime->forward(device.args, stream.get()); };
@@ -84,7 +91,7 @@ Report bench(const CommonOptions& common, const CallOptions& call, const BenchOp
   const double seconds =
       median(options.rounds, [&] { return stream.time([&] { graph.replay(stream); }) / calls; });
 
-  const double tflops = count_flops(call.sizes(), call.mask()) / seconds / 1e12;
+  const double tflops = count_flops(problem) / seconds / 1e12;
   const std::string kernel =
       kernel_name(Engine(common.runtime()).query(device.args.to_c(), std::nullopt).traits);
   const std::string& gpu = driver().current_device().name;

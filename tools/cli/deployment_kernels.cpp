@@ -46,13 +46,14 @@ std::vector<Traits> deployment_kernels(const Settings& settings, const Deploymen
     fail(ErrorCode::invalid_config, "/attention", "missing or empty",
          R"(list what to compile, as in "attention": [{"dtype": "bf16", "head_dim": 128}])");
   }
-  std::vector<Traits> kernels;
+  std::set<Traits> kernels;
   for (const Target target : choose_targets(settings.deployment, options)) {
     for (const Spec& spec : settings.deployment.specs) {
-      std::ranges::copy(list_kernels(spec, target, settings.family), std::back_inserter(kernels));
+      for (const Traits& traits : list_kernels(spec, target, settings.family))
+        kernels.insert(traits);
     }
   }
-  return kernels;
+  return {kernels.begin(), kernels.end()};
 }
 
 void in_parallel(std::size_t count, int jobs, const std::function<void(std::size_t)>& work) {

@@ -99,7 +99,26 @@ class CommandLine {
     command.add_option("--dtype", call_.dtype,
                        "fp16, bf16 or fp32; by default bf16, or that of the files");
     command.add_option("--mask", call_.mask_name, "none or causal");
-    command.add_option("--align", call_.alignment, "Of a causal mask: bottom-right or top-left");
+    command.add_option("--align", call_.alignment,
+                       "Of the queries among the keys: bottom-right or top-left");
+    command.add_option("--offset", call_.mask_numbers.offset,
+                       "With top-left, the position of query 0");
+    command.add_option("--window", call_.window, "Keys seen to the left and right; -1 for all")
+        ->expected(2)
+        ->default_str("");
+    command.add_option("--chunk", call_.mask_numbers.chunk,
+                       "Queries see only their own chunk of keys");
+    command.add_option("--prefix", call_.mask_numbers.prefix, "Keys that every query sees");
+    command.add_option("--sink-tokens", call_.mask_numbers.sink_tokens,
+                       "Keys that escape the window");
+    command.add_option("--layout", call_.layout, "dense, ragged or paged");
+    command.add_option("--page-size", call_.page_size, "By default 16")->check(count);
+    command.add_option("--softcap", call_.softcap, "0 for none");
+    command.add_flag("--alibi", call_.alibi, "With the default slopes");
+    command.add_flag("--sinks", call_.sinks, "A random sink for each head");
+    command.add_flag("--bias", call_.bias, "A random bias of [q_len, kv_len]");
+    command.add_flag("--batch-invariant", call_.batch_invariant,
+                     "Make a sequence's bits independent of the batch");
     command.add_option("--scale", call_.scale, "By default 1 / sqrt(head dim)");
     return {
         command.add_option("--batch", call_.batch, "Sequences")->check(size),

@@ -34,11 +34,28 @@ harness::Sizes CallOptions::sizes() const {
 }
 
 Mask CallOptions::mask() const {
-  const Alignment aligned = alignment_names.parse("--align", alignment);
-  if (mask_names.parse("--mask", mask_name) == MaskKind::causal) return Mask::causal(aligned);
-  if (aligned != Alignment::bottom_right)
+  Mask mask = mask_numbers;
+  mask.is_causal = mask_names.parse("--mask", mask_name) == MaskKind::causal;
+  if (mask_names.parse("--mask", mask_name) > MaskKind::causal) {
+    refuse("--mask", mask_name,
+           "use none or causal, and add --window, --chunk, --prefix or --sink-tokens");
+  }
+  if (!window.empty())
+    std::tie(mask.window_left, mask.window_right) = std::pair(window[0], window[1]);
+  mask.alignment = alignment_names.parse("--align", alignment);
+  const bool has_positions = mask.is_causal || !window.empty() || mask.chunk > 0 || alibi;
+  if (mask.alignment != Alignment::bottom_right && !has_positions)
     refuse("--align", alignment, "add --mask causal, which it aligns");
-  return Mask::none();
+  return mask;
+}
+
+harness::Storage CallOptions::storage() const {
+  const Layout kind = layout_names.parse("--layout", layout);
+  if (page_size && kind != Layout::paged) refuse("--page-size", *page_size, "add --layout paged");
+  harness::Storage storage;
+  storage.ragged_q = storage.ragged_kv = kind == Layout::ragged;
+  storage.page_size = kind == Layout::paged ? page_size.value_or(16) : 0;
+  return storage;
 }
 
 ForwardArgs CallOptions::shapes() const {
@@ -48,20 +65,54 @@ ForwardArgs CallOptions::shapes() const {
     refuse("--kv-heads", size.kv_heads,
            fmt::format("use a number that divides the {} of --heads", size.heads));
   }
-  return {.q = {nullptr, type, size.q()},
-          .k = {nullptr, type, size.k()},
-          .v = {nullptr, type, size.v()},
-          .out = {nullptr, type, size.out()},
-          .mask = mask(),
-          .scale = scale};
+  ForwardArgs args{.q = {nullptr, type, size.q()},
+                   .k = {nullptr, type, size.k()},
+                   .v = {nullptr, type, size.v()},
+                   .out = {nullptr, type, size.out()},
+                   .mask = mask(),
+                   .scale = scale,
+                   .softcap = softcap,
+                   .batch_invariant = batch_invariant};
+  if (alibi) args.alibi.heads = static_cast<int>(size.heads);
+  if (sinks) args.sinks = {nullptr, DType::fp32, {size.heads}};
+  if (bias) args.bias = {nullptr, type, {1, 1, size.q_len, size.kv_len}};
+  // These pick the same kernels as the tensors that upload() makes.
+  const harness::Storage stored = storage();
+  if (stored.ragged_kv) args.lengths.seqused_k = {nullptr, DType::int32, {size.batch}};
+  if (stored.page_size > 0) {
+    harness::Sizes pool = size;
+    pool.kv_len = stored.page_size;
+    args.k = {nullptr, type, pool.k()};
+    args.v = {nullptr, type, pool.v()};
+    args.pages.table = {
+        nullptr, DType::int32, {size.batch, (size.kv_len + pool.kv_len - 1) / pool.kv_len}};
+    args.lengths.max_k = static_cast<int>(size.kv_len);
+  }
+  return args;
 }
 
 harness::Problem CallOptions::random_problem(std::uint32_t seed) const {
   const Call call = Call::checked(shapes().to_c());
   driver();  // With no GPU, say so before filling gigabytes.
-  harness::Problem problem = harness::Problem::random(call.spec.dtype, sizes(), mask(), seed);
-  problem.scale = scale;
+  harness::Problem plain = harness::Problem::random(call.spec.dtype, sizes(), {}, seed);
+  return problem_of(std::move(plain.q), std::move(plain.k), std::move(plain.v), seed);
+}
+
+harness::Problem CallOptions::problem_of(harness::Array q, harness::Array k, harness::Array v,
+                                         std::uint32_t seed) const {
+  harness::Problem problem{std::move(q), std::move(k), std::move(v), mask(), scale, softcap};
+  const harness::Sizes size = problem.sizes();
+  if (alibi) problem.alibi_heads = static_cast<int>(size.heads);
+  if (sinks) problem.sinks = harness::Array::normal(DType::fp32, {size.heads}, seed);
+  if (bias)
+    problem.bias = harness::Array::normal(problem.q.dtype, {1, 1, size.q_len, size.kv_len}, seed);
   return problem;
+}
+
+harness::DeviceProblem CallOptions::upload(const harness::Problem& problem) const {
+  harness::DeviceProblem device(problem, storage());
+  device.args.batch_invariant = batch_invariant;
+  return device;
 }
 
 Target target_or_default(const std::string& name) {

@@ -4,10 +4,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <attnjit/attnjit.hpp>
 
-#include "harness/reference.hpp"
+#include "harness/device_problem.hpp"
 #include "spec/target.hpp"
 
 namespace attnjit::cli {
@@ -33,7 +34,16 @@ struct CallOptions {
   std::optional<std::int64_t> v_head_dim;
   std::string mask_name = "none";
   std::string alignment = "bottom-right";
+  std::vector<int> window;  ///< Empty, or left and right.
+  Mask mask_numbers;        ///< The chunk, offset, prefix and sink tokens.
+  std::string layout = "dense";
+  std::optional<int> page_size;
   std::optional<float> scale;
+  float softcap = 0;
+  bool alibi = false;
+  bool sinks = false;
+  bool bias = false;
+  bool batch_invariant = false;
 
   DType dtype_or(DType fallback) const;
   harness::Sizes sizes() const;
@@ -44,6 +54,15 @@ struct CallOptions {
 
   /// Refuses bad sizes before anything is allocated for them.
   harness::Problem random_problem(std::uint32_t seed) const;
+
+  /// Adds the mask and what happens to the scores, with random sinks and bias.
+  harness::Problem problem_of(harness::Array q, harness::Array k, harness::Array v,
+                              std::uint32_t seed) const;
+
+  harness::DeviceProblem upload(const harness::Problem& problem) const;
+
+ private:
+  harness::Storage storage() const;
 };
 
 /// The named target; else the GPU's; else, with no GPU, sm_90a.

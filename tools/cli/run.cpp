@@ -13,7 +13,7 @@ using harness::Problem;
 
 Problem read_problem(const CallOptions& call, const RunOptions& options) {
   Problem problem{harness::read_npy(options.q), harness::read_npy(options.k),
-                  harness::read_npy(options.v), call.mask(), call.scale};
+                  harness::read_npy(options.v)};
   for (Array* array : {&problem.q, &problem.k, &problem.v}) {
     array->dtype = call.dtype_or(array->dtype);
     for (float& value : array->values) value = harness::round_to(array->dtype, value);
@@ -27,7 +27,8 @@ Problem read_problem(const CallOptions& call, const RunOptions& options) {
                            .out = {nullptr, problem.q.dtype, out},
                            .scale = call.scale};
   Call::checked(shapes.to_c());
-  return problem;
+  return call.problem_of(std::move(problem.q), std::move(problem.k), std::move(problem.v),
+                         options.seed);
 }
 
 /// As many rows as the reference gets through in about two seconds.
@@ -43,7 +44,7 @@ Report run(const CommonOptions& common, const CallOptions& call, const RunOption
   Engine engine(common.runtime());
   const Problem problem =
       options.q.empty() ? call.random_problem(options.seed) : read_problem(call, options);
-  const harness::DeviceProblem device(problem);
+  const harness::DeviceProblem device = call.upload(problem);
   engine.forward(device.args.to_c(), nullptr);
   const harness::Answer answer = device.answer();
   if (!options.out.empty()) harness::write_npy(options.out, answer.out);

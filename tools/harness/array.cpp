@@ -57,7 +57,8 @@ float round_to(DType dtype, double value) {
 }
 
 void store(DType dtype, float value, char* destination) {
-  if (dtype == DType::fp32) {
+  if (dtype == DType::int32) value = std::bit_cast<float>(static_cast<std::int32_t>(value));
+  if (dtype == DType::fp32 || dtype == DType::int32) {
     std::memcpy(destination, &value, sizeof value);
     return;
   }
@@ -67,10 +68,10 @@ void store(DType dtype, float value, char* destination) {
 }
 
 float load(DType dtype, const char* source) {
-  if (dtype == DType::fp32) {
+  if (dtype == DType::fp32 || dtype == DType::int32) {
     float value = 0;
     std::memcpy(&value, source, sizeof value);
-    return value;
+    return dtype == DType::fp32 ? value : static_cast<float>(std::bit_cast<std::int32_t>(value));
   }
   std::uint16_t bits = 0;
   std::memcpy(&bits, source, sizeof bits);
@@ -83,6 +84,10 @@ std::int64_t element_count(const Shape& shape) {
 
 Array Array::filled(DType dtype, const Shape& shape, float value) {
   return {dtype, shape, std::vector<float>(element_count(shape), round_to(dtype, value))};
+}
+
+Array Array::integers(const std::vector<int>& values) {
+  return {DType::int32, {std::ssize(values)}, std::vector<float>(values.begin(), values.end())};
 }
 
 Array Array::normal(DType dtype, const Shape& shape, std::uint32_t seed, float deviation) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include <attnjit/types.hpp>
@@ -30,9 +31,15 @@ struct Array {
   static Array filled(DType dtype, const Shape& shape, float value);
   static Array normal(DType dtype, const Shape& shape, std::uint32_t seed, float deviation = 1);
 
+  /// int32, which a float holds exactly up to 2^24.
+  static Array integers(const std::vector<int>& values);
+
   /// Of a [batch, row, head, column] array.
   const float* row(std::int64_t batch, std::int64_t row, std::int64_t head) const {
     return values.data() + ((batch * shape[1] + row) * shape[2] + head) * shape[3];
+  }
+  float* row(std::int64_t batch, std::int64_t row, std::int64_t head) {
+    return const_cast<float*>(std::as_const(*this).row(batch, row, head));
   }
 };
 

@@ -1,49 +1,49 @@
-// A problem's tensors on the GPU.
+// A problem's tensors on the GPU, in any of the layouts that attnjit takes.
 #pragma once
 
-#include "harness/gpu.hpp"
+#include <cmath>
+#include <deque>
+
+#include "harness/device_array.hpp"
 #include "harness/reference.hpp"
 
 namespace attnjit::harness {
 
-/// Where an array's elements lie in its buffer, counted in elements.
-struct Placement {
-  Shape strides;  ///< Contiguous if empty.
-  std::int64_t offset = 0;
+struct Storage {
+  Placement q, k, v, out, lse, bias;
+  bool ragged_q = false;
+  bool ragged_kv = false;  ///< With pages, this gives the lengths as cu_seqlens_k.
+  int slack = 0;           ///< Unused rows after each ragged sequence.
+  int page_size = 0;       ///< Pages are shuffled. Equal ones are shared, and unseen ones freed.
+  bool compressed_table = false;
+  float filler = NAN;  ///< What unused rows hold.
 };
 
-/// Whatever is not an element, before, between and after them, holds NaN.
-class DeviceArray {
+class DeviceProblem {
  public:
-  DeviceArray(DType dtype, const Shape& shape, const Placement& placement = {});
-  explicit DeviceArray(const Array& array, const Placement& placement = {});
+  explicit DeviceProblem(const Problem& problem, const Storage& storage = {});
 
-  const Tensor& tensor() const { return tensor_; }
-  void poison() const { buffer_.poison(); }
-
-  /// Throws if anything but the elements was written.
-  Array download() const;
-
- private:
-  /// Calls visit(index in the array, offset in the buffer) for each element.
-  template <class Visit>
-  void for_each_element(Visit visit) const;
-
-  Tensor tensor_;
-  DeviceBuffer buffer_;
-};
-
-struct Placements {
-  Placement q, k, v, out, lse;
-};
-
-struct DeviceProblem {
-  DeviceArray q, k, v, out, lse;
   ForwardArgs args;
 
-  explicit DeviceProblem(const Problem& problem, const Placements& placements = {});
+  void poison_outputs() const;
 
-  Answer answer() const { return {out.download(), lse.download()}; }
+  /// In the problem's own form. Throws if a padding row was not cleared.
+  Answer answer() const;
+
+  /// The array behind one of the tensors of `args`.
+  const DeviceArray& array(const Tensor& tensor) const;
+
+ private:
+  Tensor add(const Array& array, const Placement& placement = {});
+  Tensor add(const std::vector<int>& values);
+  void add_queries(const Problem& problem, const Storage& storage);
+  void add_keys(const Problem& problem, const Storage& storage);
+  void add_pages(const Problem& problem, const Storage& storage);
+
+  std::deque<DeviceArray> arrays_;
+  Sizes sizes_;
+  std::vector<int> q_lens_;
+  std::vector<int> q_starts_;  ///< Empty unless Q is ragged.
 };
 
 }  // namespace attnjit::harness

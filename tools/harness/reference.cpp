@@ -18,23 +18,50 @@ struct Row {
   double lse = -HUGE_VAL;
 };
 
+double alibi_slope(const Problem& problem, RowIndex at) {
+  if (const auto& slopes = problem.slopes)
+    return slopes->values[(at.batch * problem.q.shape[2] + at.head) % slopes->values.size()];
+  if (problem.alibi_heads == 0) return 0;
+  const double n = std::exp2(std::floor(std::log2(problem.alibi_heads)));
+  const auto h = static_cast<double>(problem.alibi_first_head + at.head);
+  return h < n ? std::exp2(-8 * (h + 1) / n) : std::exp2(-4 * (2 * (h - n) + 1) / n);
+}
+
+/// The remainders broadcast each axis of one element.
+double bias_at(const Problem& problem, RowIndex at, std::int64_t key) {
+  if (!problem.bias) return 0;
+  const Shape& shape = problem.bias->shape;
+  return problem.bias->row(at.batch % shape[0], at.head % shape[1],
+                           at.query % shape[2])[key % shape[3]];
+}
+
 /// One row of attention. Sums are kept in `Sum`; scores, weights and outputs pass through `round`.
 template <class Sum, class Round>
 Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round) {
+  const SequenceMask sequence = problem.sequence(at.batch);
   const std::int64_t kv_head = at.head / (sizes.heads / sizes.kv_heads);
   const double scale = problem.scale ? *problem.scale : 1 / std::sqrt(sizes.head_dim);
+  const double slope = alibi_slope(problem, at);
   const float* q = problem.q.row(at.batch, at.query, at.head);
 
-  std::vector<double> scores(visible_keys(sizes, problem.mask, at.query));
-  if (scores.empty()) return {std::vector<double>(sizes.v_head_dim)};
-  for (std::int64_t key = 0; key < std::ssize(scores); ++key) {
+  std::vector<std::int64_t> keys;
+  std::vector<double> scores;
+  for (std::int64_t key = 0; key < sequence.kv_len; ++key) {
+    if (!sequence.sees(at.query, key)) continue;
     const float* k = problem.k.row(at.batch, key, kv_head);
     Sum dot = 0;
     for (std::int64_t i = 0; i < sizes.head_dim; ++i) dot += static_cast<Sum>(q[i]) * k[i];
-    scores[key] = round(scale * dot);
+    double score = scale * dot;
+    if (problem.softcap > 0) score = problem.softcap * std::tanh(score / problem.softcap);
+    score += bias_at(problem, at, key) -
+             slope * static_cast<double>(std::abs(at.query + sequence.offset - key));
+    keys.push_back(key);
+    scores.push_back(round(score));
   }
+  if (problem.sinks && at.query < sequence.q_len) scores.push_back(problem.sinks->values[at.head]);
 
-  const double peak = std::ranges::max(scores);
+  const double peak = scores.empty() ? -HUGE_VAL : std::ranges::max(scores);
+  if (peak == -HUGE_VAL) return {std::vector<double>(sizes.v_head_dim)};
   Sum total = 0;
   for (double& score : scores) {
     score = std::exp(score - peak);
@@ -42,9 +69,9 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round)
   }
 
   std::vector<Sum> sums(sizes.v_head_dim);
-  for (std::int64_t key = 0; key < std::ssize(scores); ++key) {
-    const Sum weight = round(scores[key] / total);
-    const float* v = problem.v.row(at.batch, key, kv_head);
+  for (std::size_t index = 0; index < keys.size(); ++index) {
+    const Sum weight = round(scores[index] / total);
+    const float* v = problem.v.row(at.batch, keys[index], kv_head);
     for (std::int64_t i = 0; i < sizes.v_head_dim; ++i) sums[i] += weight * v[i];
   }
   Row row{std::vector<double>(sums.size()), peak + std::log(double{total})};
@@ -55,22 +82,6 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round)
 double distance(double a, double b) { return std::isnan(a - b) ? HUGE_VAL : std::abs(a - b); }
 
 }  // namespace
-
-Problem Problem::random(DType dtype, const Sizes& sizes, Mask mask, std::uint32_t seed) {
-  return {Array::normal(dtype, sizes.q(), 3 * seed), Array::normal(dtype, sizes.k(), 3 * seed + 1),
-          Array::normal(dtype, sizes.v(), 3 * seed + 2), mask, std::nullopt};
-}
-
-Sizes Problem::sizes() const {
-  return {q.shape[0], q.shape[1], k.shape[1], q.shape[2], k.shape[2], q.shape[3], v.shape[3]};
-}
-
-std::int64_t visible_keys(const Sizes& sizes, Mask mask, std::int64_t query) {
-  if (!mask.is_causal()) return sizes.kv_len;
-  const std::int64_t offset =
-      mask.alignment() == Alignment::top_left ? 0 : sizes.kv_len - sizes.q_len;
-  return std::clamp<std::int64_t>(query + offset + 1, 0, sizes.kv_len);
-}
 
 std::string Verdict::text() const {
   std::string text =

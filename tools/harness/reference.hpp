@@ -1,41 +1,11 @@
 // Attention in fp64, straight from its definition, and the accuracy rule that holds kernels to it.
 #pragma once
 
-#include <optional>
 #include <string>
 
-#include "harness/array.hpp"
+#include "harness/problem.hpp"
 
 namespace attnjit::harness {
-
-struct Sizes {
-  std::int64_t batch = 1;
-  std::int64_t q_len = 1;
-  std::int64_t kv_len = 1;
-  std::int64_t heads = 4;
-  std::int64_t kv_heads = heads;
-  std::int64_t head_dim = 128;
-  std::int64_t v_head_dim = head_dim;
-
-  Shape q() const { return {batch, q_len, heads, head_dim}; }
-  Shape k() const { return {batch, kv_len, kv_heads, head_dim}; }
-  Shape v() const { return {batch, kv_len, kv_heads, v_head_dim}; }
-  Shape out() const { return {batch, q_len, heads, v_head_dim}; }
-  Shape lse() const { return {batch, heads, q_len}; }
-};
-
-struct Problem {
-  Array q, k, v;
-  Mask mask;
-  std::optional<float> scale;
-
-  static Problem random(DType dtype, const Sizes& sizes, Mask mask = {}, std::uint32_t seed = 0);
-
-  Sizes sizes() const;
-};
-
-/// How many keys a query sees. They are the first ones.
-std::int64_t visible_keys(const Sizes& sizes, Mask mask, std::int64_t query);
 
 struct Answer {
   Array out, lse;

@@ -13,10 +13,17 @@
 struct uint4 {
   unsigned x, y, z, w;
 };
+struct float4 {
+  float x, y, z, w;
+};
 extern const __device__ uint4 threadIdx, blockIdx, gridDim;
 
 __device__ float fmaxf(float, float);
 __device__ float fabsf(float);
+__device__ float tanhf(float);
+__device__ int __popc(unsigned);
+__device__ unsigned __ballot_sync(unsigned, bool);
+__device__ unsigned atomicAdd(unsigned*, unsigned);
 __device__ float fmaf(float, float, float);
 __device__ float __uint_as_float(unsigned);
 __device__ unsigned __float_as_uint(float);

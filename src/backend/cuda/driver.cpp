@@ -57,6 +57,21 @@ std::vector<Device> list_devices(const DriverApi& api) {
   return devices;
 }
 
+/// The default pool gives its memory back at every synchronisation, which makes the next call slow.
+Handle create_pool(const DriverApi& api, int device) {
+  const PoolProperties properties{.type = pool_pinned,
+                                  .handle_types = 0,
+                                  .location_type = location_device,
+                                  .device = device,
+                                  .rest = {}};
+  Handle pool = nullptr;
+  api.check(api.cuMemPoolCreate(&pool, &properties), "cuMemPoolCreate");
+  std::uint64_t kept_bytes = 64 << 20;
+  api.check(api.cuMemPoolSetAttribute(pool, pool_release_threshold, &kept_bytes),
+            "cuMemPoolSetAttribute");
+  return pool;
+}
+
 class CudaDriver final : public Driver {
  public:
   int version() const override { return version_; }
@@ -87,7 +102,7 @@ class CudaDriver final : public Driver {
     });
   }
 
-  void map_tensor(device::TensorMap& map, const View& view, int rows) const override {
+  void map_tensor(device::TensorMap& map, const View& view, int rows, int heads) const override {
     const auto extent = [&](Axis axis) { return static_cast<std::uint64_t>(view.shape[axis]); };
     const auto stride = [&](Axis axis) {
       return static_cast<std::uint64_t>(view.strides[axis] * element_bytes(view.dtype));
@@ -95,13 +110,34 @@ class CudaDriver final : public Driver {
     const std::array extents{extent(column_axis), extent(row_axis), extent(head_axis),
                              extent(batch_axis)};
     const std::array strides{stride(row_axis), stride(head_axis), stride(batch_axis)};
-    const std::array<std::uint32_t, 4> box{64, static_cast<std::uint32_t>(rows), 1, 1};
+    const std::array<std::uint32_t, 4> box{64, static_cast<std::uint32_t>(rows),
+                                           static_cast<std::uint32_t>(heads), 1};
     constexpr std::array<std::uint32_t, 4> steps{1, 1, 1, 1};
     api_.check(api_.cuTensorMapEncodeTiled(&map, map_type_uint16, extents.size(), view.data,
                                            extents.data(), strides.data(), box.data(), steps.data(),
                                            map_interleave_none, map_swizzle_128,
                                            map_l2_promotion_128, map_fill_zero),
                "cuTensorMapEncodeTiled");
+  }
+
+  void* allocate(const Context& context, std::size_t bytes, void* stream) const override {
+    const RelaxedCapture relaxed(api_);
+    Handle pool = pools_.get(context.device->ordinal,
+                             [&] { return create_pool(api_, context.device->ordinal); });
+    DevicePointer memory = 0;
+    api_.check(api_.cuMemAllocFromPoolAsync(&memory, bytes, pool, stream),
+               "cuMemAllocFromPoolAsync");
+    return reinterpret_cast<void*>(memory);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  void release(void* memory, void* stream) const noexcept override {
+    const RelaxedCapture relaxed(api_);
+    api_.cuMemFreeAsync(reinterpret_cast<DevicePointer>(memory), stream);
+  }
+
+  void clear_word(void* memory, void* stream) const override {
+    api_.check(api_.cuMemsetD32Async(reinterpret_cast<DevicePointer>(memory), 0, 1, stream),
+               "cuMemsetD32Async");
   }
 
   void launch(const Launch& launch) const override {
@@ -123,6 +159,7 @@ class CudaDriver final : public Driver {
   std::vector<Device> devices_ = list_devices(api_);
   Contexts contexts_{api_, devices_};
   mutable OnceTable<std::pair<std::uint64_t, Digest>, Handle> functions_;
+  mutable OnceTable<int, Handle> pools_;  ///< By device.
 };
 
 struct Started {

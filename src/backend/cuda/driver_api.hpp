@@ -33,7 +33,18 @@ inline constexpr int map_interleave_none = 0;
 inline constexpr int map_swizzle_128 = 3;
 inline constexpr int map_l2_promotion_128 = 2;
 inline constexpr int map_fill_zero = 0;
+inline constexpr int pool_pinned = 1;
+inline constexpr int pool_release_threshold = 4;
+inline constexpr int location_device = 1;
 inline constexpr std::uintptr_t last_default_stream = 2;  ///< Null, legacy and per-thread.
+
+struct PoolProperties {
+  int type;
+  int handle_types;
+  int location_type;
+  int device;
+  std::uint64_t rest[9];
+};
 
 struct LaunchAttribute {
   int id;
@@ -73,6 +84,11 @@ struct LaunchConfig {
   X(cuFuncSetAttribute, Handle, int, int)                                                 \
   X(cuTensorMapEncodeTiled, void*, int, std::uint32_t, void*, const std::uint64_t*,       \
     const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, int, int, int) \
+  X(cuMemPoolCreate, Handle*, const PoolProperties*)                                      \
+  X(cuMemPoolSetAttribute, Handle, int, void*)                                            \
+  X(cuMemAllocFromPoolAsync, DevicePointer*, std::size_t, Handle, Handle)                 \
+  X(cuMemFreeAsync, DevicePointer, Handle)                                                \
+  X(cuMemsetD32Async, DevicePointer, unsigned, std::size_t, Handle)                       \
   X(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)
 
 #define ATTNJIT_DECLARE_FUNCTION(symbol, ...) Result (*symbol)(__VA_ARGS__) = nullptr;

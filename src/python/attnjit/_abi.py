@@ -18,7 +18,7 @@ from ctypes import (
 from pathlib import Path
 
 MAX_RANK = 5
-DTYPES = {"float16": 1, "bfloat16": 2, "float32": 3}
+DTYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int32": 4}
 
 
 class Tensor(Structure):
@@ -47,6 +47,42 @@ class ForwardArgs(Structure):
         ("mask_alignment", c_int32),
         ("sm_margin", c_int32),
         ("refuse_simt", c_int32),
+        ("cu_seqlens_q", Tensor),
+        ("cu_seqlens_k", Tensor),
+        ("seqused_q", Tensor),
+        ("seqused_k", Tensor),
+        ("page_table", Tensor),
+        ("page_starts", Tensor),
+        ("last_page_lengths", Tensor),
+        ("fault", Tensor),
+        ("max_q", c_int32),
+        ("max_k", c_int32),
+        ("offsets", Tensor),
+        ("prefixes", Tensor),
+        ("offset", c_int32),
+        ("has_window", c_int32),
+        ("window_left", c_int32),
+        ("window_right", c_int32),
+        ("chunk", c_int32),
+        ("key_start", c_int32),
+        ("sink_tokens", c_int32),
+        ("prefix", c_int32),
+        ("bias", Tensor),
+        ("sinks", Tensor),
+        ("alibi_slopes", Tensor),
+        ("alibi_heads", c_int32),
+        ("alibi_first_head", c_int32),
+        ("softcap", c_float),
+        ("batch_invariant", c_int32),
+    )
+
+
+class Support(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("workspace_bytes", c_size_t),
+        ("family", c_int32),
+        ("uses_workspace", c_int32),
     )
 
 
@@ -102,6 +138,7 @@ _library.attnjit_runtime_create.argtypes = (c_void_p, POINTER(c_void_p))
 _library.attnjit_runtime_destroy.argtypes = (c_void_p,)
 _library.attnjit_runtime_destroy.restype = None
 _library.attnjit_forward.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
+_library.attnjit_query.argtypes = (c_void_p, POINTER(ForwardArgs), c_char_p, POINTER(Support))
 _library.attnjit_get_stats.argtypes = (c_void_p, POINTER(Stats))
 
 _shared: dict[str, c_void_p] = {}
@@ -123,6 +160,14 @@ def _runtime() -> c_void_p:
         if _shared.setdefault("runtime", created) is not created:
             _library.attnjit_runtime_destroy(created)
     return _shared["runtime"]
+
+
+def workspace_bytes(args: ForwardArgs, target: bytes) -> int:
+    """0 if this call needs none."""
+    args.size = ctypes.sizeof(args)
+    support = Support(size=ctypes.sizeof(Support))
+    _check(_library.attnjit_query(_runtime(), args, target, support))
+    return int(support.workspace_bytes) if support.uses_workspace else 0
 
 
 def forward(args: ForwardArgs, stream: int) -> None:

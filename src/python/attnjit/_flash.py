@@ -1,16 +1,20 @@
-"""FlashAttention 2's interface, on torch tensors."""
+"""FlashAttention 2's interface, on torch tensors.
+
+Each function also takes the keywords of `Extras`, and runs on torch's current stream. With
+`return_lse` it gives (out, lse). What is not supported raises `attnjit.Error`.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from attnjit import _abi
 from attnjit._abi import Error
+from attnjit._attention import Extras, Result, attend, describe, require_default
+from attnjit._tensors import int32, view
 
 if TYPE_CHECKING:
     import torch
-
-_INT32_MAX = 2**31 - 1
+    from typing_extensions import Unpack
 
 
 def flash_attn_func(
@@ -25,72 +29,144 @@ def flash_attn_func(
     alibi_slopes: torch.Tensor | None = None,
     deterministic: bool = False,  # noqa: ARG001 (forward is always bit-identical)
     return_attn_probs: bool = False,
-    *,
-    return_lse: bool = False,
-    out: torch.Tensor | None = None,
-    sm_margin: int = 0,
-) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
-    """Attention over [batch, length, heads, dim] tensors, on torch's current stream.
+    **extras: Unpack[Extras],
+) -> Result:
+    """Attention over [batch, length, heads, dim]. The last query stands at the last key."""
+    require_default("dropout_p", dropout_p, 0.0)
+    require_default("return_attn_probs", return_attn_probs, False)
+    args = describe(softmax_scale, causal, window_size, softcap, alibi_slopes=alibi_slopes)
+    return attend(args, q, k, v, extras)
 
-    K and V may have fewer heads than Q, and V its own dim. `causal` aligns the last query with the
-    last key. With `return_lse` the result is (out, lse), where lse is fp32 [batch, heads, q_len].
-    `sm_margin` multiprocessors are left free. What is not supported raises `attnjit.Error`.
-    """
-    import torch
 
-    _require_default("dropout_p", dropout_p, 0.0)
-    _require_default("window_size", tuple(window_size), (-1, -1))
-    _require_default("softcap", softcap, 0.0)
-    _require_default("return_attn_probs", return_attn_probs, False)
-    if alibi_slopes is not None:
-        raise Error("unsupported", "alibi_slopes", "given", "pass None")
-    if not 0 <= sm_margin <= _INT32_MAX:
-        raise Error("invalid_argument", "sm_margin", sm_margin, "pass a number of multiprocessors")
-
-    args = _abi.ForwardArgs(
-        q=_view("q", q), k=_view("k", k), v=_view("v", v), causal=bool(causal), sm_margin=sm_margin
+def flash_attn_varlen_func(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    cu_seqlens_q: torch.Tensor,
+    cu_seqlens_k: torch.Tensor | None,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: torch.Tensor | None = None,
+    deterministic: bool = False,  # noqa: ARG001
+    return_attn_probs: bool = False,
+    block_table: torch.Tensor | None = None,
+    **extras: Unpack[Extras],
+) -> Result:
+    """Attention over [total, heads, dim]. With `block_table`, K and V are pools of pages."""
+    require_default("dropout_p", dropout_p, 0.0)
+    require_default("return_attn_probs", return_attn_probs, False)
+    args = describe(
+        softmax_scale,
+        causal,
+        window_size,
+        softcap,
+        alibi_slopes=alibi_slopes,
+        cu_seqlens_q=cu_seqlens_q,
+        cu_seqlens_k=cu_seqlens_k,
+        page_table=block_table,
     )
-    if softmax_scale is not None:
-        args.has_scale, args.scale = True, softmax_scale
-    batch, q_len, heads, _ = q.shape
-    if out is None:
-        out = q.new_empty(batch, q_len, heads, v.shape[3])
-    elif isinstance(out, torch.Tensor) and not out.is_inference():
-        torch.autograd.graph.increment_version(out)  # Autograd must know that it changed.
-    args.out = _view("out", out)
-    lse = None
-    if return_lse:
-        lse = q.new_empty(batch, heads, q_len, dtype=torch.float32)
-        args.lse = _view("lse", lse, rank=3)
-    _abi.forward(args, torch.cuda.current_stream(q.device).cuda_stream)
-    return out if lse is None else (out, lse)
+    args.max_q = int32("max_seqlen_q", max_seqlen_q)
+    args.max_k = int32("max_seqlen_k", max_seqlen_k)
+    return attend(args, q, k, v, extras)
 
 
-def _require_default(name: str, value: object, default: object) -> None:
-    if value != default:
-        raise Error("unsupported", name, value, f"only {default} is supported")
-
-
-def _view(name: str, tensor: torch.Tensor, rank: int = 4) -> _abi.Tensor:
+def flash_attn_with_kvcache(
+    q: torch.Tensor,
+    k_cache: torch.Tensor,
+    v_cache: torch.Tensor,
+    k: torch.Tensor | None = None,
+    v: torch.Tensor | None = None,
+    rotary_cos: torch.Tensor | None = None,
+    rotary_sin: torch.Tensor | None = None,
+    cache_seqlens: int | torch.Tensor | None = None,
+    cache_batch_idx: torch.Tensor | None = None,
+    cache_leftpad: torch.Tensor | None = None,
+    block_table: torch.Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,  # noqa: ARG001 (it describes the rotary tables)
+    alibi_slopes: torch.Tensor | None = None,
+    num_splits: int = 0,
+    return_softmax_lse: bool = False,
+    **extras: Unpack[Extras],
+) -> Result:
+    """Attention over the first `cache_seqlens` keys of a cache, which `block_table` may page."""
     import torch
 
-    def refuse(field: str, value: object, remedy: str) -> Error:
-        return Error("invalid_argument", name + field, value, remedy)
+    for name, value in {
+        "k": k,
+        "v": v,
+        "rotary_cos": rotary_cos,
+        "rotary_sin": rotary_sin,
+        "cache_batch_idx": cache_batch_idx,
+        "cache_leftpad": cache_leftpad,
+    }.items():
+        require_default(name, value, None)
+    if num_splits not in (0, 1):
+        raise Error("unsupported", "num_splits", num_splits, "pass 0 to choose, or 1 for no split")
+    if cache_seqlens is not None and extras.get("seqused_k") is not None:
+        raise Error("invalid_argument", "seqused_k", "given", "pass it or cache_seqlens, not both")
+    if isinstance(cache_seqlens, int):
+        length = int32("cache_seqlens", cache_seqlens)
+        extras.setdefault("max_k", length)
+        cache_seqlens = q.new_full((view("q", q).shape[0],), length, dtype=torch.int32)
+    if num_splits == 1:
+        extras["batch_invariant"] = True
+    if return_softmax_lse:
+        extras["return_lse"] = True
+    args = describe(
+        softmax_scale,
+        causal,
+        window_size,
+        softcap,
+        alibi_slopes=alibi_slopes,
+        seqused_k=cache_seqlens,
+        page_table=block_table,
+    )
+    return attend(args, q, k_cache, v_cache, extras)
 
-    if not isinstance(tensor, torch.Tensor):
-        raise refuse("", type(tensor).__name__, "pass a torch.Tensor")
-    if tensor.is_nested or tensor.layout != torch.strided:
-        raise refuse(".layout", "nested or sparse", "pass a dense tensor")
-    if tensor.dim() != rank:
-        raise refuse(".shape", list(tensor.shape), "pass [batch, length, heads, dim]")
-    dtype = _abi.DTYPES.get(str(tensor.dtype).removeprefix("torch."))
-    if dtype is None:
-        raise refuse(".dtype", tensor.dtype, f"use one of {', '.join(_abi.DTYPES)}")
-    if not tensor.is_cuda:
-        raise refuse(".device", tensor.device, "move it to the GPU")
-    if tensor.is_neg():
-        raise refuse("", "a lazily negated view", "call resolve_neg() on it")
-    if tensor.requires_grad and torch.is_grad_enabled():
-        remedy = "there is no backward pass; call under torch.no_grad(), or detach it"
-        raise Error("unsupported", f"{name}.requires_grad", True, remedy)
-    return _abi.Tensor(tensor.data_ptr(), dtype, rank, tuple(tensor.shape), tensor.stride())
+
+def flash_attn_qkvpacked_func(qkv: torch.Tensor, *args: Any, **kwargs: Any) -> Result:
+    """`qkv` is [batch, length, 3, heads, dim]. The rest is as for `flash_attn_func`."""
+    q, k, v = _unpack("qkv", qkv, 3)
+    return flash_attn_func(q, k, v, *args, **kwargs)
+
+
+def flash_attn_kvpacked_func(
+    q: torch.Tensor, kv: torch.Tensor, *args: Any, **kwargs: Any
+) -> Result:
+    """`kv` is [batch, length, 2, heads, dim]. The rest is as for `flash_attn_func`."""
+    k, v = _unpack("kv", kv, 2)
+    return flash_attn_func(q, k, v, *args, **kwargs)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: torch.Tensor, cu_seqlens: torch.Tensor, max_seqlen: int, *args: Any, **kwargs: Any
+) -> Result:
+    """`qkv` is [total, 3, heads, dim]. The rest is as for `flash_attn_varlen_func`."""
+    q, k, v = _unpack("qkv", qkv, 3)
+    return flash_attn_varlen_func(
+        q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen, *args, **kwargs
+    )
+
+
+def flash_attn_varlen_kvpacked_func(
+    q: torch.Tensor, kv: torch.Tensor, *args: Any, **kwargs: Any
+) -> Result:
+    """`kv` is [total, 2, heads, dim]. The rest is as for `flash_attn_varlen_func`."""
+    k, v = _unpack("kv", kv, 2)
+    return flash_attn_varlen_func(q, k, v, *args, **kwargs)
+
+
+def _unpack(name: str, packed: torch.Tensor, parts: int) -> tuple[torch.Tensor, ...]:
+    if view(name, packed).rank < 4 or packed.shape[-3] != parts:
+        remedy = f"end it in [{parts}, heads, dim]"
+        raise Error("invalid_argument", f"{name}.shape", list(packed.shape), remedy)
+    return tuple(packed.unbind(-3))

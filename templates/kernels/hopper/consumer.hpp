@@ -3,6 +3,8 @@
 #pragma once
 
 #include "attention/epilogue.hpp"
+#include "attention/mask.hpp"
+#include "attention/score.hpp"
 #include "kernels/hopper/products.hpp"
 
 namespace attnjit::device::hopper {
@@ -19,7 +21,8 @@ class Consumer {
         score_product_(storage, warp),
         output_product_(storage),
         turns_(warp / warpgroup_warps),
-        softmax_(params.scale.log2_magnitude),
+        score_function_(params),
+        softmax_(params.score.to_log2),
         warp_(warp) {}
 
   ATTNJIT_INLINE void run() {
@@ -36,12 +39,16 @@ class Consumer {
 
  private:
   ATTNJIT_INLINE void enter(const Tile& tile) {
-    const int first = tile.first_query + warp_ * ScoreLayout::warp_rows;
-    const Interval queries{first, first + ScoreLayout::warp_rows};
-    const Interval unmasked = Mask<Traits>(tile.sequence).unmasked_blocks(queries);
+    const int first_row = warp_ * ScoreLayout::warp_rows;
+    const int first = Row(tile, params_.packing, first_row).query();
+    const int last = Row(tile, params_.packing, first_row + ScoreLayout::warp_rows - 1).query();
+    const Interval unmasked =
+        Mask<Traits>(params_.mask, tile.sequence).unmasked_blocks(first, last);
     unmasked_ = {uniform(unmasked.begin), uniform(unmasked.end)};
-    blocks_ = {uniform(tile.blocks.last), uniform(tile.blocks.count)};
-    score_product_.take_queries(params_.scale.sign);
+    blocks_ = {uniform(tile.blocks.last), uniform(tile.blocks.count), tile.blocks.gap_step,
+               tile.blocks.gap};
+    score_product_.take_queries(params_.score.sign);
+    score_function_.enter(tile);
     softmax_.reset();
   }
 
@@ -52,6 +59,13 @@ class Consumer {
     softmax_.weigh(scores_, true);
     output_product_.take_weights(scores_);
     output_.clear();
+    if constexpr (Traits::device_lengths) {
+      // Only the first block of a visit can hold the sequence's end.
+      const int keys =
+          uniform(tile.sequence.kv_len) - block_at<Traits>(blocks_, 0) * Traits::block_keys;
+      if (keys < Traits::block_keys)
+        output_product_.clear_values_from(keys, warp_ / warpgroup_warps);
+    }
   }
 
   ATTNJIT_INLINE void next_block(const Tile& tile, int step) {
@@ -68,12 +82,11 @@ class Consumer {
   }
 
   ATTNJIT_INLINE void finish(const Tile& tile) {
-    const Epilogue<Traits, OutputLayout> epilogue(params_, tile);
     output_product_.start(output_);
-    const auto totals = softmax_.finish();
-    epilogue.write_lse(totals);
+    const Epilogue<Traits, OutputLayout> epilogue(params_, tile, softmax_.finish());
+    epilogue.write_lse();
     output_product_.finish(output_);
-    epilogue.write_output(output_, totals, [&](int r, typename Traits::Element* row, bool exists) {
+    epilogue.write_output(output_, [&](int r, typename Traits::Element* row, bool exists) {
       OutputLayout::store_row(output_.values, r, row, exists);
     });
     sync_warp();  // Every lane has read the tile, so its slot may go.
@@ -83,10 +96,10 @@ class Consumer {
   template <int Later>
   ATTNJIT_INLINE void take_scores(const Tile& tile, int step) {
     score_product_.template finish<Later>(scores_, step + 1 == blocks_.count);
-    const int block = blocks_[step];
-    if (!unmasked_.contains(block)) {
-      Mask<Traits>(tile.sequence).apply(scores_, tile.first_query, block);
-    }
+    const int block = block_at<Traits>(blocks_, step);
+    score_function_.apply(tile, block, scores_,
+                          [](typename Traits::Bias bias) { return widen(bias); });
+    if (!unmasked_.contains(block)) mask_scores<Traits>(params_, tile, block, scores_);
   }
 
   const ForwardParams& params_;
@@ -94,6 +107,7 @@ class Consumer {
   ScoreProduct<Traits> score_product_;
   OutputProduct<Traits> output_product_;
   Turns<Traits> turns_;
+  ScoreFunction<Traits, ScoreLayout> score_function_;
   Softmax<ScoreLayout, true> softmax_;
   Fragment<ScoreLayout> scores_;
   Fragment<OutputLayout> output_;

@@ -22,9 +22,6 @@ struct RingBarriers {
 /// One party's position in a ring.
 template <class Slot, int Stages>
 class Cursor {
-  static_assert((Stages & (Stages - 1)) == 0,
-                "the position must wrap around in step with the ring");
-
  public:
   ATTNJIT_INLINE Cursor(Slot (&slots)[Stages], RingBarriers<Stages>& barriers)
       : slots_(slots), barriers_(barriers) {}
@@ -35,7 +32,7 @@ class Cursor {
   ATTNJIT_INLINE void push(Write write) {
     barriers_.empty[stage()].wait(lap() ^ 1);
     write(front(), barriers_.full[stage()]);
-    ++position_;
+    advance();
   }
 
   /// For a reader: waits until the front slot is ready.
@@ -49,10 +46,15 @@ class Cursor {
   /// For a reading warp, once all its lanes are done with the front slot.
   ATTNJIT_INLINE void pop() {
     if (lane_index() == 0) barriers_.empty[stage()].arrive();
-    ++position_;
+    advance();
   }
 
  private:
+  /// Only a power of two of stages can let the position run on until it wraps around.
+  ATTNJIT_INLINE void advance() {
+    if (++position_ == 2U * Stages && (Stages & (Stages - 1)) != 0) position_ = 0;
+  }
+
   ATTNJIT_INLINE u32 stage() const { return position_ % Stages; }
   ATTNJIT_INLINE u32 lap() const { return position_ / Stages % 2; }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arch/sm90_wgmma.hpp"
+#include "attention/fragment.hpp"
 #include "kernels/hopper/storage.hpp"
 
 namespace attnjit::device::hopper {
@@ -75,6 +76,13 @@ class OutputProduct {
 
   ATTNJIT_INLINE void take_weights(const Fragment<ScoreLayout>& weights) {
     ScoreLayout::template to_operand<typename Traits::Element>(weights.values, weights_);
+  }
+
+  /// Rows past a sequence's end may hold NaN, which a weight of 0 would not cancel. Every warpgroup
+  /// clears them itself, so that no loader has to wait for a copy to land.
+  ATTNJIT_INLINE void clear_values_from(int row, int warpgroup) {
+    v_.wait().clear_rows(row, thread_index() % warpgroup_threads, warpgroup_threads);
+    sync_named<warpgroup_threads>(first_warpgroup_barrier + warpgroup);
   }
 
   ATTNJIT_INLINE void start(Fragment<Layout>& output) {

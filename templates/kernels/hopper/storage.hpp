@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arch/sm90_tile.hpp"
-#include "attention/scheduler.hpp"
+#include "attention/tile.hpp"
 #include "kernels/hopper/pipeline.hpp"
 
 namespace attnjit::device::hopper {
@@ -22,6 +22,7 @@ struct Storage {
 
   static constexpr int consumer_warps = Traits::warpgroups * warpgroup_warps;
   static constexpr int loader_warps = 3;
+  static constexpr bool draws_tiles = Traits::device_lengths && !Traits::split;
 
   QTile q_slots[Traits::q_stages];
   KTile k_slots[Traits::kv_stages];
@@ -31,12 +32,14 @@ struct Storage {
   RingBarriers<Traits::q_stages> q_barriers;
   RingBarriers<Traits::kv_stages> k_barriers;
   RingBarriers<Traits::kv_stages> v_barriers;
+  Barrier tile_wanted;
 
   ATTNJIT_INLINE void init() {
     tile_barriers.init(consumer_warps + loader_warps);
     q_barriers.init(consumer_warps);
     k_barriers.init(consumer_warps);
     v_barriers.init(consumer_warps);
+    tile_wanted.init(1);
     publish_barriers();
   }
 

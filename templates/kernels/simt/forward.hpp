@@ -3,7 +3,11 @@
 #pragma once
 
 #include "arch/row_lanes.hpp"
+#include "arch/warp_lanes.hpp"
 #include "attention/epilogue.hpp"
+#include "attention/kv_source.hpp"
+#include "attention/schedule/ragged.hpp"
+#include "attention/score.hpp"
 
 namespace attnjit::device::simt {
 
@@ -43,6 +47,7 @@ class Kernel {
     Staged<Traits::block_keys, depth> k;
     Staged<Traits::tile_rows, Traits::block_keys> weights;
     Staged<depth, Traits::tile_columns> v;
+    Origin keys[Traits::block_keys];
   };
   static_assert(sizeof(Storage) <= Traits::shared_bytes);
 
@@ -51,33 +56,53 @@ class Kernel {
       : params_(params), tile_(tile), first_column_(first_column) {}
 
   ATTNJIT_INLINE void run() {
-    Softmax<ScoreLayout, false> softmax(params_.scale.log2_magnitude);
+    ScoreFunction<Traits, ScoreLayout> score_function(params_);
+    score_function.enter(tile_);
+    Softmax<ScoreLayout, false> softmax(params_.score.to_log2);
     Fragment<OutputLayout> output{};
     for (int step = 0; step < tile_.blocks.count; ++step) {
-      const int block = tile_.blocks[step];
-      Fragment<ScoreLayout> scores = score_block(block * Traits::block_keys);
-      Mask<Traits>(tile_.sequence).apply(scores, tile_.first_query, block);
+      const int block = block_at<Traits>(tile_.blocks, step);
+      locate_keys(block * Traits::block_keys);
+      Fragment<ScoreLayout> scores = score_block();
+      score_function.apply(tile_, block, scores,
+                           [](typename Traits::Bias bias) { return widen(bias); });
+      mask_scores<Traits>(params_, tile_, block, scores);
       output.scale_rows(softmax.weigh(scores).factor);
-      add_values(scores, block * Traits::block_keys, output);
+      add_values(scores, output);
     }
     write(output, softmax.finish());
   }
 
  private:
-  /// Copies the given rows and columns of a head, and pads them with zeros.
-  template <int Rows, int PaddedColumns>
-  ATTNJIT_INLINE void stage(float (&staged)[Rows][PaddedColumns], const TensorRef& tensor, int head,
-                            Interval source_rows, Interval columns, float factor = 1) const {
+  ATTNJIT_INLINE void locate_keys(int first_key) {
+    const KvSource<Traits> source(params_, tile_.sequence);
+    if (thread_index() < Traits::block_keys) {
+      const int key = first_key + thread_index();
+      storage_.keys[thread_index()] =
+          key < tile_.sequence.kv_len ? source.locate(key, 1) : Origin{source.nowhere, 0};
+    }
+    sync_block();
+  }
+
+  /// A key's row of K or V; null if it is not to be read.
+  ATTNJIT_INLINE const Element* kv_row(const TensorRef& tensor, int key) const {
+    const Origin place = storage_.keys[key];
+    return place.batch == KvSource<Traits>::nowhere
+               ? nullptr
+               : tensor.row<Element>(place.batch, place.row, tile_.kv_head);
+  }
+
+  /// Copies some columns of the rows that source(row) points to, and pads them with zeros.
+  template <int Rows, int PaddedColumns, class Source>
+  ATTNJIT_INLINE static void stage(float (&staged)[Rows][PaddedColumns], const TensorRef& tensor,
+                                   Interval columns, Source source, float factor = 1) {
     constexpr int width = PaddedColumns - 1;
     for (int i = thread_index(); i < Rows * width; i += Traits::threads) {
-      const int row = source_rows.begin + i / width;
+      const Element* row = source(i / width);
       const int column = columns.begin + i % width;
-      float value = 0;
-      if (row < source_rows.end && column < columns.end) {
-        const Element* source = tensor.row<Element>(tile_.sequence.batch, row, head);
-        value = factor * widen(source[column * tensor.column_stride]);
-      }
-      staged[i / width][i % width] = value;
+      const bool present = row != nullptr && column < columns.end;
+      staged[i / width][i % width] =
+          present ? factor * widen(row[column * tensor.column_stride]) : 0;
     }
   }
 
@@ -97,14 +122,17 @@ class Kernel {
     sync_block();
   }
 
-  ATTNJIT_INLINE Fragment<ScoreLayout> score_block(int first_key) {
+  ATTNJIT_INLINE Fragment<ScoreLayout> score_block() {
     Fragment<ScoreLayout> scores{};
     ATTNJIT_NO_UNROLL
     for (int first = 0; first < Traits::head_dim; first += depth) {
       const Interval columns{first, Traits::head_dim};
-      stage(storage_.q, params_.q, tile_.head, {tile_.first_query, tile_.sequence.q_len}, columns,
-            params_.scale.sign);
-      stage(storage_.k, params_.k, tile_.kv_head, {first_key, tile_.sequence.kv_len}, columns);
+      const auto query_row = [&](int index) {
+        const Row row(tile_, params_.packing, index);
+        return row.is_query() ? row.address<Element>(params_.q) : nullptr;
+      };
+      stage(storage_.q, params_.q, columns, query_row, params_.score.sign);
+      stage(storage_.k, params_.k, columns, [&](int key) { return kv_row(params_.k, key); });
       multiply(
           scores, [&](int query, int term) { return storage_.q[query][term]; },
           [&](int term, int key) { return storage_.k[key][term]; });
@@ -112,8 +140,7 @@ class Kernel {
     return scores;
   }
 
-  ATTNJIT_INLINE void add_values(Fragment<ScoreLayout>& weights, int first_key,
-                                 Fragment<OutputLayout>& output) {
+  ATTNJIT_INLINE void add_values(Fragment<ScoreLayout>& weights, Fragment<OutputLayout>& output) {
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       float* row = storage_.weights[ScoreLayout::first_row() + r] + ScoreLayout::first_column();
@@ -121,8 +148,8 @@ class Kernel {
     }
     ATTNJIT_NO_UNROLL
     for (int first = 0; first < Traits::block_keys; first += depth) {
-      stage(storage_.v, params_.v, tile_.kv_head, {first_key + first, tile_.sequence.kv_len},
-            {first_column_, Traits::v_head_dim});
+      stage(storage_.v, params_.v, {first_column_, Traits::v_head_dim},
+            [&](int key) { return kv_row(params_.v, first + key); });
       multiply(
           output, [&](int query, int term) { return storage_.weights[query][first + term]; },
           [&](int term, int column) { return storage_.v[term][column]; });
@@ -130,9 +157,9 @@ class Kernel {
   }
 
   ATTNJIT_INLINE void write(Fragment<OutputLayout>& output, const RowTotals<rows>& totals) const {
-    const Epilogue<Traits, OutputLayout> epilogue(params_, tile_);
-    if (first_column_ == 0) epilogue.write_lse(totals);
-    epilogue.write_output(output, totals, [&](int r, Element* row, bool exists) {
+    const Epilogue<Traits, OutputLayout> epilogue(params_, tile_, totals);
+    if (first_column_ == 0) epilogue.write_lse();
+    epilogue.write_output(output, [&](int r, Element* row, bool exists) {
       output.for_row(r, [&](float value, int j) {
         const int column = first_column_ + OutputLayout::first_column() + OutputLayout::column(j);
         if (exists && column < Traits::v_head_dim) {
@@ -150,9 +177,9 @@ class Kernel {
 
 template <class Traits>
 ATTNJIT_INLINE void forward(const Params& params) {
-  const Scheduler<Traits> scheduler(params, block_index(), block_count());
-  for (int round = 0;; ++round) {
-    const Tile tile = scheduler.tile(round);
+  RaggedSchedule<Traits, WarpLanes> schedule(params);
+  for (int number = block_index();; number += block_count()) {
+    const Tile tile = schedule.tile(number);
     if (tile.is_end()) return;
     ATTNJIT_NO_UNROLL
     for (int column = 0; column < Traits::v_head_dim; column += Traits::tile_columns) {

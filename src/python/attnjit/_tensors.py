@@ -1,0 +1,69 @@
+"""From torch tensors and Python numbers to the fields of the C ABI."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import TYPE_CHECKING, SupportsIndex
+
+from attnjit import _abi
+from attnjit._abi import Error
+
+if TYPE_CHECKING:
+    import torch
+
+
+def view(name: str, tensor: torch.Tensor) -> _abi.Tensor:
+    import torch
+
+    def refuse(field: str, value: object, remedy: str) -> Error:
+        return Error("invalid_argument", name + field, value, remedy)
+
+    if not isinstance(tensor, torch.Tensor):
+        raise refuse("", type(tensor).__name__, "pass a torch.Tensor")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        raise refuse(".layout", "nested or sparse", "pass a dense tensor")
+    if not 1 <= tensor.dim() <= _abi.MAX_RANK:
+        raise refuse(".rank", tensor.dim(), "pass a tensor of the documented shape")
+    dtype = _abi.DTYPES.get(str(tensor.dtype).removeprefix("torch."))
+    if dtype is None:
+        raise refuse(".dtype", tensor.dtype, f"use one of {', '.join(_abi.DTYPES)}")
+    if not tensor.is_cuda:
+        raise refuse(".device", tensor.device, "move it to the GPU")
+    if tensor.is_neg():
+        raise refuse("", "a lazily negated view", "call resolve_neg() on it")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        remedy = "there is no backward pass; call under torch.no_grad(), or detach it"
+        raise Error("unsupported", f"{name}.requires_grad", True, remedy)
+    return _abi.Tensor(tensor.data_ptr(), dtype, tensor.dim(), tuple(tensor.shape), tensor.stride())
+
+
+def written_view(name: str, tensor: torch.Tensor) -> _abi.Tensor:
+    """Also tells autograd that the tensor changes."""
+    import torch
+
+    result = view(name, tensor)
+    if not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)
+    return result
+
+
+def int32(name: str, value: SupportsIndex) -> int:
+    """ctypes would silently drop the high bits."""
+    number = operator.index(value)
+    if not -(2**31) <= number < 2**31:
+        raise Error("invalid_argument", name, number, "pass a number that fits 32 bits")
+    return number
+
+
+def stream_of(tensor: torch.Tensor) -> int:
+    import torch
+
+    return int(torch.cuda.current_stream(tensor.device).cuda_stream)
+
+
+@functools.cache
+def target_of(device: torch.device) -> bytes:
+    import torch
+
+    return b"sm_%d%d" % torch.cuda.get_device_capability(device)

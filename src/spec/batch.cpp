@@ -1,0 +1,98 @@
+// Checks how a call's tensors divide into sequences.
+#include <algorithm>
+
+#include "spec/checks.hpp"
+
+namespace attnjit {
+namespace {
+
+View checked_starts(std::string_view name, const attnjit_tensor& tensor, int sequences) {
+  return checked_vector(name, tensor, DType::int32, sequences + 1, "one more than the batch size");
+}
+
+View checked_lengths(std::string_view name, const attnjit_tensor& tensor, int sequences) {
+  return checked_vector(name, tensor, DType::int32, sequences, "the batch size");
+}
+
+/// Returns how many pages a sequence can have.
+int check_page_table(const attnjit_forward_args& args, Batch& batch) {
+  batch.page_starts = checked_starts("page_starts", args.page_starts, batch.size);
+  if (is_given(args.page_starts)) {
+    batch.page_table = checked_vector("page_table", args.page_table, DType::int32, {}, "");
+    return batch.page_table.shape[0];
+  }
+  const View& table = batch.page_table = View::checked(
+      "page_table", args.page_table, 2, "[batch, pages], or one dimension with page_starts");
+  require_dtype(table, DType::int32, "which is what the kernels read");
+  require_extent(table, 0, batch.size, "the batch size");
+  if (!table.empty() && table.shape[1] > 1 && table.strides[1] != 1) {
+    refuse("page_table.strides[1]", table.strides[1], "pass a table with contiguous rows");
+  }
+  if (table.end_byte - table.first_byte > 4 * View::max_extent) {
+    refuse("page_table.strides[0]", table.strides[0], "keep the table within 2^30 entries");
+  }
+  return table.shape[1];
+}
+
+void check_pages(const attnjit_forward_args& args, const View& pool, Batch& batch) {
+  const std::int64_t pages = check_page_table(args, batch);
+  if (pool.shape[row_axis] == 0) refuse("k.shape[1]", 0, "use pages of at least one key");
+  batch.kv_capacity = static_cast<int>(std::min(pages * pool.shape[row_axis], View::max_extent));
+  batch.last_page_lengths =
+      checked_lengths("last_page_lengths", args.last_page_lengths, batch.size);
+  if (!is_given(args.last_page_lengths)) return;
+  if (!is_given(args.page_starts) || is_given(args.seqused_k) || is_given(args.cu_seqlens_k)) {
+    refuse("last_page_lengths", "given",
+           "pass it only with page_starts, and in place of other key lengths");
+  }
+}
+
+int checked_bound(std::string_view field, int given, int capacity) {
+  require_at_least(field, given, 0);
+  return given == 0 ? capacity : std::min(given, capacity);
+}
+
+}  // namespace
+
+Batch checked_batch(const attnjit_forward_args& args, Call& call) {
+  Batch batch;
+  batch.size = call.q.shape[batch_axis];
+  if (is_given(args.cu_seqlens_q)) {
+    batch.q_starts = checked_vector("cu_seqlens_q", args.cu_seqlens_q, DType::int32, {}, "");
+    if (batch.q_starts.empty())
+      refuse("cu_seqlens_q.shape[0]", 0, "make it one more than the batch size");
+    batch.size = batch.q_starts.shape[0] - 1;
+  }
+  batch.kv_starts = checked_starts("cu_seqlens_k", args.cu_seqlens_k, batch.size);
+  batch.q_lengths = checked_lengths("seqused_q", args.seqused_q, batch.size);
+  batch.kv_lengths = checked_lengths("seqused_k", args.seqused_k, batch.size);
+
+  batch.kv_capacity = call.k.shape[row_axis];
+  if (is_given(args.page_table)) {
+    check_pages(args, call.k, batch);
+    call.spec.layout = Layout::paged;
+  } else {
+    if (is_given(args.page_starts) || is_given(args.last_page_lengths)) {
+      refuse("page_table", "missing", "pass it with page_starts or last_page_lengths");
+    }
+    if (!is_given(args.cu_seqlens_k))
+      require_extent(call.k, batch_axis, batch.size, "the batch size");
+    const bool on_device = is_given(args.cu_seqlens_q) || is_given(args.cu_seqlens_k) ||
+                           is_given(args.seqused_q) || is_given(args.seqused_k) ||
+                           is_given(args.offsets) || is_given(args.prefixes);
+    call.spec.layout = on_device ? Layout::ragged : Layout::dense;
+  }
+  for (const Axis axis : {batch_axis, row_axis, head_axis})
+    require_extent(call.v, axis, call.k.shape[axis], "as in k");
+
+  batch.max_q = checked_bound("max_q", args.max_q, call.q.shape[row_axis]);
+  batch.max_k = checked_bound("max_k", args.max_k, batch.kv_capacity);
+  if (call.spec.layout == Layout::dense &&
+      (batch.max_q < call.q.shape[row_axis] || batch.max_k < batch.kv_capacity)) {
+    refuse("max_q or max_k", "below the tensors' length",
+           "slice the tensors, or pass seqused_q or seqused_k");
+  }
+  return batch;
+}
+
+}  // namespace attnjit

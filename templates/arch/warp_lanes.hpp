@@ -1,0 +1,25 @@
+// A warp as a LaneGroup.
+#pragma once
+
+#include "arch/nvidia.hpp"
+
+namespace attnjit::device {
+
+struct WarpLanes {
+  static constexpr int width = warp_lanes;
+
+  ATTNJIT_INLINE static int index() { return lane_index(); }
+  ATTNJIT_INLINE static int from_lane(int x, int lane) { return __shfl_sync(~0U, x, lane); }
+  ATTNJIT_INLINE static int count(bool vote) { return __popc(__ballot_sync(~0U, vote)); }
+
+  ATTNJIT_INLINE static int running_sum(int x) {
+    ATTNJIT_UNROLL
+    for (int distance = 1; distance < width; distance *= 2) {
+      const int before = from_lane(x, index() - distance);
+      if (index() >= distance) x += before;
+    }
+    return x;
+  }
+};
+
+}  // namespace attnjit::device

@@ -1,0 +1,100 @@
+// A piece of work: some queries and heads of one sequence, and the blocks of keys that they visit.
+#pragma once
+
+#include "attention/sequence.hpp"
+
+namespace attnjit::device {
+
+/// [begin, end), empty where end <= begin.
+struct Interval {
+  int begin;
+  int end;
+
+  ATTNJIT_INLINE bool contains(int x) const { return x >= begin && x < end; }
+};
+
+/// Blocks are visited from the last to the first. From `gap_step` on, `gap` hidden ones between the
+/// band and the leading keys have been skipped.
+struct BlockList {
+  int last;
+  int count;
+  int gap_step;
+  int gap;
+
+  ATTNJIT_INLINE BlockList slice(int first_step, int steps) const {
+    return {last - first_step, steps, gap_step - first_step, gap};
+  }
+};
+
+template <class Traits>
+ATTNJIT_INLINE int block_at(const BlockList& blocks, int step) {
+  return blocks.last - step - (Traits::leading_keys && step >= blocks.gap_step ? blocks.gap : 0);
+}
+
+/// A tile whose blocks are split among consecutive workers. Each writes a partial result.
+struct Split {
+  int parts;  ///< 0 for a tile that is whole.
+  int part;
+  int first_slot;
+
+  /// A worker has two slots: one for the tile that it starts in, and one for the tile it ends in.
+  ATTNJIT_INLINE int slot(int of_part) const {
+    return of_part == 0 ? first_slot : (first_slot / 2 + of_part) * 2;
+  }
+};
+
+struct Tile {
+  Sequence sequence;
+  int first_query;
+  Interval heads;
+  int kv_head;
+  BlockList blocks;
+  Split split;
+
+  /// A tile with no blocks ends a worker's share.
+  ATTNJIT_INLINE bool is_end() const { return blocks.count == 0; }
+};
+
+/// What one row of a tile stands for.
+class Row {
+ public:
+  ATTNJIT_INLINE Row(const Tile& tile, const Packing& packing, int row)
+      : tile_(tile),
+        step_(row * packing.reciprocal >> 16),
+        head_(tile.heads.begin + row - step_ * packing.heads),
+        packed_(step_ < packing.queries) {}
+
+  /// Whether it has a place in the output, and whether it holds a query rather than padding.
+  ATTNJIT_INLINE bool exists() const {
+    return packed_ && head_ < tile_.heads.end && place() < tile_.sequence.q_rows;
+  }
+  ATTNJIT_INLINE bool is_query() const { return exists() && place() < tile_.sequence.q_len; }
+
+  /// Rows that are no query pose as the nearest that is. That keeps their reads in bounds, and
+  /// spares the other rows' blocks from masking.
+  ATTNJIT_INLINE int query() const { return max(min(place(), tile_.sequence.q_len - 1), 0); }
+  ATTNJIT_INLINE int head() const { return min(head_, tile_.heads.end - 1); }
+  ATTNJIT_INLINE int position() const { return query() + tile_.sequence.offset; }
+
+  /// In Q, the output or the LSE.
+  template <class Element>
+  ATTNJIT_INLINE Element* address(const TensorRef& tensor) const {
+    return tensor.row<Element>(tile_.sequence.q.batch, tile_.sequence.q.row + place(), head_);
+  }
+
+ private:
+  ATTNJIT_INLINE int place() const { return tile_.first_query + step_; }
+
+  const Tile& tile_;
+  int step_;
+  int head_;
+  bool packed_;
+};
+
+/// Row r of this lane's fragment.
+template <class Layout>
+ATTNJIT_INLINE Row lane_row(const ForwardParams& params, const Tile& tile, int r) {
+  return {tile, params.packing, Layout::first_row() + Layout::row(r)};
+}
+
+}  // namespace attnjit::device

@@ -1,0 +1,45 @@
+// Seeded problems of one spec, over everything that is not compiled into its kernels.
+#pragma once
+
+#include <random>
+#include <string>
+
+#include "harness/device_problem.hpp"
+#include "spec/spec.hpp"
+
+namespace attnjit::test {
+
+struct RandomCase {
+  harness::Problem problem;
+  harness::Storage storage;
+
+  std::string describe() const;
+};
+
+class RandomCases {
+ public:
+  explicit RandomCases(std::uint32_t seed) : random_(seed) {}
+
+  int between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
+  bool one_in(int n) { return random_() % n == 0; }
+
+  template <class T>
+  T pick(std::initializer_list<T> values) {
+    return values.begin()[random_() % values.size()];
+  }
+
+  /// Rows start at multiples of `alignment` elements.
+  RandomCase draw(const Spec& spec, int alignment);
+
+ private:
+  harness::Sizes draw_sizes(const Spec& spec);
+  Mask draw_mask(MaskKind kind);
+  void draw_lengths(Layout layout, RandomCase& drawn);
+  void draw_scores(const Spec& spec, harness::Problem& problem);
+  harness::Placement draw_placement(int alignment);
+  std::vector<int> draw_each(const harness::Sizes& sizes, int low, int high);
+
+  std::mt19937 random_;
+};
+
+}  // namespace attnjit::test

@@ -1,0 +1,239 @@
+// Faults of the kinds that have broken ragged batches, pages and decode elsewhere.
+#include <cmath>
+
+#include "gpu/fixture.hpp"
+
+namespace attnjit::test {
+namespace {
+
+Storage paged(int page_size) {
+  Storage storage;
+  storage.page_size = page_size;
+  return storage;
+}
+
+Storage ragged() {
+  Storage storage;
+  storage.ragged_q = storage.ragged_kv = true;
+  return storage;
+}
+
+/// The first sequence alone, with no padding.
+Problem first_sequence(const Problem& problem) {
+  const auto first_rows = [](const Array& array, std::int64_t rows) {
+    return Array{array.dtype,
+                 {1, rows, array.shape[2], array.shape[3]},
+                 {array.row(0, 0, 0), array.row(0, rows, 0)}};
+  };
+  const SequenceMask sequence = problem.sequence(0);
+  return {first_rows(problem.q, sequence.q_len), first_rows(problem.k, sequence.kv_len),
+          first_rows(problem.v, sequence.kv_len), problem.mask};
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(Gpu, "K1: fully masked rows are 0 with LSE -inf when their keys are split") {
+  Problem problem = Problem::random(DType::bf16, {1, 8, 3000});
+  problem.bias = Array{
+      DType::bf16, {1, 1, 8, 1}, {0, 0, 0, 0, -HUGE_VALF, -HUGE_VALF, -HUGE_VALF, -HUGE_VALF}};
+  for_each_family([&](const Runtime& runtime) {
+    const Answer answer = run(runtime, problem);
+    check_matches(problem, answer);
+    CHECK(std::count(answer.out.row(0, 4, 0), answer.out.row(0, 8, 0), 0) ==
+          std::ptrdiff_t{4} * 4 * 128);
+    CHECK(answer.lse.values[7] == -HUGE_VALF);
+  });
+}
+
+TEST_CASE_METHOD(Gpu,
+                 "K12: the lowest finite bias on every key gives the mean of V, split or not") {
+  const std::int64_t q_len = GENERATE(1, 600);
+  Problem problem = Problem::random(DType::bf16, {1, q_len, 300});
+  problem.bias = Array::filled(DType::bf16, {1, 1, 1, 1}, -0x1.FEp127F);
+  check_each_family(problem);
+}
+
+TEST_CASE_METHOD(Gpu, "K17: a length beyond the bias is reported") {
+  Problem problem = Problem::random(DType::bf16, {1, 1, 300});
+  problem.kv_lens = {300};
+  problem.bias = Array::filled(DType::bf16, {1, 1, 1, 200}, 0);
+  for_each_family([&](const Runtime& runtime) {
+    DeviceProblem device(problem);
+    const DeviceArray fault(Array::integers({0}));
+    device.args.fault = fault.tensor();
+    device.args.lengths.max_k = 200;
+    runtime.forward(device.args);
+    CHECK(static_cast<int>(fault.download().values[0]) == ATTNJIT_FAULT_LENGTH);
+  });
+}
+
+TEST_CASE_METHOD(Gpu, "K2: a bias of -inf but for ten keys gives a finite match") {
+  Problem problem = Problem::random(DType::bf16, {1, 640, 640});
+  Array bias = Array::filled(DType::bf16, {1, 1, 640, 640}, -HUGE_VALF);
+  for (int query = 0; query < 640; ++query)
+    std::fill(bias.row(0, 0, query) + std::max(query - 9, 0), bias.row(0, 0, query) + query + 1, 0);
+  problem.bias = bias;
+  check_each_family(problem);
+}
+
+TEST_CASE_METHOD(Gpu, "K3: what unused memory holds changes no bit") {
+  const std::int64_t q_len = GENERATE(1, 100);
+  Problem problem = Problem::random(DType::bf16, {5, q_len, 700}, Mask::window(200, 0));
+  problem.kv_lens = {1, 13, 17, 129, 650};
+  for (Storage storage : {paged(16), ragged(), Storage{}}) {
+    storage.slack = storage.ragged_kv ? 3 : 0;
+    for_each_family([&](const Runtime& runtime) {
+      storage.filler = 0;
+      const Answer clean = run(runtime, problem, storage);
+      check_matches(problem, clean);
+      for (const float filler : {NAN, HUGE_VALF}) {
+        storage.filler = filler;
+        CHECK(identical(run(runtime, problem, storage), clean));
+      }
+    });
+  }
+}
+
+TEST_CASE_METHOD(Gpu, "K4: a pool past 2^31 elements matches at its far end") {
+  const Problem problem = Problem::random(DType::bf16, {1, 3, 256}, Mask::causal());
+  const std::int64_t page_bytes = 2 * std::ssize(problem.k.values);
+  const int pages = static_cast<int>((std::int64_t{1} << 32) / page_bytes) + 2;
+  const DeviceBuffer pool(pages * page_bytes);
+  pool.write((pages - 1) * page_bytes, bytes_of(problem.k));
+  const Problem shared_kv{problem.q, problem.k, problem.k, problem.mask};
+  const DeviceArray table(Array{DType::int32, {1, 1}, {static_cast<float>(pages - 1)}});
+  for_each_family([&](const Runtime& runtime) {
+    DeviceProblem device(shared_kv);
+    device.args.k = device.args.v = {pool.data(), DType::bf16, {pages, 256, 4, 128}};
+    device.args.pages.table = table.tensor();
+    runtime.forward(device.args);
+    check_matches(shared_kv, device.answer());
+  });
+}
+
+TEST_CASE_METHOD(Gpu, "K5: a ragged batch may have empty sequences") {
+  Problem problem = Problem::random(DType::bf16, {3, 3, 5}, Mask::causal());
+  problem.q_lens = {2, 0, 3};
+  problem.kv_lens = {0, 5, 3};
+  check_each_family(problem, ragged());
+  check_each_family(problem, paged(16));
+}
+
+TEST_CASE_METHOD(Gpu, "K7: bias rows of 361 elements, and Q off by one element, match") {
+  Problem problem = Problem::random(DType::bf16, {2, 361, 361});
+  problem.bias = Array::normal(DType::bf16, {1, 4, 361, 361}, 1);
+  check_each_family(problem);
+  Storage storage;
+  storage.q.offset = 1;
+  check_matches(problem, run(Runtime(shared_cache()), problem, storage));
+}
+
+TEST_CASE_METHOD(Gpu, "K9: odd head dims match, with NaN in the row padding") {
+  const std::int64_t head_dim = GENERATE(40, 59, 72, 80, 96, 136, 512);
+  const Problem problem = Problem::random(DType::bf16, {2, 150, 200, 2, 2, head_dim});
+  Storage storage;
+  storage.q.padding = storage.k.padding = storage.v.padding = storage.out.padding = 8;
+  check_matches(problem, run(Runtime(shared_cache()), problem, storage));
+}
+
+TEST_CASE_METHOD(Gpu, "K10: decode matches for every ratio of heads") {
+  for (const auto& [heads, kv_heads] : {std::pair(28, 4), {24, 4}, {40, 8}, {64, 4}, {71, 1}}) {
+    const Problem problem =
+        Problem::random(DType::bf16, {2, 1, 2500, heads, kv_heads}, Mask::causal());
+    check_each_family(problem);
+    check_each_family(problem, paged(16));
+  }
+}
+
+TEST_CASE_METHOD(Gpu, "K14: with batch_invariant a request has the same bits among 63 others") {
+  Problem problem = Problem::random(DType::bf16, {64, 70, 2100, 4, 1}, Mask::causal());
+  for (int batch = 0; batch < 64; ++batch) {
+    problem.q_lens.push_back(1 + batch * 37 % 70);
+    problem.kv_lens.push_back(2100 - batch * 31);
+  }
+  const Problem alone = first_sequence(problem);
+  for_each_family([&](const Runtime& runtime) {
+    const auto invariant = [&](const Problem& given) {
+      DeviceProblem device(given, ragged());
+      device.args.batch_invariant = true;
+      runtime.forward(device.args);
+      return device.answer();
+    };
+    const Answer one = invariant(alone);
+    const Answer many = invariant(problem);
+    check_matches(alone, one);
+    CHECK(std::equal(one.out.values.begin(), one.out.values.end(), many.out.values.begin()));
+    CHECK(one.lse.values[0] == many.lse.values[0]);
+  });
+}
+
+TEST_CASE_METHOD(Gpu, "K15: shuffled and shared pages of any size give the bits of a dense cache") {
+  const std::int64_t q_len = GENERATE(2, 150);
+  Problem problem = Problem::random(DType::bf16, {2, q_len, 900}, Mask::causal());
+  problem.kv_lens = {900, 777};
+  for (Array* array : {&problem.k, &problem.v})
+    std::copy(array->row(0, 0, 0), array->row(0, 600, 0), array->row(1, 0, 0));
+  for_each_family([&](const Runtime& runtime) {
+    const Answer dense = run(runtime, problem);
+    check_matches(problem, dense);
+    for (const int page_size : {1, 16, 19, 64, 256}) {
+      CAPTURE(page_size);
+      CHECK(identical(run(runtime, problem, paged(page_size)), dense));
+    }
+  });
+}
+
+TEST_CASE_METHOD(Gpu, "K17: a page or a length out of range is reported, and reaches nothing") {
+  const std::int64_t q_len = GENERATE(1, 100);
+  const float nonsense = GENERATE(-7.F, 1e9F);
+  const Problem problem = Problem::random(DType::bf16, {2, q_len, 320}, Mask::causal());
+  Storage storage = paged(16);
+  storage.ragged_q = true;
+  for_each_family([&](const Runtime& runtime) {
+    const auto fault_with = [&](auto tensor_of) {
+      DeviceProblem device(problem, storage);
+      const DeviceArray& target = device.array(tensor_of(device.args));
+      Array values = target.download();
+      values.values[1] = nonsense;
+      target.upload(values);
+      const DeviceArray fault(Array::integers({0}));
+      device.args.fault = fault.tensor();
+      runtime.forward(device.args);
+      device.array(device.args.out).download();  // This checks the guard bytes.
+      return static_cast<int>(fault.download().values[0]);
+    };
+    CHECK(fault_with([](const ForwardArgs& args) { return args.pages.table; }) ==
+          ATTNJIT_FAULT_PAGE);
+    CHECK(fault_with([](const ForwardArgs& args) { return args.lengths.seqused_k; }) ==
+          ATTNJIT_FAULT_LENGTH);
+    CHECK(fault_with([](const ForwardArgs& args) { return args.lengths.cu_seqlens_q; }) ==
+          ATTNJIT_FAULT_LENGTH);
+  });
+}
+
+TEST_CASE_METHOD(Gpu, "R5: one graph and one dirty workspace serve changing lengths") {
+  const std::int64_t q_len = GENERATE(1, 600);
+  Problem problem = Problem::random(DType::bf16, {6, q_len, 4000, 8, 2}, Mask::causal());
+  problem.kv_lens.assign(6, 4000);
+  const Runtime runtime(shared_cache());
+  DeviceProblem device(problem, paged(64));
+  const DeviceBuffer workspace(runtime.query(device.args).workspace_bytes + 16);
+  if (GENERATE(true, false)) device.args.workspace = {workspace.data(), workspace.size()};
+  const Stream stream;
+  const Graph graph(stream, [&] { runtime.forward(device.args, stream.get()); });
+  for (const std::vector<int>& lengths :
+       {std::vector{4000, 5, 1, 300, 0, 64}, std::vector{1, 1, 1, 1, 1, 1},
+        std::vector{129, 3999, 2000, 700, 4000, 640}}) {
+    problem.kv_lens = lengths;
+    device.array(device.args.lengths.seqused_k).upload(Array::integers(lengths));
+    graph.replay(stream);
+    const Answer reused = device.answer();
+    check_matches(problem, reused, 300);
+    workspace.poison();
+    device.poison_outputs();
+    graph.replay(stream);
+    CHECK(identical(device.answer(), reused));
+  }
+}
+
+}  // namespace attnjit::test

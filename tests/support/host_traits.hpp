@@ -1,0 +1,45 @@
+// What templates/attention/ needs in order to run on the host.
+#pragma once
+
+#include "spec/spec.hpp"
+
+namespace attnjit::test {
+
+template <MaskKind Kind, int Rows, int Keys, bool DeviceLengths = false>
+struct HostTraits {
+  static constexpr bool causal = Kind == MaskKind::causal;
+  static constexpr bool local = Kind >= MaskKind::window;
+  static constexpr bool leading_keys = Kind == MaskKind::prefix;
+  static constexpr bool device_lengths = DeviceLengths;
+  static constexpr bool biased = false;
+  static constexpr bool paged = false;
+  static constexpr int tile_rows = Rows;
+  static constexpr int block_keys = Keys;
+  static constexpr int head_dim = 4096;  // So wide that a few heads fill a section.
+  static constexpr int v_head_dim = 4096;
+};
+
+/// One lane holds a whole fragment.
+template <int Rows, int Columns>
+struct OneLane {
+  static constexpr int rows = Rows;
+  static constexpr int slots = Columns;
+  static int index(int r, int j) { return r * slots + j; }
+  static int first_row() { return 0; }
+  static int first_column() { return 0; }
+  static int row(int r) { return r; }
+  static int column(int j) { return j; }
+  static float row_max(float x) { return x; }
+  static float row_sum(float x) { return x; }
+  static bool any(bool vote) { return vote; }
+};
+
+struct LaneAlone {
+  static constexpr int width = 1;
+  static int index() { return 0; }
+  static int running_sum(int x) { return x; }
+  static int from_lane(int x, int /*lane*/) { return x; }
+  static int count(bool vote) { return vote ? 1 : 0; }
+};
+
+}  // namespace attnjit::test

@@ -1,0 +1,158 @@
+// The kernels' schedules, compiled for the host.
+#include <map>
+#include <numeric>
+#include <random>
+
+#include "attention/schedule/fixed.hpp"
+#include "attention/schedule/ragged.hpp"
+#include "attention/schedule/split.hpp"
+#include "resolve/resolve.hpp"
+#include "runtime/params.hpp"
+#include "support/catch.hpp"
+#include "support/host_traits.hpp"
+#include "support/shapes.hpp"
+
+namespace attnjit::test {
+namespace {
+
+using device::ForwardParams;
+using device::Tile;
+
+ForwardParams params_for(const ForwardArgs& args, int tile_rows) {
+  const Call call = call_of(args);
+  return pack_params(
+      call, {.traits = {}, .reason = "", .obstacle = {}, .tiles = cut_tiles(call, tile_rows)});
+}
+
+/// Counts how often each row of the output is written, by its offset from a null pointer.
+void count_rows(const ForwardParams& params, const Tile& tile, std::vector<int>& written) {
+  for (int index = 0; index < params.packing.heads * params.packing.queries; ++index) {
+    const device::Row row(tile, params.packing, index);
+    if (!row.exists()) continue;
+    ++written.at(reinterpret_cast<std::uintptr_t>(row.address<char>(params.out)) / 8);
+    if (row.head() / params.group != tile.kv_head) FAIL("a row has another group's keys");
+  }
+}
+
+/// Checks that each row is dealt once, and returns each worker's cost in blocks.
+template <MaskKind Kind>
+std::vector<int> deal(const Sizes& sizes, int workers) {
+  const ForwardParams params = params_for(args_for(sizes), 128);
+  std::vector<int> written(harness::element_count(sizes.lse()));
+  std::vector<int> costs(workers);
+  for (int worker = 0; worker < workers; ++worker) {
+    device::FixedSchedule<HostTraits<Kind, 128, 128>> schedule(params, worker, workers);
+    for (Tile tile = schedule.next(); !tile.is_end(); tile = schedule.next()) {
+      count_rows(params, tile, written);
+      costs[worker] += tile.blocks.count;
+    }
+  }
+  REQUIRE(std::ranges::count(written, 1) == std::ssize(written));
+  return costs;
+}
+
+/// Random lengths in host memory, with padding rows after the last sequence.
+struct RaggedBatch {
+  std::vector<int> starts{0};
+  std::vector<int> kv_lens;
+  ForwardParams params{};
+  std::vector<int> written;
+
+  RaggedBatch(std::mt19937& random, int max_q) {
+    const std::int64_t batch = 1 + static_cast<int>(random() % 9);
+    for (int i = 0; i < batch; ++i) {
+      starts.push_back(starts.back() + static_cast<int>(random() % (max_q + 1)));
+      kv_lens.push_back(static_cast<int>(random() % (1U << random() % 14)));
+    }
+    const std::int64_t rows = starts.back() + 1 + static_cast<int>(random() % 3);
+    const std::int64_t heads = std::int64_t{3} * std::array{1, 2, 7, 71}[random() % 4];
+    const Tensor q(nullptr, DType::bf16, {rows, heads, 8});
+    const Tensor kv(nullptr, DType::bf16, {batch, 9000, 3, 8});
+    params = params_for({.q = q,
+                         .k = kv,
+                         .v = kv,
+                         .out = q,
+                         .lengths = {.cu_seqlens_q = {starts.data(), DType::int32, {batch + 1}},
+                                     .seqused_k = {kv_lens.data(), DType::int32, {batch}},
+                                     .max_q = max_q}},
+                        64);
+    written.resize(rows * heads);
+  }
+};
+
+using RaggedTraits = HostTraits<MaskKind::causal, 64, 128, true>;
+
+}  // namespace
+
+TEST_CASE("the fixed schedule deals every row once") {
+  for (const int workers : {1, 2, 7, 132}) {
+    for (const int group : {1, 3, 8, 130}) {
+      for (const int length : {1, 129, 384, 1100}) {
+        const Sizes sizes{3, length, length, std::int64_t{group} * (1 + length % 3), 1 + length % 3,
+                          8};
+        deal<MaskKind::none>(sizes, workers);
+        deal<MaskKind::causal>(sizes, workers);
+      }
+    }
+  }
+}
+
+TEST_CASE("causal work is level across workers") {
+  for (const int workers : {78, 114, 124, 132}) {
+    for (const int length : {1024, 1100, 4096, 5000, 16384, 65536}) {
+      CAPTURE(workers, length);
+      const int heads = (1 << 18) / length + 1;
+      const std::vector<int> costs =
+          deal<MaskKind::causal>({1, length, length, heads, heads, 8}, workers);
+      CHECK(std::ranges::max(costs) * workers <
+            1.05 * std::accumulate(costs.begin(), costs.end(), 0));
+    }
+  }
+}
+
+TEST_CASE("the ragged schedule deals every row once, padding included") {
+  std::mt19937 random(6);
+  for (int trial = 0; trial < 100; ++trial) {
+    RaggedBatch batch(random, 200);
+    device::RaggedSchedule<RaggedTraits, LaneAlone> schedule(batch.params);
+    for (int number = 0; !schedule.tile(number).is_end(); ++number)
+      count_rows(batch.params, schedule.tile(number), batch.written);
+    REQUIRE(std::ranges::count(batch.written, 1) == std::ssize(batch.written));
+  }
+}
+
+TEST_CASE("the split schedule levels the blocks, and its parts find each other") {
+  std::mt19937 random(7);
+  for (int trial = 0; trial < 300; ++trial) {
+    RaggedBatch batch(random, 3);
+    batch.params.workspace.records = &batch;
+    const int workers = std::array{1, 5, 132}[trial % 3];
+    std::map<int, Tile> slots;
+    std::vector<int> costs(workers);
+    for (int worker = 0; worker < workers; ++worker) {
+      device::SplitSchedule<RaggedTraits, LaneAlone> schedule(batch.params, worker, workers);
+      for (Tile tile = schedule.next(); !tile.is_end(); tile = schedule.next()) {
+        costs[worker] += tile.blocks.count;
+        if (tile.split.part == 0) count_rows(batch.params, tile, batch.written);
+        if (tile.split.parts == 0) continue;
+        const int slot = tile.split.slot(tile.split.part);
+        REQUIRE((slot / 2 == worker && slots.emplace(slot, tile).second));
+      }
+    }
+    REQUIRE(std::ranges::count(batch.written, 1) == std::ssize(batch.written));
+    REQUIRE(std::ranges::max(costs) ==
+            device::ceil_div(std::accumulate(costs.begin(), costs.end(), 0), workers));
+    for (const auto& [slot, tile] : slots) {
+      int next_block = (tile.sequence.kv_len - 1) / 128;
+      for (int part = 0; part < tile.split.parts; ++part) {
+        const Tile& other = slots.at(tile.split.slot(part));
+        if (other.heads.begin != tile.heads.begin || other.blocks.last != next_block)
+          FAIL("parts do not join up");
+        next_block -= other.blocks.count;
+      }
+      REQUIRE(next_block == -1);
+    }
+  }
+}
+
+}  // namespace attnjit::test

@@ -1,0 +1,70 @@
+// The kernels' softmax, compiled for the host.
+#include "attention/softmax.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <random>
+
+#include "support/catch.hpp"
+#include "support/host_traits.hpp"
+
+namespace attnjit::device {
+namespace {
+
+using test::OneLane;
+
+template <bool Lazy>
+void check_softmax(const std::vector<float>& scores, float scale) {
+  Softmax<OneLane<1, 4>, Lazy> softmax(scale);
+  const double peak = std::ranges::max(scores);
+  double output = 0;
+  double exact_sum = 0;
+  double exact_output = 0;
+  for (std::size_t first = 0; first < scores.size(); first += 4) {
+    Fragment<OneLane<1, 4>> block{};
+    std::copy_n(&scores[first], 4, block.values);
+    const auto rescale = softmax.weigh(block);
+    if (rescale.needed) output *= rescale.factor[0];
+    for (int j = 0; j < 4; ++j) {
+      const double value = std::sin(first + j);
+      const double weight = std::exp2((scores[first + j] - peak) * scale);
+      REQUIRE(block(0, j) < 257);
+      output += block(0, j) * value;
+      exact_sum += weight;
+      exact_output += weight * value;
+    }
+  }
+  const auto totals = softmax.finish();
+  const double lse = peak * scale * std::numbers::ln2 + std::log(exact_sum);
+  CHECK(std::abs(output * totals.inverse_sum[0] - exact_output / exact_sum) < (Lazy ? 1e-4 : 1e-6));
+  CHECK(std::abs(totals.lse(0) - lse) < 1e-4 + 1e-6 * std::abs(lse));
+}
+
+}  // namespace
+
+TEST_CASE("online softmax matches fp64 on drifting, masked and huge scores") {
+  std::mt19937 random(3);
+  std::normal_distribution<float> noise;
+  for (const float level : {0.F, -3e3F, 5e5F, 1e12F, -1e30F}) {
+    for (const float drift : {0.F, 0.5F, -0.5F, 40.F}) {
+      CAPTURE(level, drift);
+      std::vector<float> scores(8, -infinity);
+      for (int i = 0; i < 120; ++i)
+        scores.push_back(level + drift * static_cast<float>(i) + 9 * noise(random));
+      check_softmax<true>(scores, 0.3F);
+      check_softmax<false>(scores, 0.3F);
+    }
+  }
+}
+
+TEST_CASE("a row that sees no key has weight 0 and LSE -inf") {
+  Softmax<OneLane<1, 2>, true> softmax(1);
+  Fragment<OneLane<1, 2>> block{{-infinity, -infinity}};
+  softmax.weigh(block);
+  CHECK(block(0, 0) == 0);
+  CHECK(softmax.finish().inverse_sum[0] == 0);
+  CHECK(softmax.finish().lse(0) == -infinity);
+}
+
+}  // namespace attnjit::device
