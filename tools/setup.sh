@@ -53,7 +53,7 @@ need_nvrtc() {
   if doctor_says can_compile; then return; fi
   local wheel=nvidia-cuda-nvrtc==13.0.88
   # A CUDA 12 driver cannot load what NVRTC 13 makes, and NVRTC 13 has no sm_70.
-  if [[ $(build/attnjit doctor || true) =~ CUDA\ 12|sm_7[02], ]]; then
+  if [[ $(build/attnjit doctor || true) =~ driver\ +CUDA\ 12|sm_7[02], ]]; then
     wheel=nvidia-cuda-nvrtc-cu12==12.9.86
   fi
   pip_install --upgrade --target build/wheels "$wheel"
