@@ -6,19 +6,19 @@
 namespace attnjit {
 namespace {
 
-void check_starts(View& view, std::string_view name, const attnjit_tensor& tensor, int sequences) {
-  check_vector(view, name, tensor, DType::int32, sequences + 1, "one more than the batch size");
+View checked_starts(std::string_view name, const attnjit_tensor& tensor, int sequences) {
+  return checked_vector(name, tensor, DType::int32, sequences + 1, "one more than the batch size");
 }
 
-void check_lengths(View& view, std::string_view name, const attnjit_tensor& tensor, int sequences) {
-  check_vector(view, name, tensor, DType::int32, sequences, "the batch size");
+View checked_lengths(std::string_view name, const attnjit_tensor& tensor, int sequences) {
+  return checked_vector(name, tensor, DType::int32, sequences, "the batch size");
 }
 
 /// Returns how many pages a sequence can have.
 int check_page_table(const attnjit_forward_args& args, Batch& batch) {
-  check_starts(batch.page_starts, "page_starts", args.page_starts, batch.size);
+  batch.page_starts = checked_starts("page_starts", args.page_starts, batch.size);
   if (is_given(args.page_starts)) {
-    check_vector(batch.page_table, "page_table", args.page_table, DType::int32, {}, "");
+    batch.page_table = checked_vector("page_table", args.page_table, DType::int32, {}, "");
     return batch.page_table.shape[0];
   }
   const View& table = batch.page_table = View::checked(
@@ -38,7 +38,8 @@ void check_pages(const attnjit_forward_args& args, const View& pool, Batch& batc
   const std::int64_t pages = check_page_table(args, batch);
   if (pool.shape[row_axis] == 0) refuse("k.shape[1]", 0, "use pages of at least one key");
   batch.kv_capacity = static_cast<int>(std::min(pages * pool.shape[row_axis], View::max_extent));
-  check_lengths(batch.last_page_lengths, "last_page_lengths", args.last_page_lengths, batch.size);
+  batch.last_page_lengths =
+      checked_lengths("last_page_lengths", args.last_page_lengths, batch.size);
   if (!is_given(args.last_page_lengths)) return;
   if (!is_given(args.page_starts) || is_given(args.seqused_k) || is_given(args.cu_seqlens_k)) {
     refuse("last_page_lengths", "given",
@@ -53,18 +54,18 @@ int checked_bound(std::string_view field, int given, int capacity) {
 
 }  // namespace
 
-void check_batch(const attnjit_forward_args& args, Call& call) {
-  Batch& batch = call.batch;
+Batch checked_batch(const attnjit_forward_args& args, Call& call) {
+  Batch batch;
   batch.size = call.q.shape[batch_axis];
   if (is_given(args.cu_seqlens_q)) {
-    check_vector(batch.q_starts, "cu_seqlens_q", args.cu_seqlens_q, DType::int32, {}, "");
+    batch.q_starts = checked_vector("cu_seqlens_q", args.cu_seqlens_q, DType::int32, {}, "");
     if (batch.q_starts.empty())
       refuse("cu_seqlens_q.shape[0]", 0, "make it one more than the batch size");
     batch.size = batch.q_starts.shape[0] - 1;
   }
-  check_starts(batch.kv_starts, "cu_seqlens_k", args.cu_seqlens_k, batch.size);
-  check_lengths(batch.q_lengths, "seqused_q", args.seqused_q, batch.size);
-  check_lengths(batch.kv_lengths, "seqused_k", args.seqused_k, batch.size);
+  batch.kv_starts = checked_starts("cu_seqlens_k", args.cu_seqlens_k, batch.size);
+  batch.q_lengths = checked_lengths("seqused_q", args.seqused_q, batch.size);
+  batch.kv_lengths = checked_lengths("seqused_k", args.seqused_k, batch.size);
 
   batch.kv_capacity = call.k.shape[row_axis];
   if (is_given(args.page_table)) {
@@ -91,6 +92,7 @@ void check_batch(const attnjit_forward_args& args, Call& call) {
     refuse("max_q or max_k", "below the tensors' length",
            "slice the tensors, or pass seqused_q or seqused_k");
   }
+  return batch;
 }
 
 }  // namespace attnjit

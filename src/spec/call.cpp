@@ -53,12 +53,12 @@ Call Call::checked(const attnjit_forward_args& args) {
   call.spec = {
       .dtype = call.q.dtype, .head_dim = head_dim_of(call.q), .v_head_dim = head_dim_of(call.v)};
   check_shapes(call);
-  check_batch(args, call);
-  check_mask(args, call);
-  check_score(args, call);
+  call.batch = checked_batch(args, call);
+  call.mask = checked_mask(args, call);
+  call.score = checked_score(args, call);
 
   call.lse = checked_lse("lse", args.lse, call.q, ragged_q);
-  check_vector(call.fault, "fault", args.fault, DType::int32, 1, "one word");
+  call.fault = checked_vector("fault", args.fault, DType::int32, 1, "one word");
   call.workspace = checked_workspace(args);
   require_writable(call.out);
   require_writable(call.lse);

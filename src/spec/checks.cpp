@@ -25,14 +25,15 @@ void require_writable(const View& view) {
          "pass an output that is not broadcast or self-overlapping");
 }
 
-void check_vector(View& view, std::string_view name, const attnjit_tensor& tensor, DType dtype,
-                  std::optional<int> length, std::string_view meaning) {
-  if (!is_given(tensor)) return;
-  view = View::checked(name, tensor, 1, "one dimension");
+View checked_vector(std::string_view name, const attnjit_tensor& tensor, DType dtype,
+                    std::optional<int> length, std::string_view meaning) {
+  if (!is_given(tensor)) return {};
+  const View view = View::checked(name, tensor, 1, "one dimension");
   require_dtype(view, dtype, "which is what the kernels read");
   if (length) require_extent(view, 0, *length, meaning);
   if (view.shape[0] > 1 && view.strides[0] != 1)
     refuse(view.field("strides", 0), view.strides[0], "pass a contiguous tensor");
+  return view;
 }
 
 void check_memory(std::span<const View* const> tensors, std::span<const View* const> outputs) {
@@ -46,9 +47,8 @@ void check_memory(std::span<const View* const> tensors, std::span<const View* co
     }
   }
   for (const View* written : outputs) {
-    if (written->empty()) continue;
     for (const View* other : tensors) {
-      if (other == written || other->empty() || !may_overlap(*written, *other)) continue;
+      if (other == written || !may_overlap(*written, *other)) continue;
       refuse(fmt::format("{}.data", written->name),
              fmt::format("{}, which overlaps {}", written->data, other->name),
              "give each output memory of its own");

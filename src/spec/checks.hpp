@@ -17,10 +17,9 @@ void require_dtype(const View& view, DType dtype, std::string_view meaning);
 void require_at_least(std::string_view field, int value, int least);
 void require_writable(const View& view);
 
-/// Sets `view`, if the tensor is given, to a contiguous vector of `length` elements, or of any
-/// number.
-void check_vector(View& view, std::string_view name, const attnjit_tensor& tensor, DType dtype,
-                  std::optional<int> length, std::string_view meaning);
+/// A contiguous vector of `length` elements, or of any number; empty if it is not given.
+View checked_vector(std::string_view name, const attnjit_tensor& tensor, DType dtype,
+                    std::optional<int> length, std::string_view meaning);
 
 /// Not null, aligned to their elements, and with no output overlapping any other tensor.
 void check_memory(std::span<const View* const> tensors, std::span<const View* const> outputs);
@@ -32,10 +31,9 @@ View checked_rows(std::string_view name, const attnjit_tensor& tensor, bool ragg
 View checked_lse(std::string_view name, const attnjit_tensor& tensor, const View& rows,
                  bool ragged);
 
-/// These need Q, K and V, then each the one before. They fill in their part of the call, in place:
-/// copying it would be a good part of a call's host time.
-void check_batch(const attnjit_forward_args& args, Call& call);
-void check_mask(const attnjit_forward_args& args, Call& call);
-void check_score(const attnjit_forward_args& args, Call& call);
+/// These need Q, K and V, then each the one before. They fill in their part of the spec.
+Batch checked_batch(const attnjit_forward_args& args, Call& call);
+Masking checked_mask(const attnjit_forward_args& args, Call& call);
+Scoring checked_score(const attnjit_forward_args& args, Call& call);
 
 }  // namespace attnjit

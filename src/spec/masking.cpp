@@ -38,8 +38,8 @@ MaskKind kind_of(const Masking& mask, bool has_prefix) {
 
 }  // namespace
 
-void check_mask(const attnjit_forward_args& args, Call& call) {
-  Masking& mask = call.mask;
+Masking checked_mask(const attnjit_forward_args& args, Call& call) {
+  Masking mask;
   mask.offset = checked_offset(args);
   check_window(args, mask);
   require_at_least("chunk", mask.chunk = args.chunk, 0);
@@ -50,11 +50,12 @@ void check_mask(const attnjit_forward_args& args, Call& call) {
     refuse("key_start", mask.key_start, "pass it only with the chunk that it shifts");
   if (mask.prefix > 0 && is_given(args.prefixes))
     refuse("prefix", mask.prefix, "pass either it or prefixes");
-  check_vector(mask.offsets, "offsets", args.offsets, DType::int32, call.batch.size,
-               "the batch size");
-  check_vector(mask.prefixes, "prefixes", args.prefixes, DType::int32, call.batch.size,
-               "the batch size");
+  mask.offsets =
+      checked_vector("offsets", args.offsets, DType::int32, call.batch.size, "the batch size");
+  mask.prefixes =
+      checked_vector("prefixes", args.prefixes, DType::int32, call.batch.size, "the batch size");
   call.spec.mask = kind_of(mask, mask.prefix > 0 || is_given(args.prefixes));
+  return mask;
 }
 
 }  // namespace attnjit

@@ -67,8 +67,8 @@ void check_default_slopes(const attnjit_forward_args& args, int heads, Scoring& 
 
 }  // namespace
 
-void check_score(const attnjit_forward_args& args, Call& call) {
-  Scoring& score = call.score;
+Scoring checked_score(const attnjit_forward_args& args, Call& call) {
+  Scoring score;
   score.scale = checked_scale(args, call.spec.head_dim);
   score.softcap = args.softcap;
   const bool cap_in_range = args.softcap >= 1 / largest_factor && args.softcap <= largest_factor;
@@ -81,10 +81,12 @@ void check_score(const attnjit_forward_args& args, Call& call) {
   }
   if (is_given(args.alibi_slopes)) score.slopes = checked_slopes(args.alibi_slopes, call);
   check_default_slopes(args, call.heads(), score);
-  check_vector(score.sinks, "sinks", args.sinks, DType::fp32, call.heads(), "the number of heads");
+  score.sinks =
+      checked_vector("sinks", args.sinks, DType::fp32, call.heads(), "the number of heads");
   call.spec.softcap = score.softcap > 0;
   call.spec.alibi = is_given(args.alibi_slopes) || score.alibi_heads > 0;
   call.spec.sinks = is_given(args.sinks);
+  return score;
 }
 
 }  // namespace attnjit
