@@ -74,6 +74,7 @@ endfunction()
 
 add_pytest("python" python/test_package.py)
 add_pytest("python on the gpu" python/test_torch.py)
+add_pytest("python serving on the gpu" python/test_serving.py)
 if(ATTNJIT_BUILD_CLI)
   add_pytest("cli" cli/test_cli.py)
   add_pytest("cli on the gpu" cli/test_cli_gpu.py)

@@ -36,12 +36,16 @@ enum {
   ATTNJIT_FP16 = 1,
   ATTNJIT_BF16 = 2,
   ATTNJIT_FP32 = 3,
-  ATTNJIT_INT32 = 4
+  ATTNJIT_INT32 = 4,
+  ATTNJIT_INT64 = 5,
+  ATTNJIT_UINT8 = 6,
+  ATTNJIT_BOOL = 7 /* One byte. */
 };
 enum { ATTNJIT_FAMILY_AUTO = 0, ATTNJIT_FAMILY_HOPPER = 1, ATTNJIT_FAMILY_SIMT = 2 };
 enum { ATTNJIT_COMPILE_DEFAULT = 0, ATTNJIT_COMPILE_ALLOW = 1, ATTNJIT_COMPILE_FORBID = 2 };
 enum { ATTNJIT_ALIGN_BOTTOM_RIGHT = 0, ATTNJIT_ALIGN_TOP_LEFT = 1 };
-enum { ATTNJIT_FAULT_LENGTH = 1, ATTNJIT_FAULT_PAGE = 2 };
+enum { ATTNJIT_FAULT_LENGTH = 1, ATTNJIT_FAULT_PAGE = 2, ATTNJIT_FAULT_POSITION = 3 };
+enum { ATTNJIT_CELL_HIDDEN = 0, ATTNJIT_CELL_PARTIAL = 1, ATTNJIT_CELL_FULL = 2 };
 
 /* A borrowed view of device memory. Strides count elements. All zero means "not given". */
 typedef struct attnjit_tensor {
@@ -51,6 +55,14 @@ typedef struct attnjit_tensor {
   int64_t shape[ATTNJIT_MAX_RANK];
   int64_t strides[ATTNJIT_MAX_RANK];
 } attnjit_tensor;
+
+/* A tensor or a number that a score_mod or mask_mod reads by name. For a number, set only the
+ * tensor's dtype, to ATTNJIT_FP32 or ATTNJIT_INT32. */
+typedef struct attnjit_mod_input {
+  const char* name;
+  attnjit_tensor tensor;
+  double number;
+} attnjit_mod_input;
 
 /* What is left at zero comes from the environment, then from the deployment file. */
 typedef struct attnjit_runtime_options {
@@ -110,8 +122,67 @@ typedef struct attnjit_forward_args {
   int32_t alibi_first_head;    /* and which of them is head 0 of q. */
   float softcap;
 
-  int32_t batch_invariant; /* A sequence's bits do not depend on the rest of the batch. */
+  int32_t batch_invariant;       /* A sequence's bits do not depend on the rest of the batch. */
+                                 /* Masks of any shape. */
+  attnjit_tensor tree_mask;      /* int32 [batch, q_len, words]; a bit for each of the last keys. */
+  attnjit_tensor tree_positions; /* int32 [batch, q_len] */
+  attnjit_tensor bit_mask;       /* uint8 [bytes] */
+  attnjit_tensor bit_mask_starts; /* int32 [batch + 1], in bytes. */
+  attnjit_tensor bool_mask;       /* [batch, heads, q_len, kv_len], any of them 1. */
+  attnjit_tensor block_mask;      /* [batch, heads, rows, columns] of ATTNJIT_CELL_ values. */
+  int32_t block_mask_queries;     /* Of one cell; 0 for 128. */
+  int32_t block_mask_keys;
+
+  /* Bodies of C++ functions, compiled into the kernel. */
+  const char* score_mod;
+  const char* mask_mod;
+  const attnjit_mod_input* mod_inputs;
+  size_t mod_input_count;
+
+  /* K and V as a cache. */
+  attnjit_tensor cache_batch_idx; /* int32 [batch]; which of K's sequences each one uses. */
+  attnjit_tensor cache_leftpad;   /* int32 [batch]; unused rows before the keys. */
+  attnjit_tensor k_new;           /* Written into k and v first, as each sequence's last keys. */
+  attnjit_tensor v_new;
+  attnjit_tensor rotary_cos; /* [positions, pairs]; rotates k_new and the queries. */
+  attnjit_tensor rotary_sin;
+  attnjit_tensor rotary_q_positions; /* [batch, q_len] */
+  attnjit_tensor rotary_k_positions; /* [batch, new_len] */
+  int32_t rotary_interleaved;
+  int32_t seqused_k_offset; /* Added to each of seqused_k. */
+
+  /* Outputs for debugging, fp32 [batch, heads, q_len, kv_len]. They take the slow family. */
+  attnjit_tensor scores;
+  attnjit_tensor probabilities;
 } attnjit_forward_args;
+
+typedef struct attnjit_append_args {
+  size_t size;
+  attnjit_tensor k;       /* [tokens, kv_heads, head_dim], or [batch, length, ...] */
+  attnjit_tensor v;       /* Optional, with v_cache. */
+  attnjit_tensor k_cache; /* [pages, page, kv_heads, head_dim] */
+  attnjit_tensor v_cache;
+  attnjit_tensor slots; /* [tokens]: page * page size + row. A negative one is skipped. */
+  int32_t rotary_interleaved;
+  attnjit_tensor rotary_cos; /* Optional: [positions, pairs] */
+  attnjit_tensor rotary_sin;
+  attnjit_tensor rotary_positions; /* [tokens] */
+  attnjit_tensor q;                /* Optional; rotated in place. */
+  attnjit_tensor fault;            /* Optional: int32 [1] */
+} attnjit_append_args;
+
+/* The result of attention over some keys, in the shapes that attnjit_forward writes. */
+typedef struct attnjit_state {
+  attnjit_tensor out;
+  attnjit_tensor lse;
+} attnjit_state;
+
+typedef struct attnjit_merge_args {
+  size_t size;
+  const attnjit_state* parts;
+  size_t part_count;    /* From 1 to 32. */
+  attnjit_state merged; /* It may be one of the parts. Its LSE is optional. */
+} attnjit_merge_args;
 
 typedef struct attnjit_support {
   size_t size;
@@ -153,6 +224,20 @@ ATTNJIT_API void attnjit_runtime_destroy(attnjit_runtime* runtime);
 /* Queues attention on `stream`, a CUstream or cudaStream_t; null is the default stream. */
 ATTNJIT_API attnjit_status attnjit_forward(attnjit_runtime* runtime,
                                            const attnjit_forward_args* args, void* stream);
+
+/* Fills args->block_mask from the call's other masks and its lengths, so that many calls can share
+ * it. It reads none of q, k, v and out, whose pointers may be null. */
+ATTNJIT_API attnjit_status attnjit_derive_block_mask(attnjit_runtime* runtime,
+                                                     const attnjit_forward_args* args,
+                                                     void* stream);
+
+/* Writes each token's key and value to its slot of a cache. */
+ATTNJIT_API attnjit_status attnjit_append_kv(attnjit_runtime* runtime,
+                                             const attnjit_append_args* args, void* stream);
+
+/* Merges results over different keys into the result over all of them. */
+ATTNJIT_API attnjit_status attnjit_merge_states(attnjit_runtime* runtime,
+                                                const attnjit_merge_args* args, void* stream);
 
 /* Says how a call would run, or why not. Only the pointers' alignment counts; they may be null.
  * `target` is a name such as "sm_90a", or null for the current GPU. Needs no compiler. */

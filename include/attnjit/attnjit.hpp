@@ -7,7 +7,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include <attnjit/append_args.hpp>
 #include <attnjit/attnjit.h>
 #include <attnjit/error.hpp>
 #include <attnjit/forward_args.hpp>
@@ -41,6 +43,16 @@ struct Stats {
   double compile_seconds = 0;
 };
 
+}  // namespace attnjit::inline v1
+
+namespace attnjit::inline v2 {
+
+/// The result of attention over some keys, in the shapes that Runtime::forward writes.
+struct AttentionState {
+  Tensor out;
+  Tensor lse{};  // NOLINT(readability-redundant-member-init)
+};
+
 /// Compiles, caches and launches kernels. One runtime serves any number of threads and GPUs.
 /// Making one starts neither the driver nor the compiler.
 class Runtime {
@@ -71,6 +83,30 @@ class Runtime {
   void forward(const ForwardArgs& args, void* stream = nullptr) const {
     const attnjit_forward_args c_args = args.to_c();
     check(attnjit_forward(handle_.get(), &c_args, stream));
+  }
+
+  /// Fills args.mask.blocks from the call's other masks and its lengths, so that many calls can
+  /// share it. It reads none of q, k, v and out, whose pointers may be null.
+  void derive_block_mask(const ForwardArgs& args, void* stream = nullptr) const {
+    const attnjit_forward_args c_args = args.to_c();
+    check(attnjit_derive_block_mask(handle_.get(), &c_args, stream));
+  }
+
+  /// Writes each token's key and value to its slot of a cache.
+  void append_kv(const AppendArgs& args, void* stream = nullptr) const {
+    const attnjit_append_args c_args = args.to_c();
+    check(attnjit_append_kv(handle_.get(), &c_args, stream));
+  }
+
+  /// Merges up to 32 results over different keys. `merged` may be one of them, and needs no LSE.
+  void merge_states(const std::vector<AttentionState>& parts, const AttentionState& merged,
+                    void* stream = nullptr) const {
+    std::vector<attnjit_state> c_parts;
+    c_parts.reserve(parts.size());
+    for (const AttentionState& part : parts) c_parts.push_back({part.out.to_c(), part.lse.to_c()});
+    const attnjit_merge_args c_args{
+        sizeof c_args, c_parts.data(), c_parts.size(), {merged.out.to_c(), merged.lse.to_c()}};
+    check(attnjit_merge_states(handle_.get(), &c_args, stream));
   }
 
   /// Needs no pointers and no compiler. `target` is a name such as "sm_90a"; without one the
@@ -114,4 +150,4 @@ class Runtime {
   std::unique_ptr<attnjit_runtime, Destroy> handle_;
 };
 
-}  // namespace attnjit::inline v1
+}  // namespace attnjit::inline v2

@@ -1,15 +1,36 @@
 // The arguments of Runtime::forward. docs/api.md gives each field's meaning.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include <attnjit/attnjit.h>
 #include <attnjit/types.hpp>
 
 // Every field has an initialiser, so that leaving one out draws no compiler warning.
 // NOLINTBEGIN(readability-redundant-member-init)
-namespace attnjit::inline v1 {
+namespace attnjit::inline v2 {
+
+/// Of a speculative tree, whose nodes are the queries and the last keys.
+struct TreeMask {
+  Tensor words{};      ///< int32 [batch, q_len, words]; bit j of a row keeps node j.
+  Tensor positions{};  ///< int32 [batch, q_len]
+};
+
+/// Bit i * kv_len + j of a sequence's bytes keeps key j for query i.
+struct BitMask {
+  Tensor bytes{};   ///< uint8 [bytes]
+  Tensor starts{};  ///< int32 [batch + 1], in bytes.
+};
+
+struct BlockMask {
+  Tensor cells{};   ///< [batch, heads, rows, columns], of booleans or ATTNJIT_CELL_ values.
+  int queries = 0;  ///< Of one cell; 0 for 128.
+  int keys = 0;
+};
 
 /// Which keys a query sees. Its parts combine, and the default one hides nothing.
 struct Mask {
@@ -24,6 +45,10 @@ struct Mask {
   int prefix = 0;       ///< Keys below this are seen by every query.
   Tensor offsets{};     ///< int32 [batch], in place of `offset`.
   Tensor prefixes{};    ///< int32 [batch], in place of `prefix`.
+  TreeMask tree{};
+  BitMask bits{};
+  Tensor booleans{};  ///< [batch, heads, q_len, kv_len], any of them 1.
+  BlockMask blocks{};
 
   static Mask none() { return {}; }
 
@@ -43,6 +68,9 @@ struct Lengths {
   Tensor seqused_k{};     ///< [batch]
   int max_q = 0;          ///< Bounds on the lengths, which pick the kernel.
   int max_k = 0;
+  int seqused_k_offset = 0;  ///< Added to each of seqused_k.
+  Tensor cache_batch_idx{};  ///< [batch]; which of K's sequences each one uses.
+  Tensor cache_leftpad{};    ///< [batch]; unused rows before the keys, which seqused_k counts.
 };
 
 /// With a table, k and v are pools of [pages, page, kv_heads, dim].
@@ -57,6 +85,41 @@ struct Alibi {
   Tensor slopes{};     ///< fp32 [heads] or [batch, heads]
   int heads = 0;       ///< Of the whole model.
   int first_head = 0;  ///< Which of them is head 0 of q.
+};
+
+/// The name is borrowed.
+inline attnjit_mod_input mod_input(const char* name, const Tensor& tensor) {
+  return {name, tensor.to_c(), 0};
+}
+template <std::floating_point Real>
+attnjit_mod_input mod_input(const char* name, Real number) {
+  return {name, Tensor(nullptr, DType::fp32, {}).to_c(), static_cast<double>(number)};
+}
+template <std::integral Whole>
+attnjit_mod_input mod_input(const char* name, Whole number) {
+  return {name, Tensor(nullptr, DType::int32, {}).to_c(), static_cast<double>(number)};
+}
+
+/// Bodies of C++ functions, compiled into the kernel. Either may be empty.
+struct Mods {
+  std::string score{};
+  std::string mask{};
+  std::vector<attnjit_mod_input> inputs{};  ///< Made by mod_input().
+};
+
+struct Rotary {
+  Tensor cos{};  ///< [positions, pairs]
+  Tensor sin{};
+  bool interleaved = false;  ///< Pairs are neighbours, not one from each half.
+};
+
+/// Written into k and v first, as each sequence's last keys.
+struct NewKeys {
+  Tensor k{};
+  Tensor v{};
+  Rotary rotary{};       ///< For `k` and the queries.
+  Tensor q_positions{};  ///< [batch, q_len], where they are not the keys' places.
+  Tensor k_positions{};
 };
 
 struct Workspace {
@@ -84,7 +147,12 @@ struct ForwardArgs {
   int sm_margin = 0;         ///< Multiprocessors to leave free.
   bool refuse_simt = false;  ///< Fail rather than take the slow family.
   bool batch_invariant = false;  ///< A sequence's bits do not depend on the rest of the batch.
+  Mods mods{};
+  NewKeys append{};
+  Tensor scores{};  ///< For debugging: fp32 [batch, heads, q_len, kv_len].
+  Tensor probabilities{};
 
+  /// It borrows from `mods`.
   attnjit_forward_args to_c() const {
     return {.size = sizeof(attnjit_forward_args),
             .q = q.to_c(),
@@ -126,9 +194,33 @@ struct ForwardArgs {
             .alibi_heads = alibi.heads,
             .alibi_first_head = alibi.first_head,
             .softcap = softcap,
-            .batch_invariant = batch_invariant ? 1 : 0};
+            .batch_invariant = batch_invariant ? 1 : 0,
+            .tree_mask = mask.tree.words.to_c(),
+            .tree_positions = mask.tree.positions.to_c(),
+            .bit_mask = mask.bits.bytes.to_c(),
+            .bit_mask_starts = mask.bits.starts.to_c(),
+            .bool_mask = mask.booleans.to_c(),
+            .block_mask = mask.blocks.cells.to_c(),
+            .block_mask_queries = mask.blocks.queries,
+            .block_mask_keys = mask.blocks.keys,
+            .score_mod = mods.score.empty() ? nullptr : mods.score.c_str(),
+            .mask_mod = mods.mask.empty() ? nullptr : mods.mask.c_str(),
+            .mod_inputs = mods.inputs.data(),
+            .mod_input_count = mods.inputs.size(),
+            .cache_batch_idx = lengths.cache_batch_idx.to_c(),
+            .cache_leftpad = lengths.cache_leftpad.to_c(),
+            .k_new = append.k.to_c(),
+            .v_new = append.v.to_c(),
+            .rotary_cos = append.rotary.cos.to_c(),
+            .rotary_sin = append.rotary.sin.to_c(),
+            .rotary_q_positions = append.q_positions.to_c(),
+            .rotary_k_positions = append.k_positions.to_c(),
+            .rotary_interleaved = append.rotary.interleaved ? 1 : 0,
+            .seqused_k_offset = lengths.seqused_k_offset,
+            .scores = scores.to_c(),
+            .probabilities = probabilities.to_c()};
   }
 };
 
-}  // namespace attnjit::inline v1
+}  // namespace attnjit::inline v2
 // NOLINTEND(readability-redundant-member-init)

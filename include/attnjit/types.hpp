@@ -10,14 +10,18 @@
 #include <attnjit/attnjit.h>
 #include <attnjit/error.hpp>
 
-// The number rises whenever a struct grows, so that code built against two releases can be linked.
+// A struct that grows moves to the next of these namespaces, with all that uses it, so that code
+// built against two releases can be linked.
 namespace attnjit::inline v1 {
 
 enum class DType : std::uint8_t {
   fp16 = ATTNJIT_FP16,
   bf16 = ATTNJIT_BF16,
   fp32 = ATTNJIT_FP32,
-  int32 = ATTNJIT_INT32
+  int32 = ATTNJIT_INT32,
+  int64 = ATTNJIT_INT64,
+  uint8 = ATTNJIT_UINT8,
+  boolean = ATTNJIT_BOOL
 };
 
 /// A main loop: `hopper` runs on the tensor cores of sm_90a, `simt` on anything.
@@ -41,7 +45,8 @@ class Tensor {
 
   Tensor() = default;
 
-  /// Strides count elements; without them the tensor is contiguous. Inputs are never written.
+  /// Strides count elements; without them the tensor is contiguous. Only outputs, and caches that a
+  /// call appends to, are written.
   Tensor(const void* data, DType dtype, Extents shape, Extents strides = {}) {
     if (shape.size() > ATTNJIT_MAX_RANK) {
       throw Error(ErrorCode::invalid_argument, "the tensor's rank", std::to_string(shape.size()),

@@ -23,6 +23,7 @@ struct Program {
   std::span<const Header> headers;
   std::vector<std::string> options;
   Target target;
+  std::vector<std::string> user_files;  ///< The parts of the source that the user wrote.
 };
 
 struct Compiled {

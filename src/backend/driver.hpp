@@ -57,10 +57,9 @@ class Driver {
   /// Describes a tensor to the copy engine, in boxes of `rows` by `heads` by 64 columns.
   virtual void map_tensor(device::TensorMap& map, const View& view, int rows, int heads) const = 0;
 
-  /// These three are ordered on the stream.
+  /// These two are ordered on the stream.
   virtual void* allocate(const Context& context, std::size_t bytes, void* stream) const = 0;
   virtual void release(void* memory, void* stream) const noexcept = 0;
-  virtual void clear_word(void* memory, void* stream) const = 0;
 
   virtual void launch(const Launch& launch) const = 0;
 };

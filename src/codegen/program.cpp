@@ -1,5 +1,6 @@
 #include "codegen/program.hpp"
 
+#include "codegen/mods.hpp"
 #include "codegen/templates.hpp"
 #include "codegen/wgmma.hpp"
 
@@ -11,11 +12,15 @@ Program generate(const Traits& traits) {
     members += fmt::format("  static constexpr {} {} = {};\n", constant.is_flag ? "bool" : "int",
                            constant.name, constant.text());
   }
+  const ModSpec& mods = traits.spec.mods;
+  if (!mods.score.empty()) members += "  using ScoreMod = UserScoreMod;\n";
+  if (!mods.mask.empty()) members += "  using MaskMod = UserMaskMod;\n";
   if (traits.hopper.warpgroups > 0) members += wgmma_wrappers(traits);
 
   const std::string name = kernel_name(traits);
   std::string source =
-      fmt::format(R"(#include "kernels/{family}/{stage}.hpp"
+      mod_source(traits) +
+      fmt::format(R"(#include "kernels/{group}/{stage}.hpp"
 
 using namespace attnjit::device;
 
@@ -24,17 +29,20 @@ struct Traits {{
   using Bias = {bias};
 {members}}};
 
-extern "C" __global__ void __launch_bounds__(Traits::threads, 1)
-{name}(const __grid_constant__ {family}::Params params) {{
-  {family}::{stage}<Traits>(params);
+extern "C" __global__ void __launch_bounds__(Traits::threads, Traits::least_blocks)
+{name}(const __grid_constant__ {group}::Params params) {{
+  {group}::{stage}<Traits>(params);
 }}
 )",
-                  fmt::arg("family", family_names.of(traits.family)),
+                  fmt::arg("group", kernel_group(traits)),
                   fmt::arg("element", dtype_names.of(traits.spec.dtype)),
                   fmt::arg("bias", dtype_names.of(traits.spec.bias.value_or(DType::fp32))),
                   fmt::arg("stage", stage_names.of(traits.stage)), fmt::arg("members", members),
                   fmt::arg("name", name));
-  return {name, std::move(source), embedded_templates(), {"-std=c++20"}, traits.target};
+  Program program{name, std::move(source), embedded_templates(), {"-std=c++20"}, traits.target, {}};
+  if (!mods.score.empty()) program.user_files.emplace_back("score_mod");
+  if (!mods.mask.empty()) program.user_files.emplace_back("mask_mod");
+  return program;
 }
 
 }  // namespace attnjit

@@ -47,10 +47,16 @@ std::string wrapper(const Wgmma& wgmma, bool accumulate) {
 
 std::string wgmma_wrappers(const Traits& traits) {
   const Wgmma score{traits.spec.dtype, traits.block_keys, false};
-  const Wgmma output{traits.spec.dtype, traits.spec.v_head_dim, true};
-  return fmt::format(
-      "\n  struct ScoreInstruction {{\n{}{}  }};\n\n  struct OutputInstruction {{\n{}  }};\n",
-      wrapper(score, false), wrapper(score, true), wrapper(output, true));
+  const auto output = [&](std::string_view name, int columns) {
+    return fmt::format("\n  struct {} {{\n    static constexpr int columns = {};\n{}  }};\n", name,
+                       columns, wrapper({traits.spec.dtype, columns, true}, true));
+  };
+  std::string structs = fmt::format("\n  struct ScoreInstruction {{\n{}{}  }};\n",
+                                    wrapper(score, false), wrapper(score, true));
+  structs += output("OutputInstruction", traits.tile_columns);
+  if (traits.hopper.wide)
+    structs += output("FollowerInstruction", traits.spec.v_head_dim - traits.tile_columns);
+  return structs;
 }
 
 }  // namespace attnjit

@@ -6,7 +6,7 @@
 
 namespace attnjit {
 
-/// The structs ScoreInstruction and OutputInstruction of a Hopper kernel. A wgmma names each of
+/// The structs that wrap a Hopper kernel's products. A wgmma names each of
 /// its registers, so it cannot be a template.
 std::string wgmma_wrappers(const Traits& traits);
 

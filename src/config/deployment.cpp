@@ -36,9 +36,25 @@ void set_bias(Spec& spec, const JsonNode& node) {
     node.reject(R"(use "same" for the entry's dtype, "fp32" or "none")");
 }
 
+void read_mods(const JsonNode& entry, std::vector<Spec>& specs) {
+  expand(specs, entry.find("score_mod"), [](Spec& spec, const JsonNode& node) {
+    spec.mods.score = checked_mod_source(node.field(), node.text());
+  });
+  expand(specs, entry.find("mask_mod"), [](Spec& spec, const JsonNode& node) {
+    spec.mods.mask = checked_mod_source(node.field(), node.text());
+  });
+  const auto inputs = entry.find("mod_inputs");
+  if (!inputs) return;
+  for (const JsonNode& node : inputs->items()) {
+    const ModInputType input = ModInputType::parse(node.field(), node.text());
+    for (Spec& spec : specs) spec.mods.add_input(node.field(), input);
+  }
+}
+
 std::vector<Spec> read_entry(const JsonNode& entry) {
-  entry.expect_keys(
-      {"dtype", "head_dim", "v_head_dim", "mask", "layout", "softcap", "alibi", "sinks", "bias"});
+  entry.expect_keys({"dtype", "head_dim", "v_head_dim", "mask", "layout", "softcap", "alibi",
+                     "sinks", "bias", "tree_mask", "bit_mask", "bool_mask", "block_mask", "scores",
+                     "score_mod", "mask_mod", "mod_inputs"});
   std::vector<Spec> specs(1);
   expand(specs, entry.require("dtype", R"("bf16")"), [](Spec& spec, const JsonNode& node) {
     spec.dtype = dtype_names.parse(node.field(), node.text());
@@ -55,13 +71,13 @@ std::vector<Spec> read_entry(const JsonNode& entry) {
   expand(specs, entry.find("layout"), [](Spec& spec, const JsonNode& node) {
     spec.layout = layout_names.parse(node.field(), node.text());
   });
-  expand(specs, entry.find("softcap"),
-         [](Spec& spec, const JsonNode& node) { spec.softcap = node.boolean(); });
-  expand(specs, entry.find("alibi"),
-         [](Spec& spec, const JsonNode& node) { spec.alibi = node.boolean(); });
-  expand(specs, entry.find("sinks"),
-         [](Spec& spec, const JsonNode& node) { spec.sinks = node.boolean(); });
+  for (const SpecFlag& flag : spec_flags) {
+    expand(specs, entry.find(std::string(flag.name)),
+           [&](Spec& spec, const JsonNode& node) { spec.*flag.member = node.boolean(); });
+  }
   expand(specs, entry.find("bias"), set_bias);
+  read_mods(entry, specs);
+  for (Spec& spec : specs) spec.block_mask = spec.block_mask && !spec.has_element_mask();
   return specs;
 }
 

@@ -1,81 +1,108 @@
+// The tiles that the hopper family takes for a call.
 #include "resolve/hopper.hpp"
-
-#include "resolve/packing.hpp"
 
 namespace attnjit::hopper {
 namespace {
 
 constexpr int warpgroup_rows = 64;
 constexpr int warpgroup_threads = 128;
-constexpr int copy_alignment = 16;  // Bytes, for the copy engine and for the output's stores.
-constexpr std::int64_t copy_stride_limit = std::int64_t{1} << 40;
 constexpr int barrier_and_queue_bytes = 1024;
 constexpr int shared_memory_bytes = 227 * 1024;
-
-template <class Value>
-Error unsupported(std::string field, const Value& value, std::string_view need) {
-  return {ErrorCode::unsupported, std::move(field), fmt::to_string(value),
-          fmt::format("the hopper family needs {}", need)};
-}
-
-std::optional<Error> layout_obstacle(const View& view) {
-  if (view.empty()) return std::nullopt;
-  if (view.address() % copy_alignment != 0) {
-    return unsupported(fmt::format("{}.data", view.name), view.data, "16-byte alignment");
-  }
-  const auto field = [&](int axis) { return view.field("strides", axis); };
-  if (view.strides[column_axis] != 1) {
-    return unsupported(field(column_axis), view.strides[column_axis], "a last stride of 1");
-  }
-  for (const int axis : {batch_axis, row_axis, head_axis}) {
-    const std::int64_t bytes = view.strides[axis] * element_bytes(view.dtype);
-    if (bytes < 0 || bytes >= copy_stride_limit || bytes % copy_alignment != 0) {
-      return unsupported(field(axis), view.strides[axis],
-                         "strides that are multiples of 16 bytes, from 0 up to 2^40");
-    }
-  }
-  return std::nullopt;
-}
+constexpr int widest_plain = 256;  // Columns of one wgmma, and of one warpgroup's registers.
 
 /// Rows in shared memory are whole chunks of 64 columns.
 int row_bytes(int columns) { return (columns + 63) / 64 * 128; }
+
+int most_decode_queries(const Call& call) { return std::max(warpgroup_rows / call.group(), 4); }
+
+/// The split schedule counts blocks in 32 bits.
+bool has_countable_blocks(const Call& call, std::int64_t tiles) {
+  return tiles <= View::max_extent / (call.batch.kv_capacity / 32 + 2);
+}
 
 /// Decode, or any call with long keys and too few tiles to fill half a GPU.
 bool suits_split(const Call& call) {
   const Batch& batch = call.batch;
   const std::int64_t tiles = cut_tiles(call, warpgroup_rows).count;
-  if (tiles > View::max_extent / (batch.kv_capacity / 64 + 1))
-    return false;  // Blocks are counted in 32 bits.
-  if (std::int64_t{batch.max_q} * call.group() <= warpgroup_rows) return true;
+  if (!has_countable_blocks(call, tiles)) return false;
+  if (batch.max_q <= most_decode_queries(call)) return true;
   return tiles <= 128 && batch.max_k >= 2048 && batch.max_k / 8 >= batch.max_q;
 }
 
+bool has_plain_schedule(const Spec& spec) {
+  return !draws_tiles(spec) && spec.mask <= MaskKind::causal;
+}
+
+/// Whether each score needs a load of its own, and so a register.
+bool loads_for_scores(const Spec& spec) {
+  const bool mod_has_tensors = std::ranges::any_of(
+      spec.mods.inputs, [](const ModInputType& input) { return input.rank > 0; });
+  return spec.bias || (spec.tree_mask && spec.alibi) ||
+         (!spec.mods.score.empty() && mod_has_tensors);
+}
+
+/// As many as there are registers for, beside the scores, the weights and the output.
+int mask_loads(const Spec& spec, const HopperPlan& plan) {
+  const int masks =
+      (spec.bit_mask ? 1 : 0) + (spec.bool_mask ? 1 : 0) + (spec.mods.mask.empty() ? 0 : 1);
+  const int taken = plan.block_keys * 3 / 4 + std::min(spec.v_head_dim, widest_plain) / 2;
+  if (taken > 160) return spec.mods.mask.empty() ? 2 : 1;
+  return masks > 1 || spec.alibi || spec.tree_mask ? 2 : 8;
+}
+
+int stage_bytes(const Spec& spec, const HopperPlan& plan) {
+  return plan.block_keys *
+         (row_bytes(spec.head_dim) + (plan.values_in_keys ? 0 : row_bytes(spec.v_head_dim)));
+}
+
+int tile_rows(const HopperPlan& plan) { return (plan.wide ? 1 : plan.warpgroups) * warpgroup_rows; }
+
+int shared_bytes(const Spec& spec, const HopperPlan& plan) {
+  // 16-bit weights, and two factors for each thread.
+  const int handover_bytes =
+      plan.wide ? 2 * warpgroup_rows * plan.block_keys + 8 * warpgroup_threads : 0;
+  return plan.q_stages * tile_rows(plan) * row_bytes(spec.head_dim) +
+         plan.kv_stages * stage_bytes(spec, plan) + handover_bytes + barrier_and_queue_bytes;
+}
+
+/// 128 KB in flight saturate the memory. More is a little slower.
+HopperPlan with_stages(const Spec& spec, HopperPlan plan) {
+  const int room = (shared_memory_bytes - shared_bytes(spec, plan)) / stage_bytes(spec, plan);
+  plan.kv_stages = std::min(room, std::clamp(128 * 1024 / stage_bytes(spec, plan), 2, 4));
+  return plan;
+}
+
+Rule wide_rule(const Spec& spec, Shape shape, bool values_in_keys) {
+  return {with_stages(spec, {.warpgroups = 2,
+                             .block_keys = loads_for_scores(spec) ? 32 : 64,
+                             .q_stages = 1,
+                             .split = shape == Shape::split,
+                             .wide = true,
+                             .values_in_keys = values_in_keys}),
+          "two warpgroups divide the output's columns, which are too many for one"};
+}
+
+Rule split_rule(const Spec& spec) {
+  const int keys = (std::max(spec.head_dim, spec.v_head_dim) <= 128 ? 128 : 64) /
+                   (loads_for_scores(spec) ? 2 : 1);
+  return {with_stages(spec, {.warpgroups = 1,
+                             .block_keys = keys,
+                             .q_stages = spec.head_dim <= 192 ? 2 : 1,
+                             .split = true}),
+          "few queries are bound by memory, so their keys are split evenly over the GPU"};
+}
+
 /// The warpgroups divide what the block starts with: 3 x 168 or 4 x 128 registers a thread.
-std::pair<int, int> divide_registers(const Spec& spec, int consumers) {
-  if (consumers == 3) return {32, 160};
-  if (spec.layout == Layout::dense && spec.mask <= MaskKind::causal) return {40, 232};
+std::pair<int, int> divide_registers(const Spec& spec, const HopperPlan& plan) {
+  if (plan.wide) return {72, 240};  // That leaves the second consumer 192.
+  if (plan.warpgroups == 3) return {32, 160};
+  if (has_plain_schedule(spec)) return {40, 232};
   return {56, 224};
 }
 
 }  // namespace
 
-std::optional<Error> obstacle(const Spec& spec, Target target) {
-  if (!target.is_hopper()) return unsupported("the target", target.name(), "sm_90a");
-  if (spec.dtype == DType::fp32) return unsupported("dtype", "fp32", "fp16 or bf16");
-  for (const auto& [field, dim] :
-       {std::pair("head_dim", spec.head_dim), std::pair("v_head_dim", spec.v_head_dim)}) {
-    if (dim % 8 != 0 || dim > 256) return unsupported(field, dim, "a multiple of 8 up to 256");
-  }
-  return std::nullopt;
-}
-
-std::optional<Error> obstacle(const Call& call, Target target) {
-  if (auto found = obstacle(call.spec, target)) return found;
-  for (const View* view : {&call.q, &call.k, &call.v, &call.out}) {
-    if (auto found = layout_obstacle(*view)) return found;
-  }
-  return std::nullopt;
-}
+bool is_wide(const Spec& spec) { return std::max(spec.head_dim, spec.v_head_dim) > widest_plain; }
 
 Shape classify(const Call& call) {
   // One plan and no split, so that a row's sums never depend on the rest of the batch.
@@ -97,30 +124,34 @@ Shape classify(const Call& call) {
   return little_padding && little_hidden ? Shape::tall : Shape::plain;
 }
 
-Rule rule(const Spec& spec, Shape shape) {
+std::optional<Tiles> separate_decodes(const Call& call) {
+  // With shorter keys, an unsplit decode holds the call up by less than two more launches cost.
+  constexpr int long_keys = 8192;
+  const Batch& batch = call.batch;
+  const bool may_mix = batch.q_starts.given() && batch.size > 1 && batch.max_k > batch.max_q;
+  if (call.batch_invariant || !may_mix || batch.max_k < long_keys) return std::nullopt;
+  const int queries = most_decode_queries(call);
+  const Tiles tiles = cut_tiles(call, warpgroup_rows, queries);
+  const std::int64_t each = std::int64_t{tiles.packs} * ((queries - 1) / tiles.packing.queries + 1);
+  if (!has_countable_blocks(call, std::min(each, View::max_extent) * (batch.size + 1)))
+    return std::nullopt;
+  return tiles;
+}
+
+Rule rule(const Spec& spec, Shape shape, bool values_in_keys) {
+  if (is_wide(spec)) return wide_rule(spec, shape, values_in_keys);
+  if (shape == Shape::split) return split_rule(spec);
   const int widest = std::max(spec.head_dim, spec.v_head_dim);
-  if (shape == Shape::split) {
-    const int keys = (widest <= 128 ? 128 : 64) / (spec.bias ? 2 : 1);
-    const int stage_bytes = keys * (row_bytes(spec.head_dim) + row_bytes(spec.v_head_dim));
-    const int q_stages = spec.head_dim <= 192 ? 2 : 1;
-    const int free_bytes = shared_memory_bytes - barrier_and_queue_bytes -
-                           q_stages * warpgroup_rows * row_bytes(spec.head_dim);
-    return {{.warpgroups = 1,
-             .block_keys = keys,
-             .q_stages = q_stages,
-             .kv_stages = std::min(free_bytes / stage_bytes, 4),
-             .split = true},
-            "few queries are bound by memory, so their keys are split evenly over the GPU"};
-  }
+  const bool loads = loads_for_scores(spec);
+  constexpr std::string_view for_loads = "smaller blocks leave registers for what each score loads";
   const bool narrow = shape == Shape::narrow && spec.mask >= MaskKind::window;
-  if (widest <= 128 && (narrow || spec.bias)) {
+  if (widest <= 128 && (narrow || loads)) {
     return {{.warpgroups = 2, .block_keys = 64, .q_stages = 2, .kv_stages = 4},
-            spec.bias ? "smaller blocks leave registers for the bias"
-                      : "smaller blocks waste less at a narrow window's edges"};
+            loads ? for_loads : "smaller blocks waste less at a narrow window's edges"};
   }
   // With three consumers, the producer has too few registers for anything but the fixed schedule.
-  const bool tall = shape == Shape::tall && spec.layout == Layout::dense &&
-                    spec.mask <= MaskKind::causal && !spec.alibi;
+  const bool tall =
+      shape == Shape::tall && has_plain_schedule(spec) && !spec.alibi && !spec.tree_mask;
   if (widest <= 64 && tall) {
     return {{.warpgroups = 3, .block_keys = 128, .q_stages = 2, .kv_stages = 2, .take_turns = true},
             "narrow heads are bound by softmax, which a third warpgroup hides"};
@@ -137,10 +168,7 @@ Rule rule(const Spec& spec, Shape shape) {
     return {{.warpgroups = 2, .block_keys = 128, .q_stages = 2, .kv_stages = 2, .take_turns = true},
             "there is room for a second Q, so the next tile loads during this one"};
   }
-  if (spec.bias) {
-    return {{.warpgroups = 2, .block_keys = 32, .q_stages = 1, .kv_stages = 4},
-            "smaller blocks leave registers for the bias"};
-  }
+  if (loads) return {{.warpgroups = 2, .block_keys = 32, .q_stages = 1, .kv_stages = 4}, for_loads};
   if (spec.head_dim <= 192 && spec.v_head_dim <= 128) {
     return {{.warpgroups = 2, .block_keys = 128, .q_stages = 1, .kv_stages = 2},
             "128 keys a block leave room for only one Q"};
@@ -150,22 +178,20 @@ Rule rule(const Spec& spec, Shape shape) {
 }
 
 Traits traits(const Spec& spec, Target target, const HopperPlan& plan) {
-  const int tile_rows = plan.warpgroups * warpgroup_rows;
-  const int q_bytes = tile_rows * row_bytes(spec.head_dim);
-  const int kv_bytes = plan.block_keys * (row_bytes(spec.head_dim) + row_bytes(spec.v_head_dim));
-  const auto [producer_registers, consumer_registers] = divide_registers(spec, plan.warpgroups);
-  return {
-      .spec = spec,
-      .target = target,
-      .family = Family::hopper,
-      .tile_rows = tile_rows,
-      .tile_columns = spec.v_head_dim,
-      .block_keys = plan.block_keys,
-      .threads = (plan.warpgroups + 1) * warpgroup_threads,
-      .shared_bytes = plan.q_stages * q_bytes + plan.kv_stages * kv_bytes + barrier_and_queue_bytes,
-      .hopper = plan,
-      .producer_registers = producer_registers,
-      .consumer_registers = consumer_registers};
+  const auto [producer_registers, consumer_registers] = divide_registers(spec, plan);
+  return {.spec = spec,
+          .target = target,
+          .family = Family::hopper,
+          .tile_rows = tile_rows(plan),
+          // The second warpgroup's columns must start a chunk.
+          .tile_columns = plan.wide ? (spec.v_head_dim + 127) / 128 * 64 : spec.v_head_dim,
+          .block_keys = plan.block_keys,
+          .mask_loads = mask_loads(spec, plan),
+          .threads = (plan.warpgroups + 1) * warpgroup_threads,
+          .shared_bytes = shared_bytes(spec, plan),
+          .hopper = plan,
+          .producer_registers = producer_registers,
+          .consumer_registers = consumer_registers};
 }
 
 Traits merge_traits(const Spec& spec, Target target) {
@@ -175,6 +201,7 @@ Traits merge_traits(const Spec& spec, Target target) {
           .stage = Stage::merge,
           .tile_rows = warpgroup_rows,
           .threads = merge_threads,
+          .least_blocks = 5,  // That leaves it few enough registers to sit beside a split kernel.
           .hopper = {}};
 }
 

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "resolve/packing.hpp"
 #include "resolve/traits.hpp"
 #include "spec/call.hpp"
 
@@ -17,21 +18,32 @@ enum class Shape : std::uint8_t {
 };
 inline constexpr std::array all_shapes{Shape::plain, Shape::tall, Shape::narrow, Shape::split};
 
-/// Few enough to fit beside a split kernel, so that each can start before the other ends.
-inline constexpr int merge_threads = 256;
+inline constexpr int merge_threads = 192;
+
+/// Whether it takes two warpgroups to hold a tile of 64 rows.
+bool is_wide(const Spec& spec);
 
 /// Why the family cannot serve a spec or a call, if it cannot. Nothing is formatted if it can.
 std::optional<Error> obstacle(const Spec& spec, Target target);
 std::optional<Error> obstacle(const Call& call, Target target);
 
+/// Whether the blocks of an unsplit kernel draw their tiles from a counter.
+inline bool draws_tiles(const Spec& spec) {
+  return spec.layout != Layout::dense || spec.is_sparse();
+}
+
 Shape classify(const Call& call);
+
+/// For a call that is not split: the tiles of its decodes, if they deserve a split kernel of their
+/// own.
+std::optional<Tiles> separate_decodes(const Call& call);
 
 struct Rule {
   HopperPlan plan;
   std::string_view reason;
 };
 
-Rule rule(const Spec& spec, Shape shape);
+Rule rule(const Spec& spec, Shape shape, bool values_in_keys);
 
 Traits traits(const Spec& spec, Target target, const HopperPlan& plan);
 

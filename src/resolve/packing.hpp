@@ -10,8 +10,14 @@ struct Tiles {
   device::Packing packing;
   int packs;           ///< Tiles that cover all heads of the same queries.
   std::int64_t count;  ///< Exact for sequences of one length; else an upper bound.
+  int max_q;
 };
 
-Tiles cut_tiles(const Call& call, int tile_rows);
+/// For sequences of up to `max_q` queries.
+Tiles cut_tiles(const Call& call, int tile_rows, int max_q);
+
+inline Tiles cut_tiles(const Call& call, int tile_rows) {
+  return cut_tiles(call, tile_rows, call.batch.max_q);
+}
 
 }  // namespace attnjit

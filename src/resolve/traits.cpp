@@ -1,26 +1,43 @@
 #include "resolve/traits.hpp"
 
+#include "support/hash.hpp"
+
 namespace attnjit {
 namespace {
 
 Constant flag(std::string_view name, bool value) { return {name, value ? 1 : 0, true}; }
 
+std::string feature_suffix(const Spec& spec) {
+  std::string name;
+  if (spec.layout != Layout::dense) name += fmt::format("_{}", layout_names.of(spec.layout));
+  for (const SpecFlag& feature : spec_flags) {
+    if (spec.*feature.member) name += fmt::format("_{}", feature.name);
+  }
+  if (spec.bias) name += fmt::format("_{}bias", dtype_names.of(*spec.bias));
+  if (!spec.mods.empty())
+    name += "_mod" + Hasher().bytes(config_keys(spec.mods)).digest().hex().substr(0, 6);
+  return name;
+}
+
 }  // namespace
+
+std::string_view kernel_group(const Traits& traits) {
+  return traits.stage >= Stage::survey ? "common" : family_names.of(traits.family);
+}
 
 std::string kernel_name(const Traits& traits) {
   const Spec& spec = traits.spec;
-  std::string name = fmt::format("attnjit_{}_{}_d{}", family_names.of(traits.family),
+  const std::string_view stage = stage_names.of(traits.stage);
+  if (traits.stage >= Stage::survey)
+    return fmt::format("attnjit_{}{}", stage, feature_suffix(spec));
+  std::string name = fmt::format("attnjit_{}_{}_d{}", kernel_group(traits),
                                  dtype_names.of(spec.dtype), spec.head_dim);
   if (spec.v_head_dim != spec.head_dim) name += fmt::format("v{}", spec.v_head_dim);
-  if (traits.stage != Stage::forward)
-    return fmt::format("{}_{}", name, stage_names.of(traits.stage));
-  name += fmt::format("_{}", mask_names.of(spec.mask));
-  if (spec.layout != Layout::dense) name += fmt::format("_{}", layout_names.of(spec.layout));
-  if (spec.softcap) name += "_softcap";
-  if (spec.alibi) name += "_alibi";
-  if (spec.sinks) name += "_sinks";
-  if (spec.bias) name += fmt::format("_{}bias", dtype_names.of(*spec.bias));
-  return fmt::format("{}_{}x{}", name, traits.tile_rows, traits.block_keys);
+  if (traits.stage != Stage::forward) return fmt::format("{}_{}", name, stage);
+  if (traits.hopper.values_in_keys) name += "_latent";
+  if (traits.hopper.wide && traits.hopper.split) name += "_split";
+  return fmt::format("{}_{}{}_{}x{}", name, mask_names.of(spec.mask), feature_suffix(spec),
+                     traits.tile_rows, traits.block_keys);
 }
 
 std::string Constant::text() const {
@@ -40,12 +57,21 @@ std::vector<Constant> constants(const Traits& traits) {
                             flag("alibi", spec.alibi),
                             flag("sinks", spec.sinks),
                             flag("biased", spec.bias.has_value()),
+                            flag("tree", spec.tree_mask),
+                            flag("bit_mask", spec.bit_mask),
+                            flag("bool_mask", spec.bool_mask),
+                            flag("sparse", spec.is_sparse()),
+                            flag("mask_mod", !spec.mods.mask.empty()),
+                            flag("score_mod", !spec.mods.score.empty()),
+                            flag("dump", spec.dump),
                             flag("precise", traits.family == Family::simt),
                             flag("split", traits.hopper.split),
                             {"tile_rows", traits.tile_rows},
                             {"tile_columns", traits.tile_columns},
                             {"block_keys", traits.block_keys},
+                            {"mask_loads", traits.mask_loads},
                             {"threads", traits.threads},
+                            {"least_blocks", traits.least_blocks},
                             {"shared_bytes", traits.shared_bytes}};
   if (traits.hopper.warpgroups > 0) {
     const HopperPlan& plan = traits.hopper;
@@ -53,6 +79,9 @@ std::vector<Constant> constants(const Traits& traits) {
                            {"q_stages", plan.q_stages},
                            {"kv_stages", plan.kv_stages},
                            flag("take_turns", plan.take_turns),
+                           flag("wide", plan.wide),
+                           flag("values_in_keys", plan.values_in_keys),
+
                            {"producer_registers", traits.producer_registers},
                            {"consumer_registers", traits.consumer_registers}});
   }

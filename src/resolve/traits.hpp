@@ -11,21 +11,28 @@ namespace attnjit {
 
 /// The choices in the Hopper main loop.
 struct HopperPlan {
-  int warpgroups = 0;  ///< Consumers, with 64 queries each.
+  int warpgroups = 0;  ///< Consumers, with 64 rows each unless `wide`.
   int block_keys = 0;
   int q_stages = 0;
   int kv_stages = 0;
-  bool take_turns = false;  ///< Warpgroups start their products in a fixed order.
-  bool split = false;       ///< A tile's keys may be divided among thread blocks.
+  bool take_turns = false;      ///< Warpgroups start their products in a fixed order.
+  bool split = false;           ///< A tile's keys may be divided among thread blocks.
+  bool wide = false;            ///< Two warpgroups share 64 rows, and divide the output's columns.
+  bool values_in_keys = false;  ///< V is the first columns of K, and is loaded with it.
 
   auto operator<=>(const HopperPlan&) const = default;
 };
 
-/// What a kernel does. Its name is that of its header and its function.
-enum class Stage : std::uint8_t { forward, merge };
+/// What a kernel does. Its name is that of its header and its function. Those from `survey` on
+/// belong to no family.
+enum class Stage : std::uint8_t { forward, merge, survey, reset, append, merge_states };
 
-inline constexpr auto stage_names =
-    make_names<Stage>({{"forward", Stage::forward}, {"merge", Stage::merge}});
+inline constexpr auto stage_names = make_names<Stage>({{"forward", Stage::forward},
+                                                       {"merge", Stage::merge},
+                                                       {"survey", Stage::survey},
+                                                       {"reset", Stage::reset},
+                                                       {"append", Stage::append},
+                                                       {"merge_states", Stage::merge_states}});
 
 /// Everything that shapes one kernel.
 struct Traits {
@@ -34,9 +41,11 @@ struct Traits {
   Family family = Family::simt;
   Stage stage = Stage::forward;
   int tile_rows = 0;     ///< Queries in a tile.
-  int tile_columns = 0;  ///< Output columns in a tile.
+  int tile_columns = 0;  ///< Output columns that a group of threads holds at a time.
   int block_keys = 0;    ///< Keys in a step of the main loop.
+  int mask_loads = 1;    ///< Keys for which a lane reads element masks at a time.
   int threads = 0;
+  int least_blocks = 1;  ///< That a multiprocessor must have the registers for.
   int shared_bytes = 0;
   HopperPlan hopper;
   int producer_registers = 0;
@@ -44,6 +53,9 @@ struct Traits {
 
   auto operator<=>(const Traits&) const = default;
 };
+
+/// Its folder under templates/kernels, and its namespace.
+std::string_view kernel_group(const Traits& traits);
 
 /// Such as "attnjit_hopper_bf16_d128_causal_128x128". It is the kernel's symbol, and shows in
 /// profiles.

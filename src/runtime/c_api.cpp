@@ -57,7 +57,7 @@ T& required(std::string_view name, T* pointer) {
   return *pointer;
 }
 
-/// The size of each struct in the first release. Callers may pass that, or any later one.
+/// The size of each struct when it was first released. Callers may pass that, or any later one.
 template <class Struct>
 constexpr std::size_t first_size = 0;
 template <>
@@ -68,6 +68,10 @@ template <>
 constexpr std::size_t first_size<attnjit_support> = 24;
 template <>
 constexpr std::size_t first_size<attnjit_stats> = 32;
+template <>
+constexpr std::size_t first_size<attnjit_append_args> = 976;
+template <>
+constexpr std::size_t first_size<attnjit_merge_args> = 216;
 
 template <class Struct>
 std::size_t checked_size(std::string_view name, const Struct* given) {
@@ -146,6 +150,24 @@ void attnjit_runtime_destroy(attnjit_runtime* runtime) { delete runtime; }
 attnjit_status attnjit_forward(attnjit_runtime* runtime, const attnjit_forward_args* args,
                                void* stream) {
   return guarded([&] { required("runtime", runtime).forward(read_struct("args", args), stream); });
+}
+
+attnjit_status attnjit_derive_block_mask(attnjit_runtime* runtime, const attnjit_forward_args* args,
+                                         void* stream) {
+  return guarded(
+      [&] { required("runtime", runtime).derive_block_mask(read_struct("args", args), stream); });
+}
+
+attnjit_status attnjit_append_kv(attnjit_runtime* runtime, const attnjit_append_args* args,
+                                 void* stream) {
+  return guarded(
+      [&] { required("runtime", runtime).append_kv(read_struct("args", args), stream); });
+}
+
+attnjit_status attnjit_merge_states(attnjit_runtime* runtime, const attnjit_merge_args* args,
+                                    void* stream) {
+  return guarded(
+      [&] { required("runtime", runtime).merge_states(read_struct("args", args), stream); });
 }
 
 attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_args* args,

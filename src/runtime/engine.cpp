@@ -1,24 +1,88 @@
 #include "runtime/engine.hpp"
 
 #include "resolve/hopper.hpp"
+#include "runtime/common_launch.hpp"
 #include "runtime/launch.hpp"
+#include "runtime/params.hpp"
 
 namespace attnjit {
+namespace {
+
+Target target_of(const Device& device) {
+  if (device.target < oldest_target) {
+    fail(ErrorCode::unsupported, "the GPU",
+         fmt::format("{} ({})", device.name, device.target.name()),
+         fmt::format("use one from {} on", oldest_target.name()));
+  }
+  return device.target;
+}
+
+/// Calls work(queue, target) in the context that the stream and the tensors belong to.
+template <class Work>
+void on_stream(void* stream, const ViewList& tensors, Work work) {
+  const Driver& gpu = driver();
+  const ContextScope scope(gpu, stream, tensors.all());
+  work(Queue{gpu, scope.context(), stream}, target_of(*scope.context().device));
+}
+
+}  // namespace
 
 void Engine::forward(const attnjit_forward_args& args, void* stream) {
   const Call call = Call::checked(args);
-  call.check_pointers();
-  if (call.out.empty()) return;
+  const ViewList tensors = call.checked_tensors();
+  if (call.out.empty() && call.append.k.empty()) return;
 
-  const Driver& gpu = driver();
-  const ContextScope scope(gpu, stream, call.tensors());
-  const Context& context = scope.context();
-  const Resolution resolution = resolve_on(*context.device, call);
-  const LaunchPlan plan = plan_launch(call, resolution, context.device->multiprocessors);
-  LoadedKernels kernels{function(gpu, context, resolution.traits, resolution.obstacle), nullptr};
-  if (plan.merges)
-    kernels.merge = function(gpu, context, hopper::merge_traits(call.spec, context.device->target));
-  launch_forward(gpu, context, call, resolution, plan, kernels, stream);
+  on_stream(stream, tensors, [&](const Queue& queue, Target target) {
+    const auto append = [&] {
+      return function(queue, common::append_traits(call.spec.layout, target));
+    };
+    if (call.out.empty()) {
+      launch_append(queue, append(), call, {});
+      return;
+    }
+
+    const Resolution resolution = resolve_on(*queue.context.device, call);
+    const LaunchPlan plan = plan_launch(call, resolution, queue.context.device->multiprocessors);
+    // All are loaded before any runs, so that a failed call leaves K and V as they were. The main
+    // one comes first, since its deployment entry covers the others.
+    LoadedKernels kernels{.forward = function(queue, resolution.traits, resolution.obstacle)};
+    if (call.append.k.given()) kernels.append = append();
+    if (plan.cells.size > 0)
+      kernels.survey = function(queue, common::survey_traits(call.spec, target));
+    if (plan.main.counts) kernels.reset = function(queue, common::reset_traits(target));
+    if (resolution.decodes) kernels.decodes = function(queue, resolution.decodes->traits);
+    if (plan.main.mergers + plan.decodes.mergers > 0)
+      kernels.merge = function(queue, hopper::merge_traits(call.spec, target));
+    launch_forward(queue, call, resolution, plan, kernels);
+  });
+}
+
+void Engine::derive_block_mask(const attnjit_forward_args& args, void* stream) {
+  const Call call = Call::checked(args);
+  const ViewList tensors = call.checked_mask_tensors();
+  if (call.mask.cells.empty() || call.out.empty()) return;
+  on_stream(stream, tensors, [&](const Queue& queue, Target target) {
+    device::ForwardParams params = pack_params(call, {}, 1);
+    launch_survey(queue, function(queue, common::survey_traits(call.spec, target)), params);
+  });
+}
+
+void Engine::append_kv(const attnjit_append_args& args, void* stream) {
+  const AppendCall call = AppendCall::checked(args);
+  const ViewList tensors = call.checked_tensors();
+  if (call.slots.empty()) return;
+  on_stream(stream, tensors, [&](const Queue& queue, Target target) {
+    launch_append(queue, function(queue, common::append_traits(Layout::paged, target)), call);
+  });
+}
+
+void Engine::merge_states(const attnjit_merge_args& args, void* stream) {
+  const MergeCall call = MergeCall::checked(args);
+  const ViewList tensors = call.checked_tensors();
+  if (call.merged.out.empty()) return;
+  on_stream(stream, tensors, [&](const Queue& queue, Target target) {
+    launch_merge_states(queue, function(queue, common::merge_states_traits(target)), call);
+  });
 }
 
 Resolution Engine::query(const attnjit_forward_args& args, std::optional<Target> target) const {
@@ -28,11 +92,10 @@ Resolution Engine::query(const attnjit_forward_args& args, std::optional<Target>
 attnjit_support Engine::support(const attnjit_forward_args& args,
                                 std::optional<Target> target) const {
   const Call call = Call::checked(args);
-  const Traits traits = resolve_for(call, target).traits;
-  const bool uses_workspace =
-      traits.family == Family::hopper && (traits.hopper.split || call.spec.layout != Layout::dense);
-  return {sizeof(attnjit_support), largest_workspace(call.spec, traits.target),
-          static_cast<std::int32_t>(traits.family), uses_workspace ? 1 : 0};
+  const Resolution resolution = resolve_for(call, target);
+  return {sizeof(attnjit_support), largest_workspace(call, resolution.traits.target),
+          static_cast<std::int32_t>(resolution.traits.family),
+          may_use_workspace(call, resolution) ? 1 : 0};
 }
 
 Resolution Engine::resolve_for(const Call& call, std::optional<Target> target) const {
@@ -41,28 +104,23 @@ Resolution Engine::resolve_for(const Call& call, std::optional<Target> target) c
 }
 
 Resolution Engine::resolve_on(const Device& device, const Call& call) const {
-  if (device.target < oldest_target) {
-    fail(ErrorCode::unsupported, "the GPU",
-         fmt::format("{} ({})", device.name, device.target.name()),
-         fmt::format("use one from {} on", oldest_target.name()));
-  }
   if (call.sm_margin >= device.multiprocessors) {
     refuse("sm_margin", call.sm_margin,
            fmt::format("leave at least one of the {} multiprocessors to attention",
                        device.multiprocessors));
   }
-  return resolve(call, device.target, settings_.family);
+  return resolve(call, target_of(device), settings_.family);
 }
 
-void* Engine::function(const Driver& driver, const Context& context, const Traits& traits,
+void* Engine::function(const Queue& queue, const Traits& traits,
                        const std::optional<Error>& obstacle) {
-  return functions_.get({context.id, traits}, [&] {
+  return functions_.get({queue.context.id, traits}, [&] {
     const std::string name = kernel_name(traits);
     if (obstacle)
       settings_.log.write(LogLevel::warn, "taking the slow kernel {}, because {}", name,
                           obstacle->what());
-    return driver.load(context, store_.get(traits, driver.version()).binary, name,
-                       traits.shared_bytes);
+    return queue.driver.load(queue.context, store_.get(traits, queue.driver.version()).binary, name,
+                             traits.shared_bytes);
   });
 }
 

@@ -7,6 +7,7 @@
 #include "backend/driver.hpp"
 #include "resolve/resolve.hpp"
 #include "runtime/kernel_store.hpp"
+#include "runtime/queue.hpp"
 
 namespace attnjit {
 
@@ -15,6 +16,9 @@ class Engine {
   explicit Engine(const RuntimeOptions& options) : settings_(Settings::gather(options)) {}
 
   void forward(const attnjit_forward_args& args, void* stream);
+  void derive_block_mask(const attnjit_forward_args& args, void* stream);
+  void append_kv(const attnjit_append_args& args, void* stream);
+  void merge_states(const attnjit_merge_args& args, void* stream);
 
   /// Without a target, for the current GPU.
   Resolution query(const attnjit_forward_args& args, std::optional<Target> target) const;
@@ -28,7 +32,7 @@ class Engine {
   Resolution resolve_for(const Call& call, std::optional<Target> target) const;
 
   /// `obstacle` is logged when the kernel is first loaded.
-  void* function(const Driver& driver, const Context& context, const Traits& traits,
+  void* function(const Queue& queue, const Traits& traits,
                  const std::optional<Error>& obstacle = {});
 
   Settings settings_;

@@ -1,119 +1,138 @@
 #include "runtime/launch.hpp"
 
-#include <algorithm>
 #include <utility>
 
-#include "attention/tile.hpp"
 #include "resolve/hopper.hpp"
+#include "runtime/common_launch.hpp"
 #include "runtime/params.hpp"
 
 namespace attnjit {
 namespace {
 
-constexpr std::size_t counter_bytes = 16;
-constexpr int most_multiprocessors = 144;  // Of any Hopper GPU.
-
-std::size_t record_bytes(int workers) {
-  return (2 * sizeof(device::Tile) * workers + 15) / 16 * 16;
-}
-
-std::size_t split_bytes(const Traits& traits, int workers) {
-  return record_bytes(workers) +
-         2 * sizeof(float) * workers * traits.tile_rows * (traits.spec.v_head_dim + 4);
-}
-
-/// Equal tiles that keep most workers busy saturate the memory as they are, and need no merge.
-bool is_worth_splitting(const Call& call, const Resolution& resolution, int workers) {
-  if (call.spec.layout != Layout::dense) return true;
-  const std::int64_t tiles = resolution.tiles.count;
-  const std::int64_t rounds = (tiles + workers - 1) / workers;
-  return call.batch.max_k > 2 * resolution.traits.block_keys && 10 * tiles < 9 * rounds * workers;
-}
-
 /// The caller's workspace, or stream-ordered memory that is freed behind the call.
 class Scratch {
  public:
-  Scratch(const Driver& driver, const Context& context, const View& given, std::size_t bytes,
-          void* stream)
-      : driver_(driver), stream_(stream), owned_(bytes > 0 && given.empty()) {
+  Scratch(const Queue& queue, const View& given, std::size_t bytes)
+      : queue_(queue), owned_(bytes > 0 && given.empty()) {
     if (!owned_ && std::cmp_less(given.end_byte, bytes)) {
       refuse("workspace_bytes", given.end_byte,
              fmt::format("pass at least {}, as query() says, or no workspace", bytes));
     }
-    data_ = static_cast<char*>(owned_ ? driver.allocate(context, bytes, stream) : given.data);
+    data_ = static_cast<char*>(owned_ ? queue.driver.allocate(queue.context, bytes, queue.stream)
+                                      : given.data);
   }
 
   ~Scratch() {
-    if (owned_) driver_.release(data_, stream_);
+    if (owned_) queue_.driver.release(data_, queue_.stream);
   }
 
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
-  char* data() const { return data_; }
+  template <class T>
+  T* at(std::size_t offset) const {
+    return reinterpret_cast<T*>(data_ + offset);
+  }
+
+  /// A contiguous tensor.
+  View view(std::size_t offset, DType dtype, const std::array<int, View::max_rank>& shape) const {
+    const Tensor tensor(data_ + offset, dtype, {shape[0], shape[1], shape[2], shape[3]});
+    return View::checked("workspace", tensor.to_c(), View::max_rank, "");
+  }
 
  private:
-  const Driver& driver_;
-  void* stream_;
+  const Queue& queue_;
   bool owned_;
   char* data_;
 };
 
-void map_tensors(const Driver& driver, const Call& call, const Traits& traits,
-                 device::HopperForwardParams& params) {
-  const device::ForwardParams& forward = params.forward;
-  // Heads vary fastest in a tile, so they come before the rows in Q's map.
-  driver.map_tensor(params.q, call.q.permuted({batch_axis, head_axis, row_axis, column_axis}),
-                    forward.packing.heads, forward.packing.queries);
-  // An empty tensor can have no map. Every key is hidden then, so any memory stands in.
-  const int keys = call.spec.layout == Layout::paged ? forward.pages.piece : traits.block_keys;
-  driver.map_tensor(params.k, call.k.empty() ? call.q : call.k, keys, 1);
-  driver.map_tensor(params.v, call.v.empty() ? call.q : call.v, keys, 1);
-}
+class Launcher {
+ public:
+  Launcher(const Queue& queue, const Call& call, const LaunchPlan& plan,
+           const LoadedKernels& kernels)
+      : queue_(queue),
+        call_(call),
+        plan_(plan),
+        kernels_(kernels),
+        scratch_(queue, call.workspace, plan.workspace_bytes),
+        q_(call.append.rotary.cos.given()
+               ? scratch_.view(plan.rotated_q_offset, call.q.dtype, call.q.shape)
+               : call.q) {}
+
+  void launch(const Resolution& resolution) const {
+    device::HopperForwardParams params = pack(resolution.traits, resolution.tiles, plan_.main);
+    if (kernels_.append != nullptr) launch_append(queue_, kernels_.append, call_, q_);
+    if (kernels_.survey != nullptr) launch_survey(queue_, kernels_.survey, params.forward);
+    if (const auto& decodes = resolution.decodes) {
+      device::HopperForwardParams own = pack(decodes->traits, decodes->tiles, plan_.decodes);
+      own.forward.most_rows = decodes->tiles.max_q;
+      params.forward.least_rows = decodes->tiles.max_q + 1;
+      attend(kernels_.decodes, decodes->traits, plan_.decodes, own);
+    }
+    attend(kernels_.forward, resolution.traits, plan_.main, params);
+  }
+
+ private:
+  device::HopperForwardParams pack(const Traits& traits, const Tiles& tiles,
+                                   const Grid& grid) const {
+    device::HopperForwardParams params{{}, {}, {}, pack_params(call_, tiles, traits.block_keys)};
+    device::ForwardParams& forward = params.forward;
+    forward.q = tensor_ref(q_);
+    forward.team = device::Divisor::of(grid.team);
+    forward.teams = device::Divisor::of(grid.blocks / grid.team);
+    if (grid.counts) forward.workspace.counter = scratch_.at<device::u32>(0);
+    if (grid.mergers > 0) {
+      forward.workspace.records = scratch_.at<void>(plan_.records_offset);
+      forward.workspace.partials = scratch_.at<float>(plan_.partials_offset);
+      forward.workspace.mergers = device::Divisor::of(grid.mergers);
+    }
+    if (const DerivedCells& cells = plan_.cells; cells.size > 0) {
+      const View view = scratch_.view(plan_.cells_offset, DType::uint8, cells.shape);
+      forward.block_mask = pack_block_mask(call_, view, cells.size, cells.size);
+    }
+    if (traits.family == Family::hopper) map_tensors(traits, params);
+    return params;
+  }
+
+  void map_tensors(const Traits& traits, device::HopperForwardParams& params) const {
+    const device::ForwardParams& forward = params.forward;
+    const Driver& driver = queue_.driver;
+    // Heads vary fastest in a tile, so they come before the rows in Q's map.
+    driver.map_tensor(params.q, q_.permuted({batch_axis, head_axis, row_axis, column_axis}),
+                      forward.packing.heads, forward.packing.queries);
+    // An empty tensor can have no map. Every key is hidden then, so any memory stands in.
+    const int keys = call_.spec.layout == Layout::paged ? forward.pages.piece : traits.block_keys;
+    driver.map_tensor(params.k, call_.k.empty() ? q_ : call_.k, keys, 1);
+    driver.map_tensor(params.v, call_.v.empty() ? q_ : call_.v, keys, 1);
+  }
+
+  void attend(void* function, const Traits& traits, const Grid& grid,
+              device::HopperForwardParams& params) const {
+    const Driver& driver = queue_.driver;
+    device::ForwardParams& forward = params.forward;
+    const bool hopper = traits.family == Family::hopper;
+    if (grid.counts)
+      driver.launch({kernels_.reset, 1, 1, 0, &forward.workspace, queue_.stream, true});
+    driver.launch({function, grid.blocks, traits.threads, traits.shared_bytes,
+                   hopper ? static_cast<void*>(&params) : &forward, queue_.stream, hopper});
+    if (grid.mergers > 0)
+      driver.launch({kernels_.merge, grid.blocks * grid.mergers, hopper::merge_threads, 0, &forward,
+                     queue_.stream, true});
+  }
+
+  const Queue& queue_;
+  const Call& call_;
+  const LaunchPlan& plan_;
+  const LoadedKernels& kernels_;
+  Scratch scratch_;
+  View q_;  ///< As the attention kernels read it.
+};
 
 }  // namespace
 
-LaunchPlan plan_launch(const Call& call, const Resolution& resolution, int multiprocessors) {
-  const Traits& traits = resolution.traits;
-  const int workers = multiprocessors - call.sm_margin;
-  const auto tiles = static_cast<int>(resolution.tiles.count);
-  if (traits.family == Family::simt) return {call.sm_margin > 0 ? std::min(tiles, workers) : tiles};
-  if (traits.hopper.split && is_worth_splitting(call, resolution, workers))
-    return {workers, true, split_bytes(traits, workers)};
-  return {std::min(tiles, workers), false, call.spec.layout == Layout::dense ? 0 : counter_bytes};
-}
-
-std::size_t largest_workspace(const Spec& spec, Target target) {
-  if (hopper::obstacle(spec, target)) return 0;
-  return split_bytes(hopper::merge_traits(spec, target), most_multiprocessors);
-}
-
-void launch_forward(const Driver& driver, const Context& context, const Call& call,
-                    const Resolution& resolution, const LaunchPlan& plan, LoadedKernels kernels,
-                    void* stream) {
-  const Traits& traits = resolution.traits;
-  device::HopperForwardParams params{{}, {}, {}, pack_params(call, resolution)};
-  if (traits.family == Family::simt) {
-    driver.launch({kernels.forward, plan.blocks, traits.threads, traits.shared_bytes,
-                   &params.forward, stream, false});
-    return;
-  }
-
-  map_tensors(driver, call, traits, params);
-  const Scratch scratch(driver, context, call.workspace, plan.workspace_bytes, stream);
-  device::WorkspaceParams& workspace = params.forward.workspace;
-  if (plan.merges) {
-    workspace.records = scratch.data();
-    workspace.partials = reinterpret_cast<float*>(scratch.data() + record_bytes(plan.blocks));
-  } else if (plan.workspace_bytes > 0) {
-    workspace.counter = reinterpret_cast<device::u32*>(scratch.data());
-    driver.clear_word(workspace.counter, stream);
-  }
-  driver.launch(
-      {kernels.forward, plan.blocks, traits.threads, traits.shared_bytes, &params, stream, true});
-  if (plan.merges)
-    driver.launch(
-        {kernels.merge, plan.blocks, hopper::merge_threads, 0, &params.forward, stream, true});
+void launch_forward(const Queue& queue, const Call& call, const Resolution& resolution,
+                    const LaunchPlan& plan, const LoadedKernels& kernels) {
+  Launcher(queue, call, plan, kernels).launch(resolution);
 }
 
 }  // namespace attnjit

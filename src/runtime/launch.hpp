@@ -1,33 +1,23 @@
-// Turns a resolved call into launches.
+// Turns a planned forward call into launches.
 #pragma once
 
-#include <cstddef>
-
-#include "backend/driver.hpp"
-#include "resolve/resolve.hpp"
+#include "runtime/plan.hpp"
+#include "runtime/queue.hpp"
 
 namespace attnjit {
 
-/// What depends on the number of multiprocessors.
-struct LaunchPlan {
-  int blocks = 0;
-  bool merges = false;  ///< A second kernel merges the tiles that were split.
-  std::size_t workspace_bytes = 0;
-};
-
-LaunchPlan plan_launch(const Call& call, const Resolution& resolution, int multiprocessors);
-
-/// Enough for any call of this spec, on any GPU of the target.
-std::size_t largest_workspace(const Spec& spec, Target target);
-
+/// Null where the call has no use for one.
 struct LoadedKernels {
-  void* forward;
-  void* merge;  ///< Null unless the plan merges.
+  void* append = nullptr;
+  void* survey = nullptr;
+  void* reset = nullptr;
+  void* forward = nullptr;
+  void* decodes = nullptr;
+  void* merge = nullptr;
 };
 
-/// Queues a call in the current context. Every parameter travels by value.
-void launch_forward(const Driver& driver, const Context& context, const Call& call,
-                    const Resolution& resolution, const LaunchPlan& plan, LoadedKernels kernels,
-                    void* stream);
+/// Every parameter travels by value.
+void launch_forward(const Queue& queue, const Call& call, const Resolution& resolution,
+                    const LaunchPlan& plan, const LoadedKernels& kernels);
 
 }  // namespace attnjit

@@ -15,6 +15,19 @@ T* pointer(const View& view) {
   return view.empty() ? nullptr : static_cast<T*>(view.data);
 }
 
+/// An empty bias or mask means that every score is hidden, but kernels read before they hide. So
+/// it stands as one element of any memory.
+device::TensorRef readable(const View& view, const Call& call) {
+  device::TensorRef tensor = tensor_ref(view);
+  if (view.empty()) {
+    const View& any = call.mask.cells.empty() ? call.q : call.mask.cells;
+    tensor.data = static_cast<char*>(any.data) - any.address() % sizeof(float);
+  }
+  return tensor;
+}
+
+int extent(const View& view, Axis axis) { return std::max(view.shape[axis], 1); }
+
 device::SequenceParams pack_sequences(const Call& call) {
   const Batch& batch = call.batch;
   return {.batch = batch.size,
@@ -22,11 +35,15 @@ device::SequenceParams pack_sequences(const Call& call) {
           .kv_rows = call.k.shape[row_axis],
           .offset = call.mask.offset.value_or(0),
           .prefix = call.mask.prefix,
+          .kv_batch = call.k.shape[batch_axis],
+          .kv_length_offset = batch.kv_length_offset,
           .bottom_right = !call.mask.offset,
           .q_starts = pointer<int>(batch.q_starts),
           .kv_starts = pointer<int>(batch.kv_starts),
           .q_lengths = pointer<int>(batch.q_lengths),
           .kv_lengths = pointer<int>(batch.kv_lengths),
+          .kv_batches = pointer<int>(batch.kv_batches),
+          .kv_pads = pointer<int>(batch.kv_pads),
           .offsets = pointer<int>(call.mask.offsets),
           .prefixes = pointer<int>(call.mask.prefixes),
           .fault = pointer<int>(call.fault)};
@@ -44,7 +61,7 @@ device::PageParams pack_pages(const Call& call, int block_keys) {
           .last_lengths = pointer<int>(batch.last_page_lengths),
           .table_stride = static_cast<int>(batch.page_table.strides[0]),
           .table_width = width,
-          .size = size,
+          .size = device::Divisor::of(size),
           .count = call.k.shape[batch_axis],
           .piece = std::gcd(size, block_keys)};
 }
@@ -54,7 +71,35 @@ device::MaskParams pack_mask(const Masking& mask) {
           .right = static_cast<device::u32>(mask.right),
           .chunk = mask.chunk,
           .chunk_phase = mask.chunk > 0 ? mask.key_start % mask.chunk : 0,
-          .sink_tokens = mask.sink_tokens};
+          .sink_tokens = mask.sink_tokens,
+          .by_position = mask.tree_positions.given(),
+          .causal = mask.causal};
+}
+
+device::ElementMaskParams pack_elements(const Call& call) {
+  const Masking& mask = call.mask;
+  return {.bits = static_cast<const device::u8*>(readable(mask.bits, call).data),
+          .bit_starts = pointer<int>(mask.bit_starts),
+          .bit_bytes = mask.bits.shape[0],
+          .booleans = readable(mask.booleans, call),
+          .boolean_queries = extent(mask.booleans, row_axis),
+          .boolean_keys = extent(mask.booleans, column_axis)};
+}
+
+device::ModInput pack_mod_input(const ModInputType& type, const ModValue& value) {
+  device::ModInput input{};
+  if (type.rank > 0) {
+    input.data = value.tensor.data;
+  } else if (type.dtype == DType::fp32) {
+    input.real = static_cast<float>(value.number);
+  } else {
+    input.whole = static_cast<int>(value.number);
+  }
+  for (int axis = 0; axis < type.rank; ++axis) {
+    input.strides[axis] = value.tensor.strides[axis];
+    input.last[axis] = value.tensor.shape[axis] - 1;
+  }
+  return input;
 }
 
 device::ScoreParams pack_score(const Call& call) {
@@ -64,16 +109,13 @@ device::ScoreParams pack_score(const Call& call) {
   double unit = score.scale == 0 ? 1 : std::abs(score.scale);
   if (call.spec.softcap)
     params.before_cap = static_cast<float>(std::exchange(unit, score.softcap) / score.softcap);
-  if (call.spec.bias || call.spec.alibi)
+  if (call.spec.bias || call.spec.alibi || !call.spec.mods.score.empty())
     params.before_add = static_cast<float>(std::exchange(unit, 1));
   params.to_log2 = static_cast<float>(unit * std::numbers::log2e);
 
-  params.bias = tensor_ref(score.bias);
-  // An empty bias means that every score is masked, but kernels read it before they mask.
-  if (score.bias.empty())
-    params.bias.data = static_cast<char*>(call.q.data) - call.q.address() % sizeof(float);
-  params.bias_queries = std::max(score.bias.shape[row_axis], 1);
-  params.bias_keys = std::max(score.bias.shape[column_axis], 1);
+  params.bias = readable(score.bias, call);
+  params.bias_queries = extent(score.bias, row_axis);
+  params.bias_keys = extent(score.bias, column_axis);
   params.slopes = tensor_ref(score.slopes);
   params.first_head = score.alibi_first_head;
   params.slope_base = static_cast<int>(std::bit_floor(static_cast<unsigned>(score.alibi_heads)));
@@ -88,20 +130,60 @@ device::TensorRef tensor_ref(const View& view) {
           view.strides[head_axis], view.strides[column_axis]};
 }
 
-device::ForwardParams pack_params(const Call& call, const Resolution& resolution) {
-  return {.q = tensor_ref(call.q),
-          .k = tensor_ref(call.k),
-          .v = tensor_ref(call.v),
-          .out = tensor_ref(call.out),
-          .lse = tensor_ref(call.lse),
-          .group = call.group(),
-          .packs = resolution.tiles.packs,
-          .packing = resolution.tiles.packing,
-          .sequences = pack_sequences(call),
-          .pages = pack_pages(call, resolution.traits.block_keys),
-          .mask = pack_mask(call.mask),
-          .score = pack_score(call),
-          .workspace = {}};
+device::AnyTensorRef any_tensor_ref(const View& view) {
+  static_assert(ATTNJIT_INT64 - ATTNJIT_FP16 == static_cast<int>(device::Format::int64));
+  return {tensor_ref(view),
+          static_cast<device::Format>(static_cast<int>(view.dtype) - ATTNJIT_FP16)};
+}
+
+device::BlockMaskParams pack_block_mask(const Call& call, const View& cells, int queries,
+                                        int keys) {
+  return {.cells = readable(cells, call),
+          .batches = extent(cells, batch_axis),
+          .heads = extent(cells, head_axis),
+          .rows = extent(cells, row_axis),
+          .columns = extent(cells, column_axis),
+          .queries = device::Divisor::of(queries),
+          .keys = device::Divisor::of(keys),
+          .distinct_heads = call.masks_heads_apart() ? call.heads() : 1,
+          .derived = !call.mask.cells.given()};
+}
+
+device::ForwardParams pack_params(const Call& call, const Tiles& tiles, int block_keys) {
+  const Masking& mask = call.mask;
+  device::ForwardParams params{
+      .q = tensor_ref(call.q),
+      .k = tensor_ref(call.k),
+      .v = tensor_ref(call.v),
+      .out = tensor_ref(call.out),
+      .lse = tensor_ref(call.lse),
+      .group = call.group(),
+      .packs = tiles.packs,
+      .packing = tiles.packing,
+      .per_tile = device::Divisor::of(std::max(tiles.packing.queries, 1)),
+      .group_packs = device::Divisor::of(std::max(tiles.packs / call.kv_heads(), 1)),
+      .team = {},
+      .teams = {},
+      .least_rows = 0,
+      .most_rows = View::max_extent,
+      .reads_once = tiles.packs == call.kv_heads() && tiles.max_q <= tiles.packing.queries,
+      .sequences = pack_sequences(call),
+      .pages = pack_pages(call, block_keys),
+      .mask = pack_mask(mask),
+      .score = pack_score(call),
+      .workspace = {},
+      .tree = {tensor_ref(mask.tree), tensor_ref(mask.tree_positions),
+               mask.tree.shape[column_axis]},
+      .elements = pack_elements(call),
+      .block_mask = {},
+      .dump = {tensor_ref(call.scores), tensor_ref(call.probabilities),
+               std::max(call.scores.shape[column_axis], call.probabilities.shape[column_axis])},
+      .mod_inputs = {}};
+  if (mask.cells.given())
+    params.block_mask = pack_block_mask(call, mask.cells, mask.cell_queries, mask.cell_keys);
+  for (std::size_t i = 0; i < call.mod_values.size(); ++i)
+    params.mod_inputs[i] = pack_mod_input(call.spec.mods.inputs[i], call.mod_values[i]);
+  return params;
 }
 
 }  // namespace attnjit

@@ -6,8 +6,11 @@
 namespace attnjit {
 
 device::TensorRef tensor_ref(const View& view);
+device::AnyTensorRef any_tensor_ref(const View& view);
 
-/// A call as its kernels take it, but for the workspace.
-device::ForwardParams pack_params(const Call& call, const Resolution& resolution);
+/// A call as its kernels take it, but for the workspace and a block mask that it derives.
+device::ForwardParams pack_params(const Call& call, const Tiles& tiles, int block_keys);
+
+device::BlockMaskParams pack_block_mask(const Call& call, const View& cells, int queries, int keys);
 
 }  // namespace attnjit

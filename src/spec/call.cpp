@@ -6,7 +6,7 @@ namespace attnjit {
 namespace {
 
 void check_shapes(const Call& call) {
-  if (call.q.dtype == DType::int32) refuse("q.dtype", "int32", "use fp16, bf16 or fp32");
+  require_float(call.q);
   for (const View* view : {&call.k, &call.v, &call.out})
     require_dtype(*view, call.q.dtype, "the dtype of q");
   if (call.heads() == 0) refuse(call.q.field("shape", head_axis), 0, "pass at least one head");
@@ -16,8 +16,7 @@ void check_shapes(const Call& call) {
   }
   require_extent(call.k, column_axis, call.spec.head_dim, "the head dim of q");
   require_extent(call.out, column_axis, call.spec.v_head_dim, "the head dim of v");
-  for (const Axis axis : {batch_axis, row_axis, head_axis})
-    require_extent(call.out, axis, call.q.shape[axis], "as in q");
+  require_rows_of(call.out, call.q);
 }
 
 int head_dim_of(const View& view) {
@@ -39,6 +38,34 @@ View checked_workspace(const attnjit_forward_args& args) {
           .end_byte = static_cast<std::int64_t>(args.workspace_bytes)};
 }
 
+void check_dump(View& view, std::string_view name, const attnjit_tensor& tensor, Call& call) {
+  if (!is_given(tensor)) return;
+  view =
+      call.batch.q_starts.given()
+          ? View::checked(name, tensor, 3, "[heads, total, keys]").permuted({3, 1, 0, 2})
+          : View::checked(name, tensor, 4, "[batch, heads, queries, keys]").permuted({0, 2, 1, 3});
+  require_dtype(view, DType::fp32, "whatever the dtype of q");
+  require_rows_of(view, call.q);
+  const int keys = call.spec.dump ? call.scores.shape[column_axis]
+                                  : std::max(view.shape[column_axis], call.batch.max_k);
+  require_extent(view, column_axis, keys,
+                 call.spec.dump ? "as in scores" : "to cover the most keys of a sequence (max_k)");
+  require_writable(view);
+  call.spec.dump = true;
+}
+
+/// All that the masks depend on.
+void add_mask_tensors(const Call& call, ViewList& list) {
+  const Batch& batch = call.batch;
+  const Masking& mask = call.mask;
+
+  list.add({&call.fault, &batch.q_starts, &batch.kv_starts, &batch.q_lengths, &batch.kv_lengths,
+            &batch.page_table, &batch.page_starts, &batch.last_page_lengths, &batch.kv_batches,
+            &batch.kv_pads, &mask.offsets, &mask.prefixes, &mask.tree, &mask.tree_positions,
+            &mask.bits, &mask.bit_starts, &mask.booleans, &mask.cells});
+  for (const ModValue& value : call.mod_values) list.add({&value.tensor});
+}
+
 }  // namespace
 
 Call Call::checked(const attnjit_forward_args& args) {
@@ -50,15 +77,21 @@ Call Call::checked(const attnjit_forward_args& args) {
   call.k = checked_rows("k", args.k, ragged_kv);
   call.v = checked_rows("v", args.v, ragged_kv);
   call.out = checked_rows("out", args.out, ragged_q);
-  call.spec = {
-      .dtype = call.q.dtype, .head_dim = head_dim_of(call.q), .v_head_dim = head_dim_of(call.v)};
+  call.spec.dtype = call.q.dtype;
+  call.spec.head_dim = head_dim_of(call.q);
+  call.spec.v_head_dim = head_dim_of(call.v);
   check_shapes(call);
-  call.batch = checked_batch(args, call);
-  call.mask = checked_mask(args, call);
-  call.score = checked_score(args, call);
+  check_batch(args, call);
+  check_mask(args, call);
+  check_mods(args, call);
+  check_shaped_masks(args, call);
+  check_score(args, call);
+  check_new_keys(args, call);
+  check_dump(call.scores, "scores", args.scores, call);
+  check_dump(call.probabilities, "probabilities", args.probabilities, call);
 
   call.lse = checked_lse("lse", args.lse, call.q, ragged_q);
-  call.fault = checked_vector("fault", args.fault, DType::int32, 1, "one word");
+  check_vector(call.fault, "fault", args.fault, DType::int32, 1, "one word");
   call.workspace = checked_workspace(args);
   require_writable(call.out);
   require_writable(call.lse);
@@ -69,8 +102,37 @@ Call Call::checked(const attnjit_forward_args& args) {
   return call;
 }
 
-void Call::check_pointers() const {
-  check_memory(tensors(), std::array{&out, &lse, &fault, &workspace});
+ViewList Call::checked_tensors() const {
+  const RotaryTables& rotary = append.rotary;
+  ViewList tensors;
+  tensors.add({&q, &k, &out, &lse, &workspace, &score.bias, &score.slopes, &score.sinks, &scores,
+               &probabilities, &append.k, &append.v, &rotary.cos, &rotary.sin, &rotary.q_positions,
+               &rotary.k_positions});
+  if (!has_values_in_keys() || append.v.given()) tensors.add({&v});
+  add_mask_tensors(*this, tensors);
+  ViewList outputs;
+  outputs.add({&out, &lse, &fault, &workspace, &scores, &probabilities});
+  if (append.k.given()) outputs.add({&k});
+  if (append.v.given()) outputs.add({&v});
+  check_memory(tensors, outputs);
+  return tensors;
+}
+
+ViewList Call::checked_mask_tensors() const {
+  if (!mask.cells.given()) refuse("block_mask", "missing", "pass the tensor to fill");
+  require_dtype(mask.cells, DType::uint8, "which has room for full cells");
+  require_writable(mask.cells);
+  std::int64_t cells = 1;
+  for (const int extent : mask.cells.shape) cells *= extent;
+  if (cells > View::max_extent)
+    refuse("block_mask.shape", fmt::format("{} cells", cells),
+           "use larger cells, at most 2^30 of them");
+  ViewList tensors;
+  add_mask_tensors(*this, tensors);
+  ViewList outputs;
+  outputs.add({&mask.cells, &fault});
+  check_memory(tensors, outputs);
+  return tensors;
 }
 
 }  // namespace attnjit

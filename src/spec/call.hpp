@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
+#include <vector>
 
 #include <attnjit/attnjit.h>
 
@@ -21,17 +23,48 @@ struct Batch {
   int kv_capacity = 0;  ///< What no sequence can exceed.
   View q_starts, kv_starts, q_lengths, kv_lengths;
   View page_table, page_starts, last_page_lengths;
+  View kv_batches, kv_pads;
+  int kv_length_offset = 0;
 };
 
 struct Masking {
   std::optional<int> offset;  ///< Unset for bottom-right alignment.
   int left = -1;
-  int right = -1;  ///< 0 under a causal mask.
+  int right = -1;  ///< 0 under a causal mask, unless a tree has positions.
+  bool causal = false;
   int chunk = 0;
   int key_start = 0;
   int sink_tokens = 0;
   int prefix = 0;
   View offsets, prefixes;
+  View tree, tree_positions;  ///< With the axes of Q.
+  View bits, bit_starts;
+  View booleans;  ///< With the axes of Q, and keys for columns.
+  View cells;     ///< Likewise, for blocks of this many queries and keys:
+  int cell_queries = 0;
+  int cell_keys = 0;
+};
+
+struct ModValue {
+  View tensor;  ///< Not given for a number.
+  double number = 0;
+};
+
+struct RotaryTables {
+  View cos, sin;  ///< With positions for rows.
+  View q_positions, k_positions;
+  bool interleaved = false;
+
+  /// Whether positions are those of the keys, by default or from a tree, and not the caller's own.
+  static bool counts_keys(const View& positions) {
+    return !positions.given() || positions.name == "tree_positions";
+  }
+};
+
+struct Appending {
+  View k, v;
+  RotaryTables rotary;
+  bool one_for_each_query = false;
 };
 
 struct Scoring {
@@ -54,6 +87,9 @@ struct Call {
   Batch batch;
   Masking mask;
   Scoring score;
+  std::vector<ModValue> mod_values;  ///< In the order of the spec's inputs.
+  Appending append;
+  View scores, probabilities;  ///< With the axes of Q, and keys for columns.
   int sm_margin = 0;
   bool refuse_simt = false;
   bool batch_invariant = false;
@@ -61,29 +97,23 @@ struct Call {
   /// Checks all but the pointers.
   static Call checked(const attnjit_forward_args& args);
 
-  /// Checks what can be known of the pointers without a driver.
-  void check_pointers() const;
+  /// These check what can be known of the pointers without a driver, and list the tensors: of a
+  /// forward call, or of one that only derives its block mask.
+  ViewList checked_tensors() const;
+  ViewList checked_mask_tensors() const;
 
-  auto tensors() const {
-    return std::array{&q,
-                      &k,
-                      &v,
-                      &out,
-                      &lse,
-                      &fault,
-                      &workspace,
-                      &batch.q_starts,
-                      &batch.kv_starts,
-                      &batch.q_lengths,
-                      &batch.kv_lengths,
-                      &batch.page_table,
-                      &batch.page_starts,
-                      &batch.last_page_lengths,
-                      &mask.offsets,
-                      &mask.prefixes,
-                      &score.bias,
-                      &score.slopes,
-                      &score.sinks};
+  /// Whether V is the first columns of K.
+  bool has_values_in_keys() const {
+    const auto same_stride = [&](int axis) {
+      return v.shape[axis] == 1 || v.strides[axis] == k.strides[axis];
+    };
+    return k.data == v.data && spec.v_head_dim <= spec.head_dim &&
+           std::ranges::all_of(std::array{0, 1, 2, 3}, same_stride);
+  }
+
+  /// Whether a mod or a tensor may make the element masks differ between heads.
+  bool masks_heads_apart() const {
+    return mask.booleans.shape[head_axis] > 1 || spec.mods.mask_names_head();
   }
 
   int heads() const { return q.shape[head_axis]; }

@@ -1,6 +1,24 @@
 #include "spec/checks.hpp"
 
 namespace attnjit {
+namespace {
+
+View checked_per_head(std::string_view name, const attnjit_tensor& tensor, const Call& call) {
+  const View view =
+      View::checked(name, tensor, 4, "[batch, heads, queries, keys]").permuted({0, 2, 1, 3});
+  require_broadcast(view, batch_axis, call.batch.size, "the batch size, or 1");
+  require_broadcast(view, head_axis, call.heads(), "the number of heads, or 1");
+  return view;
+}
+
+/// Where lengths are on the device, a tensor may be larger than they are.
+void require_cover(const View& view, Axis axis, int extent, const Call& call,
+                   std::string_view meaning) {
+  if (call.spec.layout == Layout::dense || view.shape[axis] < extent)
+    require_extent(view, axis, extent, meaning);
+}
+
+}  // namespace
 
 void require_extent(const View& view, int axis, int extent, std::string_view meaning) {
   if (view.shape[axis] == extent) return;
@@ -19,26 +37,46 @@ void require_at_least(std::string_view field, int value, int least) {
     refuse(field, value, fmt::format("pass a number from {} to {}", least, View::max_extent));
 }
 
+void require_float(const View& view) {
+  if (!is_float(view.dtype))
+    refuse(fmt::format("{}.dtype", view.name), dtype_name(view.dtype), "use fp16, bf16 or fp32");
+}
+
+void require_rows_of(const View& view, const View& like) {
+  for (const Axis axis : {batch_axis, row_axis, head_axis}) {
+    if (view.shape[axis] != like.shape[axis])
+      require_extent(view, axis, like.shape[axis], fmt::format("as in {}", like.name));
+  }
+}
+
+void require_broadcast(const View& view, Axis axis, int extent, std::string_view meaning) {
+  if (view.shape[axis] != 1) require_extent(view, axis, extent, meaning);
+}
+
+void require_with(std::string_view name, const attnjit_tensor& tensor, const View& other,
+                  std::string_view other_name) {
+  if (is_given(tensor) && !other.given())
+    refuse(other_name, "missing", fmt::format("pass it with {}", name));
+}
+
 void require_writable(const View& view) {
   if (!may_overlap_itself(view)) return;
   refuse(fmt::format("{}.strides", view.name), "such that elements share an address",
          "pass an output that is not broadcast or self-overlapping");
 }
 
-View checked_vector(std::string_view name, const attnjit_tensor& tensor, DType dtype,
-                    std::optional<int> length, std::string_view meaning) {
-  if (!is_given(tensor)) return {};
-  const View view = View::checked(name, tensor, 1, "one dimension");
+void check_vector(View& view, std::string_view name, const attnjit_tensor& tensor, DType dtype,
+                  std::optional<int> length, std::string_view meaning) {
+  if (!is_given(tensor)) return;
+  view = View::checked(name, tensor, 1, "one dimension");
   require_dtype(view, dtype, "which is what the kernels read");
   if (length) require_extent(view, 0, *length, meaning);
   if (view.shape[0] > 1 && view.strides[0] != 1)
     refuse(view.field("strides", 0), view.strides[0], "pass a contiguous tensor");
-  return view;
 }
 
-void check_memory(std::span<const View* const> tensors, std::span<const View* const> outputs) {
-  for (const View* view : tensors) {
-    if (view->empty()) continue;
+void check_memory(const ViewList& tensors, const ViewList& outputs) {
+  for (const View* view : tensors.all()) {
     if (view->data == nullptr)
       refuse(fmt::format("{}.data", view->name), "null", "pass a pointer to device memory");
     if (view->address() % element_bytes(view->dtype) != 0) {
@@ -46,9 +84,10 @@ void check_memory(std::span<const View* const> tensors, std::span<const View* co
              fmt::format("align it to its {}-byte elements", element_bytes(view->dtype)));
     }
   }
-  for (const View* written : outputs) {
-    for (const View* other : tensors) {
-      if (other == written || !may_overlap(*written, *other)) continue;
+  for (const View* written : outputs.all()) {
+    if (written->empty()) continue;
+    for (const View* other : tensors.all()) {
+      if (other == written || other->empty() || !may_overlap(*written, *other)) continue;
       refuse(fmt::format("{}.data", written->name),
              fmt::format("{}, which overlaps {}", written->data, other->name),
              "give each output memory of its own");
@@ -59,7 +98,7 @@ void check_memory(std::span<const View* const> tensors, std::span<const View* co
 View checked_rows(std::string_view name, const attnjit_tensor& tensor, bool ragged) {
   if (!ragged)
     return View::checked(name, tensor, 4, "[batch, length, heads, dim], or its cu_seqlens");
-  return View::checked(name, tensor, 3, "[total, heads, dim], as its cu_seqlens are given")
+  return View::checked(name, tensor, 3, "[total, heads, dim], as the batch is ragged")
       .permuted({3, 0, 1, 2});
 }
 
@@ -74,6 +113,36 @@ View checked_lse(std::string_view name, const attnjit_tensor& tensor, const View
   require_extent(lse, head_axis, rows.shape[head_axis], "the number of query heads");
   require_extent(lse, row_axis, rows.shape[row_axis], "the number of queries");
   return lse;
+}
+
+View checked_token_values(std::string_view name, const attnjit_tensor& tensor, const View& rows,
+                          bool ragged) {
+  if (!is_given(tensor)) return {};
+  const View values = ragged ? View::checked(name, tensor, 1, "[total]").permuted({1, 0, 2, 3})
+                             : View::checked(name, tensor, 2, "[batch, length]");
+  if (values.dtype != DType::int64) require_dtype(values, DType::int32, "or int64");
+  require_broadcast(values, batch_axis, rows.shape[batch_axis], "the batch size, or 1");
+  require_extent(values, row_axis, rows.shape[row_axis], "the number of tokens");
+  return values;
+}
+
+View checked_per_score(std::string_view name, const attnjit_tensor& tensor, const Call& call) {
+  const View view = checked_per_head(name, tensor, call);
+  if (view.shape[row_axis] != 1)
+    require_cover(view, row_axis, call.batch.max_q, call, "the most queries of a sequence, or 1");
+  if (view.shape[column_axis] != 1)
+    require_cover(view, column_axis, call.batch.max_k, call, "the most keys of a sequence, or 1");
+  return view;
+}
+
+View checked_per_cell(std::string_view name, const attnjit_tensor& tensor, const Call& call,
+                      int queries, int keys) {
+  const View view = checked_per_head(name, tensor, call);
+  require_cover(view, row_axis, (call.batch.max_q + (queries - 1)) / queries, call,
+                "the cells that cover the most queries of a sequence");
+  require_cover(view, column_axis, (call.batch.max_k + (keys - 1)) / keys, call,
+                "the cells that cover the most keys of a sequence");
+  return view;
 }
 
 }  // namespace attnjit

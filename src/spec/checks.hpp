@@ -1,8 +1,6 @@
 // The parts of checking a call. Each throws invalid_argument, naming the caller's own field.
 #pragma once
 
-#include <span>
-
 #include "spec/call.hpp"
 
 namespace attnjit {
@@ -15,14 +13,26 @@ inline bool is_given(const attnjit_tensor& tensor) {
 void require_extent(const View& view, int axis, int extent, std::string_view meaning);
 void require_dtype(const View& view, DType dtype, std::string_view meaning);
 void require_at_least(std::string_view field, int value, int least);
+void require_float(const View& view);
 void require_writable(const View& view);
 
-/// A contiguous vector of `length` elements, or of any number; empty if it is not given.
-View checked_vector(std::string_view name, const attnjit_tensor& tensor, DType dtype,
-                    std::optional<int> length, std::string_view meaning);
+/// The same batch, rows and heads.
+void require_rows_of(const View& view, const View& like);
+
+/// The axis must have `extent` elements, or one for all.
+void require_broadcast(const View& view, Axis axis, int extent, std::string_view meaning);
+
+/// Refuses `tensor` if it is given though `other`, which it goes with, is not.
+void require_with(std::string_view name, const attnjit_tensor& tensor, const View& other,
+                  std::string_view other_name);
+
+/// Sets `view`, if the tensor is given, to a contiguous vector of `length` elements, or of any
+/// number.
+void check_vector(View& view, std::string_view name, const attnjit_tensor& tensor, DType dtype,
+                  std::optional<int> length, std::string_view meaning);
 
 /// Not null, aligned to their elements, and with no output overlapping any other tensor.
-void check_memory(std::span<const View* const> tensors, std::span<const View* const> outputs);
+void check_memory(const ViewList& tensors, const ViewList& outputs);
 
 /// [batch, length, heads, dim], or [total, heads, dim] as a batch of one.
 View checked_rows(std::string_view name, const attnjit_tensor& tensor, bool ragged);
@@ -31,9 +41,24 @@ View checked_rows(std::string_view name, const attnjit_tensor& tensor, bool ragg
 View checked_lse(std::string_view name, const attnjit_tensor& tensor, const View& rows,
                  bool ragged);
 
-/// These need Q, K and V, then each the one before. They fill in their part of the spec.
-Batch checked_batch(const attnjit_forward_args& args, Call& call);
-Masking checked_mask(const attnjit_forward_args& args, Call& call);
-Scoring checked_score(const attnjit_forward_args& args, Call& call);
+/// A value for each row of `rows`: [batch, length], with a batch of 1 for all, or [total].
+View checked_token_values(std::string_view name, const attnjit_tensor& tensor, const View& rows,
+                          bool ragged);
+
+/// [batch, heads, queries, keys], given the axes of Q. An axis of 1 stands for all.
+View checked_per_score(std::string_view name, const attnjit_tensor& tensor, const Call& call);
+
+/// Likewise for cells of this many queries and keys, where only the batch and the heads may be 1.
+View checked_per_cell(std::string_view name, const attnjit_tensor& tensor, const Call& call,
+                      int queries, int keys);
+
+/// These need Q, K and V, then each the one before. They fill in their part of the call, in place:
+/// copying it would be a good part of a call's host time.
+void check_batch(const attnjit_forward_args& args, Call& call);
+void check_mask(const attnjit_forward_args& args, Call& call);
+void check_mods(const attnjit_forward_args& args, Call& call);
+void check_shaped_masks(const attnjit_forward_args& args, Call& call);
+void check_score(const attnjit_forward_args& args, Call& call);
+void check_new_keys(const attnjit_forward_args& args, Call& call);
 
 }  // namespace attnjit

@@ -1,4 +1,4 @@
-// Checks a call's mask, and finds its kind.
+// Checks the masks that are intervals of keys, and finds their kind.
 #include "spec/checks.hpp"
 
 namespace attnjit {
@@ -27,19 +27,22 @@ void check_window(const attnjit_forward_args& args, Masking& mask) {
   } else if (args.window_left != 0 || args.window_right != 0) {
     refuse("has_window", 0, "set it to 1 for the window to count");
   }
-  if (args.causal != 0) mask.right = 0;
+  mask.causal = args.causal != 0;
+  // A window goes by a tree's positions, and causality does not.
+  if (mask.causal && !is_given(args.tree_positions)) mask.right = 0;
 }
 
-MaskKind kind_of(const Masking& mask, bool has_prefix) {
+MaskKind kind_of(const Masking& mask, bool has_prefix, bool has_positions) {
   if (has_prefix || mask.sink_tokens > 0) return MaskKind::prefix;
-  if (mask.left >= 0 || mask.right > 0 || mask.chunk > 0) return MaskKind::window;
-  return mask.right == 0 ? MaskKind::causal : MaskKind::none;
+  if (mask.left >= 0 || mask.right >= (has_positions ? 0 : 1) || mask.chunk > 0)
+    return MaskKind::window;
+  return mask.right == 0 || mask.causal ? MaskKind::causal : MaskKind::none;
 }
 
 }  // namespace
 
-Masking checked_mask(const attnjit_forward_args& args, Call& call) {
-  Masking mask;
+void check_mask(const attnjit_forward_args& args, Call& call) {
+  Masking& mask = call.mask;
   mask.offset = checked_offset(args);
   check_window(args, mask);
   require_at_least("chunk", mask.chunk = args.chunk, 0);
@@ -50,12 +53,12 @@ Masking checked_mask(const attnjit_forward_args& args, Call& call) {
     refuse("key_start", mask.key_start, "pass it only with the chunk that it shifts");
   if (mask.prefix > 0 && is_given(args.prefixes))
     refuse("prefix", mask.prefix, "pass either it or prefixes");
-  mask.offsets =
-      checked_vector("offsets", args.offsets, DType::int32, call.batch.size, "the batch size");
-  mask.prefixes =
-      checked_vector("prefixes", args.prefixes, DType::int32, call.batch.size, "the batch size");
-  call.spec.mask = kind_of(mask, mask.prefix > 0 || is_given(args.prefixes));
-  return mask;
+  check_vector(mask.offsets, "offsets", args.offsets, DType::int32, call.batch.size,
+               "the batch size");
+  check_vector(mask.prefixes, "prefixes", args.prefixes, DType::int32, call.batch.size,
+               "the batch size");
+  call.spec.mask =
+      kind_of(mask, mask.prefix > 0 || is_given(args.prefixes), is_given(args.tree_positions));
 }
 
 }  // namespace attnjit

@@ -19,23 +19,9 @@ double checked_scale(const attnjit_forward_args& args, int head_dim) {
   return args.scale;
 }
 
-/// The axis must have `extent` elements, or one for all.
-void require_broadcast(const View& view, Axis axis, int extent, std::string_view meaning) {
-  if (view.shape[axis] != 1) require_extent(view, axis, extent, meaning);
-}
-
 View checked_bias(const attnjit_tensor& tensor, const Call& call) {
-  const View bias =
-      View::checked("bias", tensor, 4, "[batch, heads, queries, keys]").permuted({0, 2, 1, 3});
+  const View bias = checked_per_score("bias", tensor, call);
   if (bias.dtype != DType::fp32) require_dtype(bias, call.q.dtype, "the dtype of q, or fp32");
-  require_broadcast(bias, batch_axis, call.batch.size, "the batch size, or 1");
-  require_broadcast(bias, head_axis, call.heads(), "the number of heads, or 1");
-  // Where lengths are on the device, the bias may be larger than they are.
-  const bool exact = call.spec.layout == Layout::dense;
-  if (exact || bias.shape[row_axis] < call.batch.max_q)
-    require_broadcast(bias, row_axis, call.batch.max_q, "the most queries of a sequence, or 1");
-  if (exact || bias.shape[column_axis] < call.batch.max_k)
-    require_broadcast(bias, column_axis, call.batch.max_k, "the most keys of a sequence, or 1");
   return bias;
 }
 
@@ -67,8 +53,8 @@ void check_default_slopes(const attnjit_forward_args& args, int heads, Scoring& 
 
 }  // namespace
 
-Scoring checked_score(const attnjit_forward_args& args, Call& call) {
-  Scoring score;
+void check_score(const attnjit_forward_args& args, Call& call) {
+  Scoring& score = call.score;
   score.scale = checked_scale(args, call.spec.head_dim);
   score.softcap = args.softcap;
   const bool cap_in_range = args.softcap >= 1 / largest_factor && args.softcap <= largest_factor;
@@ -81,12 +67,10 @@ Scoring checked_score(const attnjit_forward_args& args, Call& call) {
   }
   if (is_given(args.alibi_slopes)) score.slopes = checked_slopes(args.alibi_slopes, call);
   check_default_slopes(args, call.heads(), score);
-  score.sinks =
-      checked_vector("sinks", args.sinks, DType::fp32, call.heads(), "the number of heads");
+  check_vector(score.sinks, "sinks", args.sinks, DType::fp32, call.heads(), "the number of heads");
   call.spec.softcap = score.softcap > 0;
   call.spec.alibi = is_given(args.alibi_slopes) || score.alibi_heads > 0;
   call.spec.sinks = is_given(args.sinks);
-  return score;
 }
 
 }  // namespace attnjit

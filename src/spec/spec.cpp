@@ -17,11 +17,11 @@ std::string config_entry(const Spec& spec) {
   entry += fmt::format(R"(, "mask": "{}")", mask_names.of(spec.mask));
   if (spec.layout != Layout::dense)
     entry += fmt::format(R"(, "layout": "{}")", layout_names.of(spec.layout));
-  if (spec.softcap) entry += R"(, "softcap": true)";
-  if (spec.alibi) entry += R"(, "alibi": true)";
-  if (spec.sinks) entry += R"(, "sinks": true)";
+  for (const SpecFlag& flag : spec_flags) {
+    if (spec.*flag.member) entry += fmt::format(R"(, "{}": true)", flag.name);
+  }
   if (spec.bias) entry += fmt::format(R"(, "bias": "{}")", dtype_names.of(*spec.bias));
-  return entry + "}";
+  return entry + config_keys(spec.mods) + "}";
 }
 
 }  // namespace attnjit

@@ -6,9 +6,8 @@
 #include <optional>
 #include <string>
 
-#include <attnjit/types.hpp>
-
-#include "support/names.hpp"
+#include "spec/dtype.hpp"
+#include "spec/mod_spec.hpp"
 
 namespace attnjit {
 
@@ -19,16 +18,6 @@ enum class MaskKind : std::uint8_t { none, causal, window, prefix };
 /// Whether the lengths are on the host, on the device, or on the device with K and V in pages.
 enum class Layout : std::uint8_t { dense, ragged, paged };
 
-inline constexpr auto dtype_names = make_names<DType>({{"fp16", DType::fp16},
-                                                       {"bf16", DType::bf16},
-                                                       {"fp32", DType::fp32},
-                                                       {"float16", DType::fp16},
-                                                       {"half", DType::fp16},
-                                                       {"f16", DType::fp16},
-                                                       {"bfloat16", DType::bf16},
-                                                       {"float32", DType::fp32},
-                                                       {"float", DType::fp32},
-                                                       {"f32", DType::fp32}});
 inline constexpr auto mask_names = make_names<MaskKind>({{"none", MaskKind::none},
                                                          {"causal", MaskKind::causal},
                                                          {"window", MaskKind::window},
@@ -45,17 +34,9 @@ inline constexpr auto family_names =
 inline constexpr auto compile_policy_names =
     make_names<CompilePolicy>({{"allow", CompilePolicy::allow}, {"forbid", CompilePolicy::forbid}});
 
-/// dtype_names has only those that attention is computed on.
-inline std::string_view dtype_name(DType dtype) {
-  return dtype == DType::int32 ? "int32" : dtype_names.of(dtype);
-}
-
-constexpr int element_bytes(DType dtype) {
-  return dtype == DType::fp16 || dtype == DType::bf16 ? 2 : 4;
-}
-
 inline constexpr int max_head_dim = 65536;
 
+// NOLINTBEGIN(readability-redundant-member-init)
 struct Spec {
   DType dtype = DType::bf16;
   int head_dim = 0;
@@ -65,10 +46,35 @@ struct Spec {
   bool softcap = false;
   bool alibi = false;
   bool sinks = false;
-  std::optional<DType> bias{};  // NOLINT(readability-redundant-member-init)
+  std::optional<DType> bias{};
+  bool tree_mask = false;
+  bool bit_mask = false;
+  bool bool_mask = false;
+  bool block_mask = false;  ///< Given alone. With element masks there always is one.
+  bool dump = false;        ///< It writes scores or probabilities out.
+  ModSpec mods{};
+
+  bool has_element_mask() const { return bit_mask || bool_mask || !mods.mask.empty(); }
+  bool is_sparse() const { return block_mask || has_element_mask(); }
 
   auto operator<=>(const Spec&) const = default;
 };
+// NOLINTEND(readability-redundant-member-init)
+
+/// A feature that is on or off, under its name in deployment files.
+struct SpecFlag {
+  std::string_view name;
+  bool Spec::* member;
+};
+
+inline constexpr std::array<SpecFlag, 8> spec_flags{{{"softcap", &Spec::softcap},
+                                                     {"alibi", &Spec::alibi},
+                                                     {"sinks", &Spec::sinks},
+                                                     {"tree_mask", &Spec::tree_mask},
+                                                     {"bit_mask", &Spec::bit_mask},
+                                                     {"bool_mask", &Spec::bool_mask},
+                                                     {"block_mask", &Spec::block_mask},
+                                                     {"scores", &Spec::dump}}};
 
 int checked_head_dim(std::string_view field, std::int64_t value);
 

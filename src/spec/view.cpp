@@ -6,7 +6,7 @@
 
 #include <fmt/ranges.h>
 
-#include "spec/spec.hpp"
+#include "spec/dtype.hpp"
 
 namespace attnjit {
 namespace {
@@ -16,7 +16,7 @@ constexpr std::int64_t max_bytes = std::int64_t{1} << 56;
 
 DType checked_dtype(std::string_view name, std::int32_t code) {
   if (code == ATTNJIT_DTYPE_NONE) refuse(name, "missing", "pass a tensor with a dtype and a shape");
-  if (code != ATTNJIT_INT32 && !dtype_names.has_code(code))
+  if (!dtype_names.has_code(code) && !integer_names.has_code(code))
     refuse(fmt::format("{}.dtype", name), code, "use one of the dtypes in attnjit.h");
   return static_cast<DType>(code);
 }
@@ -95,6 +95,19 @@ View View::permuted(const std::array<int, max_rank>& order) const {
 
 std::string View::field(std::string_view part, int axis) const {
   return fmt::format("{}.{}[{}]", name, part, given_axes[axis]);
+}
+
+bool is_same_tensor(const View& a, const View& b) {
+  return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides;
+}
+
+bool has_aligned_rows(const View& view) {
+  constexpr int alignment = 16;
+  const auto is_aligned = [&](std::int64_t stride) {
+    return stride * element_bytes(view.dtype) % alignment == 0;
+  };
+  return view.empty() || (view.address() % alignment == 0 && view.strides.back() == 1 &&
+                          std::all_of(view.strides.begin(), view.strides.end() - 1, is_aligned));
 }
 
 bool may_overlap_itself(const View& view) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -36,9 +37,31 @@ struct View {
   /// Such as "q.shape[2]", in the caller's numbering.
   std::string field(std::string_view part, int axis) const;
 
+  bool given() const { return !name.empty(); }
   bool empty() const { return end_byte == 0; }
   std::uintptr_t address() const { return reinterpret_cast<std::uintptr_t>(data); }
 };
+
+/// The tensors of a call that have any elements.
+class ViewList {
+ public:
+  void add(std::initializer_list<const View*> views) {
+    for (const View* view : views) {
+      if (!view->empty()) views_.at(size_++) = view;
+    }
+  }
+
+  std::span<const View* const> all() const { return {views_.data(), size_}; }
+
+ private:
+  std::array<const View*, 72> views_{};  // Enough for a merge of the most states.
+  std::size_t size_ = 0;
+};
+
+bool is_same_tensor(const View& a, const View& b);
+
+/// Whether the last axis is contiguous, and each of its rows starts at a multiple of 16 bytes.
+bool has_aligned_rows(const View& view);
 
 /// False only where every element provably has its own address.
 bool may_overlap_itself(const View& view);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -39,11 +40,18 @@ struct Names {
         entries, [&](const auto& entry) { return static_cast<int>(entry.value) == code; });
   }
 
+  std::optional<Value> find(std::string_view text) const {
+    for (const auto& entry : entries) {
+      if (entry.text == text) return entry.value;
+    }
+    return std::nullopt;
+  }
+
   Value parse(std::string_view field, std::string_view text) const {
     const std::string wanted = normalised(text);
+    if (const auto found = find(wanted)) return *found;
     std::vector<std::string_view> choices;
     for (const auto& entry : entries) {
-      if (entry.text == wanted) return entry.value;
       if (of(entry.value) == entry.text) choices.push_back(entry.text);
     }
     refuse(field, fmt::format("\"{}\"", text), suggest(wanted, choices));

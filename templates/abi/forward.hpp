@@ -1,27 +1,14 @@
-// Parameters of the forward kernels. Host and device compile this one definition.
+// Parameters of the forward kernels.
 #pragma once
 
-#include "core/types.hpp"
+#include "abi/masks.hpp"
+#include "abi/mods.hpp"
+#include "abi/workspace.hpp"
 
 namespace attnjit::device {
 
-/// A [batch, row, head, column] view. Strides count elements.
-struct TensorRef {
-  void* data;
-  i64 batch_stride;
-  i64 row_stride;
-  i64 head_stride;
-  i64 column_stride;
-
-  template <class Element>
-  ATTNJIT_INLINE Element* row(int batch, int row, int head) const {
-    return static_cast<Element*>(data) + batch * batch_stride + row * row_stride +
-           head * head_stride;
-  }
-};
-
 /// What a kernel writes to the caller's `fault` word when device memory holds nonsense.
-enum class Fault : u8 { length = 1, page = 2 };
+enum class Fault : u8 { length = 1, page = 2, position = 3 };
 
 /// Each pointer may be null. Where one is given, it replaces the number that it refines.
 struct SequenceParams {
@@ -30,11 +17,15 @@ struct SequenceParams {
   int kv_rows;  ///< Likewise; unused with pages.
   int offset;   ///< Query i stands at key position i + offset, unless bottom_right.
   int prefix;
+  int kv_batch;          ///< Of K and V, which `kv_batches` index.
+  int kv_length_offset;  ///< Added to `kv_lengths`.
   bool bottom_right;
   const int* q_starts;
   const int* kv_starts;
   const int* q_lengths;
   const int* kv_lengths;
+  const int* kv_batches;
+  const int* kv_pads;  ///< Unused rows before the keys. `kv_lengths` count them.
   const int* offsets;
   const int* prefixes;
   int* fault;
@@ -46,17 +37,9 @@ struct PageParams {
   const int* last_lengths;  ///< Keys in each sequence's last page; may be null.
   int table_stride;
   int table_width;  ///< Of a dense table's rows, or of the whole of a compressed one.
-  int size;         ///< Keys in a page.
+  Divisor size;     ///< Keys in a page.
   int count;        ///< Pages in the pool.
   int piece;        ///< The most keys that never straddle a page or a block.
-};
-
-struct MaskParams {
-  u32 left;         ///< The window, with 2^32 - 1 for no bound.
-  u32 right;        ///< 0 under a causal mask.
-  int chunk;        ///< 0 for none.
-  int chunk_phase;  ///< Where in its chunk key 0 lies.
-  int sink_tokens;
 };
 
 /// Scores pass through softcap, bias and ALiBi in a unit of their own, so that the last
@@ -65,7 +48,7 @@ struct MaskParams {
 struct ScoreParams {
   float sign;        ///< 1, 0 or -1.
   float before_cap;  ///< Multiplies q.k inside tanh.
-  float before_add;  ///< Brings scores to natural units, where bias or ALiBi is added.
+  float before_add;  ///< Brings scores to natural units, for bias, ALiBi or a score_mod.
   float to_log2;     ///< Positive.
   TensorRef bias;    ///< Its columns are keys.
   int bias_queries;
@@ -84,11 +67,11 @@ struct Packing {
   int reciprocal;  ///< ceil(2^16 / heads), which divides a row number exactly.
 };
 
-/// The memory of one call that its kernels share. Each pointer may be null.
-struct WorkspaceParams {
-  u32* counter;   ///< Zero at first.
-  void* records;  ///< Null where no tile may be split.
-  float* partials;
+/// Where a debugging kernel writes: the rows of Q, and keys for columns. Either's data may be null.
+struct DumpParams {
+  TensorRef scores;
+  TensorRef probabilities;
+  int keys;
 };
 
 struct ForwardParams {
@@ -97,16 +80,23 @@ struct ForwardParams {
   int group;      ///< Query heads for each KV head.
   int packs;      ///< Tiles that cover all heads of the same queries.
   Packing packing;
+  Divisor per_tile;     ///< Of `packing.queries`.
+  Divisor group_packs;  ///< The packs of one KV head.
+  Divisor team;         ///< Tiles whose workers go through a sequence's keys side by side.
+  Divisor teams;        ///< In the launch.
+  int least_rows;       ///< Sequences with fewer or more rows are another kernel's.
+  int most_rows;
+  bool reads_once;  ///< No two tiles share a KV head.
   SequenceParams sequences;
   PageParams pages;
   MaskParams mask;
   ScoreParams score;
   WorkspaceParams workspace;
-};
-
-/// The driver's description of a tensor for Hopper's copy engine.
-struct alignas(64) TensorMap {
-  u64 opaque[16];
+  TreeParams tree;
+  ElementMaskParams elements;
+  BlockMaskParams block_mask;
+  DumpParams dump;
+  ModInput mod_inputs[max_mod_inputs];
 };
 
 struct HopperForwardParams {

@@ -31,6 +31,26 @@ ATTNJIT_INLINE T uniform(T value) {
 
 ATTNJIT_INLINE int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_lanes)); }
 
+/// A kernel that was launched to start early must not touch global memory until this returns.
+ATTNJIT_INLINE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+ATTNJIT_INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Loads a word only to have it in the L1 cache, which a prefetch instruction does not achieve.
+ATTNJIT_INLINE void touch(const int* word) {
+  int value = 0;
+  asm volatile("ld.global.ca.u32 %0, [%1];" : "=r"(value) : "l"(word));
+  if (value == 1 << 31) asm volatile("nanosleep.u32 0;");  // The assembler drops an unused load.
+}
+
 /// The launch's dynamic shared memory.
 template <class T>
 ATTNJIT_INLINE T& shared_memory() {

@@ -1,4 +1,4 @@
-// Hopper's barriers, register budgets and launch overlap.
+// Hopper's barriers and register budgets.
 #pragma once
 
 #include "arch/nvidia.hpp"
@@ -70,13 +70,5 @@ template <int Registers>
 ATTNJIT_INLINE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
-
-/// The kernel may start before the one ahead of it on the stream has ended, and must not touch
-/// global memory until this returns.
-ATTNJIT_INLINE void wait_for_previous_kernel() {
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-}
-
-ATTNJIT_INLINE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
 
 }  // namespace attnjit::device

@@ -1,7 +1,7 @@
 // A matrix in shared memory, as Hopper's copy engine writes it and its tensor cores read it.
 #pragma once
 
-#include "abi/forward.hpp"
+#include "abi/tensor.hpp"
 #include "arch/sm90_sync.hpp"
 #include "core/maths.hpp"
 
@@ -11,16 +11,27 @@ ATTNJIT_INLINE void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+/// With no cache policy, since even "evict normally" costs rows that straddle cache lines a sixth.
+ATTNJIT_INLINE void copy_box(u32 destination, const TensorMap& map, int column,
+                             const int (&corner)[3], Barrier& loaded) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(destination),
+      "l"(&map), "r"(loaded.address()), "r"(column), "r"(corner[0]), "r"(corner[1]), "r"(corner[2])
+      : "memory");
+}
+
 /// Data that is read once should not push other data out of the L2 cache.
-template <bool ReadOnce>
-ATTNJIT_INLINE u64 cache_policy() {
+ATTNJIT_INLINE void copy_box_once(u32 destination, const TensorMap& map, int column,
+                                  const int (&corner)[3], Barrier& loaded) {
   u64 policy = 0;
-  if constexpr (ReadOnce) {
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  } else {
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-  }
-  return policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(destination),
+      "l"(&map), "r"(loaded.address()), "r"(column), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]),
+      "l"(policy)
+      : "memory");
 }
 
 /// 16-bit elements in chunks of 64 columns. A chunk's rows are 128 bytes, made of eight 16-byte
@@ -41,17 +52,17 @@ class alignas(1024) SharedTile {
 
   /// Starts copying one of the map's boxes, whose columns start at 0, to the rows from `row`. What
   /// lies outside the tensor reads as zero.
-  ATTNJIT_INLINE void load(const TensorMap& map, const int (&corner)[3], int row, u64 policy,
+  ATTNJIT_INLINE void load(const TensorMap& map, const int (&corner)[3], int row, bool read_once,
                            Barrier& loaded) {
-    ATTNJIT_UNROLL
-    for (int chunk = 0; chunk < chunks; ++chunk) {
-      const u32 destination = shared_address(bytes_) + chunk * chunk_bytes + row * row_bytes;
-      asm volatile(
-          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-          ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(destination),
-          "l"(&map), "r"(loaded.address()), "r"(chunk * chunk_columns), "r"(corner[0]),
-          "r"(corner[1]), "r"(corner[2]), "l"(policy)
-          : "memory");
+    const u32 first = shared_address(bytes_) + row * row_bytes;
+    if (read_once) {
+      ATTNJIT_UNROLL
+      for (int i = 0; i < chunks; ++i)
+        copy_box_once(first + i * chunk_bytes, map, i * chunk_columns, corner, loaded);
+    } else {
+      ATTNJIT_UNROLL
+      for (int i = 0; i < chunks; ++i)
+        copy_box(first + i * chunk_bytes, map, i * chunk_columns, corner, loaded);
     }
   }
 
@@ -71,9 +82,10 @@ class alignas(1024) SharedTile {
     return descriptor(row * row_bytes, 16) + (step / 4 * chunk_bytes + step % 4 * 32) / 16;
   }
 
-  /// The transposed wgmma operand that sums over rows [16 * step, 16 * step + 16).
-  ATTNJIT_INLINE u64 row_operand(int step) const {
-    return descriptor(0, chunk_bytes) + step * row_bytes;
+  /// The transposed wgmma operand that sums over rows [16 * step, 16 * step + 16), with the columns
+  /// from `column`, which starts a chunk.
+  ATTNJIT_INLINE u64 row_operand(int step, int column) const {
+    return descriptor(column / chunk_columns * chunk_bytes, chunk_bytes) + step * row_bytes;
   }
 
   /// A warp replaces each pair of elements in its 16 rows with change(pair).

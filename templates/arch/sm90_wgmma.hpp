@@ -51,9 +51,10 @@ ATTNJIT_INLINE u32 multiply_pairs(u32 a, u32 b) {
   return a;
 }
 
-/// The accumulators of warpgroups stacked from thread 0. A warp holds 16 rows; four lanes share
-/// a row, each with two adjacent columns of every eight.
-template <int Columns>
+/// The accumulators of warpgroups stacked from thread 0; with a `FirstColumn`, of the second one
+/// beside the first. A warp holds 16 rows; four lanes share a row, each with two adjacent columns
+/// of every eight.
+template <int Columns, int FirstColumn = 0>
 struct WgmmaLayout : RowLanes<4> {
   static_assert(Columns % 8 == 0);
   static constexpr int warp_rows = 16;
@@ -63,9 +64,10 @@ struct WgmmaLayout : RowLanes<4> {
   ATTNJIT_INLINE static constexpr int index(int r, int j) { return j / 2 * 4 + r * 2 + j % 2; }
   ATTNJIT_INLINE static constexpr int row(int r) { return r * 8; }
   ATTNJIT_INLINE static constexpr int column(int j) { return j / 2 * 8 + j % 2; }
-  ATTNJIT_INLINE static int first_column() { return lane_index() % 4 * 2; }
+  ATTNJIT_INLINE static int first_column() { return FirstColumn + lane_index() % 4 * 2; }
   ATTNJIT_INLINE static int first_row() {
-    return static_cast<int>(threadIdx.x / warp_lanes) * warp_rows + lane_index() / 4;
+    const int stacked = static_cast<int>(threadIdx.x / warp_lanes) * warp_rows + lane_index() / 4;
+    return FirstColumn == 0 ? stacked : stacked - wgmma_rows;
   }
 
   /// Eight accumulators, packed in order, are the register operand of one step of a product.
@@ -99,6 +101,15 @@ struct WgmmaLayout : RowLanes<4> {
                                                                     pairs[3]};
       }
     }
+  }
+
+  /// Writes this lane's part of row r, unrounded. `destination` is that of its first column.
+  ATTNJIT_INLINE static void store_floats(const float (&values)[Columns / 2], int r,
+                                          float* destination) {
+    ATTNJIT_UNROLL
+    for (int j = 0; j < slots; j += 2)
+      *reinterpret_cast<float2*>(destination + column(j)) = {values[index(r, j)],
+                                                             values[index(r, j + 1)]};
   }
 
  private:

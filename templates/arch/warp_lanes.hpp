@@ -12,6 +12,18 @@ struct WarpLanes {
   ATTNJIT_INLINE static int from_lane(int x, int lane) { return __shfl_sync(~0U, x, lane); }
   ATTNJIT_INLINE static int count(bool vote) { return __popc(__ballot_sync(~0U, vote)); }
 
+  ATTNJIT_INLINE static int first(bool vote) {
+    return __ffs(static_cast<int>(__ballot_sync(~0U, vote))) - 1;
+  }
+
+  ATTNJIT_INLINE static int sum(int x) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_add_sync(~0U, x);
+#else
+    return from_lane(running_sum(x), width - 1);
+#endif
+  }
+
   ATTNJIT_INLINE static int running_sum(int x) {
     ATTNJIT_UNROLL
     for (int distance = 1; distance < width; distance *= 2) {

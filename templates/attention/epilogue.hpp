@@ -1,6 +1,7 @@
 // Finishes a tile: sinks, the LSE, the division by the softmax sum, and where each row goes.
 #pragma once
 
+#include "attention/merged_state.hpp"
 #include "attention/partials.hpp"
 #include "attention/softmax.hpp"
 
@@ -22,14 +23,20 @@ class Epilogue {
         totals_.inverse_sum[r] = totals_.sum[r] = 0;
         totals_.peak[r] = -infinity;
       }
+      // Worked out here, while the last product may still be running.
+      out_[r] = row(r).template address<Element>(params_.out);
+      exists_[r] = row(r).exists();
     }
   }
+
+  /// With the sinks.
+  ATTNJIT_INLINE const RowTotals<rows>& totals() const { return totals_; }
 
   ATTNJIT_INLINE void write_lse() const {
     if (Layout::first_column() != 0 || (params_.lse.data == nullptr && !is_partial())) return;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      if (!row(r).exists()) continue;
+      if (!exists_[r]) continue;
       if (is_partial()) {
         partial_row(r)[Partials<Traits>::peak_column] = totals_.peak[r];
         partial_row(r)[Partials<Traits>::sum_column] = totals_.sum[r];
@@ -46,11 +53,12 @@ class Epilogue {
     output.scale_rows(totals_.inverse_sum);
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
+      if (Traits::split && !Layout::any(exists_[r])) continue;  // Most of a decode tile.
       if (!is_partial()) {
-        store(r, row(r).template address<Element>(params_.out), row(r).exists());
-      } else if (row(r).exists()) {
+        store(r, out_[r], exists_[r]);
+      } else if (exists_[r]) {
         float* destination = partial_row(r) + Layout::first_column();
-        output.for_row(r, [&](float value, int j) { destination[Layout::column(j)] = value; });
+        if constexpr (Traits::split) Layout::store_floats(output.values, r, destination);
       }
     }
   }
@@ -86,6 +94,8 @@ class Epilogue {
   const ForwardParams& params_;
   const Tile& tile_;
   RowTotals<rows> totals_;
+  Element* out_[rows];
+  bool exists_[rows];
 };
 
 }  // namespace attnjit::device

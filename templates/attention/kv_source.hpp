@@ -17,36 +17,15 @@ class KvSource {
         live_(Mask<Traits>(params.mask, sequence).visible_to_any(0, max(sequence.q_len - 1, 0))) {}
 
   /// Of the first of `keys` keys that share a page. A page that no query of the sequence sees may
-  /// have been freed, so neither it nor its entry in the table is read.
-  ATTNJIT_INLINE Origin locate(int key, int keys) const { return check(look_up(key, keys)); }
-
-  /// The two halves of locate(), for a loader that has other things to do while the table is read.
-  struct Entry {
-    Origin place;
-    bool live;
-  };
-
-  ATTNJIT_INLINE Entry look_up(int key, int keys) const {
-    if constexpr (Traits::paged) {
-      const auto meets = [&](Interval seen) {
-        return max(key, seen.begin) < min(key + keys, seen.end);
-      };
-      if (!meets(live_.band) && !meets(live_.sinks) && key >= live_.prefix)
-        return {{nowhere, 0}, false};
-      const PageParams& pages = params_.pages;
-      return {{pages.table[origin_.row + key / pages.size], key % pages.size}, true};
-    } else {
-      return {{origin_.batch, origin_.row + key}, true};
-    }
-  }
-
-  ATTNJIT_INLINE Origin check(Entry entry) const {
-    if (Traits::paged && entry.live &&
-        !Interval{0, params_.pages.count}.contains(entry.place.batch)) {
-      report(params_, Fault::page);
-      return {nowhere, 0};
-    }
-    return entry.place;
+  /// have been freed, so its entry in the table does not count.
+  ATTNJIT_INLINE Origin locate(int key, int keys) const {
+    if constexpr (!Traits::paged) return {origin_.batch, origin_.row + key};
+    if (!live_.meets({key, key + keys})) return {nowhere, 0};
+    const PageParams& pages = params_.pages;
+    const int page = pages.table[origin_.row + pages.size.quotient(key)];
+    if (Interval{0, pages.count}.contains(page)) return {page, pages.size.remainder(key)};
+    report(params_, Fault::page);
+    return {nowhere, 0};
   }
 
  private:

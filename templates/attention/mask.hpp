@@ -1,5 +1,6 @@
-// Which keys a query sees. The blocks to visit, the blocks that need no masking, the keys that may
-// be read and the test of one score all follow from visible(), so they cannot disagree.
+// The masks that are intervals of keys. The blocks to visit, the blocks that need no masking, the
+// keys that may be read and the test of one score all follow from visible(), so they cannot
+// disagree.
 #pragma once
 
 #include "attention/fragment.hpp"
@@ -12,6 +13,10 @@ struct VisibleKeys {
   Interval band;
   Interval sinks;
   int prefix;
+
+  ATTNJIT_INLINE bool meets(Interval keys) const {
+    return band.meets(keys) || sinks.meets(keys) || Interval{0, prefix}.meets(keys);
+  }
 };
 
 /// Ranges of queries are given by their first and last member.
@@ -45,9 +50,11 @@ class Mask {
 
   /// Covers what any of the queries sees.
   ATTNJIT_INLINE VisibleKeys visible_to_any(int first, int last) const {
-    const VisibleKeys early = visible(first);
-    const VisibleKeys late = visible(last);
-    return {{early.band.begin, late.band.end}, {early.sinks.begin, late.sinks.end}, early.prefix};
+    const VisibleKeys early = visible(earliest(first));
+    const VisibleKeys late = visible(latest(last));
+    Interval band{early.band.begin, late.band.end};
+    if (by_position()) band = {min(band.begin, tree_begin()), sequence_.kv_len};
+    return {band, {early.sinks.begin, late.sinks.end}, early.prefix};
   }
 
   /// There is always at least one block, hidden if need be, so that no main loop has an empty case.
@@ -63,9 +70,10 @@ class Mask {
 
   /// Blocks in which all of the queries see every key.
   ATTNJIT_INLINE Interval unmasked_blocks(int first, int last) const {
-    const VisibleKeys early = visible(first);
-    Interval keys{visible(last).band.begin, early.band.end};
+    const VisibleKeys early = visible(earliest(first));
+    Interval keys{visible(latest(last)).band.begin, early.band.end};
     if (Traits::leading_keys && keys.begin <= early.prefix) keys = {0, max(keys.end, early.prefix)};
+    if constexpr (Traits::tree) keys.end = min(keys.end, tree_begin());
     return {ceil_div(keys.begin, block_keys), keys.end / block_keys};
   }
 
@@ -88,7 +96,16 @@ class Mask {
     }
   }
 
+  /// The window and the chunks then go by a tree's positions, each of which is that of some query.
+  ATTNJIT_INLINE bool by_position() const {
+    return Traits::tree && Traits::local && params_.by_position;
+  }
+
  private:
+  ATTNJIT_INLINE int earliest(int query) const { return by_position() ? 0 : query; }
+  ATTNJIT_INLINE int latest(int query) const { return by_position() ? sequence_.q_len - 1 : query; }
+  ATTNJIT_INLINE int tree_begin() const { return max(sequence_.kv_len - sequence_.q_len, 0); }
+
   template <class Layout, class IsHidden>
   ATTNJIT_INLINE static void hide(Fragment<Layout>& scores, int r, IsHidden is_hidden) {
     scores.for_row(r, [&](float& score, int j) {
@@ -110,14 +127,5 @@ class Mask {
   const MaskParams& params_;
   Sequence sequence_;
 };
-
-template <class Traits, class Layout>
-ATTNJIT_INLINE void mask_scores(const ForwardParams& params, const Tile& tile, int block,
-                                Fragment<Layout>& scores) {
-  const Mask<Traits> mask(params.mask, tile.sequence);
-  ATTNJIT_UNROLL
-  for (int r = 0; r < Layout::rows; ++r)
-    mask.apply(scores, r, lane_row<Layout>(params, tile, r).query(), block);
-}
 
 }  // namespace attnjit::device

@@ -1,6 +1,7 @@
-// What happens to q.k before the mask: softcap, then bias and ALiBi.
+// What happens to q.k before the mask: softcap, then bias and ALiBi, then a score_mod.
 #pragma once
 
+#include "attention/element_mask.hpp"
 #include "attention/fragment.hpp"
 #include "attention/tile.hpp"
 
@@ -24,7 +25,8 @@ class ScoreFunction {
       ATTNJIT_UNROLL
       for (int r = 0; r < rows; ++r) {
         const Row row = lane_row<Layout>(params_, tile, r);
-        position_[r] = row.position() - Layout::first_column();
+        position_[r] = Tree<Traits>(params_, tile.sequence).query_position(row.query()) -
+                       Layout::first_column();
         slope_[r] = score_.slopes.data != nullptr
                         ? *score_.slopes.row<float>(tile.sequence.index, 0, row.head())
                         : default_slope(score_.first_head + row.head(), score_.slope_base);
@@ -44,7 +46,8 @@ class ScoreFunction {
         });
       }
       if constexpr (Traits::biased) add_bias(tile, block, scores, r, widen);
-      if constexpr (Traits::alibi) add_alibi(block, scores, r);
+      if constexpr (Traits::alibi) add_alibi(tile, block, scores, r);
+      if constexpr (Traits::score_mod) modify(tile, block, scores, r);
     }
   }
 
@@ -64,16 +67,32 @@ class ScoreFunction {
     });
   }
 
-  ATTNJIT_INLINE void add_alibi(int block, Fragment<Layout>& scores, int r) const {
+  ATTNJIT_INLINE void add_alibi(const Tile& tile, int block, Fragment<Layout>& scores,
+                                int r) const {
+    const Tree<Traits> tree(params_, tile.sequence);
+    const int origin = block * Traits::block_keys + Layout::first_column();
     const auto ahead = static_cast<float>(position_[r] - block * Traits::block_keys);
     const float to_natural = Traits::biased ? 1 : score_.before_add;
     scores.for_row(r, [&](float& score, int j) {
-      const auto column = static_cast<float>(Layout::column(j));
+      const auto column =
+          static_cast<float>(Traits::tree ? tree.key_position(origin + Layout::column(j)) - origin
+                                          : Layout::column(j));
       // No visible key lies past a causal query, which saves an instruction.
-      const float penalty = Traits::causal && !Traits::precise
+      const float penalty = Traits::causal && !Traits::precise && !Traits::tree
                                 ? fma(slope_[r], column, -slope_[r] * ahead)
                                 : -slope_[r] * abs(ahead - column);
       score = fma(score, to_natural, penalty);
+    });
+  }
+
+  ATTNJIT_INLINE void modify(const Tile& tile, int block, Fragment<Layout>& scores, int r) const {
+    const Row row = lane_row<Layout>(params_, tile, r);
+    const ModRow at = mod_row<Traits>(params_, tile.sequence, row.query(), row.head());
+    const int origin = block * Traits::block_keys + Layout::first_column();
+    const float to_natural = Traits::biased || Traits::alibi ? 1 : score_.before_add;
+    scores.for_row(r, [&](float& score, int j) {
+      score = Traits::ScoreMod::modify(score, to_natural, at, origin + Layout::column(j),
+                                       params_.mod_inputs);
     });
   }
 

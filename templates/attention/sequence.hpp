@@ -49,7 +49,7 @@ class Sequences {
       }
       read_lengths(s);
       if (s.q_len == 0) s.kv_len = 0;  // Its pages may be gone.
-      if constexpr (Traits::biased) check_bias_covers(s);
+      check_tensors_cover(s);
       if (given_.offsets != nullptr)
         s.offset = clamp(given_.offsets[index], -max_offset, max_offset);
       if (given_.prefixes != nullptr) s.prefix = given_.prefixes[index];
@@ -59,18 +59,49 @@ class Sequences {
     return s;
   }
 
+  /// Whether any sequence read so far had to be clamped.
+  ATTNJIT_INLINE bool faulted() const { return faulted_; }
+
  private:
   static constexpr int max_offset = (1 << 30) - 1;
 
-  ATTNJIT_INLINE int checked(int value, int low, int high) const {
-    if (value < low || value > high) report(params_, Fault::length);
-    return clamp(value, low, high);
+  ATTNJIT_INLINE void require(bool holds) const {
+    if (holds) return;
+    report(params_, Fault::length);
+    faulted_ = true;
   }
 
-  ATTNJIT_INLINE void check_bias_covers(const Sequence& s) const {
-    const ScoreParams& score = params_.score;
-    if (score.bias_queries > 1) checked(s.q_len, 0, score.bias_queries);
-    if (score.bias_keys > 1) checked(s.kv_len, 0, score.bias_keys);
+  ATTNJIT_INLINE int checked(i64 value, int low, int high) const {
+    require(value >= low && value <= high);
+    return value < low ? low : static_cast<int>(min<i64>(value, high));
+  }
+
+  /// An extent of 1 is broadcast.
+  ATTNJIT_INLINE void require_covered(int length, int extent) const {
+    require(extent == 1 || length <= extent);
+  }
+
+  ATTNJIT_INLINE void check_tensors_cover(const Sequence& s) const {
+    const ElementMaskParams& elements = params_.elements;
+    const BlockMaskParams& blocks = params_.block_mask;
+    if constexpr (Traits::biased) {
+      require_covered(s.q_len, params_.score.bias_queries);
+      require_covered(s.kv_len, params_.score.bias_keys);
+    }
+    if constexpr (Traits::bool_mask) {
+      require_covered(s.q_len, elements.boolean_queries);
+      require_covered(s.kv_len, elements.boolean_keys);
+    }
+    if (Traits::sparse && !blocks.derived) {
+      require(s.q_len <= i64{blocks.rows} * blocks.queries.value);
+      require(s.kv_len <= i64{blocks.columns} * blocks.keys.value);
+    }
+    if (Traits::bit_mask && elements.bit_starts != nullptr) {
+      int bytes = elements.bit_bytes;
+      slice(elements.bit_starts, s.index, bytes);
+      require(i64{s.q_len} * s.kv_len <= i64{8} * bytes);
+    }
+    if constexpr (Traits::tree) require(s.q_len <= i64{32} * params_.tree.words);
   }
 
   /// Narrows `rows` to one sequence's part of them.
@@ -85,7 +116,7 @@ class Sequences {
   ATTNJIT_INLINE void read_lengths(Sequence& s) const {
     // Read ahead of the checks, so that these loads are in flight with the others.
     const int q_used = given_.q_lengths != nullptr ? given_.q_lengths[s.index] : 0;
-    const int kv_used = given_.kv_lengths != nullptr ? given_.kv_lengths[s.index] : 0;
+    const i64 kv_used = given_.kv_lengths != nullptr ? given_.kv_lengths[s.index] : 0;
     if (given_.q_starts != nullptr) s.q = slice(given_.q_starts, s.index, s.q_rows);
     s.q_len = given_.q_lengths != nullptr ? checked(q_used, 0, s.q_rows) : s.q_rows;
     if constexpr (Traits::paged) {
@@ -98,7 +129,18 @@ class Sequences {
     } else if (given_.kv_starts != nullptr) {
       s.kv = slice(given_.kv_starts, s.index, s.kv_len);
     }
-    if (given_.kv_lengths != nullptr) s.kv_len = checked(kv_used, 0, s.kv_len);
+    if (given_.kv_lengths != nullptr)
+      s.kv_len = checked(kv_used + given_.kv_length_offset, 0, s.kv_len);
+    if constexpr (!Traits::paged) read_place_in_cache(s);
+  }
+
+  ATTNJIT_INLINE void read_place_in_cache(Sequence& s) const {
+    if (given_.kv_batches != nullptr)
+      s.kv.batch = checked(given_.kv_batches[s.index], 0, given_.kv_batch - 1);
+    if (given_.kv_pads != nullptr) {
+      s.kv.row = checked(given_.kv_pads[s.index], 0, s.kv_len);
+      s.kv_len -= s.kv.row;
+    }
   }
 
   ATTNJIT_INLINE void read_pages(Sequence& s) const {
@@ -106,15 +148,16 @@ class Sequences {
     int count = pages.table_width;
     s.kv = pages.starts != nullptr ? slice(pages.starts, s.index, count)
                                    : Origin{0, s.index * pages.table_stride};
-    const i64 capacity = i64{count} * pages.size;
+    const i64 capacity = i64{count} * pages.size.value;
     s.kv_len = capacity < max_offset ? static_cast<int>(capacity) : max_offset;
     if (pages.last_lengths != nullptr && count > 0) {
-      s.kv_len -= pages.size - checked(pages.last_lengths[s.index], 0, pages.size);
+      s.kv_len -= pages.size.value - checked(pages.last_lengths[s.index], 0, pages.size.value);
     }
   }
 
   const ForwardParams& params_;
   const SequenceParams& given_;
+  mutable bool faulted_ = false;
 };
 
 }  // namespace attnjit::device

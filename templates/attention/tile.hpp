@@ -11,6 +11,9 @@ struct Interval {
   int end;
 
   ATTNJIT_INLINE bool contains(int x) const { return x >= begin && x < end; }
+  ATTNJIT_INLINE bool meets(Interval other) const {
+    return max(begin, other.begin) < min(end, other.end);
+  }
 };
 
 /// Blocks are visited from the last to the first. From `gap_step` on, `gap` hidden ones between the
@@ -37,19 +40,20 @@ struct Split {
   int part;
   int first_slot;
 
-  /// A worker has two slots: one for the tile that it starts in, and one for the tile it ends in.
+  /// Each part but the first is the tile that its worker starts in.
   ATTNJIT_INLINE int slot(int of_part) const {
-    return of_part == 0 ? first_slot : (first_slot / 2 + of_part) * 2;
+    return of_part == 0 ? first_slot : (first_slot / slots_per_worker + of_part) * slots_per_worker;
   }
 };
 
-struct Tile {
+struct alignas(16) Tile {
   Sequence sequence;
   int first_query;
   Interval heads;
   int kv_head;
   BlockList blocks;
   Split split;
+  int sparse_steps;  ///< How many of the blocks a block mask leaves, once they are counted.
 
   /// A tile with no blocks ends a worker's share.
   ATTNJIT_INLINE bool is_end() const { return blocks.count == 0; }
@@ -62,19 +66,16 @@ class Row {
       : tile_(tile),
         step_(row * packing.reciprocal >> 16),
         head_(tile.heads.begin + row - step_ * packing.heads),
-        packed_(step_ < packing.queries) {}
+        spare_steps_(packing.queries - step_) {}
 
   /// Whether it has a place in the output, and whether it holds a query rather than padding.
-  ATTNJIT_INLINE bool exists() const {
-    return packed_ && head_ < tile_.heads.end && place() < tile_.sequence.q_rows;
-  }
-  ATTNJIT_INLINE bool is_query() const { return exists() && place() < tile_.sequence.q_len; }
+  ATTNJIT_INLINE bool exists() const { return is_below(tile_.sequence.q_rows); }
+  ATTNJIT_INLINE bool is_query() const { return is_below(tile_.sequence.q_len); }
 
   /// Rows that are no query pose as the nearest that is. That keeps their reads in bounds, and
   /// spares the other rows' blocks from masking.
   ATTNJIT_INLINE int query() const { return max(min(place(), tile_.sequence.q_len - 1), 0); }
   ATTNJIT_INLINE int head() const { return min(head_, tile_.heads.end - 1); }
-  ATTNJIT_INLINE int position() const { return query() + tile_.sequence.offset; }
 
   /// In Q, the output or the LSE.
   template <class Element>
@@ -85,10 +86,15 @@ class Row {
  private:
   ATTNJIT_INLINE int place() const { return tile_.first_query + step_; }
 
+  /// One comparison, where three would become branches.
+  ATTNJIT_INLINE bool is_below(int rows) const {
+    return min(min(rows - place(), tile_.heads.end - head_), spare_steps_) > 0;
+  }
+
   const Tile& tile_;
   int step_;
   int head_;
-  bool packed_;
+  int spare_steps_;  ///< Not positive in the rows that nothing is packed into.
 };
 
 /// Row r of this lane's fragment.

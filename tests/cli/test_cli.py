@@ -6,11 +6,12 @@ import os
 import numpy as np
 import pytest
 
-VERBS = ["warm", "check", "run", "bench", "explain", "emit", "doctor"]
+VERBS = ["warm", "check", "run", "merge", "bench", "explain", "emit", "doctor"]
 
 
 @pytest.fixture
 def config(tmp_path):
+    """Five kernels: two of attention, two that append and one that merges states."""
     path = tmp_path / "deploy.json"
     entry = {"dtype": "bf16", "head_dim": [7, 9]}
     document = {"version": 1, "targets": "sm_80", "cache": {"dir": "kernels"}, "attention": [entry]}
@@ -28,12 +29,12 @@ def test_each_verb_has_help_and_json(cli, verb):
 
 
 def test_warm_compiles_once_and_check_follows(cli, config):
-    assert cli("check", config, "--json", code=1).json["missing"] == 2
+    assert cli("check", config, "--json", code=1).json["missing"] == 5
     first = cli("warm", config, "-j", 2, "--json")
-    assert counts(first) == [2, 2, 0, 0]
-    assert "[2/2] compiled" in first.stderr
-    assert len(list(config.parent.glob("kernels/*/*.kernel"))) == 2
-    assert counts(cli("warm", config, "--json")) == [2, 0, 2, 0]
+    assert counts(first) == [5, 5, 0, 0]
+    assert "[5/5] compiled" in first.stderr
+    assert len(list(config.parent.glob("kernels/*/*.kernel"))) == 5
+    assert counts(cli("warm", config, "--json")) == [5, 0, 5, 0]
     cli("check", config)
     cli("check", config, ATTNJIT_NVRTC="/nowhere")
     cli("check", config, "--target", "sm_89", code=1)
@@ -47,7 +48,7 @@ def test_a_cache_hit_does_not_load_the_compiler(cli, config):
 def test_flags_replace_the_files_targets_and_folder(cli, config, tmp_path):
     folder = tmp_path / "elsewhere"
     flags = ["--target", "sm_75", "--target", "sm89", "--cache-dir", folder]
-    assert counts(cli("warm", *flags, config, "--json")) == [4, 4, 0, 0]
+    assert counts(cli("warm", *flags, config, "--json")) == [10, 10, 0, 0]
     assert not (tmp_path / "kernels").exists()
     umask = os.umask(0)
     os.umask(umask)
@@ -56,7 +57,7 @@ def test_flags_replace_the_files_targets_and_folder(cli, config, tmp_path):
 
 def test_warm_fails_when_it_cannot_save_or_compile(cli, config):
     unsaved = cli("warm", config, "--cache-dir", config / "kernels", "--json", code=1)
-    assert counts(unsaved) == [2, 0, 0, 2]
+    assert counts(unsaved) == [5, 0, 0, 5]
     assert "/nowhere" in cli("warm", config, code=1, ATTNJIT_NVRTC="/nowhere").stdout
 
 
@@ -100,7 +101,8 @@ def test_run_checks_its_files_before_it_needs_a_gpu(cli, tmp_path):
     assert "k.shape[3] is 4: make it 8" in refusal(np.zeros((1, 3, 2, 4), np.float16))
     assert "k.rank is 2" in refusal(np.zeros((3, 8), np.float16))
     assert "k.dtype is fp32" in refusal(np.zeros((1, 3, 2, 8), np.float32))
-    assert "k.npy is of type <i4" in refusal(np.zeros((1, 3, 2, 8), np.int32))
+    assert "k.dtype is int32" in refusal(np.zeros((1, 3, 2, 8), np.int32))
+    assert "k.npy is of type <i2" in refusal(np.zeros((1, 3, 2, 8), np.int16))
 
 
 def test_explain_gives_the_traits_and_the_reason(cli):
@@ -155,3 +157,30 @@ def test_doctor_says_what_the_machine_can_do(cli):
 
 def test_run_with_no_gpu_says_so(cli):
     assert "cu" in cli("run", "--json", code=1, CUDA_VISIBLE_DEVICES="").json["error"]["field"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "part"),
+    [
+        ("--tree-mask --bit-mask --layout paged", "paged_tree_mask_bit_mask"),
+        ("--bool-mask --kv-lens 5 9", "ragged_bool_mask"),
+        ("--block-mask 64 32 --append 3 --rotary-dim 32", "none_block_mask"),
+        ("--head-dim 576 --v-head-dim 512 --v-in-k --q-len 1 --append 1", "d576v512_latent_split"),
+        ("--head-dim 512", "d512_none"),
+    ],
+)
+def test_feature_flags_pick_their_hopper_kernels(cli, flags, part):
+    report = cli("explain", *flags.split(), "--target", "sm_90a", "--json").json
+    assert report["family"] == "hopper"
+    assert part in report["kernel"]
+
+
+def test_the_entry_of_a_call_with_a_mod_warms_its_kernel(cli, config, tmp_path):
+    np.save(tmp_path / "ids.npy", np.arange(9))
+    call = ["--head-dim", 7, "--target", "sm_80", "--mask-mod", "return ids(key) < limit;"]
+    call += ["--mod-input", f"ids={tmp_path / 'ids.npy'}", "--mod-input", "limit=2.5"]
+    report = cli("explain", *call, "--json").json
+    entry = json.loads(report["config_entry"])
+    assert entry["mod_inputs"] == ["int64[:] ids", "fp32 limit"]
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"attention": entry}))
+    assert report["kernel"] in cli("warm", config).stderr

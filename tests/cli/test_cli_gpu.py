@@ -19,23 +19,34 @@ def test_run_checks_random_data(cli):
     assert check["rows_checked"] == check["rows"] == 800
 
 
-@pytest.mark.parametrize("layout", ["ragged", "paged"])
-def test_run_checks_features(cli, layout):
-    flags = [
-        "--q-len",
-        "90",
-        "--kv-len",
-        "400",
-        "--window",
-        "99",
-        "0",
-        "--softcap",
-        "9",
-        "--alibi",
-        "--sinks",
-        "--bias",
-    ]
-    assert cli("run", *flags, "--layout", layout, "--check", "--json").json["check"]["passed"]
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--layout ragged --window 99 0 --softcap 9 --alibi --sinks --bias",
+        "--layout paged --window 99 0 --softcap 9 --alibi --sinks --bias",
+        "--layout paged --compressed-table --kv-lens 400 95 --append 90 --rotary-dim 64",
+        "--q-lens 7 90 --tree-mask --bit-mask --bool-mask --block-mask 32 64",
+        "--head-dim 576 --v-head-dim 512 --v-in-k --kv-heads 1",
+    ],
+)
+def test_run_checks_features(cli, flags):
+    report = cli("run", "--q-len", 90, "--kv-len", 400, *flags.split(), "--check", "--json").json
+    assert report["check"]["passed"]
+
+
+def test_run_saves_the_scores_of_mods_and_merge_joins_results(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("kept.npy", np.arange(9) % 2 == 0)
+    call = ["--batch", 1, "--heads", 1, "--q-len", 9, "--dtype", "fp32"]
+    call += ["--score-mod", "return step * key;", "--mod-input", "step=0.5"]
+    call += ["--mask-mod", "return kept(key);", "--mod-input", "kept=kept.npy"]
+    cli("run", *call, "--scores", "s.npy", "--out", "out.npy", "--lse", "lse.npy")
+    expected = np.where(np.load("kept.npy"), np.arange(9) / 2, -np.inf)
+    assert np.allclose(np.load("s.npy"), expected)
+
+    cli("merge", *["--part", "out.npy", "lse.npy"] * 2, "--out", "both.npy", "--lse", "l.npy")
+    assert np.allclose(np.load("both.npy"), np.load("out.npy"))
+    assert np.allclose(np.load("l.npy"), np.load("lse.npy") + np.log(2))
 
 
 def test_run_on_files_matches_numpy(cli, tmp_path):

@@ -6,11 +6,12 @@
 #include "resolve/simt.hpp"
 #include "support/environment.hpp"
 #include "support/helpers.hpp"
+#include "support/mods.hpp"
 
 namespace attnjit::test {
 namespace {
 
-/// Every value of each compiled-in feature, but for the dims.
+/// Every value of each compiled-in feature, but for the dims and those of with_shaped_mask().
 std::vector<Spec> feature_combinations() {
   std::vector<Spec> specs;
   for (int bits = 0; bits < 2 * 4 * 8 * 3 * 3; ++bits) {
@@ -21,6 +22,19 @@ std::vector<Spec> feature_combinations() {
                      (bits & 32) != 0, biases[bits / 192]});
   }
   return specs;
+}
+
+constexpr int shaped_kinds = 6;
+
+Spec with_shaped_mask(Spec spec, int kind) {
+  spec.tree_mask = kind == 0;
+  spec.bit_mask = kind == 1;
+  spec.bool_mask = kind == 2;
+  spec.block_mask = kind == 3;
+  if (kind == 4)
+    spec.mods = {"", "return ids(batch, query) == ids(batch, key);", {{"ids", DType::int32, 2}}};
+  if (kind == 5) add_score_mod(spec);
+  return spec;
 }
 
 /// What a kernel contributes to a pairwise cover of the tile shape and the features.
@@ -84,8 +98,8 @@ std::vector<Traits> forward_kernels(std::span<const std::pair<int, int>> dims) {
 
 /// Chosen greedily, until each pair of values that occurs in any kernel occurs in one of these.
 std::vector<Traits> pairwise_cover() {
-  const std::vector<Traits> candidates = forward_kernels(
-      std::vector<std::pair<int, int>>{{128, 128}, {64, 64}, {192, 128}, {256, 256}, {96, 96}});
+  const std::vector<Traits> candidates = forward_kernels(std::vector<std::pair<int, int>>{
+      {128, 128}, {64, 64}, {192, 128}, {256, 256}, {96, 96}, {576, 512}});
   std::vector<std::vector<int>> uncovered(candidates.size());
   std::ranges::transform(candidates, uncovered.begin(), pairs_of);
   std::vector<Traits> cover;
@@ -126,7 +140,7 @@ TEST_CASE("every Hopper tile shape compiles cleanly") {
 TEST_CASE("the usual Hopper kernels compile cleanly") {
   bool causal = false;
   for (const auto& [dim, v_dim] :
-       {std::pair(64, 64), {72, 72}, {128, 128}, {192, 128}, {256, 256}, {8, 8}}) {
+       {std::pair(64, 64), {72, 72}, {128, 128}, {192, 128}, {256, 256}, {8, 8}, {576, 512}}) {
     check_hopper({DType::bf16, dim, v_dim, (causal = !causal) ? MaskKind::causal : MaskKind::none});
   }
 }
@@ -136,6 +150,65 @@ TEST_CASE("a pairwise cover of Hopper features compiles cleanly: first half") {
 }
 TEST_CASE("a pairwise cover of Hopper features compiles cleanly: second half") {
   check_half(pairwise_cover(), 1);
+}
+
+TEST_CASE("each shaped mask and mod compiles cleanly, for prefill and for decode") {
+  const int kind = GENERATE(range(0, shaped_kinds));
+  for (const Spec& spec : {Spec{DType::bf16, 128, 128, MaskKind::causal},
+                           Spec{DType::fp16, 256, 256, MaskKind::window, Layout::paged}}) {
+    for (const Traits& traits : hopper_kernels(with_shaped_mask(spec, kind))) {
+      if (traits.hopper.warpgroups > 0 || traits.stage == Stage::survey)
+        check_compiles_cleanly(traits);
+    }
+  }
+}
+
+TEST_CASE("the kernels of no family compile cleanly, with and without Hopper's instructions") {
+  for (const Target target : {Target{75}, Target{90}}) {
+    for (const Traits& traits :
+         list_kernels({DType::bf16, 64, 64, MaskKind::none, Layout::ragged}, target)) {
+      if (traits.stage >= Stage::survey) check_compiles_cleanly(traits);
+    }
+  }
+  Spec everything = with_shaped_mask({DType::fp32, 64, 64, MaskKind::prefix, Layout::paged}, 4);
+  everything.tree_mask = everything.bit_mask = everything.bool_mask = everything.dump = true;
+  check_compiles_cleanly(simt::traits(everything, {75}));
+}
+
+TEST_CASE("an error in a mod names the mod and the user's own line") {
+  const auto error = [](const ModSpec& mods) {
+    Spec spec{DType::fp32, 8, 8};
+    spec.mods = mods;
+    return error_of([&] { compiler_for({90})->compile(generate(simt::traits(spec, {90}))); });
+  };
+  CHECK_THAT(error({"return score;", "int a = 1;\n\nreturn kye < a;"}).what(),
+             has("mask_mod is wrong at line 3") && has("return kye < a;"));
+  CHECK_THAT(error({"if (key > 0) return score;"}).what(),
+             has("score_mod is wrong") && has("missing return"));
+  CHECK_THAT(error({"return ids(1, 2);", "", {{"ids", DType::int32, 1}}}).what(),
+             has("score_mod is wrong at line 1"));
+  CHECK_THAT(error({"{ return score;"}).what(), has("score_mod is rejected") && has("braces"));
+}
+
+TEST_CASE("a mod divides exactly, and the products still overlap") {
+  Spec spec{DType::bf16, 128, 128};
+  spec.mods = {"return score + floorf(key / width);",
+               "return int(key / width) == int(query / 41.0f);",
+               {{"width", DType::fp32, 0}}};
+  const Compiled compiled = compiler_for({90})->compile(generate(hopper_kernels(spec).front()));
+  CHECK_THAT(compiled.assembly, has("div.rn.f32") && !has("div.full") && !has("div.approx"));
+  CHECK_FALSE(compiled.serialised);
+}
+
+TEST_CASE("a mod's score and numbers act as floats") {
+  Spec spec{DType::fp32, 8, 8};
+  spec.mods = {
+      R"(score += 1; score -= x; score *= x; score /= 2; score /= x; score = key > 0 ? score : 0;
+                  if (score > x) return uint32_t(key) > 1 ? -INFINITY : max(score, 0);
+                  return max(x, score) + min(score, 0.f) + pow(score, 2) + x / score + 1 / x + exp(score / 3.0);)",
+      "",
+      {{"x", DType::fp32, 0}}};
+  check_compiles_cleanly(simt::traits(spec, {90}));
 }
 
 TEST_CASE("simt kernels compile cleanly for each generation") {

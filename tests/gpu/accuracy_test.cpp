@@ -3,16 +3,17 @@
 #include "gpu/fixture.hpp"
 #include "gpu/random_cases.hpp"
 #include "support/hash.hpp"
+#include "support/mods.hpp"
 
 namespace attnjit::test {
 namespace {
 
 class Random : public Gpu {
  protected:
-  /// 50 cases of a spec, in each family.
-  static void check(const Spec& spec) {
+  /// Cases of a spec, in each family.
+  static void check(const Spec& spec, int count = 50) {
     RandomCases cases(seed_of(spec));
-    for (int index = 0; index < 50; ++index) {
+    for (int index = 0; index < count; ++index) {
       const RandomCase drawn = cases.draw(spec, 8);
       DeviceProblem device(drawn.problem, drawn.storage);
       // With few workers, each takes many tiles.
@@ -44,7 +45,30 @@ class Random : public Gpu {
                 cases.one_in(3),
                 cases.one_in(3)};
       if (cases.one_in(4)) spec.bias = cases.pick({spec.dtype, DType::fp32});
-      check(spec);
+      check(spec, head_dim > 256 ? 20 : 50);
+    }
+  }
+
+  /// Five specs, each with one kind of shaped mask, and now and then others and a score_mod.
+  static void check_shaped(int head_dim, int v_head_dim, int shift) {
+    RandomCases cases(100 + shift);
+    for (int kind = 0; kind < 5; ++kind) {
+      Spec spec{cases.pick({DType::fp16, DType::bf16}),
+                head_dim,
+                v_head_dim,
+                static_cast<MaskKind>((kind + shift) % 4),
+                static_cast<Layout>((kind + shift) % 3),
+                cases.one_in(4),
+                cases.one_in(3),
+                cases.one_in(4)};
+      if (cases.one_in(6)) spec.bias = spec.dtype;
+      spec.tree_mask = kind == 0 || cases.one_in(5);
+      spec.bit_mask = kind == 1 || cases.one_in(8);
+      spec.bool_mask = kind == 2 || cases.one_in(8);
+      if (kind == 3 || cases.one_in(8)) add_mask_mod(spec);
+      spec.block_mask = kind == 4 && !spec.has_element_mask();
+      if (cases.one_in(3)) add_score_mod(spec);
+      check(spec, head_dim > 256 ? 15 : 30);
     }
   }
 
@@ -91,6 +115,19 @@ TEST_CASE_METHOD(Random, "random features match: 192 and 128") { check_features(
 TEST_CASE_METHOD(Random, "random features match: 96") { check_features(96, 96, 7); }
 TEST_CASE_METHOD(Random, "random features match: 8 and 40") { check_features(8, 40, 8); }
 TEST_CASE_METHOD(Random, "random features match: 136 and 200") { check_features(136, 200, 9); }
+
+TEST_CASE_METHOD(Random, "random features match: 512") { check_features(512, 512, 10); }
+TEST_CASE_METHOD(Random, "random features match: 576 and 512") { check_features(576, 512, 11); }
+TEST_CASE_METHOD(Random, "random features match: 320 and 200") { check_features(320, 200, 12); }
+
+TEST_CASE_METHOD(Random, "random shaped masks match: 64a") { check_shaped(64, 64, 0); }
+TEST_CASE_METHOD(Random, "random shaped masks match: 64b") { check_shaped(64, 64, 7); }
+TEST_CASE_METHOD(Random, "random shaped masks match: 128a") { check_shaped(128, 128, 1); }
+TEST_CASE_METHOD(Random, "random shaped masks match: 128b") { check_shaped(128, 128, 2); }
+TEST_CASE_METHOD(Random, "random shaped masks match: 128c") { check_shaped(128, 128, 3); }
+TEST_CASE_METHOD(Random, "random shaped masks match: 256") { check_shaped(256, 256, 4); }
+TEST_CASE_METHOD(Random, "random shaped masks match: 192 and 128") { check_shaped(192, 128, 5); }
+TEST_CASE_METHOD(Random, "random shaped masks match: 576 and 512") { check_shaped(576, 512, 6); }
 
 TEST_CASE_METHOD(Random, "random irregular cases match") {
   check_irregular({DType::fp32, 128, 128, MaskKind::causal});

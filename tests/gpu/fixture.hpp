@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "backend/driver.hpp"
@@ -19,6 +20,17 @@ inline bool identical(const Array& a, const Array& b) {
 
 inline bool identical(const Answer& a, const Answer& b) {
   return identical(a.out, b.out) && identical(a.lse, b.lse);
+}
+
+/// Infinite for a NaN.
+inline float largest_difference(const Array& a, const Array& b) {
+  float largest = 0;
+  for (std::size_t i = 0; i < a.values.size(); ++i) {
+    const float difference =
+        a.values[i] == b.values.at(i) ? 0 : std::abs(a.values[i] - b.values[i]);
+    largest = std::isnan(difference) ? HUGE_VALF : std::max(largest, difference);
+  }
+  return largest;
 }
 
 /// Of a 16-bit array.

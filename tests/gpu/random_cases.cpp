@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include "support/mods.hpp"
+
 namespace attnjit::test {
 
 using namespace harness;
@@ -25,12 +27,16 @@ std::string RandomCase::describe() const {
   return fmt::format(
       "q {} k {} lengths {} {} causal {} top-left {} offset {} {} window {} {} chunk {} from {} "
       "sink tokens {} prefix {} {} "
-      "scale {} cap {} ragged {} {} slack {} page {} compressed {}",
+      "scale {} cap {} ragged {} {} slack {} page {} compressed {} pads {} indexed {} "
+      "latent {} append {} rotary {} positions {} cells {} {} {}",
       problem.q.shape, problem.k.shape, problem.q_lens, problem.kv_lens, mask.is_causal,
       mask.alignment == Alignment::top_left, mask.offset, problem.offsets, mask.window_left,
       mask.window_right, mask.chunk, mask.key_start, mask.sink_tokens, mask.prefix,
       problem.prefixes, problem.scale.value_or(NAN), problem.softcap, storage.ragged_q,
-      storage.ragged_kv, storage.slack, storage.page_size, storage.compressed_table);
+      storage.ragged_kv, storage.slack, storage.page_size, storage.compressed_table,
+      problem.left_pads, storage.indexed_cache, storage.values_in_keys, problem.append.count,
+      problem.append.cos.has_value(), problem.shaped.tree_positions.has_value(),
+      problem.shaped.cells.has_value(), problem.shaped.cell_queries, problem.shaped.cell_keys);
 }
 
 RandomCase RandomCases::draw(const Spec& spec, int alignment) {
@@ -40,6 +46,9 @@ RandomCase RandomCases::draw(const Spec& spec, int alignment) {
   if (one_in(3)) add_drift(drawn.problem.k, one_in(2));
   draw_lengths(spec.layout, drawn);
   draw_scores(spec, drawn.problem);
+  draw_cache(spec.layout, drawn);
+  draw_shaped_masks(spec, drawn.problem);
+  drawn.problem.mods = host_mods(spec, sizes, random_());
   Storage& storage = drawn.storage;
   for (Placement* placement : {&storage.q, &storage.k, &storage.v, &storage.out})
     *placement = draw_placement(alignment);
@@ -139,6 +148,86 @@ void RandomCases::draw_scores(const Spec& spec, Problem& problem) {
     for (std::int64_t& extent : shape) extent = one_in(3) ? 1 : extent;
     if (element_count(shape) > 1 << 20) shape[0] = shape[1] = 1;
     problem.bias = Array::normal(*spec.bias, shape, random_(), 3);
+  }
+}
+
+void RandomCases::draw_cache(Layout layout, RandomCase& drawn) {
+  Problem& problem = drawn.problem;
+  Storage& storage = drawn.storage;
+  const Sizes sizes = problem.sizes();
+  if (layout == Layout::ragged && !storage.ragged_kv) {
+    storage.indexed_cache = one_in(2);
+    if (one_in(2)) problem.left_pads = draw_each(sizes, 0, 70);
+  }
+  storage.values_in_keys =
+      sizes.v_head_dim <= sizes.head_dim && one_in(sizes.head_dim > 256 ? 2 : 8);
+  if (storage.values_in_keys) problem.share_values();
+
+  if (!one_in(3) || sizes.q_len > sizes.kv_len) return;
+  const bool one_each = storage.ragged_q || !problem.q_lens.empty() || !one_in(4);
+  problem.append.count =
+      one_each ? static_cast<int>(sizes.q_len) : between(1, static_cast<int>(sizes.kv_len));
+  for (std::size_t batch = 0; batch < problem.kv_lens.size(); ++batch) {
+    const auto count = static_cast<int>(problem.appended(static_cast<std::int64_t>(batch)));
+    problem.kv_lens[batch] = std::max(problem.kv_lens[batch], count);
+  }
+  const int pairs = static_cast<int>(sizes.head_dim) / 2;
+  if (storage.values_in_keys || one_in(3) || pairs == 0) return;
+  problem.append.interleaved = one_in(2);
+  problem.append.draw_tables(pick({problem.q.dtype, DType::fp32}), sizes.kv_len + sizes.q_len + 70,
+                             pick({pairs, std::max(pairs / 2, 1), between(1, pairs)}), random_());
+}
+
+void RandomCases::draw_tree(Problem& problem) {
+  const Sizes sizes = problem.sizes();
+  problem.shaped.tree = Array::coins({sizes.batch, 1, sizes.q_len, sizes.q_len}, random_(), 0.7);
+  const bool keys_differ = problem.append.cos && problem.append.count != sizes.q_len;
+  if (problem.mask.alignment == Alignment::top_left || keys_differ || one_in(4)) return;
+  Array positions = Array::filled(DType::int32, {sizes.batch, sizes.q_len}, 0);
+  for (std::int64_t batch = 0; batch < sizes.batch; ++batch) {
+    const SequenceMask sequence = problem.sequence(batch);
+    const auto first = static_cast<int>(std::max<std::int64_t>(sequence.offset, 0));
+    const int last = std::max(static_cast<int>(sequence.kv_len) - 1, first);
+    for (std::int64_t node = 0; node < sequence.q_len; ++node)
+      positions.values[batch * sizes.q_len + node] = static_cast<float>(between(first, last));
+  }
+  problem.shaped.tree_positions = positions;
+}
+
+/// Whole regions are kept or hidden, so that blocks of every kind occur.
+Array RandomCases::draw_booleans(Shape shape) {
+  if (element_count(shape) > 1 << 20) shape[0] = shape[1] = 1;
+  Array mask = Array::coins(shape, random_(), pick({0.1, 0.5, 0.95}));
+  const std::int64_t size = pick({64, 100, 256});
+  const std::uint32_t salt = random_();
+  for (std::int64_t i = 0; i < std::ssize(mask.values); ++i) {
+    const std::int64_t row = i / shape[3];
+    const std::int64_t kind =
+        (salt + i % shape[3] / size + row % shape[2] / size * 3 + row / shape[2]) % 4;
+    if (kind < 2) mask.values[i] = static_cast<float>(kind);
+  }
+  return mask;
+}
+
+void RandomCases::draw_shaped_masks(const Spec& spec, Problem& problem) {
+  const Sizes sizes = problem.sizes();
+  ShapedMasks& shaped = problem.shaped;
+  const auto broadcast = [&](Shape shape) {
+    for (std::int64_t& extent : shape) extent = one_in(4) ? 1 : extent;
+    return shape;
+  };
+  if (spec.tree_mask) draw_tree(problem);
+  if (spec.bit_mask) shaped.bits = draw_booleans({sizes.batch, 1, sizes.q_len, sizes.kv_len});
+  if (spec.bool_mask)
+    shaped.booleans =
+        draw_booleans(broadcast({sizes.batch, sizes.heads, sizes.q_len, sizes.kv_len}));
+  if (spec.block_mask || (spec.has_element_mask() && one_in(3))) {
+    const int queries = shaped.cell_queries = pick({128, 64, 16, between(5, 300)});
+    const int keys = shaped.cell_keys = pick({128, 64, 256, between(5, 300)});
+    shaped.cells =
+        Array::coins({one_in(3) ? 1 : sizes.batch, one_in(2) ? 1 : sizes.heads,
+                      (sizes.q_len + queries - 1) / queries, (sizes.kv_len + keys - 1) / keys},
+                     random_(), pick({0.15, 0.6, 0.9}));
   }
 }
 

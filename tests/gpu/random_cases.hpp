@@ -36,6 +36,10 @@ class RandomCases {
   Mask draw_mask(MaskKind kind);
   void draw_lengths(Layout layout, RandomCase& drawn);
   void draw_scores(const Spec& spec, harness::Problem& problem);
+  void draw_cache(Layout layout, RandomCase& drawn);
+  void draw_tree(harness::Problem& problem);
+  void draw_shaped_masks(const Spec& spec, harness::Problem& problem);
+  harness::Array draw_booleans(harness::Shape shape);
   harness::Placement draw_placement(int alignment);
   std::vector<int> draw_each(const harness::Sizes& sizes, int low, int high);
 

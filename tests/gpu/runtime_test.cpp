@@ -171,11 +171,16 @@ TEST_CASE_METHOD(Gpu, "R5: a dirty workspace, other shapes and two streams at on
 
 TEST_CASE_METHOD(Gpu, "a kernel that starts early still waits for the one before it") {
   // Each call reads what the last one wrote, and overwrites what the last one read.
-  const Problem problem = Problem::random(DType::bf16, {1, 128, 2000});
+  const int kind = GENERATE(0, 1, 2, 3);
+  Problem problem = Problem::random(DType::bf16, {1, kind < 2 ? 128 : 5000, 2000});
+  if (kind > 0) problem.kv_lens = {1900};
+  if (kind == 3) problem.shaped.booleans = Array::coins({1, 1, 1, 2000}, 0);
   const Runtime runtime(shared_cache());
+  const DeviceBuffer workspace(std::size_t{1} << 24);
   const Stream stream;
   const auto chain = [&](const DeviceProblem& device, bool wait) {
     ForwardArgs args = device.args;
+    args.workspace = {workspace.data(), workspace.size()};
     for (int call = 0; call < 9; ++call) {
       runtime.forward(args, stream.get());
       if (wait) ATTNJIT_GPU(cuCtxSynchronize);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "gpu/fixture.hpp"
+#include "resolve/resolve.hpp"
 
 namespace attnjit::test {
 namespace {
@@ -143,6 +144,29 @@ TEST_CASE_METHOD(Gpu, "K10: decode matches for every ratio of heads") {
     check_each_family(problem);
     check_each_family(problem, paged(16));
   }
+}
+
+TEST_CASE_METHOD(Gpu, "a mixed batch matches when its long decodes get a kernel of their own") {
+  // 16 queries are the most that count as a decode here. The padding rows go with the decodes.
+  const bool features = GENERATE(false, true);
+  Problem problem = Problem::random(DType::bf16, {6, 1200, 8200, 8, 2, 64}, Mask::causal());
+  problem.q_lens = {1, 1200, 16, 0, 17, 2};
+  problem.kv_lens = {8200, 1500, 5000, 9, 40, 2};
+  Storage storage = features ? paged(16) : ragged();
+  storage.ragged_q = true;
+  if (features) {
+    problem.sinks = Array::normal(DType::fp32, {8}, 0);
+    problem.shaped.booleans = Array::coins({6, 1, 1, 8200}, 0);
+    problem.append.count = 1200;
+    problem.append.draw_tables(DType::bf16, 8200, 32, 0);
+  }
+  DeviceProblem device(problem, storage);
+  REQUIRE(resolve(call_of(device.args), {90}).decodes.has_value());
+  for_each_family([&](const Runtime& runtime) {
+    device.poison_outputs();
+    runtime.forward(device.args);
+    check_matches(problem, device.answer(), 1 << 20);
+  });
 }
 
 TEST_CASE_METHOD(Gpu, "K14: with batch_invariant a request has the same bits among 63 others") {

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import attnjit
-from attnjit import _abi
+from attnjit import _abi, _structs
 
 
 def test_import_loads_neither_torch_nor_cuda():
@@ -30,11 +30,15 @@ def test_arguments_come_in_flash_attention_2s_order():
 
 def test_structs_and_codes_agree_with_the_c_header(root, tmp_path):
     structs = {
-        "attnjit_tensor": _abi.Tensor,
-        "attnjit_forward_args": _abi.ForwardArgs,
-        "attnjit_support": _abi.Support,
-        "attnjit_stats": _abi.Stats,
-        "attnjit_error": _abi.LastError,
+        "attnjit_tensor": _structs.Tensor,
+        "attnjit_forward_args": _structs.ForwardArgs,
+        "attnjit_mod_input": _structs.ModInput,
+        "attnjit_append_args": _structs.AppendArgs,
+        "attnjit_state": _structs.State,
+        "attnjit_merge_args": _structs.MergeArgs,
+        "attnjit_support": _structs.Support,
+        "attnjit_stats": _structs.Stats,
+        "attnjit_error": _structs.LastError,
     }
     claims = [f"ATTNJIT_{code.upper()} == {i}" for i, code in enumerate(attnjit.Error.CODES)]
     for name, struct in structs.items():
@@ -49,6 +53,6 @@ def test_structs_and_codes_agree_with_the_c_header(root, tmp_path):
 
 def test_an_error_carries_its_parts_and_survives_pickling():
     with pytest.raises(attnjit.Error, match="q is missing: pass a tensor") as caught:
-        _abi.forward(_abi.ForwardArgs(), 0)
+        _abi.launch("attnjit_forward", _structs.ForwardArgs(), 0)
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.code, error.field, error.value) == ("invalid_argument", "q", "missing")

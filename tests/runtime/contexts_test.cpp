@@ -75,8 +75,8 @@ TEST_CASE_METHOD(ColdCache, "R4: the host never touches what a call points to") 
 TEST_CASE_METHOD(ColdCache, "sm_margin leaves multiprocessors free, with no recompile") {
   const Runtime runtime(options);
   const int device = GENERATE(hopper_gpu, ampere_gpu);
-  ForwardArgs args =
-      args_for({.batch = 500, .head_dim = 64}, DType::bf16, stand_in::allocate(device));
+  ForwardArgs args = args_for({.batch = 500, .q_len = 128, .head_dim = 64}, DType::bf16,
+                              stand_in::allocate(device));
   for (const int margin : {1, 32}) {
     args.sm_margin = margin;
     runtime.forward(args);
@@ -85,6 +85,28 @@ TEST_CASE_METHOD(ColdCache, "sm_margin leaves multiprocessors free, with no reco
   CHECK(runtime.stats().compiles == 1);
   args.sm_margin = 132;
   CHECK(error_of([&] { runtime.forward(args); }).field() == "sm_margin");
+}
+
+TEST_CASE_METHOD(ColdCache, "decode's teams keep within sm_margin, and leave few more idle") {
+  const Runtime runtime(options);
+  ForwardArgs args = args_for({.batch = 500, .heads = 24, .head_dim = 64}, DType::bf16,
+                              stand_in::allocate(hopper_gpu));
+  for (args.sm_margin = 0; args.sm_margin < 132; ++args.sm_margin) {
+    runtime.forward(args);
+    const double share = stand_in::launches().back().blocks / (132.0 - args.sm_margin);
+    CHECK((share >= 0.95 && share <= 1));
+  }
+}
+
+TEST_CASE_METHOD(ColdCache,
+                 "a forbidden compile names the call's own entry, whatever runs before it") {
+  options.compile = CompilePolicy::forbid;
+  ForwardArgs args =
+      args_for({.q_len = 300, .kv_len = 300}, DType::fp16, stand_in::allocate(hopper_gpu));
+  args.mods.mask = "return key > 3;";
+  CHECK_THAT(error_of([&] { Runtime(options).forward(args); }).what(),
+             has(config_entry(call_of(args).spec)));
+  CHECK(stand_in::launches().empty());
 }
 
 TEST_CASE_METHOD(ColdCache, "a call allocates only without a workspace, and frees what it does") {

@@ -207,9 +207,6 @@ Result cuMemPoolCreate(Handle* pool, const PoolProperties*) {
   return breaks_capture() ? capture_unsupported : give(pool, &pool_allocations);
 }
 Result cuMemPoolSetAttribute(Handle, int, void*) { return success; }
-Result cuMemsetD32Async(DevicePointer memory, unsigned, std::size_t, Handle) {
-  return memory == 0 ? invalid_value : success;
-}
 
 Result cuMemAllocFromPoolAsync(DevicePointer* memory, std::size_t, Handle, Handle) {
   ++pool_allocations;

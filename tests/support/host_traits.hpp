@@ -5,7 +5,7 @@
 
 namespace attnjit::test {
 
-template <MaskKind Kind, int Rows, int Keys, bool DeviceLengths = false>
+template <MaskKind Kind, int Rows, int Keys, bool DeviceLengths = false, bool Sparse = false>
 struct HostTraits {
   static constexpr bool causal = Kind == MaskKind::causal;
   static constexpr bool local = Kind >= MaskKind::window;
@@ -13,6 +13,11 @@ struct HostTraits {
   static constexpr bool device_lengths = DeviceLengths;
   static constexpr bool biased = false;
   static constexpr bool paged = false;
+  static constexpr bool tree = false;
+  static constexpr bool bit_mask = false;
+  static constexpr bool bool_mask = false;
+  static constexpr bool sparse = Sparse;
+  static constexpr bool split = Rows == 64;
   static constexpr int tile_rows = Rows;
   static constexpr int block_keys = Keys;
   static constexpr int head_dim = 4096;  // So wide that a few heads fill a section.
@@ -37,9 +42,11 @@ struct OneLane {
 struct LaneAlone {
   static constexpr int width = 1;
   static int index() { return 0; }
+  static int sum(int x) { return x; }
   static int running_sum(int x) { return x; }
   static int from_lane(int x, int /*lane*/) { return x; }
   static int count(bool vote) { return vote ? 1 : 0; }
+  static int first(bool vote) { return vote ? 0 : -1; }
 };
 
 }  // namespace attnjit::test

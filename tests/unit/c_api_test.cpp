@@ -9,6 +9,11 @@ namespace attnjit::test {
 static_assert(sizeof(attnjit_tensor) == 96);
 static_assert(offsetof(attnjit_forward_args, workspace) == 488);
 static_assert(offsetof(attnjit_forward_args, refuse_simt) == 524);
+static_assert(offsetof(attnjit_forward_args, tree_mask) == 1832);
+static_assert(offsetof(attnjit_forward_args, probabilities) == 3320);
+static_assert(offsetof(attnjit_append_args, fault) == 880);
+static_assert(offsetof(attnjit_merge_args, merged) == 24);
+static_assert(sizeof(attnjit_mod_input) == 112);
 static_assert(offsetof(attnjit_runtime_options, family) == 28);
 static_assert(offsetof(attnjit_error, message) == 40);
 

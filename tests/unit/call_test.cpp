@@ -99,12 +99,12 @@ TEST_CASE("R7: a bad call is refused with its field and value") {
       {"workspace", "null", [](auto& a) { a.workspace_bytes = 8; }},
   };
   const attnjit_forward_args good = args_for(sizes, DType::bf16, address(1 << 20)).to_c();
-  CHECK_NOTHROW(Call::checked(good).check_pointers());
+  CHECK_NOTHROW(Call::checked(good).checked_tensors());
   for (const Case& bad : cases) {
     CAPTURE(bad.field, bad.value);
     attnjit_forward_args args = good;
     bad.spoil(args);
-    const Error error = error_of([&] { Call::checked(args).check_pointers(); });
+    const Error error = error_of([&] { Call::checked(args).checked_tensors(); });
     CHECK(error.code() == ErrorCode::invalid_argument);
     CHECK(error.field() == bad.field);
     CHECK_THAT(error.value(), has(bad.value));

@@ -2,6 +2,7 @@
 
 #include "runtime/settings.hpp"
 #include "support/helpers.hpp"
+#include "support/mods.hpp"
 
 namespace attnjit::test {
 namespace {
@@ -35,6 +36,33 @@ TEST_CASE("a deployment file of version 1 stays readable") {
   CHECK(deployment.specs.size() == 9);
   CHECK(std::ranges::count(deployment.specs, Spec{DType::fp16, 128, 128, MaskKind::causal}) == 1);
   CHECK(std::ranges::count(deployment.specs, Spec{DType::bf16, 192, 128, MaskKind::none}) == 1);
+}
+
+TEST_CASE("the entry that an error prints reads back as its spec") {
+  Spec spec{DType::fp16, 576, 512, MaskKind::window, Layout::paged};
+  for (const SpecFlag& flag : spec_flags) {
+    spec.*flag.member = true;
+    spec.block_mask = spec.block_mask && !spec.has_element_mask();
+    CHECK(parse(with_entry(config_entry(spec))).specs == std::vector{spec});
+  }
+  add_score_mod(spec);
+  add_mask_mod(spec);
+  spec.mods.mask += R"(// "Quotes", a \ and /* comments */ stay.)";
+  spec.mods.add_input("", {"UpperCase", DType::boolean, 4});
+  CHECK(parse(with_entry(config_entry(spec))).specs == std::vector{spec});
+}
+
+TEST_CASE("a mod's inputs are read as people write them, or refused by their place") {
+  const auto with_inputs = [](const std::string& inputs) {
+    return parse(
+        with_entry(R"({"dtype": "bf16", "head_dim": 64, "mask_mod": "return a;", "mod_inputs": )" +
+                   inputs + "}"));
+  };
+  CHECK(with_inputs(R"(["Float32[ :, : ]b ", "int a"])").specs ==
+        with_inputs(R"(["int32 a", "fp32[:,:] b"])").specs);
+  for (const char* bad : {"a", "fp32", "fp64 a", "int32[2] a", "bf16 a", "int32[:,:,:,:,:] a", ""})
+    CHECK_THAT(error_of([&] { with_inputs(fmt::format(R"(["{}"])", bad)); }).field(),
+               has("/attention/0/mod_inputs/0"));
 }
 
 TEST_CASE("spellings of one entry give one spec") {

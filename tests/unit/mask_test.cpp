@@ -17,8 +17,12 @@ void check_mask(const Mask& given, int kv_len, int offset, int first) {
   const harness::SequenceMask definition{99, kv_len, offset, given.prefix, given};
   const device::MaskParams params{
       static_cast<device::u32>(given.window_left),
-      static_cast<device::u32>(given.is_causal ? 0 : given.window_right), given.chunk,
-      given.chunk > 0 ? given.key_start % given.chunk : 0, given.sink_tokens};
+      static_cast<device::u32>(given.is_causal ? 0 : given.window_right),
+      given.chunk,
+      given.chunk > 0 ? given.key_start % given.chunk : 0,
+      given.sink_tokens,
+      false,
+      false};
   const device::Mask<Traits> mask(
       params, {0, {}, {}, 99, 99, kv_len, offset, std::min(given.prefix, kv_len)});
   const device::BlockList blocks = mask.blocks(first, first + 2);

@@ -12,7 +12,7 @@ constexpr Target hopper{90};
 TEST_CASE("aligned 16-bit calls take the hopper family") {
   const DType dtype = GENERATE(DType::fp16, DType::bf16);
   for (const auto& [dim, v_dim] :
-       {std::pair(64, 64), {128, 128}, {256, 256}, {192, 128}, {72, 72}}) {
+       {std::pair(64, 64), {128, 128}, {256, 256}, {192, 128}, {72, 72}, {512, 512}, {576, 512}}) {
     const Sizes sizes{.q_len = 7, .kv_len = 999, .head_dim = dim, .v_head_dim = v_dim};
     CHECK(resolve(call_of(args_for(sizes, dtype)), hopper).traits.family == Family::hopper);
   }
@@ -32,7 +32,7 @@ TEST_CASE("a call that falls to simt says why, and can refuse to") {
   expect(args_for(sizes), {80}, "the target");
   expect(args_for(sizes, DType::fp32), hopper, "dtype");
   expect(args_for({.head_dim = 59}), hopper, "head_dim");
-  expect(args_for({.v_head_dim = 512}), hopper, "v_head_dim");
+  expect(args_for({.v_head_dim = 520}), hopper, "v_head_dim");
 
   ForwardArgs args = args_for(sizes);
   args.v = {nullptr, DType::bf16, {1, 8, 4, 128}, {0, 516, 128, 1}};
@@ -52,8 +52,8 @@ TEST_CASE("every kernel that a call can get is in its spec's list") {
     ForwardArgs args = args_for({.batch = pick({1, 256}),
                                  .q_len = length(),
                                  .kv_len = length(),
-                                 .head_dim = pick({59, 64, 80, 128, 192, 256}),
-                                 .v_head_dim = pick({64, 128})},
+                                 .head_dim = pick({59, 64, 80, 128, 192, 256, 512}),
+                                 .v_head_dim = pick({64, 128, 512})},
                                 static_cast<DType>(pick({1, 2, 3})));
     if (pick({0, 1}) == 1) args.mask = Mask::causal();
     args.mask.window_left = pick({-1, -1, 100, 4000});
@@ -68,10 +68,11 @@ TEST_CASE("every kernel that a call can get is in its spec's list") {
 }
 
 TEST_CASE("every kernel fits the shared memory of its targets") {
-  for (int dim = 8; dim <= 320; dim += 8) {
-    for (int v_dim = 8; v_dim <= 320; v_dim += 8) {
+  for (int dim = 8; dim <= 600; dim += 8) {
+    for (int v_dim = 8; v_dim <= 600; v_dim += 8) {
       for (const Traits& traits : list_kernels({DType::bf16, dim, v_dim, MaskKind::none}, hopper)) {
         REQUIRE(traits.shared_bytes <= (traits.family == Family::hopper ? 227 : 64) * 1024);
+        REQUIRE((traits.hopper.warpgroups == 0 || traits.hopper.kv_stages > 0));
       }
     }
   }

@@ -20,8 +20,7 @@ using device::Tile;
 
 ForwardParams params_for(const ForwardArgs& args, int tile_rows) {
   const Call call = call_of(args);
-  return pack_params(
-      call, {.traits = {}, .reason = "", .obstacle = {}, .tiles = cut_tiles(call, tile_rows)});
+  return pack_params(call, cut_tiles(call, tile_rows), 128);
 }
 
 /// Counts how often each row of the output is written, by its offset from a null pointer.
@@ -126,27 +125,35 @@ TEST_CASE("the split schedule levels the blocks, and its parts find each other")
   for (int trial = 0; trial < 300; ++trial) {
     RaggedBatch batch(random, 3);
     batch.params.workspace.records = &batch;
-    const int workers = std::array{1, 5, 132}[trial % 3];
+    const int team = trial % 2 == 0 ? 1 : 3;
+    const int workers = team * std::array{1, 5, 44}[trial % 3];
+    batch.params.team = device::Divisor::of(team);
+    batch.params.teams = device::Divisor::of(workers / team);
     std::map<int, Tile> slots;
     std::vector<int> costs(workers);
     for (int worker = 0; worker < workers; ++worker) {
-      device::SplitSchedule<RaggedTraits, LaneAlone> schedule(batch.params, worker, workers);
+      device::SplitSchedule<RaggedTraits, LaneAlone> schedule(batch.params, worker);
+      const int sections[]{schedule.weigh_section<3>(0), schedule.weigh_section<3>(1),
+                           schedule.weigh_section<3>(2)};
+      schedule.plan(sections);
       for (Tile tile = schedule.next(); !tile.is_end(); tile = schedule.next()) {
-        costs[worker] += tile.blocks.count;
+        costs[worker] += tile.blocks.count + (tile.split.part == 0 ? 1 : 0);
         if (tile.split.part == 0) count_rows(batch.params, tile, batch.written);
         if (tile.split.parts == 0) continue;
         const int slot = tile.split.slot(tile.split.part);
-        REQUIRE((slot / 2 == worker && slots.emplace(slot, tile).second));
+        REQUIRE((slot / 2 == schedule.worker() && slots.emplace(slot, tile).second));
       }
     }
     REQUIRE(std::ranges::count(batch.written, 1) == std::ssize(batch.written));
-    REQUIRE(std::ranges::max(costs) ==
-            device::ceil_div(std::accumulate(costs.begin(), costs.end(), 0), workers));
+    // A tile's own cost may have been counted to the worker before.
+    REQUIRE(std::ranges::max(costs) <=
+            device::ceil_div(std::accumulate(costs.begin(), costs.end(), 0), workers) + 1);
     for (const auto& [slot, tile] : slots) {
       int next_block = (tile.sequence.kv_len - 1) / 128;
       for (int part = 0; part < tile.split.parts; ++part) {
         const Tile& other = slots.at(tile.split.slot(part));
-        if (other.heads.begin != tile.heads.begin || other.blocks.last != next_block)
+        if (other.heads.begin != tile.heads.begin || other.first_query != tile.first_query ||
+            other.blocks.last != next_block)
           FAIL("parts do not join up");
         next_block -= other.blocks.count;
       }

@@ -24,6 +24,10 @@ class Case:
         scores = self.batch * self.heads * (self.q_len * self.kv_len - hidden)
         return 2 * scores * (self.head_dim + self.v_head_dim)
 
+    @property
+    def kv_bytes(self) -> int:
+        return 2 * self.batch * self.kv_len * self.kv_heads * (self.head_dim + self.v_head_dim)
+
 
 def _grid() -> list[Case]:
     """16k tokens a batch and 2,048 features a token, however they are divided."""
@@ -37,7 +41,7 @@ def _grid() -> list[Case]:
     return cases
 
 
-CASES = [
+PREFILL = [
     *_grid(),
     Case("llama8b-8k", 2, 8192, 8192, 32, 8, 128, 128, causal=True),
     Case("llama8b-512", 1, 512, 512, 32, 8, 128, 128, causal=True),
@@ -46,4 +50,14 @@ CASES = [
     Case("siglip-729", 32, 729, 729, 16, 16, 72, 72, causal=False),
     Case("bert-512", 64, 512, 512, 12, 12, 64, 64, causal=False),
     Case("video-32k", 1, 32760, 32760, 12, 12, 128, 128, causal=False),
+]
+
+DECODE = [
+    Case("decode-b1-2k", 1, 1, 2048, 32, 8, 128, 128, causal=False),
+    Case("decode-b1-32k", 1, 1, 32768, 32, 8, 128, 128, causal=False),
+    Case("decode-b1-128k", 1, 1, 131072, 32, 8, 128, 128, causal=False),
+    Case("decode-b16-8k", 16, 1, 8192, 32, 8, 128, 128, causal=False),
+    Case("decode-b64-4k", 64, 1, 4096, 32, 8, 128, 128, causal=False),
+    Case("decode-b256-1k", 256, 1, 1024, 32, 8, 128, 128, causal=False),
+    Case("decode-mqa-b32-16k", 32, 1, 16384, 16, 1, 128, 128, causal=False),
 ]

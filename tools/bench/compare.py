@@ -2,7 +2,8 @@
 """Times attnjit against the cuDNN and FlashAttention 2 kernels that PyTorch ships.
 
 Run it as: PYTHONPATH=build/python tools/bench/compare.py
-It prints a Markdown table of TFLOP/s, and exits 1 if attnjit's result differs from a peer's.
+It prints a Markdown table of TFLOP/s, or of GB/s for decode, and exits 1 if attnjit's result
+differs from a peer's.
 """
 
 from __future__ import annotations
@@ -10,30 +11,30 @@ from __future__ import annotations
 import argparse
 import statistics
 import warnings
-from collections.abc import Callable
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 
 import attnjit
-from cases import CASES, Case
-from timing import Contender, race
+from cases import DECODE, PREFILL, Case
+from timing import Attend, Contender, race
 
 PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention 2": SDPBackend.FLASH_ATTENTION}
 FLOPS_PER_GRAPH = 2e12  # A few milliseconds, so that starting the graph does not count.
+DECODE_BYTES = 180e6  # Three times the L2 cache, so that no call finds its keys there.
 AGREEMENT = 2e-2  # Relative distance. bf16 rounding alone gives about a tenth of it.
 
 
-def peer(case: Case, backend: SDPBackend, qkv: list[torch.Tensor]) -> Callable[[int], torch.Tensor]:
+def peer(case: Case, backend: SDPBackend, sets: list[list[torch.Tensor]]) -> Attend:
     bottom_right = case.causal and case.q_len != case.kv_len
     if bottom_right and backend != SDPBackend.FLASH_ATTENTION:
         raise NotImplementedError("PyTorch gives only its flash kernel a bottom-right mask")
 
-    def attend(_: int) -> torch.Tensor:
+    def attend(call: int) -> torch.Tensor:
         with sdpa_kernel(backend):
             return torch.nn.functional.scaled_dot_product_attention(
-                *(tensor.transpose(1, 2) for tensor in qkv),
+                *(tensor.transpose(1, 2) for tensor in sets[call % len(sets)]),
                 attn_mask=causal_lower_right(case.q_len, case.kv_len) if bottom_right else None,
                 is_causal=case.causal and not bottom_right,
                 enable_gqa=True,
@@ -43,20 +44,28 @@ def peer(case: Case, backend: SDPBackend, qkv: list[torch.Tensor]) -> Callable[[
 
 
 def measure(case: Case, dtype: torch.dtype) -> dict[str, float]:
-    """TFLOP/s of each kernel that takes the case."""
+    """The rate of each kernel that takes the case."""
     shapes = [
         (case.q_len, case.heads, case.head_dim),
         (case.kv_len, case.kv_heads, case.head_dim),
         (case.kv_len, case.kv_heads, case.v_head_dim),
     ]
-    qkv = [torch.randn(case.batch, *shape, device="cuda", dtype=dtype) for shape in shapes]
-    q, k, v = qkv
-    calls = min(64, int(FLOPS_PER_GRAPH / case.flops) + 1)
-    ours = Contender(lambda _: attnjit.flash_attn_func(q, k, v, causal=case.causal), calls)
+    decode = case in DECODE
+    sets = [
+        [torch.randn(case.batch, *shape, device="cuda", dtype=dtype) for shape in shapes]
+        for _ in range(int(DECODE_BYTES / case.kv_bytes) + 1 if decode else 1)
+    ]
+    calls = min(64, int(FLOPS_PER_GRAPH / max(case.flops, 250 * case.kv_bytes)) + 1)
+
+    def attend(call: int) -> torch.Tensor:
+        q, k, v = sets[call % len(sets)]
+        return attnjit.flash_attn_func(q, k, v, causal=case.causal)
+
+    ours = Contender(attend, calls)
     field = {"attnjit": ours}
     for name, backend in PEERS.items():
         try:
-            field[name] = Contender(peer(case, backend, qkv), calls)
+            field[name] = Contender(peer(case, backend, sets), calls)
         except RuntimeError:
             continue  # It lacks this case, and shows as a dash.
 
@@ -65,15 +74,17 @@ def measure(case: Case, dtype: torch.dtype) -> dict[str, float]:
     for name, contender in field.items():
         if not (contender.fresh_result() - result).norm() <= AGREEMENT * result.norm():
             raise SystemExit(f"{case.name}: attnjit differs from {name}")
-    return {name: case.flops / contender.seconds() / 1e12 for name, contender in field.items()}
+    work = case.kv_bytes / 1e9 if decode else case.flops / 1e12
+    return {name: work / contender.seconds() for name, contender in field.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--decode", action="store_true", help="decode in place of prefill")
     parser.add_argument("--match", default="", help="only cases whose name contains this")
     parser.add_argument("--dtype", choices=["bfloat16", "float16"], default="bfloat16")
     args = parser.parse_args()
-    cases = [case for case in CASES if args.match in case.name]
+    cases = [case for case in (DECODE if args.decode else PREFILL) if args.match in case.name]
     if not cases:
         parser.error(f"no case matches {args.match}")
     if not torch.cuda.is_available():

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Times what serving costs: pages, ragged and mixed batches, and decode against the memory's speed.
+"""Times what serving costs: pages, ragged and mixed batches, mods, and decode against the memory.
 
 Run it as: PYTHONPATH=build/python tools/bench/serving.py
-Every case has 32 query heads on 8 KV heads of dim 128, in bf16, under a causal mask.
+Every case is in bf16 under a causal mask. All but MLA have 32 query heads on 8 KV heads of dim 128.
 """
 
 from __future__ import annotations
@@ -14,11 +14,12 @@ from typing import Any
 import torch
 
 import attnjit
-from timing import Contender, race
+from timing import Attend, times
 
 HEADS, KV_HEADS, DIM = 32, 8, 128
 BYTES_PER_KEY = 2 * 2 * KV_HEADS * DIM
-Attend = Callable[[int], torch.Tensor]
+SOFTCAP = "return cap * tanh(score / cap);"
+SAME_DOCUMENT = "return ids(query) == ids(key);"
 
 
 def random_rows(*shape: int, heads: int = KV_HEADS) -> torch.Tensor:
@@ -33,10 +34,10 @@ def starts(lengths: list[int]) -> torch.Tensor:
     return integers(itertools.accumulate(lengths, initial=0))
 
 
-def dense(batch: int, q_len: int, kv_len: int) -> Attend:
+def dense(batch: int, q_len: int, kv_len: int, **extras: Any) -> Attend:
     q = random_rows(batch, q_len, heads=HEADS)
     k, v = random_rows(batch, kv_len), random_rows(batch, kv_len)
-    return lambda _: attnjit.flash_attn_func(q, k, v, causal=True)
+    return lambda _: attnjit.flash_attn_func(q, k, v, causal=True, **extras)
 
 
 def ragged(lengths: list[int]) -> Attend:
@@ -61,14 +62,19 @@ def paged(q_lens: list[int], kv_lens: list[int], page: int, max_k: int = 0) -> A
     )
 
 
+def latent(batch: int, q_len: int, heads: int, kv_len: int) -> Attend:
+    """MLA, in shuffled pages of 64."""
+    q = torch.randn(batch, q_len, heads, 576, device="cuda", dtype=torch.bfloat16)
+    pool = torch.randn(batch * kv_len // 64, 64, 1, 576, device="cuda", dtype=torch.bfloat16)
+    table = torch.randperm(len(pool), device="cuda", dtype=torch.int32).view(batch, -1)
+    used = integers([kv_len] * batch)
+    return lambda _: attnjit.flash_attn_with_kvcache(
+        q, pool, pool[..., :512], cache_seqlens=used, block_table=table, causal=True
+    )
+
+
 def both(first: Attend, second: Attend) -> Attend:
     return lambda call: (first(call), second(call))[1]
-
-
-def times(first: Attend, second: Attend, calls: int = 8) -> tuple[float, float]:
-    field = [Contender(first, calls), Contender(second, calls)]
-    race(field)
-    return field[0].seconds(), field[1].seconds()
 
 
 def report_bandwidth() -> None:
@@ -79,6 +85,7 @@ def report_bandwidth() -> None:
         ("dense, 64 x 4k", 64 * 4096, lambda: dense(64, 1, 4096)),
         ("16-token pages, 16 x 4k", 16 * 4096, lambda: paged([1] * 16, [4096] * 16, 16)),
         ("16-token pages, 64 x 4k", 64 * 4096, lambda: paged([1] * 64, [4096] * 64, 16)),
+        ("four draft tokens, 8 x 8k", 8 * 8192, lambda: dense(8, 4, 8192)),
         ("four draft tokens, 32 x 8k", 32 * 8192, lambda: dense(32, 4, 8192)),
         (
             "128k among 63 of 512",
@@ -91,6 +98,19 @@ def report_bandwidth() -> None:
         rate = keys * BYTES_PER_KEY / attention
         share = rate / (memory.nbytes / read)
         print(f"| {name} | {keys * BYTES_PER_KEY / 1e6:.0f} | {rate / 1e9:.0f} | {share:.0%} |")
+
+
+def report_latent() -> None:
+    memory = torch.randn(2**29, device="cuda")
+    print("\n| MLA decode | KV, MB | Of a plain read | TFLOP/s |\n|---|---|---|---|")
+    for heads, q_len in ((16, 1), (128, 2)):
+        for batch, kv_len in ((32, 8192), (128, 4096), (128, 8192)):
+            attention, read = times(latent(batch, q_len, heads, kv_len), lambda _: memory.sum())
+            size = batch * kv_len * 576 * 2
+            share = size / attention / (memory.nbytes / read)
+            tflops = 2 * batch * q_len * heads * kv_len * (576 + 512) / attention / 1e12
+            name = f"{heads} heads, {batch} x {kv_len // 1024}k, {q_len} a step"
+            print(f"| {name} | {size / 1e6:.0f} | {share:.0%} | {tflops:.0f} |")
 
 
 def report_overheads() -> None:
@@ -109,8 +129,22 @@ def report_overheads() -> None:
     mixed = paged([2048] + [1] * 127, [4096] + [2048] * 127, 64)
     apart = both(paged([2048], [4096], 64), paged([1] * 127, [2048] * 127, 64))
     row("a 2k chunk and 127 decodes", mixed, "two calls", apart)
+    contexts = [131072] + [2048] * 126
+    mixed = paged([2048] + [1] * 127, [4096, *contexts], 64)
+    apart = both(paged([2048], [4096], 64), paged([1] * 127, contexts, 64))
+    row("the same, with one decode of 128k", mixed, "two calls", apart)
     roomy, tight = (paged([1] * 8, [1024] * 8, 64, bound) for bound in (131072, 1024))
     row("8 x 1k decode, captured for 128k", roomy, "captured for 1k", tight, 64)
+
+    capped = dense(2, 4096, 4096, score_mod=SOFTCAP, mod_inputs={"cap": 50.0})
+    row("softcap as a score_mod", capped, "built in", dense(2, 4096, 4096, softcap=50.0))
+    total = sum(lengths)
+    ids = torch.repeat_interleave(integers(lengths))
+    masked: dict[str, Any] = {"mask_mod": SAME_DOCUMENT, "mod_inputs": {"ids": ids}}
+    row("documents by a mask_mod", dense(1, total, total, **masked), "ragged", ragged(lengths))
+    shapes = random_rows(1, total, heads=HEADS), random_rows(1, total)
+    masked["block_mask"] = attnjit.derive_block_mask(*shapes, causal=True, **masked)
+    row("with its block mask at hand", dense(1, total, total, **masked), "ragged", ragged(lengths))
 
 
 if __name__ == "__main__":
@@ -118,4 +152,5 @@ if __name__ == "__main__":
         raise SystemExit("the benchmark needs a GPU")
     print(f"{torch.cuda.get_device_name()}\n")
     report_bandwidth()
+    report_latent()
     report_overheads()

@@ -11,11 +11,13 @@ import torch
 ROUNDS = 15
 WARM_UP_ROUNDS = 3
 
+Attend = Callable[[int], torch.Tensor]
+
 
 class Contender:
     """Calls of one kernel, captured in a CUDA graph. `attend` gets the number of the call."""
 
-    def __init__(self, attend: Callable[[int], torch.Tensor], calls: int) -> None:
+    def __init__(self, attend: Attend, calls: int) -> None:
         attend(0)
         self.attend = attend  # The graph points into its tensors.
         self.graph = torch.cuda.CUDAGraph()
@@ -46,3 +48,9 @@ def race(field: Collection[Contender]) -> None:
     for _ in range(WARM_UP_ROUNDS + ROUNDS):
         for contender in order.sample(list(field), len(field)):
             contender.take_turn()
+
+
+def times(first: Attend, second: Attend, calls: int = 8) -> tuple[float, float]:
+    field = [Contender(first, calls), Contender(second, calls)]
+    race(field)
+    return field[0].seconds(), field[1].seconds()

@@ -11,17 +11,21 @@ namespace {
 using harness::Graph;
 using harness::Stream;
 
-/// Only the scores that the mask leaves count.
+/// Only the scores that the mask leaves count, though a mask_mod is not asked.
 double count_flops(const harness::Problem& problem) {
-  const harness::SequenceMask sequence = problem.sequence(0);
-  std::int64_t scores = 0;
-  for (std::int64_t query = 0; query < sequence.q_len; ++query) {
-    for (std::int64_t key = 0; key < sequence.kv_len; ++key)
-      scores += sequence.sees(query, key) ? 1 : 0;
-  }
   const harness::Sizes sizes = problem.sizes();
-  return 2.0 * static_cast<double>(scores) *
-         static_cast<double>(sizes.batch * sizes.heads * (sizes.head_dim + sizes.v_head_dim));
+  const bool alike = problem.q_lens.empty() && problem.kv_lens.empty();
+  std::int64_t scores = 0;
+  for (std::int64_t batch = 0;
+       batch < (alike ? std::min<std::int64_t>(sizes.batch, 1) : sizes.batch); ++batch) {
+    const harness::SequenceMask sequence = problem.sequence(batch);
+    for (std::int64_t query = 0; query < sequence.q_len; ++query) {
+      for (std::int64_t key = 0; key < sequence.kv_len; ++key)
+        scores += sequence.sees(query, key) && problem.keeps({batch, query, 0}, key) ? 1 : 0;
+    }
+  }
+  return 2.0 * static_cast<double>(scores * (alike ? sizes.batch : 1)) *
+         static_cast<double>(sizes.heads * (sizes.head_dim + sizes.v_head_dim));
 }
 
 template <class Measure>

@@ -15,6 +15,7 @@ Report explain(const CommonOptions& common, const CallOptions& call, const std::
     report.text += fmt::format("{:20}{}\n", key, value);
   };
   add("kernel", kernel_name(traits));
+  if (resolution.decodes) add("decode_kernel", kernel_name(resolution.decodes->traits));
   add("target", traits.target.name());
   add("family", std::string(family_names.of(traits.family)));
   if (resolution.obstacle) add("slower_because", resolution.obstacle->what());

@@ -4,9 +4,8 @@
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
+#include "cli/call_flags.hpp"
 #include "cli/verbs.hpp"
-#include "spec/spec.hpp"
-#include "spec/view.hpp"
 
 namespace attnjit::cli {
 namespace {
@@ -23,6 +22,7 @@ class CommandLine {
     add_deployment_verb("warm", "Compile the kernels of a deployment file into the cache", warm);
     add_deployment_verb("check", "Exit 0 only if a deployment has nothing left to compile", check);
     add_run();
+    add_merge();
     add_bench();
     add_explain();
     add_emit();
@@ -90,47 +90,6 @@ class CommandLine {
     add_cache_dir(command);
   }
 
-  /// Returns the options that give the shape.
-  std::vector<CLI::Option*> add_call(CLI::App& command) {
-    const CLI::Range size(std::int64_t{0}, View::max_extent);
-    const CLI::Range count(std::int64_t{1}, View::max_extent);
-    const CLI::Range dim(1, max_head_dim);
-    command.add_option("--family", common_.family, "Force hopper or simt");
-    command.add_option("--dtype", call_.dtype,
-                       "fp16, bf16 or fp32; by default bf16, or that of the files");
-    command.add_option("--mask", call_.mask_name, "none or causal");
-    command.add_option("--align", call_.alignment,
-                       "Of the queries among the keys: bottom-right or top-left");
-    command.add_option("--offset", call_.mask_numbers.offset,
-                       "With top-left, the position of query 0");
-    command.add_option("--window", call_.window, "Keys seen to the left and right; -1 for all")
-        ->expected(2)
-        ->default_str("");
-    command.add_option("--chunk", call_.mask_numbers.chunk,
-                       "Queries see only their own chunk of keys");
-    command.add_option("--prefix", call_.mask_numbers.prefix, "Keys that every query sees");
-    command.add_option("--sink-tokens", call_.mask_numbers.sink_tokens,
-                       "Keys that escape the window");
-    command.add_option("--layout", call_.layout, "dense, ragged or paged");
-    command.add_option("--page-size", call_.page_size, "By default 16")->check(count);
-    command.add_option("--softcap", call_.softcap, "0 for none");
-    command.add_flag("--alibi", call_.alibi, "With the default slopes");
-    command.add_flag("--sinks", call_.sinks, "A random sink for each head");
-    command.add_flag("--bias", call_.bias, "A random bias of [q_len, kv_len]");
-    command.add_flag("--batch-invariant", call_.batch_invariant,
-                     "Make a sequence's bits independent of the batch");
-    command.add_option("--scale", call_.scale, "By default 1 / sqrt(head dim)");
-    return {
-        command.add_option("--batch", call_.batch, "Sequences")->check(size),
-        command.add_option("--q-len", call_.q_len, "Queries in a sequence")->check(size),
-        command.add_option("--kv-len", call_.kv_len, "Keys in a sequence; by default --q-len")
-            ->check(size),
-        command.add_option("--heads", call_.heads, "Query heads")->check(count),
-        command.add_option("--kv-heads", call_.kv_heads, "By default --heads")->check(count),
-        command.add_option("--head-dim", call_.head_dim, "Of Q and K")->check(dim),
-        command.add_option("--v-head-dim", call_.v_head_dim, "By default --head-dim")->check(dim)};
-  }
-
   void add_target(CLI::App& command) {
     command.add_option("--target", emit_.target, "By default the GPU's, or sm_90a with no GPU");
   }
@@ -153,7 +112,7 @@ class CommandLine {
     CLI::App& command = add_verb("run", "Run one attention call, on random data or on .npy files",
                                  [&] { return run(common_, call_, run_); });
     add_settings(command);
-    std::vector<CLI::Option*> random_only = add_call(command);
+    std::vector<CLI::Option*> random_only = add_call_flags(command, common_, call_);
     random_only.push_back(command.add_option("--seed", run_.seed, "Of the random data"));
     CLI::Option* q =
         command.add_option("--q", run_.q, "A .npy file of [batch, q_len, heads, head_dim]");
@@ -163,15 +122,30 @@ class CommandLine {
     for (CLI::Option* option : random_only) option->excludes(q);
     command.add_option("--out", run_.out, "Save the output as .npy; bf16 is saved as float32");
     command.add_option("--lse", run_.lse, "Save the LSE as .npy");
+    command.add_option("--scores", run_.scores,
+                       "Save the masked scores as .npy, from the slow family");
+    command.add_option("--probabilities", run_.probabilities, "Likewise their softmax");
     command.add_flag("--check", run_.check,
                      "Compare with the fp64 reference; large calls on a sample of rows");
+  }
+
+  void add_merge() {
+    CLI::App& command = add_verb("merge", "Merge saved results over different keys",
+                                 [&] { return merge(common_, merge_); });
+    add_settings(command);
+    command
+        .add_option("--part", merge_.parts, "The .npy files of an output and its LSE; may repeat")
+        ->required()
+        ->default_str("");
+    command.add_option("--out", merge_.out, "Save the output as .npy")->required();
+    command.add_option("--lse", merge_.lse, "Save the LSE as .npy");
   }
 
   void add_bench() {
     CLI::App& command = add_verb("bench", "Time one attention call on random data",
                                  [&] { return bench(common_, call_, bench_); });
     add_settings(command);
-    add_call(command);
+    add_call_flags(command, common_, call_);
     command.add_option("--rounds", bench_.rounds, "The figure is their median")
         ->check(CLI::Range(1, 100000));
     command.add_flag("--latency", bench_.latency,
@@ -181,7 +155,7 @@ class CommandLine {
   void add_explain() {
     CLI::App& command = add_verb("explain", "Show the kernel that a call gets, and why",
                                  [&] { return explain(common_, call_, emit_.target); });
-    add_call(command);
+    add_call_flags(command, common_, call_);
     add_target(command);
   }
 
@@ -191,7 +165,7 @@ class CommandLine {
     command.add_option("what", emit_.what, "The form")
         ->required()
         ->check(CLI::IsMember({"source", "ptx", "cubin"}));
-    add_call(command);
+    add_call_flags(command, common_, call_);
     add_target(command);
     command.add_option("-o,--output", emit_.output, "A file; by default standard output");
   }
@@ -202,6 +176,7 @@ class CommandLine {
   CallOptions call_;
   DeploymentOptions deployment_;
   RunOptions run_;
+  MergeOptions merge_;
   BenchOptions bench_;
   EmitOptions emit_;
 };

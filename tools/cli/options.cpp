@@ -1,5 +1,7 @@
 #include "cli/options.hpp"
 
+#include <fmt/ranges.h>
+
 #include "backend/driver.hpp"
 #include "spec/call.hpp"
 
@@ -10,6 +12,15 @@ constexpr auto alignment_names = make_names<Alignment>({{"bottom-right", Alignme
                                                         {"top-left", Alignment::top_left},
                                                         {"bottom_right", Alignment::bottom_right},
                                                         {"top_left", Alignment::top_left}});
+
+void check_lengths(std::string_view flag, const std::vector<int>& lengths, std::int64_t batch,
+                   int least, std::int64_t most) {
+  const auto fits = [&](int length) { return length >= least && length <= most; };
+  if (lengths.empty() || (std::ssize(lengths) == batch && std::ranges::all_of(lengths, fits)))
+    return;
+  refuse(flag, fmt::format("{}", fmt::join(lengths, " ")),
+         fmt::format("pass {} lengths, each from {} to {}", batch, least, most));
+}
 
 }  // namespace
 
@@ -43,7 +54,8 @@ Mask CallOptions::mask() const {
   if (!window.empty())
     std::tie(mask.window_left, mask.window_right) = std::pair(window[0], window[1]);
   mask.alignment = alignment_names.parse("--align", alignment);
-  const bool has_positions = mask.is_causal || !window.empty() || mask.chunk > 0 || alibi;
+  const bool has_positions = mask.is_causal || !window.empty() || mask.chunk > 0 || alibi ||
+                             !extras.score_mod.empty() || !extras.mask_mod.empty();
   if (mask.alignment != Alignment::bottom_right && !has_positions)
     refuse("--align", alignment, "add --mask causal, which it aligns");
   return mask;
@@ -52,15 +64,17 @@ Mask CallOptions::mask() const {
 harness::Storage CallOptions::storage() const {
   const Layout kind = layout_names.parse("--layout", layout);
   if (page_size && kind != Layout::paged) refuse("--page-size", *page_size, "add --layout paged");
+  if (compressed_table && kind != Layout::paged)
+    refuse("--compressed-table", "given", "add --layout paged");
   harness::Storage storage;
+  storage.compressed_table = compressed_table;
+  storage.values_in_keys = v_in_k;
   storage.ragged_q = storage.ragged_kv = kind == Layout::ragged;
   storage.page_size = kind == Layout::paged ? page_size.value_or(16) : 0;
   return storage;
 }
 
-ForwardArgs CallOptions::shapes() const {
-  const DType type = dtype_or(DType::bf16);
-  const harness::Sizes size = sizes();
+ForwardArgs CallOptions::shapes(DType type, const harness::Sizes& size) const {
   if (size.kv_heads < 1 || size.heads % size.kv_heads != 0) {
     refuse("--kv-heads", size.kv_heads,
            fmt::format("use a number that divides the {} of --heads", size.heads));
@@ -76,9 +90,23 @@ ForwardArgs CallOptions::shapes() const {
   if (alibi) args.alibi.heads = static_cast<int>(size.heads);
   if (sinks) args.sinks = {nullptr, DType::fp32, {size.heads}};
   if (bias) args.bias = {nullptr, type, {1, 1, size.q_len, size.kv_len}};
-  // These pick the same kernels as the tensors that upload() makes.
+  describe_layout(args, size);
+  mods_ = extras.mods();
+  extras.describe(args, size, mods_);
+  return args;
+}
+
+/// These pick the same kernels as the tensors that upload() makes.
+void CallOptions::describe_layout(ForwardArgs& args, const harness::Sizes& size) const {
+  const DType type = args.q.dtype();
   const harness::Storage stored = storage();
-  if (stored.ragged_kv) args.lengths.seqused_k = {nullptr, DType::int32, {size.batch}};
+  check_lengths("--q-lens", q_lens, size.batch, 0, size.q_len);
+  check_lengths("--kv-lens", kv_lens, size.batch, extras.append, size.kv_len);
+  if (extras.append > 0 && extras.append != size.q_len && (stored.ragged_q || !q_lens.empty()))
+    refuse("--append", extras.append,
+           "make it --q-len, since each query of such a batch brings one key");
+  if (stored.ragged_kv || !q_lens.empty() || !kv_lens.empty())
+    args.lengths.seqused_k = {nullptr, DType::int32, {size.batch}};
   if (stored.page_size > 0) {
     harness::Sizes pool = size;
     pool.kv_len = stored.page_size;
@@ -88,7 +116,12 @@ ForwardArgs CallOptions::shapes() const {
         nullptr, DType::int32, {size.batch, (size.kv_len + pool.kv_len - 1) / pool.kv_len}};
     args.lengths.max_k = static_cast<int>(size.kv_len);
   }
-  return args;
+  if (v_in_k && size.v_head_dim > size.head_dim)
+    refuse("--v-head-dim", size.v_head_dim, "keep it within --head-dim, for V to lie in K");
+  // Null pointers alone would not tell V from K.
+  alignas(16) static constexpr char elsewhere = 0;
+  args.v = v_in_k ? Tensor(nullptr, type, args.v.shape(), args.k.strides())
+                  : Tensor(&elsewhere, type, args.v.shape());
 }
 
 harness::Problem CallOptions::random_problem(std::uint32_t seed) const {
@@ -106,6 +139,10 @@ harness::Problem CallOptions::problem_of(harness::Array q, harness::Array k, har
   if (sinks) problem.sinks = harness::Array::normal(DType::fp32, {size.heads}, seed);
   if (bias)
     problem.bias = harness::Array::normal(problem.q.dtype, {1, 1, size.q_len, size.kv_len}, seed);
+  problem.q_lens = q_lens;
+  problem.kv_lens = kv_lens;
+  if (v_in_k) problem.share_values();
+  extras.add_to(problem, seed);
   return problem;
 }
 

@@ -1,4 +1,4 @@
-// What the verbs take from the command line. Only main.cpp knows the parser.
+// What the verbs take from the command line. They know nothing of the parser.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 
 #include <attnjit/attnjit.hpp>
 
+#include "cli/extras.hpp"
 #include "harness/device_problem.hpp"
 #include "spec/target.hpp"
 
@@ -44,13 +45,18 @@ struct CallOptions {
   bool sinks = false;
   bool bias = false;
   bool batch_invariant = false;
+  bool compressed_table = false;
+  bool v_in_k = false;
+  std::vector<int> q_lens, kv_lens;
+  ExtraOptions extras;
 
   DType dtype_or(DType fallback) const;
   harness::Sizes sizes() const;
   Mask mask() const;
 
   /// With no memory behind the tensors.
-  ForwardArgs shapes() const;
+  ForwardArgs shapes() const { return shapes(dtype_or(DType::bf16), sizes()); }
+  ForwardArgs shapes(DType type, const harness::Sizes& size) const;
 
   /// Refuses bad sizes before anything is allocated for them.
   harness::Problem random_problem(std::uint32_t seed) const;
@@ -63,6 +69,9 @@ struct CallOptions {
 
  private:
   harness::Storage storage() const;
+  void describe_layout(ForwardArgs& args, const harness::Sizes& size) const;
+
+  mutable harness::HostMods mods_;  ///< What shapes() points into.
 };
 
 /// The named target; else the GPU's; else, with no GPU, sm_90a.

@@ -27,9 +27,29 @@ Problem read_problem(const CallOptions& call, const RunOptions& options) {
                            .out = {nullptr, problem.q.dtype, out},
                            .scale = call.scale};
   Call::checked(shapes.to_c());
+  Call::checked(call.shapes(problem.q.dtype, problem.sizes()).to_c());
   return call.problem_of(std::move(problem.q), std::move(problem.k), std::move(problem.v),
                          options.seed);
 }
+
+/// An output with a column for each key, if a file is named for it.
+class Dump {
+ public:
+  Dump(std::string path, const ForwardArgs& args, Tensor& output) : path_(std::move(path)) {
+    if (path_.empty()) return;
+    harness::Shape shape(args.lse.shape().begin(), args.lse.shape().end());
+    shape.push_back(args.lengths.max_k);
+    output = array_.emplace(DType::fp32, shape).tensor();
+  }
+
+  void save() const {
+    if (array_) harness::write_npy(path_, array_->download());
+  }
+
+ private:
+  std::string path_;
+  std::optional<harness::DeviceArray> array_;
+};
 
 /// As many rows as the reference gets through in about two seconds.
 std::int64_t affordable_rows(const harness::Sizes& sizes) {
@@ -41,11 +61,17 @@ std::int64_t affordable_rows(const harness::Sizes& sizes) {
 }  // namespace
 
 Report run(const CommonOptions& common, const CallOptions& call, const RunOptions& options) {
+  if (options.check && !(call.extras.score_mod + call.extras.mask_mod).empty())
+    refuse("--check", "given with a mod", "leave it out, since the reference cannot run C++ text");
   Engine engine(common.runtime());
   const Problem problem =
       options.q.empty() ? call.random_problem(options.seed) : read_problem(call, options);
-  const harness::DeviceProblem device = call.upload(problem);
+  harness::DeviceProblem device = call.upload(problem);
+  const Dump scores(options.scores, device.args, device.args.scores);
+  const Dump probabilities(options.probabilities, device.args, device.args.probabilities);
   engine.forward(device.args.to_c(), nullptr);
+  scores.save();
+  probabilities.save();
   const harness::Answer answer = device.answer();
   if (!options.out.empty()) harness::write_npy(options.out, answer.out);
   if (!options.lse.empty()) harness::write_npy(options.lse, answer.lse);

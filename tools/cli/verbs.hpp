@@ -23,9 +23,14 @@ struct DeploymentOptions {
 
 struct RunOptions {
   std::string q, k, v;
-  std::string out, lse;
+  std::string out, lse, scores, probabilities;
   bool check = false;
   std::uint32_t seed = 0;
+};
+
+struct MergeOptions {
+  std::vector<std::pair<std::string, std::string>> parts;  ///< Files of an output and its LSE.
+  std::string out, lse;
 };
 
 struct BenchOptions {
@@ -42,6 +47,7 @@ struct EmitOptions {
 Report warm(const CommonOptions& common, const DeploymentOptions& options);
 Report check(const CommonOptions& common, const DeploymentOptions& options);
 Report run(const CommonOptions& common, const CallOptions& call, const RunOptions& options);
+Report merge(const CommonOptions& common, const MergeOptions& options);
 Report bench(const CommonOptions& common, const CallOptions& call, const BenchOptions& options);
 Report explain(const CommonOptions& common, const CallOptions& call, const std::string& target);
 Report emit(const CommonOptions& common, const CallOptions& call, const EmitOptions& options);

@@ -9,6 +9,8 @@
 #include <numeric>
 #include <random>
 
+#include "spec/dtype.hpp"
+
 namespace attnjit::harness {
 namespace {
 
@@ -57,8 +59,12 @@ float round_to(DType dtype, double value) {
 }
 
 void store(DType dtype, float value, char* destination) {
-  if (dtype == DType::int32) value = std::bit_cast<float>(static_cast<std::int32_t>(value));
-  if (dtype == DType::fp32 || dtype == DType::int32) {
+  if (!is_float(dtype)) {
+    const auto whole = static_cast<std::int64_t>(value);  // Its low bytes come first.
+    std::memcpy(destination, &whole, element_bytes(dtype));
+    return;
+  }
+  if (dtype == DType::fp32) {
     std::memcpy(destination, &value, sizeof value);
     return;
   }
@@ -68,6 +74,12 @@ void store(DType dtype, float value, char* destination) {
 }
 
 float load(DType dtype, const char* source) {
+  if (element_bytes(dtype) == 1) return static_cast<unsigned char>(*source);
+  if (dtype == DType::int64) {
+    std::int64_t whole = 0;
+    std::memcpy(&whole, source, sizeof whole);
+    return static_cast<float>(whole);
+  }
   if (dtype == DType::fp32 || dtype == DType::int32) {
     float value = 0;
     std::memcpy(&value, source, sizeof value);
@@ -88,6 +100,14 @@ Array Array::filled(DType dtype, const Shape& shape, float value) {
 
 Array Array::integers(const std::vector<int>& values) {
   return {DType::int32, {std::ssize(values)}, std::vector<float>(values.begin(), values.end())};
+}
+
+Array Array::coins(const Shape& shape, std::uint32_t seed, double chance) {
+  Array array = filled(DType::boolean, shape, 0);
+  std::mt19937 generator(seed);
+  std::bernoulli_distribution draw(chance);
+  for (float& value : array.values) value = draw(generator) ? 1 : 0;
+  return array;
 }
 
 Array Array::normal(DType dtype, const Shape& shape, std::uint32_t seed, float deviation) {

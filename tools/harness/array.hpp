@@ -31,6 +31,9 @@ struct Array {
   static Array filled(DType dtype, const Shape& shape, float value);
   static Array normal(DType dtype, const Shape& shape, std::uint32_t seed, float deviation = 1);
 
+  /// Booleans, each true with this chance.
+  static Array coins(const Shape& shape, std::uint32_t seed, double chance = 0.5);
+
   /// int32, which a float holds exactly up to 2^24.
   static Array integers(const std::vector<int>& values);
 
@@ -40,6 +43,12 @@ struct Array {
   }
   float* row(std::int64_t batch, std::int64_t row, std::int64_t head) {
     return const_cast<float*>(std::as_const(*this).row(batch, row, head));
+  }
+
+  /// Of a [batch, head, query, key] array, in which an axis of one element stands for all.
+  float broadcast(std::int64_t batch, std::int64_t head, std::int64_t query,
+                  std::int64_t key) const {
+    return row(batch % shape[0], head % shape[1], query % shape[2])[key % shape[3]];
   }
 };
 

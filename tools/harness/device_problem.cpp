@@ -1,9 +1,7 @@
 #include "harness/device_problem.hpp"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
-#include <random>
 
 namespace attnjit::harness {
 namespace {
@@ -39,13 +37,16 @@ Tensor without_batch_axis(const Tensor& tensor) {
   return {tensor.data(), tensor.dtype(), tensor.shape().subspan(1), tensor.strides().subspan(1)};
 }
 
-bool is_seen(const SequenceMask& sequence, std::int64_t first_key, std::int64_t keys) {
-  for (std::int64_t query = sequence.q_len - 1; query >= 0; --query) {
-    for (std::int64_t key = first_key; key < first_key + keys; ++key) {
-      if (sequence.sees(query, key)) return true;
-    }
-  }
-  return false;
+/// Sequence b goes to place b + shift, after its padding.
+Array placed_in_cache(const Array& array, const std::vector<int>& pads, int shift, float filler) {
+  Shape shape = array.shape;
+  shape[0] += shift;
+  if (!pads.empty()) shape[1] += std::ranges::max(pads);
+  Array cache = Array::filled(array.dtype, shape, filler);
+  for (int batch = 0; batch < array.shape[0]; ++batch)
+    std::copy(array.row(batch, 0, 0), array.row(batch + 1, 0, 0),
+              cache.row(batch + shift, pads.empty() ? 0 : pads[batch], 0));
+  return cache;
 }
 
 }  // namespace
@@ -58,7 +59,11 @@ DeviceProblem::DeviceProblem(const Problem& problem, const Storage& storage)
       sizes_(problem.sizes()),
       q_lens_(lengths_or_all(problem.q_lens, problem.q)) {
   add_queries(problem, storage);
-  add_keys(problem, storage);
+  if (problem.append.count > 0) {
+    add_keys(hand_over_new_keys(problem, storage), storage);
+  } else {
+    add_keys(problem, storage);
+  }
   args.lengths.max_q = static_cast<int>(sizes_.q_len);
   args.lengths.max_k = static_cast<int>(sizes_.kv_len);
   if (!problem.offsets.empty()) args.mask.offsets = add(problem.offsets);
@@ -66,6 +71,8 @@ DeviceProblem::DeviceProblem(const Problem& problem, const Storage& storage)
   if (problem.bias) args.bias = add(*problem.bias, storage.bias);
   if (problem.slopes) args.alibi.slopes = add(*problem.slopes);
   if (problem.sinks) args.sinks = add(*problem.sinks);
+  add_masks(problem, storage);
+  add_mods(problem.mods);
 }
 
 Tensor DeviceProblem::add(const Array& array, const Placement& placement) {
@@ -73,6 +80,42 @@ Tensor DeviceProblem::add(const Array& array, const Placement& placement) {
 }
 
 Tensor DeviceProblem::add(const std::vector<int>& values) { return add(Array::integers(values)); }
+
+Tensor DeviceProblem::add_query_rows(const Array& array, const Placement& placement, float filler) {
+  if (q_starts_.empty()) return add(array, placement);
+  Array four_axes = array;
+  four_axes.shape.resize(4, 1);
+  Array rows = used_rows(four_axes, q_lens_, q_starts_, filler);
+  rows.shape.resize(array.shape.size());
+  return without_batch_axis(add(rows, placement));
+}
+
+/// Returns the problem with other numbers where the new keys go.
+Problem DeviceProblem::hand_over_new_keys(Problem problem, const Storage& storage) {
+  const auto take = [&](Array& cache, const Placement& placement) {
+    Shape shape = cache.shape;
+    shape[1] = problem.append.count;
+    Array rows = Array::normal(cache.dtype, shape, 1);
+    for (int batch = 0; batch < shape[0]; ++batch) {
+      const std::int64_t count = problem.appended(batch);
+      std::swap_ranges(rows.row(batch, 0, 0), rows.row(batch, count, 0),
+                       cache.row(batch, problem.sequence(batch).kv_len - count, 0));
+    }
+    return add_query_rows(rows, placement);
+  };
+  args.append.k = take(problem.k, storage.q);
+  if (!storage.values_in_keys) args.append.v = take(problem.v, storage.out);
+  if (problem.append.cos && problem.append.sin)
+    args.append.rotary = {add(*problem.append.cos), add(*problem.append.sin),
+                          problem.append.interleaved};
+  return problem;
+}
+
+void DeviceProblem::add_cache(const Array& k, const Array& v, const Storage& storage) {
+  args.k = add(k, storage.k);
+  args.v = storage.values_in_keys ? Tensor(args.k.data(), v.dtype, v.shape, args.k.strides())
+                                  : add(v, storage.v);
+}
 
 void DeviceProblem::add_queries(const Problem& problem, const Storage& storage) {
   if (storage.ragged_q) q_starts_ = running_starts(q_lens_, storage.slack);
@@ -95,68 +138,32 @@ void DeviceProblem::add_keys(const Problem& problem, const Storage& storage) {
   const std::vector<int> starts =
       storage.ragged_kv ? running_starts(lengths, storage.slack) : std::vector<int>();
   if (storage.ragged_kv) args.lengths.cu_seqlens_k = add(starts);
-  if (storage.ragged_kv ? storage.slack > 0 : !problem.kv_lens.empty() || storage.page_size > 0)
-    args.lengths.seqused_k = add(lengths);
+  if (storage.ragged_kv
+          ? storage.slack > 0
+          : !problem.kv_lens.empty() || storage.page_size > 0 || !problem.left_pads.empty()) {
+    std::vector<int> used = lengths;
+    std::ranges::transform(problem.left_pads, lengths, used.begin(), std::plus());
+    args.lengths.seqused_k = add(used);
+  }
   if (storage.page_size > 0) {
     add_pages(problem, storage);
     return;
   }
-  args.k = add(used_rows(problem.k, lengths, starts, storage.filler), storage.k);
-  args.v = add(used_rows(problem.v, lengths, starts, storage.filler), storage.v);
+  const int shift = storage.indexed_cache ? 1 : 0;
+  const auto stored = [&](const Array& array) {
+    return placed_in_cache(used_rows(array, lengths, starts, storage.filler), problem.left_pads,
+                           shift, storage.filler);
+  };
+  add_cache(stored(problem.k), stored(problem.v), storage);
+  if (!problem.left_pads.empty()) args.lengths.cache_leftpad = add(problem.left_pads);
+  if (storage.indexed_cache) {
+    std::vector<int> places(lengths.size());
+    std::iota(places.begin(), places.end(), shift);
+    args.lengths.cache_batch_idx = add(places);
+  }
   if (storage.ragged_kv) {
     for (Tensor* tensor : {&args.k, &args.v}) *tensor = without_batch_axis(*tensor);
   }
-}
-
-void DeviceProblem::add_pages(const Problem& problem, const Storage& storage) {
-  const std::int64_t size = storage.page_size;
-  const std::int64_t width = (sizes_.kv_len + size - 1) / size;
-  std::vector<int> free_pages(sizes_.batch * width + 2);
-  std::iota(free_pages.begin(), free_pages.end(), 0);
-  std::ranges::shuffle(free_pages, std::mt19937(storage.page_size));
-  const Sizes pool{std::ssize(free_pages), 0, size, 0, sizes_.kv_heads, sizes_.head_dim,
-                   sizes_.v_head_dim};
-  Array k = Array::filled(problem.k.dtype, pool.k(), storage.filler);
-  Array v = Array::filled(problem.v.dtype, pool.v(), storage.filler);
-
-  std::map<std::vector<float>, int> page_of_contents;
-  const auto store_page = [&](std::int64_t batch, std::int64_t first, std::int64_t keys) {
-    const std::span own_k(problem.k.row(batch, first, 0), problem.k.row(batch, first + keys, 0));
-    const std::span own_v(problem.v.row(batch, first, 0), problem.v.row(batch, first + keys, 0));
-    std::vector<float> contents(own_k.begin(), own_k.end());
-    contents.insert(contents.end(), own_v.begin(), own_v.end());
-    const int page =
-        page_of_contents.emplace(std::move(contents), free_pages[page_of_contents.size()])
-            .first->second;
-    std::ranges::copy(own_k, k.row(page, 0, 0));
-    std::ranges::copy(own_v, v.row(page, 0, 0));
-    return page;
-  };
-
-  std::vector<int> table;
-  std::vector<int> starts{0};
-  std::vector<int> last_lengths;
-  for (std::int64_t batch = 0; batch < sizes_.batch; ++batch) {
-    const SequenceMask sequence = problem.sequence(batch);
-    for (std::int64_t first = 0;
-         first < (storage.compressed_table ? sequence.kv_len : width * size); first += size) {
-      const std::int64_t keys = std::min(size, sequence.kv_len - first);
-      table.push_back(is_seen(sequence, first, keys) ? store_page(batch, first, keys) : -1);
-    }
-    starts.push_back(static_cast<int>(table.size()));
-    last_lengths.push_back(static_cast<int>((sequence.kv_len + size - 1) % size + 1));
-  }
-
-  args.k = add(k, storage.k);
-  args.v = add(v, storage.v);
-  Array entries = Array::integers(table);
-  if (!storage.compressed_table) entries.shape = {sizes_.batch, width};
-  args.pages.table = add(entries, {.padding = 1});
-  if (!storage.compressed_table) return;
-  args.pages.starts = add(starts);
-  if (storage.ragged_kv) return;
-  args.pages.last_lengths = add(last_lengths);
-  args.lengths.seqused_k = {};
 }
 
 const DeviceArray& DeviceProblem::array(const Tensor& tensor) const {

@@ -16,12 +16,18 @@ struct Storage {
   int slack = 0;           ///< Unused rows after each ragged sequence.
   int page_size = 0;       ///< Pages are shuffled. Equal ones are shared, and unseen ones freed.
   bool compressed_table = false;
-  float filler = NAN;  ///< What unused rows hold.
+  bool values_in_keys = false;  ///< V is a view of K. The problem must share its values.
+  bool indexed_cache = false;   ///< Sequences of a dense cache are found by cache_batch_idx.
+  float filler = NAN;           ///< What unused rows hold.
 };
 
 class DeviceProblem {
  public:
   explicit DeviceProblem(const Problem& problem, const Storage& storage = {});
+
+  // `args` points into it.
+  DeviceProblem(const DeviceProblem&) = delete;
+  DeviceProblem(DeviceProblem&&) noexcept = default;
 
   ForwardArgs args;
 
@@ -38,9 +44,24 @@ class DeviceProblem {
   Tensor add(const std::vector<int>& values);
   void add_queries(const Problem& problem, const Storage& storage);
   void add_keys(const Problem& problem, const Storage& storage);
+
+  void add_cache(const Array& k, const Array& v, const Storage& storage);
+  Problem hand_over_new_keys(Problem problem, const Storage& storage);
+
+  /// [batch, row, ...] as the call wants it, given how Q is stored.
+  Tensor add_query_rows(const Array& array, const Placement& placement = {}, float filler = 0);
+
+  // In device_pages.cpp.
   void add_pages(const Problem& problem, const Storage& storage);
 
+  // In device_masks.cpp.
+  void add_tree(const ShapedMasks& shaped, const Array& tree);
+  void add_bits(const Problem& problem, const Array& bits, bool with_starts);
+  void add_masks(const Problem& problem, const Storage& storage);
+  void add_mods(const HostMods& mods);
+
   std::deque<DeviceArray> arrays_;
+  std::deque<std::string> input_names_;
   Sizes sizes_;
   std::vector<int> q_lens_;
   std::vector<int> q_starts_;  ///< Empty unless Q is ragged.

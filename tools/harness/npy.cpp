@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <sstream>
 
@@ -17,6 +18,7 @@ namespace {
 constexpr std::string_view magic = "\x93NUMPY";
 
 struct Header {
+  DType dtype = DType::fp32;
   int item_bytes = 0;
   bool big_endian = false;
   bool column_major = false;
@@ -41,8 +43,7 @@ class Reader {
     if (bytes != static_cast<double>(rest_.size())) {
       reject(fmt::format("{} bytes of data where its shape needs {:.0f}", rest_.size(), bytes));
     }
-    Array array =
-        Array::filled(header.item_bytes == 2 ? DType::fp16 : DType::fp32, header.shape, 0);
+    Array array = Array::filled(header.dtype, header.shape, 0);
     for (std::int64_t i = 0; i < std::ssize(array.values); ++i) {
       array.values[i] = item(header, header.column_major ? column_major_index(header.shape, i) : i);
     }
@@ -51,7 +52,7 @@ class Reader {
 
  private:
   [[noreturn]] void reject(std::string_view what) const {
-    refuse(name_, what, "save a float16, float32 or float64 array with numpy.save");
+    refuse(name_, what, "use numpy.save on floats, int32, int64, uint8 or bool");
   }
 
   std::string_view take(std::size_t bytes) {
@@ -84,11 +85,20 @@ class Reader {
 
   Header parse_header(const std::string& text) const {
     const std::string type = value_of(text, "descr:", ",}");
-    constexpr std::array known{"<f2", "<f4", "<f8", ">f2", ">f4", ">f8"};
-    if (std::ranges::find(known, type) == known.end())
-      reject(fmt::format("of type {}", type.substr(0, 20)));
-    Header header{
-        type[2] - '0', type[0] == '>', value_of(text, "fortran_order:", ",}") == "True", {}};
+    constexpr auto known = make_names<DType>({{"f2", DType::fp16},
+                                              {"f4", DType::fp32},
+                                              {"f8", DType::fp32},
+                                              {"i4", DType::int32},
+                                              {"i8", DType::int64},
+                                              {"u1", DType::uint8},
+                                              {"b1", DType::boolean}});
+    const std::optional<DType> dtype = known.find(type.substr(type.empty() ? 0 : 1));
+    if (!dtype) reject(fmt::format("of type {}", type.substr(0, 20)));
+    Header header{*dtype,
+                  type[2] - '0',
+                  type[0] == '>',
+                  value_of(text, "fortran_order:", ",}") == "True",
+                  {}};
 
     std::string extents = value_of(text, "shape:(", ")");
     std::ranges::replace(extents, ',', ' ');
@@ -113,9 +123,12 @@ class Reader {
     std::array<char, sizeof(double)> bytes{};
     std::copy_n(&rest_[index * header.item_bytes], header.item_bytes, bytes.begin());
     if (header.big_endian) std::ranges::reverse(std::span(bytes).first(header.item_bytes));
-    if (header.item_bytes == sizeof(double))
+    if (is_float(header.dtype) && header.item_bytes == sizeof(double))
       return round_to(DType::fp32, std::bit_cast<double>(bytes));
-    return load(header.item_bytes == 2 ? DType::fp16 : DType::fp32, bytes.data());
+    const float value = load(header.dtype, bytes.data());
+    if (!is_float(header.dtype) && std::abs(value) >= 0x1p24F)
+      refuse(name_, "holding integers of 2^24 or more", "keep them below that");
+    return value;
   }
 
   std::string name_;

@@ -1,21 +1,40 @@
 #include "harness/problem.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <complex>
 
 namespace attnjit::harness {
+
+std::int64_t SequenceMask::query_position(std::int64_t query) const {
+  return tree_positions != nullptr ? std::llround(tree_positions[query]) : query + offset;
+}
+
+std::int64_t SequenceMask::key_position(std::int64_t key) const {
+  const std::int64_t node = key - (kv_len - q_len);
+  return tree_positions != nullptr && node >= 0 ? query_position(node) : key;
+}
 
 bool SequenceMask::sees(std::int64_t query, std::int64_t key) const {
   if (query >= q_len || key >= kv_len) return false;
   if (key < prefix) return true;
-  const std::int64_t position = query + offset;
+  if (mask.is_causal && key > query + offset) return false;
+  const std::int64_t p = query_position(query);
+  const std::int64_t j = key_position(key);
   const auto chunk_of = [&](std::int64_t at) {
     return std::floor(static_cast<double>(at + mask.key_start) / mask.chunk);
   };
-  if (mask.is_causal && key > position) return false;
-  if (mask.window_right >= 0 && key > position + mask.window_right) return false;
-  if (mask.window_left >= 0 && key < position - mask.window_left && key >= mask.sink_tokens)
-    return false;
-  return mask.chunk == 0 || chunk_of(key) == chunk_of(position);
+  if (mask.window_right >= 0 && j > p + mask.window_right) return false;
+  if (mask.window_left >= 0 && j < p - mask.window_left && j >= mask.sink_tokens) return false;
+  return mask.chunk == 0 || chunk_of(j) == chunk_of(p);
+}
+
+void HostAppend::draw_tables(DType dtype, std::int64_t positions, std::int64_t pairs,
+                             std::uint32_t seed) {
+  Array& cosines = cos.emplace(Array::normal(dtype, {positions, pairs}, seed, 9));
+  Array& sines = sin.emplace(cosines);
+  for (float& angle : cosines.values) angle = std::round(8 * std::cos(angle)) / 8;
+  for (float& angle : sines.values) angle = std::round(8 * std::sin(angle)) / 8;
 }
 
 Problem Problem::random(DType dtype, const Sizes& sizes, const Mask& mask, std::uint32_t seed) {
@@ -35,7 +54,74 @@ SequenceMask Problem::sequence(std::int64_t batch) const {
   const std::int64_t kv_len = own(kv_lens, k.shape[1]);
   const std::int64_t offset =
       mask.alignment == Alignment::top_left ? own(offsets, mask.offset) : kv_len - q_len;
-  return {q_len, kv_len, offset, own(prefixes, mask.prefix), mask};
+  const auto& positions = shaped.tree_positions;
+  return {q_len,  kv_len,
+          offset, own(prefixes, mask.prefix),
+          mask,   positions ? &positions->values[batch * q.shape[1]] : nullptr};
+}
+
+Place Problem::place(RowIndex at, std::int64_t key) const {
+  const SequenceMask own = sequence(at.batch);
+  return {at.batch, at.head, at.query, key, own.query_position(at.query), own.q_len, own.kv_len};
+}
+
+std::int64_t Problem::appended(std::int64_t batch) const {
+  return append.count > 0 && !q_lens.empty() ? q_lens[batch] : append.count;
+}
+
+bool Problem::keeps(RowIndex at, std::int64_t key) const {
+  const auto hides = [&](const std::optional<Array>& array, std::int64_t row, std::int64_t column) {
+    return array && array->broadcast(at.batch, at.head, row, column) == 0;
+  };
+  if (hides(shaped.bits, at.query, key) || hides(shaped.booleans, at.query, key)) return false;
+  if (shaped.cells && hides(shaped.cells, at.query / shaped.cell_queries, key / shaped.cell_keys))
+    return false;
+  if (shaped.tree) {
+    const SequenceMask own = sequence(at.batch);
+    const std::int64_t node = key - (own.kv_len - own.q_len);
+    if (node >= 0 && hides(shaped.tree, at.query, node)) return false;
+  }
+  return !mods.keeps || mods.keeps(place(at, key));
+}
+
+void Problem::share_values() {
+  const std::int64_t rows = element_count(k.shape) / k.shape[3];
+  for (std::int64_t row = 0; row < rows; ++row)
+    std::copy_n(&k.values[row * k.shape[3]], v.shape[3], &v.values[row * v.shape[3]]);
+}
+
+Problem Problem::rotated() const {
+  Problem result = *this;
+  result.append = {};
+  for (std::int64_t batch = 0; append.cos && batch < q.shape[0]; ++batch) {
+    const SequenceMask own = sequence(batch);
+    const std::int64_t first_new = own.kv_len - appended(batch);
+    const auto turn = [&](Array& array, std::int64_t row, std::int64_t token) {
+      const std::int64_t key =
+          shaped.tree_positions ? own.query_position(token) : first_new + token;
+      const std::int64_t position = key + (left_pads.empty() ? 0 : left_pads[batch]);
+      for (std::int64_t head = 0; head < array.shape[2]; ++head)
+        rotate(array.row(batch, row, head), array.dtype, append, position);
+    };
+    for (std::int64_t token = 0; token < own.q_len; ++token) turn(result.q, token, token);
+    for (std::int64_t token = 0; token < appended(batch); ++token)
+      turn(result.k, first_new + token, token);
+  }
+  return result;
+}
+
+void rotate(float* row, DType dtype, const HostAppend& rotary, std::int64_t position) {
+  if (!rotary.cos || !rotary.sin) return;
+  const std::int64_t pairs = rotary.cos->shape[1];
+  for (std::int64_t pair = 0; pair < pairs; ++pair) {
+    float& x = row[rotary.interleaved ? 2 * pair : pair];
+    float& y = row[rotary.interleaved ? 2 * pair + 1 : pairs + pair];
+    const std::complex<double> angle(rotary.cos->values.at(position * pairs + pair),
+                                     rotary.sin->values.at(position * pairs + pair));
+    const std::complex<double> turned = std::complex<double>(x, y) * angle;
+    x = round_to(dtype, turned.real());
+    y = round_to(dtype, turned.imag());
+  }
 }
 
 }  // namespace attnjit::harness

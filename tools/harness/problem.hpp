@@ -1,7 +1,10 @@
 // An attention problem on the host, in its plainest form: every sequence padded to one length.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <attnjit/forward_args.hpp>
@@ -26,33 +29,91 @@ struct Sizes {
   Shape lse() const { return {batch, heads, q_len}; }
 };
 
-/// What one sequence's mask depends on.
+/// What one sequence's intervals of keys depend on.
 struct SequenceMask {
   std::int64_t q_len, kv_len, offset, prefix;
   const Mask& mask;
+  const float* tree_positions = nullptr;
 
-  /// The definition of every mask.
+  std::int64_t query_position(std::int64_t query) const;
+  std::int64_t key_position(std::int64_t key) const;
+
+  /// The definition of those masks.
   bool sees(std::int64_t query, std::int64_t key) const;
 };
 
+struct RowIndex {
+  std::int64_t batch, query, head;
+};
+
+/// The names that a mod's source can use.
+struct Place {
+  std::int64_t batch, head, query, key, position, q_len, kv_len;
+};
+
 // NOLINTBEGIN(readability-redundant-member-init)
+/// Each mod twice: for the kernel, and for the reference.
+struct HostMods {
+  std::string score{}, mask{};
+  std::function<double(double, const Place&)> modify{};
+  std::function<bool(const Place&)> keeps{};
+  std::map<std::string, Array> inputs{};  ///< One of no axes is a number.
+};
+
+/// [batch, heads, queries, keys], unpacked.
+struct ShapedMasks {
+  std::optional<Array> tree{};            ///< One head, and a column for each query.
+  std::optional<Array> tree_positions{};  ///< [batch, queries]
+  std::optional<Array> bits{};            ///< One head.
+  std::optional<Array> booleans{}, cells{};
+  int cell_queries = 0;
+  int cell_keys = 0;
+};
+
+/// The last keys of each sequence are handed to the call, not found in its cache.
+struct HostAppend {
+  int count = 0;  ///< With `q_lens`, those count instead.
+  std::optional<Array> cos{}, sin{};
+  bool interleaved = false;
+
+  /// Random angles. Their sines and cosines are rounded to eighths, so that fp32 rotates exactly.
+  void draw_tables(DType dtype, std::int64_t positions, std::int64_t pairs, std::uint32_t seed);
+};
+
 struct Problem {
-  Array q, k, v;
-  Mask mask{};  ///< Without its tensors.
+  Array q, k, v;  ///< Before any rotation.
+  Mask mask{};    ///< Without its tensors.
   std::optional<float> scale{};
   float softcap = 0;
   std::optional<Array> bias{}, slopes{}, sinks{};
   int alibi_heads = 0;
   int alibi_first_head = 0;
-  std::vector<int> q_lens{}, kv_lens{}, offsets{},
-      prefixes{};  ///< Each empty, or one for each sequence.
+  /// Each empty, or one for each sequence.
+  std::vector<int> q_lens{}, kv_lens{}, offsets{}, prefixes{}, left_pads{};
+  ShapedMasks shaped{};
+  HostMods mods{};
+  HostAppend append{};
 
   static Problem random(DType dtype, const Sizes& sizes, const Mask& mask = {},
                         std::uint32_t seed = 0);
 
   Sizes sizes() const;
   SequenceMask sequence(std::int64_t batch) const;
+  Place place(RowIndex at, std::int64_t key) const;
+  std::int64_t appended(std::int64_t batch) const;
+
+  /// The definition of the masks that are no intervals.
+  bool keeps(RowIndex at, std::int64_t key) const;
+
+  /// Makes V the first columns of K.
+  void share_values();
+
+  /// With the queries and the new keys rotated, and rounded.
+  Problem rotated() const;
 };
 // NOLINTEND(readability-redundant-member-init)
+
+/// Rotates one head's row by row `position` of the tables.
+void rotate(float* row, DType dtype, const HostAppend& rotary, std::int64_t position);
 
 }  // namespace attnjit::harness

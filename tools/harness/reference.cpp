@@ -9,10 +9,6 @@
 namespace attnjit::harness {
 namespace {
 
-struct RowIndex {
-  std::int64_t batch, query, head;
-};
-
 struct Row {
   std::vector<double> out;
   double lse = -HUGE_VAL;
@@ -27,12 +23,8 @@ double alibi_slope(const Problem& problem, RowIndex at) {
   return h < n ? std::exp2(-8 * (h + 1) / n) : std::exp2(-4 * (2 * (h - n) + 1) / n);
 }
 
-/// The remainders broadcast each axis of one element.
 double bias_at(const Problem& problem, RowIndex at, std::int64_t key) {
-  if (!problem.bias) return 0;
-  const Shape& shape = problem.bias->shape;
-  return problem.bias->row(at.batch % shape[0], at.head % shape[1],
-                           at.query % shape[2])[key % shape[3]];
+  return problem.bias ? problem.bias->broadcast(at.batch, at.head, at.query, key) : 0;
 }
 
 /// One row of attention. Sums are kept in `Sum`; scores, weights and outputs pass through `round`.
@@ -47,14 +39,16 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round)
   std::vector<std::int64_t> keys;
   std::vector<double> scores;
   for (std::int64_t key = 0; key < sequence.kv_len; ++key) {
-    if (!sequence.sees(at.query, key)) continue;
+    if (!sequence.sees(at.query, key) || !problem.keeps(at, key)) continue;
     const float* k = problem.k.row(at.batch, key, kv_head);
     Sum dot = 0;
     for (std::int64_t i = 0; i < sizes.head_dim; ++i) dot += static_cast<Sum>(q[i]) * k[i];
     double score = scale * dot;
     if (problem.softcap > 0) score = problem.softcap * std::tanh(score / problem.softcap);
     score += bias_at(problem, at, key) -
-             slope * static_cast<double>(std::abs(at.query + sequence.offset - key));
+             slope * static_cast<double>(
+                         std::abs(sequence.query_position(at.query) - sequence.key_position(key)));
+    if (problem.mods.modify) score = problem.mods.modify(score, problem.place(at, key));
     keys.push_back(key);
     scores.push_back(round(score));
   }
@@ -92,7 +86,10 @@ std::string Verdict::text() const {
   return text;
 }
 
-Verdict judge(const Problem& problem, const Answer& answer, std::int64_t max_rows) {
+Verdict judge(const Problem& given, const Answer& answer, std::int64_t max_rows) {
+  const std::optional<Problem> rotated =
+      given.append.cos ? std::optional(given.rotated()) : std::nullopt;
+  const Problem& problem = rotated ? *rotated : given;
   const Sizes sizes = problem.sizes();
   const DType dtype = problem.q.dtype;
   const std::int64_t rows = element_count(sizes.lse());

@@ -24,6 +24,6 @@ struct Verdict {
 
 /// The output may be off by twice the error of plain attention in its dtype, plus one unit in the
 /// last place (16 in fp32). Beyond `max_rows` rows, an even sample is compared.
-Verdict judge(const Problem& problem, const Answer& answer, std::int64_t max_rows = 1 << 20);
+Verdict judge(const Problem& given, const Answer& answer, std::int64_t max_rows = 1 << 20);
 
 }  // namespace attnjit::harness

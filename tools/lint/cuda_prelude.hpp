@@ -13,8 +13,14 @@
 struct uint4 {
   unsigned x, y, z, w;
 };
+struct uint2 {
+  unsigned x, y;
+};
 struct float4 {
   float x, y, z, w;
+};
+struct float2 {
+  float x, y;
 };
 extern const __device__ uint4 threadIdx, blockIdx, gridDim;
 
@@ -22,6 +28,8 @@ __device__ float fmaxf(float, float);
 __device__ float fabsf(float);
 __device__ float tanhf(float);
 __device__ int __popc(unsigned);
+__device__ int __ffs(int);
+__device__ int __reduce_add_sync(unsigned, int);
 __device__ unsigned __ballot_sync(unsigned, bool);
 __device__ unsigned atomicAdd(unsigned*, unsigned);
 __device__ float fmaf(float, float, float);

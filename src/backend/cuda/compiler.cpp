@@ -107,6 +107,26 @@ int number_before(std::string_view log, std::string_view label) {
   return number;
 }
 
+/// NVRTC starts each of its messages with "file(line): ".
+[[noreturn]] void blame_user_source(const Program& program, std::string_view log) {
+  const std::size_t place_end = std::min(log.find("): error"), log.find("): catastrophic error"));
+  const std::size_t begin =
+      place_end == std::string_view::npos ? 0 : log.rfind('\n', place_end) + 1;
+  const std::string_view place = log.substr(begin, place_end - begin);
+  const std::string_view message = log.substr(begin, log.find("\n\n", begin) - begin);
+  for (const std::string& file : program.user_files) {
+    if (!place.starts_with(file + "(")) continue;
+    fail(ErrorCode::compile_failed, file,
+         fmt::format("wrong at line {}", place.substr(file.size() + 1)),
+         fmt::format("correct it. The compiler says:\n{}", message));
+  }
+  fail(ErrorCode::compile_failed, fmt::format("{}", fmt::join(program.user_files, " or ")),
+       "rejected by the compiler",
+       fmt::format("check that its braces and comments close, and that no input is named by a C++ "
+                   "keyword. The compiler says:\n{}",
+                   message));
+}
+
 class NvrtcCompiler final : public Compiler {
  public:
   NvrtcCompiler(NvrtcInstall install, std::optional<int> driver)
@@ -193,6 +213,7 @@ class NvrtcCompiler final : public Compiler {
            fmt::format("neither beside {} nor on the loader's path", describe(nvrtc)),
            fmt::format("put the two in one folder. NVRTC's log:\n{}", log));
     }
+    if (!program.user_files.empty()) blame_user_source(program, log);
     fail(ErrorCode::compile_failed, program.entry,
          fmt::format("rejected by {} for {}", describe(nvrtc), program.target.name()),
          fmt::format("try another NVRTC, and report this as a bug. NVRTC's log:\n{}", log));

@@ -135,11 +135,6 @@ class CudaDriver final : public Driver {
     api_.cuMemFreeAsync(reinterpret_cast<DevicePointer>(memory), stream);
   }
 
-  void clear_word(void* memory, void* stream) const override {
-    api_.check(api_.cuMemsetD32Async(reinterpret_cast<DevicePointer>(memory), 0, 1, stream),
-               "cuMemsetD32Async");
-  }
-
   void launch(const Launch& launch) const override {
     LaunchAttribute early_start{launch_programmatic_serialization, {1}};
     const LaunchConfig config{.grid = {static_cast<unsigned>(launch.blocks), 1, 1},

@@ -88,7 +88,6 @@ struct LaunchConfig {
   X(cuMemPoolSetAttribute, Handle, int, void*)                                            \
   X(cuMemAllocFromPoolAsync, DevicePointer*, std::size_t, Handle, Handle)                 \
   X(cuMemFreeAsync, DevicePointer, Handle)                                                \
-  X(cuMemsetD32Async, DevicePointer, unsigned, std::size_t, Handle)                       \
   X(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)
 
 #define ATTNJIT_DECLARE_FUNCTION(symbol, ...) Result (*symbol)(__VA_ARGS__) = nullptr;

@@ -11,13 +11,16 @@ from attnjit._flash import (
     flash_attn_varlen_func,
     flash_attn_varlen_kvpacked_func,
     flash_attn_varlen_qkvpacked_func,
-    flash_attn_with_kvcache,
 )
+from attnjit._helpers import append_kv, derive_block_mask, merge_states
+from attnjit._kvcache import flash_attn_with_kvcache
 
 __version__ = version()
 __all__ = [
     "Error",
     "__version__",
+    "append_kv",
+    "derive_block_mask",
     "flash_attn_func",
     "flash_attn_kvpacked_func",
     "flash_attn_qkvpacked_func",
@@ -25,5 +28,6 @@ __all__ = [
     "flash_attn_varlen_kvpacked_func",
     "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
+    "merge_states",
     "stats",
 ]

@@ -1,109 +1,12 @@
-"""The C ABI of attnjit.h, through ctypes."""
+"""The functions of attnjit.h, through ctypes."""
 
 from __future__ import annotations
 
 import ctypes
-from ctypes import (
-    POINTER,
-    Structure,
-    c_char_p,
-    c_double,
-    c_float,
-    c_int32,
-    c_int64,
-    c_size_t,
-    c_uint64,
-    c_void_p,
-)
+from ctypes import POINTER, c_char_p, c_void_p
 from pathlib import Path
 
-MAX_RANK = 5
-DTYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int32": 4}
-
-
-class Tensor(Structure):
-    _fields_ = (
-        ("data", c_void_p),
-        ("dtype", c_int32),
-        ("rank", c_int32),
-        ("shape", c_int64 * MAX_RANK),
-        ("strides", c_int64 * MAX_RANK),
-    )
-
-
-class ForwardArgs(Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        ("q", Tensor),
-        ("k", Tensor),
-        ("v", Tensor),
-        ("out", Tensor),
-        ("lse", Tensor),
-        ("workspace", c_void_p),
-        ("workspace_bytes", c_size_t),
-        ("has_scale", c_int32),
-        ("scale", c_float),
-        ("causal", c_int32),
-        ("mask_alignment", c_int32),
-        ("sm_margin", c_int32),
-        ("refuse_simt", c_int32),
-        ("cu_seqlens_q", Tensor),
-        ("cu_seqlens_k", Tensor),
-        ("seqused_q", Tensor),
-        ("seqused_k", Tensor),
-        ("page_table", Tensor),
-        ("page_starts", Tensor),
-        ("last_page_lengths", Tensor),
-        ("fault", Tensor),
-        ("max_q", c_int32),
-        ("max_k", c_int32),
-        ("offsets", Tensor),
-        ("prefixes", Tensor),
-        ("offset", c_int32),
-        ("has_window", c_int32),
-        ("window_left", c_int32),
-        ("window_right", c_int32),
-        ("chunk", c_int32),
-        ("key_start", c_int32),
-        ("sink_tokens", c_int32),
-        ("prefix", c_int32),
-        ("bias", Tensor),
-        ("sinks", Tensor),
-        ("alibi_slopes", Tensor),
-        ("alibi_heads", c_int32),
-        ("alibi_first_head", c_int32),
-        ("softcap", c_float),
-        ("batch_invariant", c_int32),
-    )
-
-
-class Support(Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        ("workspace_bytes", c_size_t),
-        ("family", c_int32),
-        ("uses_workspace", c_int32),
-    )
-
-
-class Stats(Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        ("compiles", c_uint64),
-        ("disk_hits", c_uint64),
-        ("compile_seconds", c_double),
-    )
-
-
-class LastError(Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        ("status", c_int64),
-        ("field", c_char_p),
-        ("value", c_char_p),
-        ("remedy", c_char_p),
-        ("message", c_char_p),
-    )
+from attnjit._structs import AppendArgs, ForwardArgs, LastError, MergeArgs, Stats, Support
 
 
 class Error(RuntimeError):
@@ -138,6 +41,9 @@ _library.attnjit_runtime_create.argtypes = (c_void_p, POINTER(c_void_p))
 _library.attnjit_runtime_destroy.argtypes = (c_void_p,)
 _library.attnjit_runtime_destroy.restype = None
 _library.attnjit_forward.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
+_library.attnjit_derive_block_mask.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
+_library.attnjit_append_kv.argtypes = (c_void_p, POINTER(AppendArgs), c_void_p)
+_library.attnjit_merge_states.argtypes = (c_void_p, POINTER(MergeArgs), c_void_p)
 _library.attnjit_query.argtypes = (c_void_p, POINTER(ForwardArgs), c_char_p, POINTER(Support))
 _library.attnjit_get_stats.argtypes = (c_void_p, POINTER(Stats))
 
@@ -170,9 +76,9 @@ def workspace_bytes(args: ForwardArgs, target: bytes) -> int:
     return int(support.workspace_bytes) if support.uses_workspace else 0
 
 
-def forward(args: ForwardArgs, stream: int) -> None:
+def launch(function: str, args: ForwardArgs | AppendArgs | MergeArgs, stream: int) -> None:
     args.size = ctypes.sizeof(args)
-    _check(_library.attnjit_forward(_runtime(), args, stream))
+    _check(getattr(_library, function)(_runtime(), args, stream))
 
 
 def stats() -> dict[str, float]:

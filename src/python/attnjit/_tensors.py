@@ -6,14 +6,16 @@ import functools
 import operator
 from typing import TYPE_CHECKING, SupportsIndex
 
-from attnjit import _abi
+from attnjit import _structs
 from attnjit._abi import Error
 
 if TYPE_CHECKING:
+    import ctypes
+
     import torch
 
 
-def view(name: str, tensor: torch.Tensor) -> _abi.Tensor:
+def view(name: str, tensor: torch.Tensor) -> _structs.Tensor:
     import torch
 
     def refuse(field: str, value: object, remedy: str) -> Error:
@@ -23,11 +25,11 @@ def view(name: str, tensor: torch.Tensor) -> _abi.Tensor:
         raise refuse("", type(tensor).__name__, "pass a torch.Tensor")
     if tensor.is_nested or tensor.layout != torch.strided:
         raise refuse(".layout", "nested or sparse", "pass a dense tensor")
-    if not 1 <= tensor.dim() <= _abi.MAX_RANK:
+    if not 1 <= tensor.dim() <= _structs.MAX_RANK:
         raise refuse(".rank", tensor.dim(), "pass a tensor of the documented shape")
-    dtype = _abi.DTYPES.get(str(tensor.dtype).removeprefix("torch."))
+    dtype = _structs.DTYPES.get(str(tensor.dtype).removeprefix("torch."))
     if dtype is None:
-        raise refuse(".dtype", tensor.dtype, f"use one of {', '.join(_abi.DTYPES)}")
+        raise refuse(".dtype", tensor.dtype, f"use one of {', '.join(_structs.DTYPES)}")
     if not tensor.is_cuda:
         raise refuse(".device", tensor.device, "move it to the GPU")
     if tensor.is_neg():
@@ -35,10 +37,12 @@ def view(name: str, tensor: torch.Tensor) -> _abi.Tensor:
     if tensor.requires_grad and torch.is_grad_enabled():
         remedy = "there is no backward pass; call under torch.no_grad(), or detach it"
         raise Error("unsupported", f"{name}.requires_grad", True, remedy)
-    return _abi.Tensor(tensor.data_ptr(), dtype, tensor.dim(), tuple(tensor.shape), tensor.stride())
+    return _structs.Tensor(
+        tensor.data_ptr(), dtype, tensor.dim(), tuple(tensor.shape), tensor.stride()
+    )
 
 
-def written_view(name: str, tensor: torch.Tensor) -> _abi.Tensor:
+def written_view(name: str, tensor: torch.Tensor) -> _structs.Tensor:
     """Also tells autograd that the tensor changes."""
     import torch
 
@@ -46,6 +50,12 @@ def written_view(name: str, tensor: torch.Tensor) -> _abi.Tensor:
     if not tensor.is_inference():
         torch.autograd.graph.increment_version(tensor)
     return result
+
+
+def set_tensors(args: ctypes.Structure, **tensors: torch.Tensor | None) -> None:
+    for name, tensor in tensors.items():
+        if tensor is not None:
+            setattr(args, name, view(name, tensor))
 
 
 def int32(name: str, value: SupportsIndex) -> int:

@@ -22,8 +22,8 @@ class RaggedSchedule {
     const auto place = walk_.find(number, [&](const Sequence& sequence) {
       return tiling_.packs() * tiling_.positions(sequence.q_rows);
     });
-    if (place.sequence < 0) return {};
-    const Sequence sequence = walk_.sequence(place.sequence);
+    if (place.unit < 0) return {};
+    const Sequence& sequence = place.sequence;
     const int positions = tiling_.positions(sequence.q_rows);
     const int section = clamp(section_keys / max(sequence.kv_len, 1), 1, tiling_.packs());
     const int first_pack = place.unit / (section * positions) * section;

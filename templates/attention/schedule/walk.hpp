@@ -1,18 +1,10 @@
 // Finds a unit of work among sequences of uneven size, with no plan made beforehand.
 #pragma once
 
+#include "attention/lanes.hpp"
 #include "attention/sequence.hpp"
 
 namespace attnjit::device {
-
-/// Lanes that run a schedule together, and all get the same answers.
-template <class L>
-concept LaneGroup = requires(int x, bool vote) {
-  x = L::width + L::index();
-  x = L::running_sum(x);  // Over this lane and those before it.
-  x = L::from_lane(x, x);
-  x = L::count(vote);
-};
 
 /// Each sequence has weigh(sequence) units, and the units are numbered through the batch. The lanes
 /// weigh a sequence each.
@@ -20,25 +12,26 @@ template <class Traits, LaneGroup Lanes>
 class Walk {
  public:
   struct Place {
-    int sequence;  ///< -1 past the last unit.
-    int unit;      ///< Within the sequence.
+    Sequence sequence;
+    int unit;  ///< Within the sequence; -1 past the last of the batch.
   };
 
   ATTNJIT_INLINE explicit Walk(const ForwardParams& params) : sequences_(params) {}
 
-  ATTNJIT_INLINE Sequence sequence(int index) const { return sequences_[index]; }
-
+  /// The units of the sequences in a range.
   template <class Weigh>
-  ATTNJIT_INLINE int total(Weigh weigh) const {
-    if constexpr (Traits::device_lengths) {
-      int sum = 0;
-      ATTNJIT_NO_UNROLL
-      for (int i = Lanes::index(); i < sequences_.count(); i += Lanes::width)
-        sum += weigh(sequences_[i]);
-      return Lanes::from_lane(Lanes::running_sum(sum), Lanes::width - 1);
-    } else {
-      return sequences_.count() * weigh(sequences_[0]);
-    }
+  ATTNJIT_INLINE int sum(int begin, int end, Weigh weigh) const {
+    int units = 0;
+    ATTNJIT_NO_UNROLL
+    for (int i = begin + Lanes::index(); i < min(end, sequences_.count()); i += Lanes::width)
+      units += weigh(sequences_[i]);
+    return Lanes::sum(units);
+  }
+
+  /// Before the first find(), passes over the sequences before this one, which have these units.
+  ATTNJIT_INLINE void skip_to(int sequence, int units) {
+    first_ = sequence - Lanes::width;
+    end_ = units;
   }
 
   /// `unit` may not fall from one call to the next.
@@ -48,24 +41,41 @@ class Walk {
       ATTNJIT_NO_UNROLL
       while (unit >= Lanes::from_lane(end_, Lanes::width - 1)) {
         first_ += Lanes::width;
-        if (first_ >= sequences_.count()) return {-1, 0};
+        if (first_ >= sequences_.count()) return {{}, -1};
         const int index = first_ + Lanes::index();
-        weight_ = index < sequences_.count() ? weigh(sequences_[index]) : 0;
+        own_ = sequences_[min(index, sequences_.count() - 1)];
+        weight_ = index < sequences_.count() ? weigh(own_) : 0;
         end_ = Lanes::from_lane(end_, Lanes::width - 1) + Lanes::running_sum(weight_);
       }
       const int lane = Lanes::count(end_ <= unit);
-      return {first_ + lane, unit - Lanes::from_lane(end_ - weight_, lane)};
+      return {sequence_of(lane), unit - Lanes::from_lane(end_ - weight_, lane)};
     } else {
       const int weight = weigh(sequences_[0]);
-      return {unit / weight < sequences_.count() ? unit / weight : -1, unit % weight};
+      const int index = unit / weight;
+      return {sequences_[index], index < sequences_.count() ? unit - index * weight : -1};
     }
   }
 
  private:
+  ATTNJIT_INLINE Sequence sequence_of(int lane) const {
+    // Reading it again is slower, but holds no registers in between.
+    if constexpr (!Traits::split) return sequences_[first_ + lane];
+    const auto of = [&](int x) { return Lanes::from_lane(x, lane); };
+    return {of(own_.index),
+            {of(own_.q.batch), of(own_.q.row)},
+            {of(own_.kv.batch), of(own_.kv.row)},
+            of(own_.q_rows),
+            of(own_.q_len),
+            of(own_.kv_len),
+            of(own_.offset),
+            of(own_.prefix)};
+  }
+
   Sequences<Traits> sequences_;
   int first_ = -Lanes::width;  ///< The sequence of lane 0.
-  int weight_ = 0;             ///< Of this lane's sequence,
-  int end_ = 0;                ///< and where its units end.
+  Sequence own_{};             ///< This lane's,
+  int weight_ = 0;             ///< its units,
+  int end_ = 0;                ///< and where they end.
 };
 
 }  // namespace attnjit::device

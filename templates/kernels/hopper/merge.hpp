@@ -1,76 +1,92 @@
-// Merges the partial results of split tiles. Block w follows worker w of the kernel before it: the
-// workers that shared a tile share its merging too.
+// Merges the partial results of split tiles. Each worker of the kernel before it has some blocks
+// here: the workers that shared a tile share its merging too.
 #pragma once
 
-#include "arch/sm90_sync.hpp"
+#include "arch/sm90_wgmma.hpp"
+#include "attention/merged_state.hpp"
 #include "attention/partials.hpp"
 
 namespace attnjit::device::hopper {
 
 using Params = ForwardParams;
 
-/// Lanes take four columns each. With many parts, a warp takes fewer columns and several parts at
-/// once, which shortens its chain of loads.
+/// Four columns of one row, over every `stride`-th part from `first`.
 template <class Traits>
+ATTNJIT_INLINE MergedState<4> merge_parts(const Params& params, const Split& split, int row,
+                                          int column, int first, int stride) {
+  constexpr int batch = 4;  // Parts whose loads are in flight together.
+  const Partials<Traits> partials(params);
+  MergedState<4> merged;
+  ATTNJIT_NO_UNROLL
+  for (; first < split.parts; first += batch * stride) {
+    float2 totals[batch];
+    float4 values[batch];
+    ATTNJIT_UNROLL
+    for (int i = 0; i < batch; ++i) {
+      const float* source = partials.row(split.slot(min(first + i * stride, split.parts - 1)), row);
+      totals[i] = *reinterpret_cast<const float2*>(source + partials.peak_column);
+      values[i] = *reinterpret_cast<const float4*>(source + column);
+    }
+    ATTNJIT_UNROLL
+    for (int i = 0; i < batch; ++i) {
+      const auto [peak, sum] = totals[i];
+      if (first + i * stride < split.parts)
+        merged.add(peak, sum,
+                   {values[i].x * sum, values[i].y * sum, values[i].z * sum, values[i].w * sum});
+    }
+  }
+  return merged;
+}
+
+/// Lanes take four columns each, and `RowLanes` of them one part. Fewer of those shorten a warp's
+/// chain of loads where the parts are many.
+template <class Traits, int RowLanes>
 ATTNJIT_INLINE void merge_tile(const Params& params, const Tile& tile, int warp, int warps) {
   using Element = typename Traits::Element;
-  const Partials<Traits> partials(params);
-  const Split split = tile.split;
-  const int row_lanes = split.parts > 4 ? 8 : warp_lanes;
-  const int stretches = ceil_div(Traits::v_head_dim, 4 * row_lanes);
+  constexpr int stretches = ceil_div(Traits::v_head_dim, 4 * RowLanes);
   const int queries = min(params.packing.queries, tile.sequence.q_rows - tile.first_query);
   const int jobs = queries * params.packing.heads * stretches;
+  const int lane = lane_index();
 
-  for (int job = warp * split.parts + split.part; job < jobs; job += warps * split.parts) {
+  ATTNJIT_NO_UNROLL
+  for (int job = warp * tile.split.parts + tile.split.part; job < jobs;
+       job += warps * tile.split.parts) {
     const Row row(tile, params.packing, job / stretches);
     if (!row.exists()) continue;
-    const int column = (job % stretches * row_lanes + lane_index() % row_lanes) * 4;
-    MergedState<4> merged;
-    constexpr int batch = 4;
-    for (int first = lane_index() / row_lanes; first < split.parts;
-         first += batch * warp_lanes / row_lanes) {
-      float peak[batch];
-      float sum[batch];
-      float4 values[batch];
-      ATTNJIT_UNROLL
-      for (int i = 0; i < batch; ++i) {
-        const int part = first + i * warp_lanes / row_lanes;
-        const float* source = partials.row(split.slot(min(part, split.parts - 1)), job / stretches);
-        peak[i] = part < split.parts ? source[partials.peak_column] : -infinity;
-        sum[i] = source[partials.sum_column];
-        values[i] = *reinterpret_cast<const float4*>(source + min(column, Traits::v_head_dim - 4));
-      }
-      ATTNJIT_UNROLL
-      for (int i = 0; i < batch; ++i) {
-        merged.add(peak[i], sum[i],
-                   {values[i].x * sum[i], values[i].y * sum[i], values[i].z * sum[i],
-                    values[i].w * sum[i]});
-      }
-    }
-    for (int bit = row_lanes; bit < warp_lanes; bit *= 2) {
+    const int column = (job % stretches * RowLanes + lane % RowLanes) * 4;
+    MergedState<4> merged = merge_parts<Traits>(params, tile.split, job / stretches,
+                                                min(column, Traits::v_head_dim - 4),
+                                                lane / RowLanes, warp_lanes / RowLanes);
+    ATTNJIT_UNROLL
+    for (int bit = RowLanes; bit < warp_lanes; bit *= 2) {
       const float* own = merged.values;
       merged.add(exchange(merged.peak, bit), exchange(merged.sum, bit),
                  {exchange(own[0], bit), exchange(own[1], bit), exchange(own[2], bit),
                   exchange(own[3], bit)});
     }
 
-    if (lane_index() >= row_lanes || column >= Traits::v_head_dim) continue;
-    ATTNJIT_UNROLL
-    for (int i = 0; i < 4; ++i)
-      row.address<Element>(params.out)[column + i] = narrow<Element>(merged.value(i));
+    if (lane >= RowLanes || column >= Traits::v_head_dim) continue;
+    *reinterpret_cast<uint2*>(row.address<Element>(params.out) + column) = {
+        pack<Element>(merged.value(0), merged.value(1)),
+        pack<Element>(merged.value(2), merged.value(3))};
     if (column == 0 && params.lse.data != nullptr) *row.address<float>(params.lse) = merged.lse();
   }
 }
 
 template <class Traits>
 ATTNJIT_INLINE void merge(const Params& params) {
-  constexpr int warps_per_slot = Traits::threads / warp_lanes / Partials<Traits>::slots_per_worker;
+  constexpr int slot_warps = Traits::threads / warp_lanes / slots_per_worker;
   let_next_kernel_start();
+  const Divisor& mergers = params.workspace.mergers;
+  const int slot = slots_per_worker * mergers.quotient(block_index()) + warp_index() / slot_warps;
+  const int warp = warp_index() % slot_warps * mergers.value + mergers.remainder(block_index());
   wait_for_previous_kernel();
-  const int warp = warp_index();
-  const Tile& record = Partials<Traits>(params).record(2 * block_index() + warp / warps_per_slot);
-  if (record.split.parts > 0)
-    merge_tile<Traits>(params, Tile(record), warp % warps_per_slot, warps_per_slot);
+  const Tile tile = Partials<Traits>(params).record(slot);
+  if (tile.split.parts > 4) {
+    merge_tile<Traits, 8>(params, tile, warp, slot_warps * mergers.value);
+  } else if (tile.split.parts > 0) {
+    merge_tile<Traits, warp_lanes>(params, tile, warp, slot_warps * mergers.value);
+  }
 }
 
 }  // namespace attnjit::device::hopper

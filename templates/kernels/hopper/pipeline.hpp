@@ -1,4 +1,4 @@
-// A ring of shared-memory slots between one writing thread and several reading warps.
+// A ring of shared-memory slots between writers and reading warps.
 #pragma once
 
 #include "arch/sm90_sync.hpp"
@@ -10,10 +10,10 @@ struct RingBarriers {
   Barrier full[Stages];
   Barrier empty[Stages];
 
-  ATTNJIT_INLINE void init(int readers) {
+  ATTNJIT_INLINE void init(int writers, int readers) {
     ATTNJIT_UNROLL
     for (int stage = 0; stage < Stages; ++stage) {
-      full[stage].init(1);
+      full[stage].init(writers);
       empty[stage].init(readers);
     }
   }
@@ -26,7 +26,7 @@ class Cursor {
   ATTNJIT_INLINE Cursor(Slot (&slots)[Stages], RingBarriers<Stages>& barriers)
       : slots_(slots), barriers_(barriers) {}
 
-  /// For the writer: waits for a free slot and calls write(slot, barrier), which must lead to one
+  /// For a writer: waits for a free slot and calls write(slot, barrier), which must lead to one
   /// arrival on the barrier when the slot is ready.
   template <class Write>
   ATTNJIT_INLINE void push(Write write) {
@@ -42,6 +42,7 @@ class Cursor {
   }
 
   ATTNJIT_INLINE Slot& front() { return slots_[stage()]; }
+  ATTNJIT_INLINE u32 stage() const { return position_ % Stages; }
 
   /// For a reading warp, once all its lanes are done with the front slot.
   ATTNJIT_INLINE void pop() {
@@ -55,7 +56,6 @@ class Cursor {
     if (++position_ == 2U * Stages && (Stages & (Stages - 1)) != 0) position_ = 0;
   }
 
-  ATTNJIT_INLINE u32 stage() const { return position_ % Stages; }
   ATTNJIT_INLINE u32 lap() const { return position_ / Stages % 2; }
 
   Slot (&slots_)[Stages];

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arch/sm90_wgmma.hpp"
-#include "attention/fragment.hpp"
+#include "attention/epilogue.hpp"
 #include "kernels/hopper/storage.hpp"
 
 namespace attnjit::device::hopper {
@@ -22,7 +22,7 @@ class ScoreProduct {
   using Layout = WgmmaLayout<Traits::block_keys>;
 
   ATTNJIT_INLINE ScoreProduct(Storage<Traits>& storage, int warp)
-      : q_(storage.q()), k_(storage.k()), warp_(warp) {}
+      : storage_(storage), q_(storage.q()), k_(storage.k()), warp_(warp) {}
 
   ATTNJIT_INLINE void take_queries(float sign) {
     auto& q = q_.wait();
@@ -35,6 +35,9 @@ class ScoreProduct {
   }
 
   ATTNJIT_INLINE void wait_for_keys() { k_.wait(); }
+
+  /// Under a block mask, of the keys that were waited for.
+  ATTNJIT_INLINE Step step() const { return storage_.k_steps[k_.stage()]; }
 
   ATTNJIT_INLINE void start(Fragment<Layout>& scores) {
     wgmma_begin();
@@ -58,29 +61,33 @@ class ScoreProduct {
     return q_.front().column_operand(step, warp_ / warpgroup_warps * wgmma_rows);
   }
 
+  Storage<Traits>& storage_;
   typename Storage<Traits>::QCursor q_;
   typename Storage<Traits>::KCursor k_;
   int warp_;
 };
 
-/// output += weights V, for one block of keys.
-template <class Traits>
+/// output += weights V, for one block of keys and the instruction's columns from `FirstColumn` on.
+template <class Traits, class Instruction = typename Traits::OutputInstruction, int FirstColumn = 0>
 class OutputProduct {
   using ScoreLayout = WgmmaLayout<Traits::block_keys>;
   static constexpr int steps = Traits::block_keys / wgmma_depth;
 
  public:
-  using Layout = WgmmaLayout<Traits::v_head_dim>;
+  using Layout = WgmmaLayout<Instruction::columns, FirstColumn>;
+
+  u32 weights[steps][4];
 
   ATTNJIT_INLINE explicit OutputProduct(Storage<Traits>& storage) : v_(storage.v()) {}
 
-  ATTNJIT_INLINE void take_weights(const Fragment<ScoreLayout>& weights) {
-    ScoreLayout::template to_operand<typename Traits::Element>(weights.values, weights_);
+  ATTNJIT_INLINE void take_weights(const Fragment<ScoreLayout>& scores) {
+    ScoreLayout::template to_operand<typename Traits::Element>(scores.values, weights);
   }
 
-  /// Rows past a sequence's end may hold NaN, which a weight of 0 would not cancel. Every warpgroup
-  /// clears them itself, so that no loader has to wait for a copy to land.
+  /// Rows past a sequence's end may hold NaN, which a weight of 0 would not cancel. Each warpgroup
+  /// that scores clears them itself, so that no loader has to wait for a copy to land.
   ATTNJIT_INLINE void clear_values_from(int row, int warpgroup) {
+    if (row >= Traits::block_keys) return;
     v_.wait().clear_rows(row, thread_index() % warpgroup_threads, warpgroup_threads);
     sync_named<warpgroup_threads>(first_warpgroup_barrier + warpgroup);
   }
@@ -91,7 +98,7 @@ class OutputProduct {
     wgmma_begin();
     ATTNJIT_UNROLL
     for (int i = 0; i < steps; ++i) {
-      Traits::OutputInstruction::add(output.values, weights_[i], v.row_operand(i));
+      Instruction::add(output.values, weights[i], v.row_operand(i, FirstColumn));
     }
     wgmma_commit();
   }
@@ -101,9 +108,21 @@ class OutputProduct {
     v_.pop();
   }
 
+  /// Writes the tile out. Its last product may still be `Running`.
+  template <bool Running>
+  ATTNJIT_INLINE void write(const ForwardParams& params, const Tile& tile,
+                            const RowTotals<Layout::rows>& totals, Fragment<Layout>& output) {
+    const Epilogue<Traits, Layout> epilogue(params, tile, totals);
+    epilogue.write_lse();
+    if constexpr (Running) finish(output);
+    epilogue.write_output(output, [&](int r, typename Traits::Element* row, bool exists) {
+      Layout::store_row(output.values, r, row + FirstColumn, exists);
+    });
+    sync_warp();  // Every lane has read the tile, so its slot may go.
+  }
+
  private:
   typename Storage<Traits>::VCursor v_;
-  u32 weights_[steps][4];
 };
 
 /// Has the warpgroups start their products in turn, so that one's softmax runs under another's

@@ -10,13 +10,34 @@
 
 namespace attnjit::device::hopper {
 
-/// Queues what next() gives, up to and including the end.
-template <class Traits, class Next>
-ATTNJIT_INLINE void queue_all(Storage<Traits>& storage, Next next) {
+/// Pulls a tile's part of the page table into the L1 cache. While K and V stream at full speed, a
+/// read that misses takes longer than a block does.
+template <class Traits>
+ATTNJIT_INLINE void warm_page_table(const ForwardParams& params, const Tile& tile) {
+  constexpr int sector_entries = 8;
+  constexpr int most_entries = 2048;
+  const PageParams& pages = params.pages;
+  const int end_key = min((tile.blocks.last + 1) * Traits::block_keys, tile.sequence.kv_len);
+  if (end_key == 0) return;
+  const int last = pages.size.quotient(end_key - 1);
+  const int first_key = block_at<Traits>(tile.blocks, tile.blocks.count - 1) * Traits::block_keys;
+  const int first = max(pages.size.quotient(first_key), last - most_entries);
+  ATTNJIT_NO_UNROLL
+  for (int entry = last - lane_index() * sector_entries; entry > first - sector_entries;
+       entry -= warp_lanes * sector_entries)
+    touch(pages.table + tile.sequence.kv.row + max(entry, first));
+}
+
+/// Queues what next() gives, up to and including the end, and then calls queued(tile).
+template <class Traits, class Next, class Queued>
+ATTNJIT_INLINE void queue_all(const ForwardParams& params, Storage<Traits>& storage, Next next,
+                              Queued queued) {
   auto tiles = storage.tiles();
   ATTNJIT_NO_UNROLL
   while (true) {
-    const Tile tile = next();
+    Tile tile = next();
+    if constexpr (Traits::sparse)
+      tile.sparse_steps = BlockWalk<Traits, WarpLanes>(params, tile).count();
     if (lane_index() == 0) {
       tiles.push([&](Tile& slot, Barrier& ready) {
         slot = tile;
@@ -24,27 +45,44 @@ ATTNJIT_INLINE void queue_all(Storage<Traits>& storage, Next next) {
       });
     }
     sync_warp();
+    queued(tile);
     if (tile.is_end()) return;
+    if constexpr (Traits::paged) warm_page_table<Traits>(params, tile);
   }
+}
+
+/// For all warps of the block, before its first barrier. Nothing can load until this is done, so
+/// each weighs a section of the batch.
+template <class Traits>
+ATTNJIT_INLINE void weigh_batch(const ForwardParams& params, Storage<Traits>& storage) {
+  const SplitSchedule<Traits, WarpLanes> schedule(params, block_index());
+  const int warp = warp_index();
+  wait_for_previous_kernel();
+  const int units = schedule.template weigh_section<Storage<Traits>::warps>(warp);
+  if (lane_index() == 0) storage.section_units[warp] = units;
 }
 
 template <class Traits>
 ATTNJIT_INLINE void queue_split(const ForwardParams& params, Storage<Traits>& storage) {
   const Partials<Traits> partials(params);
   const bool records = lane_index() == 0 && params.workspace.records != nullptr;
-  if constexpr (Traits::device_lengths) wait_for_previous_kernel();
-  SplitSchedule<Traits, WarpLanes> schedule(params, block_index(), block_count());
+  SplitSchedule<Traits, WarpLanes> schedule(params, block_index());
+  if constexpr (Traits::device_lengths) {
+    schedule.plan(storage.section_units);
+  } else {
+    schedule.plan_equal_sequences();
+  }
   bool first = true;
-  queue_all(storage, [&] {
-    const Tile tile = schedule.next();
-    if (first) wait_for_previous_kernel();
-    if (records && first) {
-      partials.record(2 * block_index()).split = partials.record(2 * block_index() + 1).split = {};
-    }
-    if (records && tile.split.parts > 0) partials.record(tile.split.slot(tile.split.part)) = tile;
-    first = false;
-    return tile;
-  });
+  queue_all(
+      params, storage, [&] { return schedule.next(); },
+      [&](const Tile& tile) {
+        if (first) wait_for_previous_kernel();
+        for (int i = 0; records && first && i < slots_per_worker; ++i)
+          partials.record(slots_per_worker * schedule.worker() + i).split = {};
+        if (records && tile.split.parts > 0)
+          partials.record(tile.split.slot(tile.split.part)) = tile;
+        first = false;
+      });
 }
 
 /// A tile is drawn only as the one before runs out, since a tile drawn early cannot go to a worker
@@ -54,26 +92,29 @@ ATTNJIT_INLINE void queue_drawn(const ForwardParams& params, Storage<Traits>& st
   wait_for_previous_kernel();
   RaggedSchedule<Traits, WarpLanes> schedule(params);
   u32 queued = 0;
-  queue_all(storage, [&] {
-    int number = block_index();
-    if (queued > 0 && lane_index() == 0) {
-      storage.tile_wanted.wait((queued - 1) % 2);
-      number = block_count() + static_cast<int>(atomicAdd(params.workspace.counter, 1));
-    }
-    ++queued;
-    return schedule.tile(uniform(number));
-  });
+  queue_all(
+      params, storage,
+      [&] {
+        int number = block_index();
+        if (queued > 0 && lane_index() == 0) {
+          storage.tile_wanted.wait((queued - 1) % 2);
+          number = block_count() + static_cast<int>(atomicAdd(params.workspace.counter, 1));
+        }
+        return schedule.tile(uniform(number));
+      },
+      [&](const Tile&) { ++queued; });
 }
 
 template <class Traits>
 ATTNJIT_INLINE void queue_tiles(const ForwardParams& params, Storage<Traits>& storage) {
   if constexpr (Traits::split) {
+    if constexpr (Traits::sparse) wait_for_previous_kernel();
     queue_split(params, storage);
   } else if constexpr (Storage<Traits>::draws_tiles) {
     queue_drawn(params, storage);
   } else {
     FixedSchedule<Traits> schedule(params, block_index(), block_count());
-    queue_all(storage, [&] { return schedule.next(); });
+    queue_all(params, storage, [&] { return schedule.next(); }, [](const Tile&) {});
   }
 }
 

@@ -4,10 +4,12 @@
 
 #include "arch/row_lanes.hpp"
 #include "arch/warp_lanes.hpp"
+#include "attention/dump.hpp"
 #include "attention/epilogue.hpp"
 #include "attention/kv_source.hpp"
 #include "attention/schedule/ragged.hpp"
 #include "attention/score.hpp"
+#include "attention/tile_mask.hpp"
 
 namespace attnjit::device::simt {
 
@@ -53,27 +55,47 @@ class Kernel {
 
  public:
   ATTNJIT_INLINE Kernel(const Params& params, const Tile& tile, int first_column)
-      : params_(params), tile_(tile), first_column_(first_column) {}
+      : params_(params),
+        tile_(tile),
+        first_column_(first_column),
+        function_(params),
+        mask_(params) {}
 
   ATTNJIT_INLINE void run() {
-    ScoreFunction<Traits, ScoreLayout> score_function(params_);
-    score_function.enter(tile_);
+    function_.enter(tile_);
+    mask_.enter(tile_);
     Softmax<ScoreLayout, false> softmax(params_.score.to_log2);
     Fragment<OutputLayout> output{};
-    for (int step = 0; step < tile_.blocks.count; ++step) {
-      const int block = block_at<Traits>(tile_.blocks, step);
-      locate_keys(block * Traits::block_keys);
-      Fragment<ScoreLayout> scores = score_block();
-      score_function.apply(tile_, block, scores,
-                           [](typename Traits::Bias bias) { return widen(bias); });
-      mask_scores<Traits>(params_, tile_, block, scores);
+    BlockWalk<Traits, WarpLanes> walk(params_, tile_);
+    for (int steps = walk.count(); steps > 0; --steps) {
+      Fragment<ScoreLayout> scores = masked_scores(walk.next());
       output.scale_rows(softmax.weigh(scores).factor);
       add_values(scores, output);
     }
-    write(output, softmax.finish());
+    const Epilogue<Traits, OutputLayout> epilogue(params_, tile_, softmax.finish());
+    write(epilogue, output);
+    if (Traits::dump && first_column_ == 0) dump(epilogue.totals());
   }
 
  private:
+  ATTNJIT_INLINE Fragment<ScoreLayout> masked_scores(Step step) {
+    locate_keys(step.block * Traits::block_keys);
+    Fragment<ScoreLayout> scores = score_block();
+    function_.apply(tile_, step.block, scores,
+                    [](typename Traits::Bias bias) { return widen(bias); });
+    mask_.apply_edges(tile_, step.block, scores);
+    mask_.apply_cells(tile_, step, scores);
+    return scores;
+  }
+
+  /// Scores every block again, hidden ones too, now that the totals are known.
+  ATTNJIT_INLINE void dump(const RowTotals<rows>& totals) {
+    for (int block = 0; block * Traits::block_keys < params_.dump.keys; ++block) {
+      Fragment<ScoreLayout> scores = masked_scores({block, Step::hidden});
+      dump_block<Traits>(params_, tile_, block, scores, totals);
+    }
+  }
+
   ATTNJIT_INLINE void locate_keys(int first_key) {
     const KvSource<Traits> source(params_, tile_.sequence);
     if (thread_index() < Traits::block_keys) {
@@ -156,8 +178,8 @@ class Kernel {
     }
   }
 
-  ATTNJIT_INLINE void write(Fragment<OutputLayout>& output, const RowTotals<rows>& totals) const {
-    const Epilogue<Traits, OutputLayout> epilogue(params_, tile_, totals);
+  ATTNJIT_INLINE void write(const Epilogue<Traits, OutputLayout>& epilogue,
+                            Fragment<OutputLayout>& output) const {
     if (first_column_ == 0) epilogue.write_lse();
     epilogue.write_output(output, [&](int r, Element* row, bool exists) {
       output.for_row(r, [&](float value, int j) {
@@ -172,6 +194,8 @@ class Kernel {
   const Params& params_;
   const Tile& tile_;
   int first_column_;
+  ScoreFunction<Traits, ScoreLayout> function_;
+  TileMask<Traits, ScoreLayout> mask_;
   Storage& storage_ = shared_memory<Storage>();
 };
 

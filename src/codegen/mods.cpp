@@ -1,0 +1,86 @@
+#include "codegen/mods.hpp"
+
+#include <algorithm>
+
+namespace attnjit {
+namespace {
+
+std::string parameter_type(const ModInputType& input) {
+  if (input.rank == 0) return input.dtype == DType::fp32 ? "float" : "int";
+  constexpr auto integers = make_names<DType>({{"int", DType::int32},
+                                               {"long long", DType::int64},
+                                               {"unsigned char", DType::uint8},
+                                               {"bool", DType::boolean}});
+  const std::string element = is_float(input.dtype)
+                                  ? fmt::format("attnjit::device::{}", dtype_name(input.dtype))
+                                  : std::string(integers.of(input.dtype));
+  return fmt::format("attnjit::mod::Tensor<{}, {}>", element, input.rank);
+}
+
+std::string argument(const ModInputType& input, std::size_t index) {
+  if (input.rank > 0) return fmt::format("{}(inputs[{}])", parameter_type(input), index);
+  return fmt::format("inputs[{}].{}", index, input.dtype == DType::fp32 ? "real" : "whole");
+}
+
+struct ModForm {
+  std::string_view name, result, wrapper, first_parameter, wrapper_parameters, first_argument;
+};
+
+/// The user's function, with a parameter for each name that it may use, and the kernels' way in.
+void add_mod(std::string& source, const ModForm& form, const std::string& body,
+             const ModSpec& mods) {
+  std::string parameters;
+  std::string arguments;
+  for (std::size_t i = 0; i < mods.inputs.size(); ++i) {
+    parameters +=
+        fmt::format(",\n      {} {}", parameter_type(mods.inputs[i]), mods.inputs[i].name);
+    arguments += fmt::format(",\n        {}", argument(mods.inputs[i], i));
+  }
+  source += fmt::format(R"(
+  ATTNJIT_INLINE static {1} {0}(
+      {2}int batch, int head, int query, int key, int position, int q_len, int kv_len{3}) {{
+#line 1 "{0}"
+{4}
+  }}
+)",
+                        form.name, form.result, form.first_parameter, parameters, body);
+  const std::ptrdiff_t next_line = std::ranges::count(source, '\n') + 2;
+  source += fmt::format(R"(#line {0} "kernel.cu"
+
+  ATTNJIT_INLINE static {2} {3}(
+      {4}const attnjit::device::ModRow& row, int key, const attnjit::device::ModInput* inputs) {{
+    return {1}(
+        {5}row.batch, row.head, row.query, key, row.position, row.q_len, row.kv_len{6});
+  }}
+)",
+                        next_line, form.name, form.result, form.wrapper, form.wrapper_parameters,
+                        form.first_argument, arguments);
+}
+
+}  // namespace
+
+std::string mod_source(const Traits& traits) {
+  const ModSpec& mods = traits.spec.mods;
+  if (mods.empty()) return "";
+  // A mask must come out the same in every kernel, so only a score_mod gets the quick tanh.
+  std::string source = R"(#include "arch/mod_prelude.hpp"
+
+// A path with no return, and a return with no value.
+#pragma nv_diag_error 940, 117
+)";
+  const auto add_struct = [&](std::string_view name, bool precise, const ModForm& form,
+                              const std::string& body) {
+    if (body.empty()) return;
+    source += fmt::format("\nstruct {} : attnjit::mod::Maths<{}> {{", name, precise);
+    add_mod(source, form, body, mods);
+    source += "};\n";
+  };
+  add_struct("UserScoreMod", traits.family == Family::simt,
+             {"score_mod", "float", "modify", "attnjit::mod::Score score, ",
+              "float score, float scale, ", "attnjit::mod::Score(score, scale), "},
+             mods.score);
+  add_struct("UserMaskMod", true, {"mask_mod", "bool", "keeps", "", "", ""}, mods.mask);
+  return source + "\n";
+}
+
+}  // namespace attnjit

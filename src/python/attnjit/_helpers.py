@@ -1,0 +1,134 @@
+"""What an engine runs beside attention: cache writes, merges and block masks."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from attnjit import _abi, _structs
+from attnjit._abi import Error
+from attnjit._attention import describe
+from attnjit._extras import block_mask_size, set_extras
+from attnjit._tensors import int32, set_tensors, stream_of, view, written_view
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    import torch
+    from typing_extensions import Unpack
+
+    from attnjit._extras import Extras
+
+_MASK_KEYWORDS = (
+    *("mask_mod", "mod_inputs", "bit_mask", "bit_mask_starts", "bool_mask", "tree_mask"),
+    *("tree_positions", "block_mask", "block_mask_size", "attention_chunk", "key_start"),
+    *("sink_tokens", "prefix", "offset", "seqused_q", "seqused_k", "max_k", "page_starts"),
+    *("last_page_lengths", "cache_batch_idx", "cache_leftpad", "fault"),
+)
+
+
+def append_kv(
+    k: torch.Tensor,
+    v: torch.Tensor | None,
+    k_cache: torch.Tensor,
+    v_cache: torch.Tensor | None,
+    slots: torch.Tensor,
+    *,
+    rotary_cos: torch.Tensor | None = None,
+    rotary_sin: torch.Tensor | None = None,
+    rotary_positions: torch.Tensor | None = None,
+    rotary_interleaved: bool = True,
+    q: torch.Tensor | None = None,
+    fault: torch.Tensor | None = None,
+) -> None:
+    """Writes each token to its slot, page * page size + row, and skips negative slots.
+
+    With rotary tables the keys are rotated on the way, and `q` in place.
+    """
+    args = _structs.AppendArgs(k=view("k", k))
+    args.rotary_interleaved = rotary_cos is not None and bool(rotary_interleaved)
+    set_tensors(args, v=v, slots=slots, fault=fault, rotary_positions=rotary_positions)
+    set_tensors(args, rotary_cos=rotary_cos, rotary_sin=rotary_sin)
+    for name, tensor in {"k_cache": k_cache, "v_cache": v_cache, "q": q}.items():
+        if tensor is not None:
+            setattr(args, name, written_view(name, tensor))
+    _abi.launch("attnjit_append_kv", args, stream_of(k))
+
+
+def merge_states(
+    outs: Sequence[torch.Tensor],
+    lses: Sequence[torch.Tensor],
+    *,
+    out: torch.Tensor | None = None,
+    lse: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Merges results over different keys into (out, lse), which may be those of one part."""
+    if len(outs) == 0 or len(outs) != len(lses):
+        counts = f"{len(outs)} long, with {len(lses)} lses"
+        raise Error("invalid_argument", "outs", counts, "pass at least one, and an LSE for each")
+    parts = [
+        _structs.State(view(f"outs[{i}]", outs[i]), view(f"lses[{i}]", lses[i]))
+        for i in range(len(outs))
+    ]
+    out = outs[0].new_empty(outs[0].shape) if out is None else out
+    lse = lses[0].new_empty(lses[0].shape) if lse is None else lse
+    args = _structs.MergeArgs(
+        parts=(_structs.State * len(parts))(*parts),
+        part_count=len(parts),
+        merged=_structs.State(written_view("out", out), written_view("lse", lse)),
+    )
+    _abi.launch("attnjit_merge_states", args, stream_of(out))
+    return out, lse
+
+
+def derive_block_mask(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    *,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    cu_seqlens_q: torch.Tensor | None = None,
+    cu_seqlens_k: torch.Tensor | None = None,
+    max_q: int = 0,
+    block_table: torch.Tensor | None = None,
+    **extras: Unpack[Extras],
+) -> torch.Tensor:
+    """The `block_mask` for calls with these masks and lengths.
+
+    Only the shapes of q and k count. A `block_mask` that is given is filled in place.
+    """
+    import torch
+
+    tensors = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+    args = describe(None, causal, window_size, 0, page_table=block_table, **tensors)
+    args.q = view("q", q.detach())
+    args.k = args.v = view("k", k.detach())
+    args.out = view("q", q.detach())
+    args.out.strides = q.new_empty(q.shape, device="meta").stride()
+    args.max_q = int32("max_q", max_q)
+    for name, value in extras.items():
+        if value is not None and name not in _MASK_KEYWORDS:
+            remedy = f"pass only what shapes the mask: {', '.join(_MASK_KEYWORDS)}"
+            raise Error("invalid_argument", name, "given", remedy)
+    set_extras(args, extras)
+    cells = extras.get("block_mask")
+    if cells is None:
+        size = block_mask_size(extras.get("block_mask_size") or (128, 128))
+        cells = q.new_empty(_cell_shape(args, size), dtype=torch.uint8)
+    args.block_mask = written_view("block_mask", cells)
+    _abi.launch("attnjit_derive_block_mask", args, stream_of(q))
+    return cells
+
+
+def _cell_shape(args: _structs.ForwardArgs, size: tuple[int, int]) -> tuple[int, ...]:
+    def extent(tensor: _structs.Tensor, axis: int) -> int:
+        return int(tensor.shape[max(tensor.rank + axis, 0)])
+
+    ragged = args.cu_seqlens_q.rank > 0
+    batch = max(extent(args.cu_seqlens_q, -1) - 1, 0) if ragged else extent(args.q, -4)
+    heads_differ = re.search(rb"\bhead\b", args.mask_mod or b"") or extent(args.bool_mask, -3) > 1
+    pages = extent(args.page_table, -1) if args.page_table.rank > 0 else 1
+    q_len = args.max_q or extent(args.q, -3)
+    kv_len = args.max_k or pages * extent(args.k, -3)
+    heads = extent(args.q, -2) if heads_differ else 1
+    return batch, heads, -(-q_len // size[0]), -(-kv_len // size[1])

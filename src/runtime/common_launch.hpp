@@ -1,0 +1,18 @@
+// Queues the kernels that belong to no family.
+#pragma once
+
+#include "runtime/queue.hpp"
+#include "spec/append_call.hpp"
+#include "spec/merge_call.hpp"
+
+namespace attnjit {
+
+void launch_survey(const Queue& queue, void* function, device::ForwardParams& params);
+
+/// `rotated_q` is where the queries go, if the call rotates them.
+void launch_append(const Queue& queue, void* function, const Call& call, const View& rotated_q);
+void launch_append(const Queue& queue, void* function, const AppendCall& call);
+
+void launch_merge_states(const Queue& queue, void* function, const MergeCall& call);
+
+}  // namespace attnjit

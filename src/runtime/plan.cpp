@@ -1,0 +1,125 @@
+#include "runtime/plan.hpp"
+
+#include <algorithm>
+
+#include "attention/tile.hpp"
+#include "resolve/hopper.hpp"
+
+namespace attnjit {
+namespace {
+
+using device::ceil_div;
+
+constexpr int most_multiprocessors = 144;  // Of any Hopper GPU.
+constexpr std::int64_t most_cells = 1 << 20;
+constexpr std::size_t counter_bytes = 16;
+
+std::size_t aligned(std::size_t bytes) { return (bytes + 15) / 16 * 16; }
+
+std::size_t record_bytes(int workers) {
+  return aligned(sizeof(device::Tile) * device::slots_per_worker * workers);
+}
+
+std::size_t partial_bytes(const Traits& traits, int workers) {
+  return sizeof(float) * device::slots_per_worker * workers * traits.tile_rows *
+         device::partial_row_floats(traits.spec.v_head_dim);
+}
+
+std::size_t rotated_q_bytes(const Call& call) {
+  if (!call.append.rotary.cos.given()) return 0;
+  std::size_t bytes = element_bytes(call.q.dtype);
+  for (const int extent : call.q.shape) bytes *= extent;
+  return bytes;
+}
+
+std::int64_t count(const DerivedCells& cells) {
+  return std::int64_t{cells.shape[0]} * cells.shape[1] * cells.shape[2] * cells.shape[3];
+}
+
+/// Cells as small as a block of keys, or as large as it takes to bound the workspace.
+DerivedCells plan_cells(const Call& call) {
+  if (!call.spec.has_element_mask() || call.mask.cells.given()) return {};
+  int batch = std::max(call.batch.size, 1);
+  int heads = call.masks_heads_apart() ? call.heads() : 1;
+  if (std::int64_t{batch} * heads > most_cells) batch = heads = 1;
+  for (int size = 64;; size *= 2) {
+    const int rows = std::max(ceil_div(call.batch.max_q, size), 1);
+    const int columns = std::max(ceil_div(call.batch.max_k, size), 1);
+    if (std::int64_t{rows} * columns <= most_cells / batch / heads)
+      return {{batch, rows, heads, columns}, size};
+  }
+}
+
+/// Neighbouring tiles read the same keys, or the same pages of memory. So the more of them that go
+/// side by side the better, as long as few multiprocessors are left over.
+int choose_team(const Call& call, const Tiles& tiles, int workers) {
+  const std::int64_t together =
+      call.batch.q_starts.given() ? tiles.packs : tiles.count / call.batch.size;
+  int team = 8;
+  while (together % team != 0 || 20 * (workers % team) > workers) --team;
+  return team;
+}
+
+/// Equal tiles that keep most workers busy saturate the memory as they are, and need no merge.
+bool is_worth_splitting(const Call& call, const Traits& traits, const Tiles& tiles, int workers) {
+  if (call.spec.layout != Layout::dense) return true;
+  const std::int64_t rounds = (tiles.count + workers - 1) / workers;
+  return call.batch.max_k > 2 * traits.block_keys && 10 * tiles.count < 9 * rounds * workers;
+}
+
+/// Enough that each warp of the merge waits for memory only a few times.
+int choose_mergers(const Call& call, const Traits& traits, const Tiles& tiles) {
+  const std::int64_t rows =
+      std::min<std::int64_t>(std::int64_t{tiles.max_q} * call.group(), traits.tile_rows);
+  return std::clamp(static_cast<int>(rows * traits.spec.v_head_dim / 768), 1, 8);
+}
+
+Grid plan_grid(const Call& call, const Traits& traits, const Tiles& tiles, int workers) {
+  const auto up_to = [&](int blocks) {
+    return static_cast<int>(std::min<std::int64_t>(tiles.count, blocks));
+  };
+  if (traits.family == Family::simt)
+    return {call.sm_margin > 0 ? up_to(workers) : static_cast<int>(tiles.count)};
+  if (!traits.hopper.split)
+    return {.blocks = up_to(workers), .counts = hopper::draws_tiles(call.spec)};
+  const int team = call.batch.size > 0 ? choose_team(call, tiles, workers) : 1;
+  workers -= workers % team;
+  if (!is_worth_splitting(call, traits, tiles, workers)) return {up_to(workers), team};
+  return {workers, team, choose_mergers(call, traits, tiles)};
+}
+
+}  // namespace
+
+LaunchPlan plan_launch(const Call& call, const Resolution& resolution, int multiprocessors) {
+  const int workers = multiprocessors - call.sm_margin;
+  const auto& decodes = resolution.decodes;
+  LaunchPlan plan{plan_grid(call, resolution.traits, resolution.tiles, workers),
+                  decodes ? plan_grid(call, decodes->traits, decodes->tiles, workers) : Grid{},
+                  plan_cells(call)};
+  const Grid& split = decodes ? plan.decodes : plan.main;
+  const int sharing = split.mergers > 0 ? split.blocks : 0;
+  plan.records_offset = plan.main.counts ? counter_bytes : 0;
+  plan.partials_offset = plan.records_offset + record_bytes(sharing);
+  plan.cells_offset =
+      plan.partials_offset + partial_bytes(decodes ? decodes->traits : resolution.traits, sharing);
+  plan.rotated_q_offset = plan.cells_offset + aligned(count(plan.cells));
+  plan.workspace_bytes = plan.rotated_q_offset + rotated_q_bytes(call);
+  return plan;
+}
+
+bool may_use_workspace(const Call& call, const Resolution& resolution) {
+  // Whether a split pays depends on the GPU.
+  return resolution.traits.hopper.split ||
+         plan_launch(call, resolution, call.sm_margin + 1).workspace_bytes > 0;
+}
+
+std::size_t largest_workspace(const Call& call, Target target) {
+  std::size_t bytes = (call.spec.has_element_mask() ? most_cells : 0) + rotated_q_bytes(call);
+  if (!hopper::obstacle(call.spec, target)) {
+    bytes += counter_bytes + record_bytes(most_multiprocessors) +
+             partial_bytes(hopper::merge_traits(call.spec, target), most_multiprocessors);
+  }
+  return bytes;
+}
+
+}  // namespace attnjit

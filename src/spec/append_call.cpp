@@ -1,0 +1,143 @@
+// Checks new keys and their rotation, inside a forward call or alone.
+#include "spec/append_call.hpp"
+
+#include "spec/checks.hpp"
+
+namespace attnjit {
+namespace {
+
+View checked_new_rows(std::string_view name, const attnjit_tensor& tensor, bool ragged,
+                      const View& cache) {
+  const View rows = checked_rows(name, tensor, ragged);
+  require_dtype(rows, cache.dtype, "the dtype of the cache");
+  require_extent(rows, head_axis, cache.shape[head_axis], "the heads of the cache");
+  require_extent(rows, column_axis, cache.shape[column_axis], "the head dim of the cache");
+  require_writable(cache);
+  return rows;
+}
+
+View checked_table(std::string_view name, const attnjit_tensor& tensor) {
+  const View table = View::checked(name, tensor, 2, "[positions, pairs]").permuted({2, 0, 3, 1});
+  require_float(table);
+  if (table.empty())
+    refuse(fmt::format("{}.shape", name), "empty", "pass at least one position and pair");
+  return table;
+}
+
+/// `Args` has the rotary fields of the C ABI.
+template <class Args>
+void check_tables(const Args& args, int head_dim, RotaryTables& rotary) {
+  rotary.interleaved = args.rotary_interleaved != 0;
+  if (!is_given(args.rotary_cos) && !is_given(args.rotary_sin)) {
+    if (rotary.interleaved) refuse("rotary_cos", "missing", "pass it with rotary_interleaved");
+    return;
+  }
+  rotary.cos = checked_table("rotary_cos", args.rotary_cos);
+  rotary.sin = checked_table("rotary_sin", args.rotary_sin);
+  for (const Axis axis : {row_axis, column_axis})
+    require_extent(rotary.sin, axis, rotary.cos.shape[axis], "as in rotary_cos");
+  if (rotary.cos.shape[column_axis] > head_dim / 2) {
+    refuse("rotary_cos.shape[1]", rotary.cos.shape[column_axis],
+           fmt::format("pass one column for each pair, at most {}", head_dim / 2));
+  }
+}
+
+void check_positions(const attnjit_forward_args& args, Call& call) {
+  RotaryTables& rotary = call.append.rotary;
+  const bool ragged = call.batch.q_starts.given();
+  require_with("rotary_q_positions", args.rotary_q_positions, rotary.cos, "rotary_cos");
+  require_with("rotary_k_positions", args.rotary_k_positions, rotary.cos, "rotary_cos");
+  if (!rotary.cos.given()) return;
+  const auto positions = [&](std::string_view name, const attnjit_tensor& tensor,
+                             const View& rows) {
+    return is_given(tensor)
+               ? checked_token_values(name, tensor, rows, ragged)
+               : checked_token_values("tree_positions", args.tree_positions, rows, ragged);
+  };
+  rotary.q_positions = positions("rotary_q_positions", args.rotary_q_positions, call.q);
+  rotary.k_positions = positions("rotary_k_positions", args.rotary_k_positions, call.append.k);
+  const bool by_keys = RotaryTables::counts_keys(rotary.q_positions) ||
+                       RotaryTables::counts_keys(rotary.k_positions);
+  if (by_keys && rotary.cos.shape[row_axis] < call.batch.max_k)
+    require_extent(rotary.cos, row_axis, call.batch.max_k,
+                   "or more, to cover the most keys of a sequence (max_k)");
+}
+
+}  // namespace
+
+void check_new_keys(const attnjit_forward_args& args, Call& call) {
+  Appending& append = call.append;
+  const bool ragged = call.batch.q_starts.given();
+  check_tables(args, call.spec.head_dim, append.rotary);
+  if (is_given(args.k_new)) {
+    append.k = checked_new_rows("k_new", args.k_new, ragged, call.k);
+    append.one_for_each_query = ragged || call.batch.q_lengths.given();
+    require_extent(append.k, batch_axis, call.q.shape[batch_axis], "the batch size");
+    if (append.one_for_each_query) {
+      require_extent(append.k, row_axis, call.q.shape[row_axis],
+                     "one for each query, whose lengths are on the device");
+    } else if (append.k.shape[row_axis] > call.batch.kv_capacity) {
+      refuse("k_new.shape[1]", append.k.shape[row_axis],
+             fmt::format("pass no more than the {} keys that a sequence can hold",
+                         call.batch.kv_capacity));
+    }
+    if (is_given(args.v_new) && call.has_values_in_keys() && call.k.data != nullptr)
+      refuse("v_new", "given", "leave it out, since v is the first columns of k");
+    if (is_given(args.v_new) || !call.has_values_in_keys()) {
+      append.v = checked_new_rows("v_new", args.v_new, ragged, call.v);
+      require_rows_of(append.v, append.k);
+    }
+  }
+  require_with("v_new", args.v_new, append.k, "k_new");
+  require_with("rotary_cos", args.rotary_cos, append.k, "k_new");
+  check_positions(args, call);
+}
+
+AppendCall AppendCall::checked(const attnjit_append_args& args) {
+  constexpr std::string_view pool_axes = "[pages, page, kv_heads, dim]";
+  const bool flat = args.k.rank != 4;
+  AppendCall call;
+  Appending& tokens = call.tokens;
+  call.k_cache = View::checked("k_cache", args.k_cache, 4, pool_axes);
+  require_float(call.k_cache);
+  tokens.k = checked_new_rows("k", args.k, flat, call.k_cache);
+  if (is_given(args.v) || is_given(args.v_cache)) {
+    call.v_cache = View::checked("v_cache", args.v_cache, 4, pool_axes);
+    require_dtype(call.v_cache, call.k_cache.dtype, "the dtype of k_cache");
+    require_rows_of(call.v_cache, call.k_cache);
+    tokens.v = checked_new_rows("v", args.v, flat, call.v_cache);
+    require_rows_of(tokens.v, tokens.k);
+  }
+  call.slots = checked_token_values("slots", args.slots, tokens.k, flat);
+  if (!call.slots.given()) refuse("slots", "missing", "pass one for each token");
+  require_extent(call.slots, batch_axis, tokens.k.shape[batch_axis], "the batch size");
+
+  RotaryTables& rotary = tokens.rotary;
+  check_tables(args, tokens.k.shape[column_axis], rotary);
+  rotary.q_positions = rotary.k_positions =
+      checked_token_values("rotary_positions", args.rotary_positions, tokens.k, flat);
+  require_with("rotary_cos", args.rotary_cos, rotary.k_positions, "rotary_positions");
+  require_with("rotary_positions", args.rotary_positions, rotary.cos, "rotary_cos");
+  require_with("q", args.q, rotary.cos, "rotary_cos");
+  if (is_given(args.q)) {
+    call.q = checked_rows("q", args.q, flat);
+    require_dtype(call.q, tokens.k.dtype, "the dtype of k");
+    for (const Axis axis : {batch_axis, row_axis, column_axis})
+      require_extent(call.q, axis, tokens.k.shape[axis], "as in k");
+    require_writable(call.q);
+  }
+  check_vector(call.fault, "fault", args.fault, DType::int32, 1, "one word");
+  return call;
+}
+
+ViewList AppendCall::checked_tensors() const {
+  const RotaryTables& rotary = tokens.rotary;
+  ViewList outputs;
+  outputs.add({&k_cache, &v_cache, &q, &fault});
+  ViewList tensors = outputs;
+  tensors.add({&tokens.k, &tokens.v, &slots, &rotary.cos, &rotary.sin, &rotary.k_positions});
+  check_memory(tensors, outputs);
+  return tensors;
+}
+
+}  // namespace attnjit

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "spec/call.hpp"
+
+namespace attnjit {
+
+/// A call that writes tokens to the slots of a cache. Its tensors have the axes of Q.
+struct AppendCall {
+  Appending tokens;
+  View k_cache, v_cache, slots, q, fault;
+
+  static AppendCall checked(const attnjit_append_args& args);
+
+  /// Checks what can be known of the pointers without a driver.
+  ViewList checked_tensors() const;
+};
+
+}  // namespace attnjit

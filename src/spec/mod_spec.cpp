@@ -1,0 +1,100 @@
+#include "spec/mod_spec.hpp"
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include "abi/mods.hpp"
+
+namespace attnjit {
+namespace {
+
+constexpr std::size_t max_source_bytes = 1 << 16;
+constexpr std::array<std::string_view, 8> own_names{"score", "batch",    "head",  "query",
+                                                    "key",   "position", "q_len", "kv_len"};
+
+bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+bool is_in_names(char c) { return is_letter(c) || c == '_' || (c >= '0' && c <= '9'); }
+
+bool is_identifier(std::string_view name) {
+  return !name.empty() && is_letter(name[0]) && std::ranges::all_of(name, is_in_names);
+}
+
+std::string as_json(const nlohmann::json& value) {
+  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace
+
+ModInputType ModInputType::parse(std::string_view field, std::string_view declaration) {
+  const std::string_view trimmed = declaration.substr(0, declaration.find_last_not_of(' ') + 1);
+  const std::size_t name_begin = trimmed.find_last_of(" ]") + 1;
+  std::string wanted = normalised(trimmed.substr(0, name_begin));
+  std::erase(wanted, ' ');
+  const std::string element = wanted.substr(0, wanted.find('['));
+  if (const auto dtype =
+          dtype_names.find(element) ? dtype_names.find(element) : integer_names.find(element)) {
+    ModInputType type{std::string(trimmed.substr(name_begin)), *dtype,
+                      static_cast<int>(std::ranges::count(wanted, ':'))};
+    if (type.text().substr(dtype_name(*dtype).size()) == wanted.substr(element.size())) return type;
+  }
+  refuse(
+      field, fmt::format("\"{}\"", declaration),
+      R"(write a dtype, a colon for each axis, and a name, as in "fp32 cap" or "int32[:,:] ids")");
+}
+
+std::string ModInputType::text() const {
+  if (rank == 0) return std::string(dtype_name(dtype));
+  return fmt::format("{}[{}]", dtype_name(dtype), fmt::join(std::string(rank, ':'), ","));
+}
+
+bool ModSpec::mask_names_head() const {
+  constexpr std::string_view name = "head";
+  for (std::size_t at = mask.find(name); at != std::string::npos; at = mask.find(name, at + 1)) {
+    if ((at == 0 || !is_in_names(mask[at - 1])) && !is_in_names(mask[at + name.size()]))
+      return true;
+  }
+  return false;
+}
+
+std::size_t ModSpec::add_input(std::string_view field, ModInputType input) {
+  const auto refuse_name = [&](std::string_view remedy) {
+    refuse(field, fmt::format("named \"{}\"", input.name), remedy);
+  };
+  if (empty()) refuse(field, "given", "pass it only with the score_mod or mask_mod that reads it");
+  if (!is_identifier(input.name)) refuse_name("use a letter, then letters, digits and underscores");
+  if (std::ranges::find(own_names, input.name) != own_names.end())
+    refuse_name(fmt::format("use a name other than a mod's own: {}", fmt::join(own_names, ", ")));
+  if (input.rank > device::max_mod_rank)
+    refuse(field, input.text(), fmt::format("pass at most {} axes", device::max_mod_rank));
+  if (input.rank == 0 && input.dtype != DType::fp32 && input.dtype != DType::int32)
+    refuse(field, fmt::format("a number in {}", input.text()), "make it fp32 or int32");
+  if (inputs.size() == device::max_mod_inputs)
+    refuse(field, "one too many", fmt::format("pass at most {} inputs", device::max_mod_inputs));
+  const auto place = std::ranges::lower_bound(inputs, input.name, {}, &ModInputType::name);
+  if (place != inputs.end() && place->name == input.name)
+    refuse_name("give each input its own name");
+  const std::size_t index = place - inputs.begin();
+  inputs.insert(place, std::move(input));
+  return index;
+}
+
+std::string checked_mod_source(std::string_view field, std::string_view source) {
+  if (source.size() > max_source_bytes || source.find('\0') != std::string_view::npos)
+    refuse(field, fmt::format("{} bytes", source.size()), "pass at most 64 KiB of text");
+  if (source.find("return") == std::string_view::npos) {
+    refuse(field, fmt::format("\"{}\"", source),
+           R"(pass the body of a function, such as "return score / 2;" or "return key <= query;")");
+  }
+  return std::string(source);
+}
+
+std::string config_keys(const ModSpec& mods) {
+  std::string keys;
+  if (!mods.score.empty()) keys += R"(, "score_mod": )" + as_json(mods.score);
+  if (!mods.mask.empty()) keys += R"(, "mask_mod": )" + as_json(mods.mask);
+  nlohmann::json inputs;
+  for (const ModInputType& input : mods.inputs) inputs.push_back(input.text() + " " + input.name);
+  return mods.inputs.empty() ? keys : keys + R"(, "mod_inputs": )" + as_json(inputs);
+}
+
+}  // namespace attnjit

@@ -1,0 +1,49 @@
+// What of a score_mod and a mask_mod is compiled in: their source, and the types of their inputs.
+#pragma once
+
+#include <compare>
+#include <string>
+#include <vector>
+
+#include "spec/dtype.hpp"
+
+namespace attnjit {
+
+struct ModInputType {
+  std::string name;
+  DType dtype = DType::fp32;
+  int rank = 0;  ///< 0 for a number.
+
+  /// From such as "fp32 cap" for a number, or "int32[:,:] ids" for a tensor of two axes.
+  static ModInputType parse(std::string_view field, std::string_view declaration);
+
+  /// The declaration without the name.
+  std::string text() const;
+
+  auto operator<=>(const ModInputType&) const = default;
+};
+
+// NOLINTBEGIN(readability-redundant-member-init)
+struct ModSpec {
+  std::string score{};
+  std::string mask{};
+  std::vector<ModInputType> inputs{};  ///< Sorted by name.
+
+  bool empty() const { return score.empty() && mask.empty(); }
+
+  /// False only where the mask_mod is the same for all heads.
+  bool mask_names_head() const;
+
+  /// Keeps the inputs sorted, and returns the new one's index. `field` is for messages.
+  std::size_t add_input(std::string_view field, ModInputType input);
+
+  auto operator<=>(const ModSpec&) const = default;
+};
+// NOLINTEND(readability-redundant-member-init)
+
+std::string checked_mod_source(std::string_view field, std::string_view source);
+
+/// For the end of a deployment entry, each key after a comma.
+std::string config_keys(const ModSpec& mods);
+
+}  // namespace attnjit

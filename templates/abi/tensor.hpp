@@ -1,0 +1,39 @@
+// Tensors as kernel parameters. Host and device compile the one definition of all in this folder.
+#pragma once
+
+#include "core/types.hpp"
+
+namespace attnjit::device {
+
+/// A [batch, row, head, column] view. Strides count elements.
+struct TensorRef {
+  void* data;
+  i64 batch_stride;
+  i64 row_stride;
+  i64 head_stride;
+  i64 column_stride;
+
+  /// Unsigned indices halve the multiplications.
+  ATTNJIT_INLINE i64 offset(u32 batch, u32 row, u32 head) const {
+    return batch * batch_stride + row * row_stride + head * head_stride;
+  }
+
+  template <class Element>
+  ATTNJIT_INLINE Element* row(int batch, int row, int head) const {
+    return static_cast<Element*>(data) + offset(batch, row, head);
+  }
+};
+
+enum class Format : u8 { fp16, bf16, fp32, int32, int64 };
+
+/// For the kernels that only move data, which take their dtypes at run time.
+struct AnyTensorRef : TensorRef {
+  Format format;
+};
+
+/// The driver's description of a tensor for Hopper's copy engine.
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+}  // namespace attnjit::device

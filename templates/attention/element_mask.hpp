@@ -1,0 +1,65 @@
+// The masks that decide each score on its own: bits, booleans and a mask_mod.
+#pragma once
+
+#include "attention/tree.hpp"
+
+namespace attnjit::device {
+
+template <class Traits>
+ATTNJIT_INLINE ModRow mod_row(const ForwardParams& params, const Sequence& sequence, int query,
+                              int head) {
+  const int position = Tree<Traits>(params, sequence).query_position(query);
+  return {sequence.index, head, query, position, sequence.q_len, sequence.kv_len};
+}
+
+/// Of one row. Indices are clamped to the tensors, which Sequences checks against the lengths.
+template <class Traits>
+class ElementMask {
+ public:
+  static constexpr bool exists = Traits::bit_mask || Traits::bool_mask || Traits::mask_mod;
+
+  ATTNJIT_INLINE ElementMask(const ForwardParams& params, const Sequence& sequence, int query,
+                             int head)
+      : params_(params), given_(params.elements) {
+    if constexpr (Traits::bit_mask) find_bits(sequence, query);
+    if constexpr (Traits::bool_mask) {
+      booleans_ =
+          given_.booleans.row<u8>(sequence.index, min(query, given_.boolean_queries - 1), head);
+    }
+    if constexpr (Traits::mask_mod) row_ = mod_row<Traits>(params, sequence, query, head);
+  }
+
+  ATTNJIT_INLINE bool keeps(int key) const {
+    // With no short cuts, so that the loads of many keys are in flight together.
+    bool kept = true;
+    if constexpr (Traits::bit_mask) {
+      const u32 bit = first_bit_ + key;
+      kept &=
+          (given_.bits[min<u32>(first_byte_ + bit / 8, max(given_.bit_bytes - 1, 0))] >> bit % 8 &
+           1) != 0;
+    }
+    if constexpr (Traits::bool_mask)
+      kept &= booleans_[min(key, given_.boolean_keys - 1) * given_.booleans.column_stride] != 0;
+    if constexpr (Traits::mask_mod) kept &= Traits::MaskMod::keeps(row_, key, params_.mod_inputs);
+    return kept;
+  }
+
+ private:
+  ATTNJIT_INLINE void find_bits(const Sequence& sequence, int query) {
+    const i64 segment = given_.bit_starts != nullptr
+                            ? given_.bit_starts[sequence.index]
+                            : (i64{sequence.q_len} * sequence.kv_len + 7) / 8 * sequence.index;
+    const u64 bit = 8 * segment + i64{query} * sequence.kv_len;
+    first_byte_ = static_cast<u32>(bit / 8);
+    first_bit_ = bit % 8;
+  }
+
+  const ForwardParams& params_;
+  const ElementMaskParams& given_;
+  u32 first_byte_ = 0;
+  u32 first_bit_ = 0;
+  const u8* booleans_ = nullptr;
+  ModRow row_{};
+};
+
+}  // namespace attnjit::device

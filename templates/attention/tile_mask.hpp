@@ -1,0 +1,124 @@
+// Applies all of a call's masks to the scores of a tile.
+#pragma once
+
+#include "attention/block_walk.hpp"
+#include "attention/element_mask.hpp"
+#include "attention/mask.hpp"
+
+namespace attnjit::device {
+
+template <class Traits, FragmentLayout Layout>
+class TileMask {
+  static constexpr int rows = Layout::rows;
+  static_assert(Layout::slots <= 32);
+
+ public:
+  ATTNJIT_INLINE explicit TileMask(const ForwardParams& params) : params_(params) {}
+
+  ATTNJIT_INLINE void enter(const Tile& tile) const {
+    if constexpr (Traits::tree) {
+      ATTNJIT_UNROLL
+      for (int r = 0; r < rows; ++r)
+        Tree<Traits>(params_, tile.sequence).check_position(query(tile, r));
+    }
+  }
+
+  /// The intervals and the tree. Mask::unmasked_blocks() need neither.
+  ATTNJIT_INLINE void apply_edges(const Tile& tile, int block, Fragment<Layout>& scores) const {
+    const Mask<Traits> mask(params_.mask, tile.sequence);
+    const Tree<Traits> tree(params_, tile.sequence);
+    if (Traits::tree && tree.reaches(block)) return apply_tree(tile, block, scores);
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) mask.apply(scores, r, stand_in(tile, r), block);
+  }
+
+  /// The block mask and the element masks.
+  ATTNJIT_INLINE void apply_cells(const Tile& tile, Step step, Fragment<Layout>& scores) const {
+    if (!Traits::sparse || step.cells == Step::full) return;
+    const BlockMaskParams& blocks = params_.block_mask;
+    const auto head = [&](int r) { return lane_row<Layout>(params_, tile, r).head(); };
+    if ((step.cells & Step::hidden) != 0 && !blocks.derived) {
+      keep_only<4>(scores, step.block, [&](int r, int key) {
+        const CellRow cells(blocks, tile.sequence.index, CellRow::row_of(blocks, query(tile, r)),
+                            head(r));
+        return cells[CellRow::column_of(blocks, key)] != Cell::hidden;
+      });
+    }
+    if constexpr (ElementMask<Traits>::exists) {
+      keep_only<Traits::mask_loads>(scores, step.block, [&](int r, int key) {
+        return ElementMask<Traits>(params_, tile.sequence, query(tile, r), head(r)).keeps(key);
+      });
+    }
+  }
+
+ private:
+  ATTNJIT_INLINE int query(const Tile& tile, int r) const {
+    return lane_row<Layout>(params_, tile, r).query();
+  }
+
+  /// The query that would have this row's position if there were no tree.
+  ATTNJIT_INLINE int stand_in(const Tile& tile, int r) const {
+    if (!Mask<Traits>(params_.mask, tile.sequence).by_position()) return query(tile, r);
+    return Tree<Traits>(params_, tile.sequence).query_position(query(tile, r)) -
+           tile.sequence.offset;
+  }
+
+  ATTNJIT_INLINE void apply_tree(const Tile& tile, int block, Fragment<Layout>& scores) const {
+    const Sequence& sequence = tile.sequence;
+    const Mask<Traits> mask(params_.mask, sequence);
+    const Tree<Traits> tree(params_, sequence);
+    const bool causal = mask.by_position() && params_.mask.causal;
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      const VisibleKeys keys = mask.visible(stand_in(tile, r));
+      const int own = query(tile, r);
+      u32 kept = 0;
+      ATTNJIT_NO_UNROLL
+      for (int j = 0; j < Layout::slots; ++j) {
+        const int key = key_at(block, j);
+        if (key >= sequence.kv_len) break;
+        const int at = mask.by_position() ? tree.key_position(key) : key;
+        const bool near = keys.band.contains(at) || keys.sinks.contains(at);
+        const bool ahead = causal && key > own + sequence.offset;
+        kept |= u32{((near && !ahead) || key < keys.prefix) && tree.keeps(own, key)} << j;
+      }
+      hide_unless(kept, scores, r);
+    }
+  }
+
+  /// Going through bits lets the loop stay rolled, which spares registers and compile time. The
+  /// loads of `Together` slots are in flight at once, and the rows share those of a key.
+  template <int Together, class Keeps>
+  ATTNJIT_INLINE static void keep_only(Fragment<Layout>& scores, int block, Keeps keeps) {
+    constexpr int together = min(Together, Layout::slots);
+    static_assert(Layout::slots % together == 0);
+    u32 kept[rows] = {};
+    ATTNJIT_NO_UNROLL
+    for (int first = 0; first < Layout::slots; first += together) {
+      ATTNJIT_UNROLL
+      for (int r = 0; r < rows; ++r) {
+        u32 bits = 0;
+        ATTNJIT_UNROLL
+        for (int j = 0; j < together; ++j)
+          bits |= u32{keeps(r, key_at(block, first) + Layout::column(j))} << j;
+        kept[r] |= bits << first;
+      }
+    }
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) hide_unless(kept[r], scores, r);
+  }
+
+  ATTNJIT_INLINE static int key_at(int block, int slot) {
+    return block * Traits::block_keys + Layout::first_column() + Layout::column(slot);
+  }
+
+  ATTNJIT_INLINE static void hide_unless(u32 kept, Fragment<Layout>& scores, int r) {
+    scores.for_row(r, [&](float& score, int j) {
+      if ((kept >> j & 1) == 0) score = -infinity;
+    });
+  }
+
+  const ForwardParams& params_;
+};
+
+}  // namespace attnjit::device

@@ -1,0 +1,139 @@
+// Writes new keys and values into a cache, and rotates keys and queries. A block takes each token.
+#pragma once
+
+#include "attention/kv_source.hpp"
+#include "kernels/common/rotary.hpp"
+
+namespace attnjit::device::common {
+
+using Params = AppendParams;
+
+/// Works out where one token goes and how it is rotated.
+template <class Traits>
+class Token {
+  static constexpr int nowhere = KvSource<Traits>::nowhere;
+
+ public:
+  ATTNJIT_INLINE Token(const Params& params, int batch, int row)
+      : params_(params), forward_(params.forward), batch_(batch), row_(row) {
+    const i64 key = params.slots.data != nullptr ? place_by_slot() : place_in_sequence();
+    if (params.rotary.pairs == 0) return;
+
+    if (place_.batch != nowhere) k_position_ = checked_position(params.rotary.k_positions, key);
+    if (has_query_) q_position_ = checked_position(params.rotary.q_positions, key);
+  }
+
+  template <int Width>
+  ATTNJIT_INLINE void write() const {
+    const RowMover<Width> mover(params_.rotary, params_.format);
+    const int row_jobs = mover.jobs(max(params_.head_dim, params_.v_head_dim));
+    const int k_end = place_.batch != nowhere ? params_.kv_heads : 0;
+    const int v_end = params_.v.data != nullptr ? 2 * k_end : k_end;
+    const int q_end = v_end + (q_position_ >= 0 ? params_.heads : 0);
+    for (i64 job = thread_index(); job < i64{q_end} * row_jobs; job += Traits::threads) {
+      const auto index = static_cast<int>(job / row_jobs);
+      const auto part = static_cast<int>(job % row_jobs);
+      if (index < k_end) {
+        mover.move(own(params_.k, index), cached(forward_.k, index), params_.head_dim, k_position_,
+                   part);
+      } else if (index < v_end) {
+        mover.move(own(params_.v, index - k_end), cached(forward_.v, index - k_end),
+                   params_.v_head_dim, -1, part);
+      } else {
+        mover.move(own(forward_.q, index - v_end), own(forward_.out, index - v_end),
+                   params_.head_dim, q_position_, part);
+      }
+    }
+  }
+
+ private:
+  ATTNJIT_INLINE RowRef own(const TensorRef& tensor, int head) const {
+    return {tensor, batch_, row_, head};
+  }
+  ATTNJIT_INLINE RowRef cached(const TensorRef& cache, int head) const {
+    return {cache, place_.batch, place_.row, head};
+  }
+
+  ATTNJIT_INLINE i64 integer(const AnyTensorRef& tensor) const {
+    return tensor.format == Format::int64 ? *tensor.row<i64>(batch_, row_, 0)
+                                          : *tensor.row<int>(batch_, row_, 0);
+  }
+
+  /// These two return which key of its sequence the token is, where they know it.
+  ATTNJIT_INLINE i64 place_by_slot() {
+    const PageParams& pages = forward_.pages;
+    const i64 slot = integer(params_.slots);
+    has_query_ = forward_.q.data != nullptr;
+    if (slot >= i64{pages.count} * pages.size.value) {
+      report(forward_, Fault::page);
+    } else if (slot >= 0) {
+      place_ = {static_cast<int>(slot / pages.size.value),
+                static_cast<int>(slot % pages.size.value)};
+    }
+    return 0;
+  }
+
+  ATTNJIT_INLINE i64 place_in_sequence() {
+    const Sequences<Traits> sequences(forward_);
+    const Sequence sequence = sequences[sequence_index()];
+    const int node = row_ - sequence.q.row;
+    const int count = params_.one_for_each_query ? sequence.q_len : params_.new_rows;
+    const int key = sequence.kv_len - count + node;
+    if (node < 0 || node >= sequence.q_len) return 0;
+    has_query_ = forward_.q.data != nullptr && row_ < params_.q_rows;
+    if (sequence.kv_len < count) report(forward_, Fault::length);
+    // A clamped length would put the new keys on top of others.
+    if (node < count && sequence.kv_len >= count && !sequences.faulted())
+      place_ = KvSource<Traits>(forward_, sequence).locate(key, 1);
+    if (forward_.sequences.kv_pads != nullptr) pad_ = sequence.kv.row;
+    return key;
+  }
+
+  /// In a ragged batch, the last sequence that starts at or before the row.
+  ATTNJIT_INLINE int sequence_index() const {
+    const SequenceParams& given = forward_.sequences;
+    if (given.q_starts == nullptr) return batch_;
+    int index = 0;
+    for (int end = given.batch + 1; end - index > 1;) {
+      const int middle = (index + end) / 2;
+      (given.q_starts[middle] <= row_ ? index : end) = middle;
+    }
+    return index;
+  }
+
+  ATTNJIT_INLINE int checked_position(const Positions& given, i64 key) const {
+    const i64 position =
+        (given.data != nullptr ? integer(given) : key) + (given.count_keys ? pad_ : 0);
+    if (position >= 0 && position < params_.rotary.positions) return static_cast<int>(position);
+    // A token that has no slot may be padding.
+    if (params_.slots.data == nullptr || place_.batch != nowhere) report(forward_, Fault::position);
+    return position < 0 ? 0 : params_.rotary.positions - 1;
+  }
+
+  const Params& params_;
+  const ForwardParams& forward_;
+  int batch_;
+  int row_;
+  Origin place_{nowhere, 0};  ///< In the caches.
+  bool has_query_ = false;
+  int pad_ = 0;
+  int k_position_ = -1;
+  int q_position_ = -1;
+};
+
+template <class Traits>
+ATTNJIT_INLINE void append(const Params& params) {
+  let_next_kernel_start();
+  for (i64 index = block_index(); index < i64{params.batches} * params.rows;
+       index += block_count()) {
+    const Token<Traits> token(params, static_cast<int>(index / params.rows),
+                              static_cast<int>(index % params.rows));
+    if (params.aligned) {
+      token.template write<8>();
+    } else {
+      token.template write<1>();
+    }
+  }
+}
+
+}  // namespace attnjit::device::common

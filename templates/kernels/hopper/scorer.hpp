@@ -1,0 +1,91 @@
+// A consumer warpgroup's way from a tile's queries to the weights of each block.
+#pragma once
+
+#include "attention/score.hpp"
+#include "attention/tile_mask.hpp"
+#include "kernels/hopper/products.hpp"
+
+namespace attnjit::device::hopper {
+
+template <class Traits>
+class Scorer {
+ public:
+  using Layout = typename ScoreProduct<Traits>::Layout;
+
+  Fragment<Layout> weights;
+
+  ATTNJIT_INLINE Scorer(const ForwardParams& params, Storage<Traits>& storage, int warp)
+      : params_(params),
+        product_(storage, warp),
+        function_(params),
+        mask_(params),
+        softmax_(params.score.to_log2),
+        warp_(warp) {}
+
+  /// Starts the tile's first block.
+  ATTNJIT_INLINE void enter(const Tile& tile) {
+    prepare(tile);
+    product_.take_queries(params_.score.sign);
+    function_.enter(tile);
+    mask_.enter(tile);
+    softmax_.reset();
+    wait_for_keys();
+    start();
+  }
+
+  ATTNJIT_INLINE int steps() const { return blocks_.count; }
+
+  ATTNJIT_INLINE void wait_for_keys() { product_.wait_for_keys(); }
+  ATTNJIT_INLINE void start() { product_.start(weights); }
+
+  /// Waits for a block's scores, with `Later` products still running, and makes them weights.
+  template <int Later>
+  ATTNJIT_INLINE Rescale<Layout::rows> weigh(const Tile& tile, int index, bool first = false) {
+    const Step step = current_step(index);
+    block_ = step.block;
+    product_.template finish<Later>(weights, index + 1 == steps());
+    function_.apply(tile, step.block, weights,
+                    [](typename Traits::Bias bias) { return widen(bias); });
+    if (!unmasked_.contains(step.block)) mask_.apply_edges(tile, step.block, weights);
+    mask_.apply_cells(tile, step, weights);
+    return softmax_.weigh(weights, first);
+  }
+
+  /// The sequence's keys from the start of the block last weighed. Only in a tile's first block
+  /// can they be fewer than a block.
+  ATTNJIT_INLINE int keys_left(const Tile& tile) const {
+    return uniform(tile.sequence.kv_len) - block_ * Traits::block_keys;
+  }
+
+  ATTNJIT_INLINE RowTotals<Layout::rows> totals() const { return softmax_.finish(); }
+
+ private:
+  ATTNJIT_INLINE void prepare(const Tile& tile) {
+    const int first_row = warp_ * Layout::warp_rows;
+    const int first = Row(tile, params_.packing, first_row).query();
+    const int last = Row(tile, params_.packing, first_row + Layout::warp_rows - 1).query();
+    const Interval unmasked =
+        Mask<Traits>(params_.mask, tile.sequence).unmasked_blocks(first, last);
+    unmasked_ = {uniform(unmasked.begin), uniform(unmasked.end)};
+    blocks_ = {uniform(tile.blocks.last), uniform(step_count<Traits>(tile)), tile.blocks.gap_step,
+               tile.blocks.gap};
+  }
+
+  ATTNJIT_INLINE Step current_step(int index) const {
+    if constexpr (!Traits::sparse) return {block_at<Traits>(blocks_, index), Step::full};
+    const Step step = product_.step();
+    return {uniform(step.block), uniform(step.cells)};
+  }
+
+  const ForwardParams& params_;
+  ScoreProduct<Traits> product_;
+  ScoreFunction<Traits, Layout> function_;
+  TileMask<Traits, Layout> mask_;
+  Softmax<Layout, true> softmax_;
+  BlockList blocks_;
+  Interval unmasked_;  ///< For this warp's queries.
+  int block_;
+  int warp_;
+};
+
+}  // namespace attnjit::device::hopper

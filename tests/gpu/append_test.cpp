@@ -1,0 +1,108 @@
+#include <cmath>
+
+#include "gpu/fixture.hpp"
+
+namespace attnjit::test {
+namespace {
+
+Array of_type(DType dtype, const std::vector<int>& values) {
+  Array array = Array::integers(values);
+  array.dtype = dtype;
+  return array;
+}
+
+Tensor flat(const DeviceArray& array) {
+  const Tensor& tensor = array.tensor();
+  return {tensor.data(), tensor.dtype(), tensor.shape().subspan(1), tensor.strides().subspan(1)};
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(Gpu, "append_kv writes each token to its slot and nothing else") {
+  const DType dtype = GENERATE(DType::bf16, DType::fp16, DType::fp32);
+  const auto [dim, pairs] =
+      GENERATE(std::pair(128, 0), std::pair(128, 64), std::pair(72, 16), std::pair(59, 13));
+  const bool interleaved = pairs > 0 && GENERATE(false, true);
+  const std::vector<int> slots{7, -1, 0, 47, -5, 16};
+  const std::vector<int> positions{3, 0, 9, 1, 2, 8};
+  const Problem tokens = Problem::random(dtype, {1, 6, 6, 5, 3, dim, 40});
+  Problem pool = Problem::random(dtype, {3, 1, 16, 3, 3, dim, 40}, {}, 1);
+  HostAppend rotary{.interleaved = interleaved};
+  rotary.draw_tables(DType::fp32, 10, pairs, 2);
+
+  const Placement heads_first{.order = {0, 2, 1, 3}};
+  const DeviceArray q(tokens.q);
+  const DeviceArray k(tokens.k);
+  const DeviceArray v(tokens.v);
+  const DeviceArray k_cache(pool.k, heads_first);
+  const DeviceArray v_cache(pool.v);
+  const DeviceArray cos(rotary.cos.value_or(Array{}));
+  const DeviceArray sin(rotary.sin.value_or(Array{}));
+  const DeviceArray device_slots(of_type(interleaved ? DType::int32 : DType::int64, slots));
+  const DeviceArray device_positions(of_type(interleaved ? DType::int64 : DType::int32, positions));
+  const DeviceArray fault(Array::integers({0}));
+  AppendArgs args{flat(k), flat(v), k_cache.tensor(), v_cache.tensor(), device_slots.tensor()};
+  args.fault = fault.tensor();
+  if (pairs > 0) {
+    args.rotary = {cos.tensor(), sin.tensor(), interleaved};
+    args.rotary_positions = device_positions.tensor();
+    args.q = flat(q);
+  }
+  Runtime(shared_cache()).append_kv(args);
+
+  Array rotated_q = tokens.q;
+  for (int token = 0; token < 6; ++token) {
+    for (int head = 0; head < 5; ++head)
+      rotate(rotated_q.row(0, token, head), dtype, rotary, positions[token]);
+    for (int head = 0; head < 3 && slots[token] >= 0; ++head) {
+      std::copy_n(tokens.k.row(0, token, head), dim, pool.k.row(0, slots[token], head));
+      std::copy_n(tokens.v.row(0, token, head), 40, pool.v.row(0, slots[token], head));
+      rotate(pool.k.row(0, slots[token], head), dtype, rotary, positions[token]);
+    }
+  }
+  const float allowed = pairs > 0 && dtype == DType::fp32 ? 1e-6F : 0;
+  CHECK(largest_difference(q.download(), rotated_q) <= allowed);
+  CHECK(largest_difference(k_cache.download(), pool.k) <= allowed);
+  CHECK(identical(v_cache.download(), pool.v));
+  CHECK(fault.download().values[0] == 0);
+}
+
+TEST_CASE_METHOD(Gpu, "K17: a slot past the pool is reported, and writes nothing") {
+  const Problem problem = Problem::random(DType::bf16, {1, 1, 16});
+  const DeviceArray k(problem.q);
+  const DeviceArray cache(problem.k);
+  const DeviceArray slots(Array::integers({16}));
+  const DeviceArray fault(Array::integers({0}));
+  Runtime(shared_cache())
+      .append_kv({.k = flat(k),
+                  .k_cache = cache.tensor(),
+                  .slots = slots.tensor(),
+                  .fault = fault.tensor()});
+  CHECK(identical(cache.download(), problem.k));
+  CHECK(static_cast<int>(fault.download().values[0]) == ATTNJIT_FAULT_PAGE);
+}
+
+TEST_CASE_METHOD(Gpu, "K17: new keys that do not fit their sequence overwrite nothing") {
+  const int length = GENERATE(41, 2, -1);
+  const Problem problem = Problem::random(DType::bf16, {1, 3, 40});
+  DeviceProblem device(problem);
+  const DeviceArray lengths(Array::integers({length}));
+  const DeviceArray fault(Array::integers({0}));
+  device.args.lengths.seqused_k = lengths.tensor();
+  device.args.fault = fault.tensor();
+  device.args.append = {device.args.q, device.args.q};
+  Runtime(shared_cache()).forward(device.args);
+  CHECK(identical(device.array(device.args.k).download(), problem.k));
+  CHECK(static_cast<int>(fault.download().values[0]) == ATTNJIT_FAULT_LENGTH);
+}
+
+TEST_CASE_METHOD(Gpu, "a call with no queries still appends") {
+  Problem problem = Problem::random(DType::bf16, {2, 0, 40});
+  problem.append.count = 3;
+  const DeviceProblem device(problem);
+  Runtime(shared_cache()).forward(device.args);
+  CHECK(identical(device.array(device.args.k).download(), problem.k));
+  CHECK(identical(device.array(device.args.v).download(), problem.v));
+}
+
+}  // namespace attnjit::test

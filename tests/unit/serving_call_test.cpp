@@ -1,0 +1,138 @@
+// What is refused of shaped masks, mods, new keys and merges.
+#include <functional>
+
+#include "resolve/resolve.hpp"
+#include "runtime/plan.hpp"
+#include "spec/append_call.hpp"
+#include "spec/merge_call.hpp"
+#include "support/helpers.hpp"
+#include "support/shapes.hpp"
+
+namespace attnjit::test {
+namespace {
+
+Tensor shaped(DType dtype, const harness::Shape& shape) { return {nullptr, dtype, shape}; }
+
+/// Compared, and never read.
+const char* address(std::uintptr_t gigabytes) {
+  return reinterpret_cast<const char*>(gigabytes << 30);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace
+
+TEST_CASE("a bad mask, mod or new key is refused by its field") {
+  const Sizes sizes{2, 40, 300, 4, 2, 64};
+  const Tensor rows = shaped(DType::bf16, {2, 3, 2, 64});
+  const Tensor table = shaped(DType::fp32, {300, 32});
+  const auto refused = [&](const std::function<void(ForwardArgs&)>& change) {
+    ForwardArgs args = args_for(sizes, DType::bf16, address(1));
+    change(args);
+    return error_of([&] { call_of(args); }).field();
+  };
+  const auto mask = [&](const Mask& given) {
+    return refused([&](ForwardArgs& args) { args.mask = given; });
+  };
+  const auto mods = [&](const Mods& given) {
+    return refused([&](ForwardArgs& args) { args.mods = given; });
+  };
+  const auto append = [&](const NewKeys& given) {
+    return refused([&](ForwardArgs& args) { args.append = given; });
+  };
+
+  const Tensor words = shaped(DType::int32, {2, 40, 2});
+  const Tensor positions = shaped(DType::int32, {2, 40});
+  CHECK(mask({.tree = {shaped(DType::int32, {2, 40, 1})}}) == "tree_mask.shape[2]");
+  CHECK(mask({.tree = {{}, positions}}) == "tree_mask");
+  CHECK(mask({.alignment = Alignment::top_left, .tree = {words, positions}}) == "tree_positions");
+  CHECK(mask({.bits = {shaped(DType::uint8, {2999})}}) == "bit_mask.shape[0]");
+  CHECK(mask({.prefixes = shaped(DType::int32, {2}), .bits = {shaped(DType::uint8, {3000})}}) ==
+        "bit_mask_starts");
+  CHECK(mask({.booleans = shaped(DType::fp32, {1, 1, 1, 300})}) == "bool_mask.dtype");
+  CHECK(mask({.blocks = {shaped(DType::uint8, {1, 1, 1, 1})}}) == "block_mask.shape[3]");
+  CHECK(mask({.blocks = {{}, 64, 64}}) == "block_mask");
+
+  CHECK(mods({"score * 2"}) == "score_mod");
+  CHECK(mods({"", "", {mod_input("a", 1)}}) == "mod_inputs[0]");
+  for (const auto& second : {mod_input("a", 2.5), mod_input("key", 1), mod_input("b c", 1),
+                             mod_input("b", std::int64_t{1} << 40)})
+    CHECK(mods({"return a;", "", {mod_input("a", 1), second}}) == "mod_inputs[1]");
+
+  CHECK(append({rows}) == "v_new");
+  CHECK(append({{}, rows}) == "k_new");
+  CHECK(append({.rotary = {table, table}}) == "k_new");
+  CHECK(append({rows, rows, {table, shaped(DType::fp32, {300, 16})}}) == "rotary_sin.shape[1]");
+  const Tensor too_short = shaped(DType::fp32, {299, 32});
+  CHECK(append({rows, rows, {too_short, too_short}}) == "rotary_cos.shape[0]");
+  CHECK(refused([&](ForwardArgs& args) {
+          args.v = args.k;
+          args.append = {rows, rows};
+        }) == "v_new");
+  CHECK(refused([](ForwardArgs& args) { args.lengths.seqused_k_offset = 1; }) == "seqused_k");
+  CHECK(refused([](ForwardArgs& args) { args.scores = shaped(DType::fp32, {2, 4, 40, 299}); }) ==
+        "scores.shape[3]");
+}
+
+TEST_CASE(
+    "the order of a mod's inputs makes no new kernel, and only the name head parts the heads") {
+  ForwardArgs args = args_for({});
+  args.mods = {"",
+               "return key < query + lookahead + heads;",
+               {mod_input("lookahead", 1), mod_input("heads", 2)}};
+  const Call call = call_of(args);
+  std::ranges::reverse(args.mods.inputs);
+  CHECK(call_of(args).spec == call.spec);
+  CHECK(call.mod_values[0].number == 2);
+  CHECK_FALSE(call.masks_heads_apart());
+  args.mods.mask = "return key<head;";
+  CHECK(call_of(args).masks_heads_apart());
+}
+
+TEST_CASE("the workspace that a query gives holds any derived block mask, and rotated queries") {
+  for (const Sizes& sizes : {Sizes{1, 1, 100},
+                             {3, 1 << 20, 1 << 22},
+                             {1 << 19, 1, 70, 8, 8, 8},
+                             {2, 2, 5000, 128, 1, 576, 512}}) {
+    ForwardArgs args = args_for(sizes);
+    args.mods.mask = "return key > head;";
+    const Tensor table = shaped(DType::fp32, {sizes.kv_len, 4});
+    args.append = {.k = shaped(DType::bf16, {sizes.batch, 1, sizes.kv_heads, sizes.head_dim}),
+                   .v = shaped(DType::bf16, {sizes.batch, 1, sizes.kv_heads, sizes.v_head_dim}),
+                   .rotary = {table, table}};
+    const Call call = call_of(args);
+    CHECK(plan_launch(call, resolve(call, {90}), 144).workspace_bytes <=
+          largest_workspace(call, {90}));
+  }
+}
+
+TEST_CASE("misaligned wide heads stay batch-invariant on simt") {
+  ForwardArgs args = args_for({.head_dim = 512}, DType::bf16, address(1) + 2);
+  args.batch_invariant = true;
+  CHECK(resolve(call_of(args), {90}).traits.family == Family::simt);
+}
+
+TEST_CASE("bad arguments of append_kv and merge_states are refused by their field") {
+  const Tensor tokens(address(1), DType::bf16, {5, 2, 64});
+  const Tensor cache(address(2), DType::bf16, {3, 16, 2, 64});
+  const Tensor slots(address(3), DType::int64, {5});
+  const auto append = [](const AppendArgs& args) {
+    return error_of([&] { AppendCall::checked(args.to_c()).checked_tensors(); }).field();
+  };
+  CHECK(append({.k = tokens, .k_cache = cache}) == "slots");
+  CHECK(append({.k = tokens, .v = tokens, .k_cache = cache, .slots = slots}) == "v_cache");
+  CHECK(append({tokens, tokens, cache, cache, slots}) == "k_cache.data");
+  CHECK(append({.k = tokens, .k_cache = cache, .slots = slots, .q = tokens}) == "rotary_cos");
+
+  const attnjit_state state{tokens.to_c(), Tensor(address(4), DType::fp32, {2, 5}).to_c()};
+  const auto merge = [&](const std::vector<attnjit_state>& parts) {
+    return error_of([&] {
+             MergeCall::checked({0, parts.data(), parts.size(), state}).checked_tensors();
+           })
+        .field();
+  };
+  CHECK(merge({}) == "part_count");
+  CHECK(merge(std::vector(33, state)) == "part_count");
+  CHECK(merge({state, {state.out, {}}}) == "parts[1].lse");
+  CHECK(merge({{moved(tokens, address(1) + 16).to_c(), state.lse}}) == "merged.out.data");
+}
+
+}  // namespace attnjit::test
