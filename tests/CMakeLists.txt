@@ -4,11 +4,12 @@ set(ATTNJIT_PYTHON python3 CACHE STRING "An interpreter with pytest and numpy")
 find_package(Catch2 REQUIRED)
 include(Catch)
 
+# Tests spend their time in the library, and build twice as fast this way.
+add_compile_options(-O0)
+
 add_library(test_main STATIC support/main.cpp)
 target_include_directories(test_main PUBLIC .)
 target_link_libraries(test_main PUBLIC Catch2::Catch2)
-# Tests spend their time in the library, and build twice as fast this way.
-add_compile_options(-O0)
 
 # Makes each case of the executable <name>_tests a CTest test with a process of its own.
 function(add_suite name)
@@ -33,7 +34,7 @@ if(ATTNJIT_FULL_TESTS)
 endif()
 
 # Once linked, the stand-in driver is what dlopen("libcuda.so.1") finds.
-foreach(name driver nvrtc)
+foreach(name driver nvrtc file_system)
   add_library(stand_in_${name} SHARED stand_ins/${name}.cpp)
   target_include_directories(stand_in_${name} PUBLIC . $<TARGET_PROPERTY:attnjit_core,INCLUDE_DIRECTORIES>)
   target_link_libraries(stand_in_${name} PUBLIC fmt::fmt-header-only)
@@ -44,23 +45,27 @@ target_compile_definitions(stand_in_nvrtc INTERFACE ATTNJIT_STAND_IN_NVRTC="$<TA
 # An RPATH, unlike a RUNPATH, comes before an LD_LIBRARY_PATH that leads to the real driver.
 target_link_options(stand_in_driver INTERFACE LINKER:--disable-new-dtags)
 target_link_libraries(runtime_tests PRIVATE stand_in_driver stand_in_nvrtc)
+target_link_libraries(stand_in_file_system PRIVATE ${CMAKE_DL_LIBS})
+
+add_executable(rank deployment/rank.cpp)
+target_link_libraries(rank PRIVATE attnjit::attnjit stand_in_driver nlohmann_json::nlohmann_json)
 
 # The library once more under ThreadSanitizer, as one translation unit to save time. The sanitizer
 # cannot start under the address randomisation of recent kernels.
 add_executable(tsan_tests runtime/threads_test.cpp ${sources} ${embedded})
 set_source_files_properties(${embedded} PROPERTIES GENERATED ON)
 add_dependencies(tsan_tests attnjit_core)
-set_target_properties(tsan_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(tsan_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
 target_compile_definitions(tsan_tests PRIVATE $<TARGET_PROPERTY:attnjit_core,COMPILE_DEFINITIONS>)
 target_include_directories(tsan_tests PRIVATE ${PROJECT_SOURCE_DIR}/tools)
-target_compile_options(tsan_tests PRIVATE -fsanitize=thread -g1 -Wno-subobject-linkage)
+target_compile_options(tsan_tests PRIVATE -fsanitize=thread -g1)
 target_link_options(tsan_tests PRIVATE -fsanitize=thread)
 target_link_libraries(tsan_tests PRIVATE test_main stand_in_driver stand_in_nvrtc nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 execute_process(COMMAND setarch -R true RESULT_VARIABLE setarch_fails OUTPUT_QUIET ERROR_QUIET)
 if(NOT setarch_fails)  # Containers may forbid it.
   set(fixed_addresses setarch -R)
 endif()
-foreach(case "R1: 16 threads" "R1: hits")
+foreach(case "R1: 16 threads" "R1: hits" "R1: runtimes")
   add_test(NAME "tsan: ${case}" COMMAND ${fixed_addresses} $<TARGET_FILE:tsan_tests> --warn NoAssertions "${case}*")
   set_tests_properties("tsan: ${case}" PROPERTIES LABELS tsan TIMEOUT 600 FAIL_REGULAR_EXPRESSION "No test")
 endforeach()
@@ -69,7 +74,7 @@ function(add_pytest name path)
   add_test(NAME ${name} COMMAND ${ATTNJIT_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${path})
   string(REGEX REPLACE ".* " "" label ${name})
   set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600
-                       ENVIRONMENT "ATTNJIT_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+                       ENVIRONMENT "ATTNJIT_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python:${PROJECT_BINARY_DIR}/test-packages")
 endfunction()
 
 add_pytest("python" python/test_package.py)
@@ -79,7 +84,17 @@ if(ATTNJIT_BUILD_CLI)
   add_pytest("cli" cli/test_cli.py)
   add_pytest("cli on the gpu" cli/test_cli_gpu.py)
   add_pytest("install" install/test_install.py)
+  add_pytest("cache faults in deployment" deployment/test_cache_faults.py)
+  add_pytest("cache verbs in deployment" deployment/test_cache_verbs.py)
+  add_pytest("models in deployment" deployment/test_models.py)
+  add_pytest("schema of deployment" deployment/test_schema.py)
+  add_pytest("shipping a deployment" deployment/test_shipping.py)
+  add_pytest("story of deployment" deployment/test_story.py)
+  add_pytest("deployment on the gpu" deployment/test_story_gpu.py)
+  # The longest start first.
+  set_tests_properties("cache faults in deployment" "story of deployment" PROPERTIES COST 100)
 endif()
+add_subdirectory(fuzz)
 
 # Built here so that the linter sees them; the install test builds them as a user would.
 add_executable(install_consumer EXCLUDE_FROM_ALL install/consumer/main.cpp)

@@ -19,8 +19,8 @@ def pytest_sessionfinish(session):
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    for name in ("ATTNJIT_CONFIG", "ATTNJIT_CACHE_DIR", "ATTNJIT_COMPILE", "ATTNJIT_FAMILY"):
-        monkeypatch.delenv(name, raising=False)
+    for name in ("CONFIG", "CACHE_DIR", "CACHE_MAX_SIZE", "COMPILE", "FAMILY", "LOG", "RECORD"):
+        monkeypatch.delenv(f"ATTNJIT_{name}", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
 
 

@@ -76,6 +76,38 @@ need_test_tools() {
   "$test_python" -c 'import pytest, numpy' 2>/dev/null || pip_install pytest numpy
 }
 
+# What some tests compare with. Where it cannot be had, they report themselves skipped.
+want_test_packages() {
+  local package
+  for package in jsonschema==4.26.0 transformers==5.27.1; do
+    PYTHONPATH=build/test-packages "$test_python" -c "import ${package%==*}" 2>/dev/null ||
+      (pip_install --retries 0 --no-compile --no-warn-conflicts --target build/test-packages "$package") ||
+      echo "tools/dev: going on without $package"
+  done
+}
+
+find_fuzz_compiler() {
+  local name
+  for name in "clang++-$clang_version" clang++-18; do
+    if has "$name" && compgen -G "$("$name" -print-resource-dir)/lib/*/libclang_rt.fuzzer*" >/dev/null; then
+      fuzz_compiler=$name
+      return
+    fi
+  done
+  return 1
+}
+
+# Sets fuzz_compiler, to nothing where none can be had. Ubuntu 24.04 has the second version.
+want_fuzz_compiler() {
+  local version
+  fuzz_compiler=
+  for version in "$clang_version" 18; do
+    if find_fuzz_compiler; then return; fi
+    (apt_install "clang-$version" "libclang-rt-$version-dev") || true
+  done
+  find_fuzz_compiler || echo "tools/dev: going on without libFuzzer"
+}
+
 # Sets clang_format and clang_tidy. Ubuntu 24.04 has no packages of this version.
 need_linters() {
   clang_format=clang-format-$clang_version

@@ -46,6 +46,12 @@ enum { ATTNJIT_COMPILE_DEFAULT = 0, ATTNJIT_COMPILE_ALLOW = 1, ATTNJIT_COMPILE_F
 enum { ATTNJIT_ALIGN_BOTTOM_RIGHT = 0, ATTNJIT_ALIGN_TOP_LEFT = 1 };
 enum { ATTNJIT_FAULT_LENGTH = 1, ATTNJIT_FAULT_PAGE = 2, ATTNJIT_FAULT_POSITION = 3 };
 enum { ATTNJIT_CELL_HIDDEN = 0, ATTNJIT_CELL_PARTIAL = 1, ATTNJIT_CELL_FULL = 2 };
+enum {
+  ATTNJIT_EVENT_WARNING = 1,
+  ATTNJIT_EVENT_HIT = 2,     /* A kernel was read from the cache. */
+  ATTNJIT_EVENT_MISS = 3,    /* It was not there. A compile or an error follows. */
+  ATTNJIT_EVENT_COMPILED = 4 /* Later releases may add kinds. */
+};
 
 /* A borrowed view of device memory. Strides count elements. All zero means "not given". */
 typedef struct attnjit_tensor {
@@ -64,13 +70,29 @@ typedef struct attnjit_mod_input {
   double number;
 } attnjit_mod_input;
 
+/* It and its strings are valid only during the callback. */
+typedef struct attnjit_event {
+  size_t size;
+  int32_t kind;
+  const char* message; /* For people. */
+  const char* kernel;  /* Its name, or "". */
+  double seconds;      /* That a hit or a compile took. */
+} attnjit_event;
+
+/* Any thread may call it, several at once. It must not call the runtime, but for its stats. */
+typedef void (*attnjit_log_callback)(const attnjit_event* event, void* user_data);
+
 /* What is left at zero comes from the environment, then from the deployment file. */
 typedef struct attnjit_runtime_options {
   size_t size;
-  const char* config;    /* Path of a deployment file. */
-  const char* cache_dir; /* Where compiled kernels are kept. */
-  int32_t compile;       /* ATTNJIT_COMPILE_ALLOW or ATTNJIT_COMPILE_FORBID. */
-  int32_t family;        /* Forces a kernel family. */
+  const char* config;       /* Path of a deployment file. */
+  const char* cache_dir;    /* Where compiled kernels are kept. */
+  int32_t compile;          /* ATTNJIT_COMPILE_ALLOW or ATTNJIT_COMPILE_FORBID. */
+  int32_t family;           /* Forces a kernel family. */
+  uint64_t cache_max_bytes; /* UINT64_MAX for no limit. */
+  const char* record;       /* Path of a deployment file to write, with what the calls need. */
+  attnjit_log_callback log; /* Takes the place of standard error. */
+  void* log_user_data;
 } attnjit_runtime_options;
 
 /* docs/api.md gives each field's meaning. All but the first four tensors are optional. */
@@ -184,6 +206,13 @@ typedef struct attnjit_merge_args {
   attnjit_state merged; /* It may be one of the parts. Its LSE is optional. */
 } attnjit_merge_args;
 
+typedef struct attnjit_prepare_args {
+  size_t size;
+  int32_t has_device; /* If 0, the GPU is the stream's; else the current one; else the first. */
+  int32_t device;
+  int64_t jobs; /* Threads; 0 for one on each core. */
+} attnjit_prepare_args;
+
 typedef struct attnjit_support {
   size_t size;
   size_t workspace_bytes; /* Enough for this call and every smaller one. */
@@ -196,6 +225,10 @@ typedef struct attnjit_stats {
   uint64_t compiles;
   uint64_t disk_hits; /* Kernels read from the cache. */
   double compile_seconds;
+  uint64_t misses;       /* Kernels that the cache lacked, compiled or not. */
+  uint64_t cache_errors; /* Failed reads, writes and locks, and damaged entries. */
+  uint64_t evictions;
+  double wait_seconds; /* Spent while others compiled the same kernel. */
 } attnjit_stats;
 
 typedef struct attnjit_error {
@@ -220,6 +253,11 @@ ATTNJIT_API attnjit_status attnjit_runtime_create(const attnjit_runtime_options*
 
 /* Kernels stay loaded, so running work and captured graphs outlive the runtime. */
 ATTNJIT_API void attnjit_runtime_destroy(attnjit_runtime* runtime);
+
+/* Loads every kernel of the runtime's deployment into the context that calls on `stream` would use,
+ * so that none of them stalls. `args` may be null. */
+ATTNJIT_API attnjit_status attnjit_prepare(attnjit_runtime* runtime,
+                                           const attnjit_prepare_args* args, void* stream);
 
 /* Queues attention on `stream`, a CUstream or cudaStream_t; null is the default stream. */
 ATTNJIT_API attnjit_status attnjit_forward(attnjit_runtime* runtime,

@@ -13,20 +13,11 @@
 #include <attnjit/attnjit.h>
 #include <attnjit/error.hpp>
 #include <attnjit/forward_args.hpp>
+#include <attnjit/runtime_options.hpp>
 
 namespace attnjit::inline v1 {
 
 inline std::string_view version() { return attnjit_version(); }
-
-/// What is left unset comes from the environment, then from the deployment file.
-// NOLINTBEGIN(readability-redundant-member-init)
-struct RuntimeOptions {
-  std::filesystem::path config{};     ///< A deployment file.
-  std::filesystem::path cache_dir{};  ///< Where compiled kernels are kept.
-  std::optional<CompilePolicy> compile{};
-  std::optional<Family> family{};  ///< Forces a kernel family.
-};
-// NOLINTEND(readability-redundant-member-init)
 
 /// How a call would run.
 struct Support {
@@ -35,12 +26,6 @@ struct Support {
   std::size_t workspace_bytes = 0;  ///< Enough for this call and every smaller one.
 
   explicit operator bool() const { return family.has_value(); }
-};
-
-struct Stats {
-  std::uint64_t compiles = 0;
-  std::uint64_t disk_hits = 0;  ///< Kernels read from the cache.
-  double compile_seconds = 0;
 };
 
 }  // namespace attnjit::inline v1
@@ -66,6 +51,13 @@ class Runtime {
     if (!options.cache_dir.empty()) c_options.cache_dir = options.cache_dir.c_str();
     if (options.compile) c_options.compile = static_cast<std::int32_t>(*options.compile);
     if (options.family) c_options.family = static_cast<std::int32_t>(*options.family);
+    c_options.cache_max_bytes = options.cache_max_bytes;
+    if (!options.record.empty()) c_options.record = options.record.c_str();
+    if (options.log) {
+      log_ = std::make_unique<LogCallback>(options.log);
+      c_options.log = deliver;
+      c_options.log_user_data = log_.get();
+    }
     attnjit_runtime* created = nullptr;
     check(attnjit_runtime_create(&c_options, &created));
     handle_.reset(created);
@@ -76,6 +68,14 @@ class Runtime {
       throw Error(ErrorCode::invalid_argument, "deployment_file", "empty", "pass a path");
     }
     return Runtime({.config = deployment_file});
+  }
+
+  /// Loads every kernel of the deployment into the context that calls on `stream` would use, so
+  /// that none of them stalls.
+  void prepare(const PrepareArgs& args = {}, void* stream = nullptr) const {
+    const attnjit_prepare_args c_args{sizeof c_args, args.device ? 1 : 0, args.device.value_or(0),
+                                      args.jobs};
+    check(attnjit_prepare(handle_.get(), &c_args, stream));
   }
 
   /// Queues attention on `stream`, a CUstream or cudaStream_t; null is the default stream.
@@ -130,13 +130,24 @@ class Runtime {
     attnjit_stats stats{};
     stats.size = sizeof stats;
     check(attnjit_get_stats(handle_.get(), &stats));
-    return {stats.compiles, stats.disk_hits, stats.compile_seconds};
+    return {stats.compiles,     stats.disk_hits, stats.compile_seconds, stats.misses,
+            stats.cache_errors, stats.evictions, stats.wait_seconds};
   }
 
  private:
+  using LogCallback = std::function<void(const Event&)>;
+
   struct Destroy {
     void operator()(attnjit_runtime* runtime) const { attnjit_runtime_destroy(runtime); }
   };
+
+  static void deliver(const attnjit_event* event, void* log) noexcept {
+    try {
+      (*static_cast<LogCallback*>(log))(
+          {static_cast<EventKind>(event->kind), event->message, event->kernel, event->seconds});
+    } catch (...) {  // NOLINT(bugprone-empty-catch): it may not cross the C ABI
+    }
+  }
 
   static Error last_error() {
     const attnjit_error& error = *attnjit_last_error();
@@ -147,6 +158,7 @@ class Runtime {
     if (status != ATTNJIT_OK) throw last_error();
   }
 
+  std::unique_ptr<LogCallback> log_;
   std::unique_ptr<attnjit_runtime, Destroy> handle_;
 };
 

@@ -48,6 +48,9 @@ class Compiler {
   /// Such as "NVRTC 13.0".
   virtual std::string version() const = 0;
 
+  /// The oldest driver that loads its output.
+  virtual int least_driver() const = 0;
+
   virtual Compiled compile(const Program& program) const = 0;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -48,6 +49,10 @@ class Driver {
 
   /// Makes the context of a call current, and refuses tensors that it cannot reach.
   virtual Context enter(void* stream, std::span<const View* const> tensors) const = 0;
+
+  /// Likewise for a call whose tensors would be on the GPU of this ordinal, or on any.
+  virtual Context enter_device(void* stream, std::optional<int> ordinal) const = 0;
+
   virtual void leave(const Context& context) const noexcept = 0;
 
   /// Loads a binary into the current context, for good: a graph may hold its function.
@@ -72,6 +77,8 @@ class ContextScope {
  public:
   ContextScope(const Driver& driver, void* stream, std::span<const View* const> tensors)
       : driver_(driver), context_(driver.enter(stream, tensors)) {}
+  ContextScope(const Driver& driver, void* stream, std::optional<int> ordinal)
+      : driver_(driver), context_(driver.enter_device(stream, ordinal)) {}
   ~ContextScope() { driver_.leave(context_); }
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;

@@ -1,8 +1,8 @@
 #include "cache/disk_cache.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
-#include "support/error.hpp"
 #include "support/file.hpp"
 
 namespace attnjit {
@@ -10,58 +10,133 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view extension = ".kernel";
-constexpr std::size_t max_entry_bytes = 64 << 20;
-
-fs::path entry_path(const fs::path& layer, const std::string& key, const std::string& variant) {
-  return layer / key / (variant + std::string(extension));
-}
-
-std::optional<CacheEntry> read_entry(const fs::path& path, const CacheQuery& query) {
-  try {
-    auto entry = decode(read_file(path, max_entry_bytes));
-    // A file that was copied to another name is whole, but not the one asked for.
-    if (!entry || entry->key != query.key || entry->variant != path.stem()) return std::nullopt;
-    if (query.driver && entry->least_driver > *query.driver) return std::nullopt;
-    return entry;
-  } catch (const Error&) {
-    return std::nullopt;
+/// Tries again after a failure that another process may have caused, by replacing a file on NFS or
+/// by removing an empty folder.
+template <class Step>
+auto retried(Step step) {
+  constexpr int attempts = 8;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return step();
+    } catch (const Error&) {
+      if (attempt == attempts) throw;
+    }
   }
 }
 
-std::optional<CacheEntry> find_any_variant(const fs::path& layer, const CacheQuery& query) {
-  for (const fs::path& path : list_folder(layer / query.key)) {
-    if (path.extension() != extension) continue;
-    if (auto entry = read_entry(path, query)) return entry;
+/// A file without write permission is left alone, though its owner could set its time.
+void mark_used(const fs::path& path) {
+  for (const fs::path& part : {path, path.parent_path()}) {
+    struct stat status{};
+    if (stat(part.c_str(), &status) != 0 || (status.st_mode & S_IWUSR) == 0) return;
+  }
+  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+}
+
+/// Whether the file has what the query wants.
+bool examine(const fs::path& path, const CacheQuery& query, CacheFinding& finding) {
+  EntryFile file = retried([&] { return read_entry(path); });
+  if (file.state == EntryState::absent) return false;
+  if (file.state != EntryState::whole) {
+    finding.damage.emplace(ErrorCode::io_failed, path, "damaged", "warm or copy the cache again");
+    return false;
+  }
+  const bool loadable = !query.driver || file.entry.least_driver <= *query.driver;
+  (loadable ? finding.entry : finding.for_later_driver) = std::move(file.entry);
+  return loadable;
+}
+
+/// Returns the path of the hit. With no variant, any will do.
+std::optional<fs::path> search(const fs::path& layer, const std::optional<std::string>& variant,
+                               const CacheQuery& query, CacheFinding& finding) {
+  std::vector<fs::path> paths;
+  try {
+    paths = variant ? std::vector{entry_path(layer, query.key, *variant)}
+                    : retried([&] { return list_if_present(layer / query.key); });
+  } catch (const Error& error) {
+    finding.fault = error;
+  }
+  for (const fs::path& path : paths) {
+    try {
+      if (path.extension() != entry_extension || !examine(path, query, finding)) continue;
+      finding.layer = layer;
+      return path;
+    } catch (const Error& error) {
+      finding.fault = error;
+    }
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-std::optional<CacheEntry> DiskCache::find(const CacheQuery& query) const {
-  for (const fs::path& layer : layers_.read_only) {
-    if (auto entry = find_any_variant(layer, query)) return entry;
-  }
-  if (layers_.writable.empty()) return std::nullopt;
-  if (!query.variant) return find_any_variant(layers_.writable, query);
-  return read_entry(entry_path(layers_.writable, query.key, *query.variant), query);
+Claim::~Claim() {
+  lock_ = {};
+  rmdir(folder_.c_str());
 }
 
-void DiskCache::store(const CacheEntry& entry) const {
+template <class Write>
+auto DiskCache::in_folder_of(const std::string& key, Write write) const {
   const fs::path& layer = layers_.writable;
   if (layer.empty()) {
     fail(ErrorCode::io_failed, "the cache folder", "unknown, since there is no home folder",
          "set ATTNJIT_CACHE_DIR");
   }
-  // Whatever goes wrong with the folders shows, with its path, when the file is written.
-  std::error_code ignored;
-  if (layers_.is_private) {
-    fs::create_directories(layer.parent_path(), ignored);
-    mkdir(layer.c_str(), S_IRWXU);
+  return retried([&] {
+    std::error_code error;
+    if (layers_.is_private) {
+      fs::create_directories(layer.parent_path(), error);
+      mkdir(layer.c_str(), S_IRWXU);
+    }
+    fs::create_directories(layer / key, error);
+    if (error) fail_on_file(layer, "not writable", error.value());
+    try {
+      return write();
+    } catch (const Error&) {
+      rmdir((layer / key).c_str());
+      throw;
+    }
+  });
+}
+
+CacheFinding DiskCache::find(const CacheQuery& query) const {
+  CacheFinding finding;
+  for (const fs::path& layer : layers_.read_only) {
+    if (search(layer, std::nullopt, query, finding)) return finding;
   }
-  fs::create_directories(layer / entry.key, ignored);
-  publish_file(entry_path(layer, entry.key, entry.variant), encode(entry));
+  if (layers_.writable.empty()) return finding;
+  const auto hit = search(layers_.writable, query.variant, query, finding);
+  if (hit && query.counts_as_use) mark_used(*hit);
+  return finding;
+}
+
+std::unique_ptr<Claim> DiskCache::claim(const std::string& key, const std::string& variant) const {
+  const fs::path entry = entry_path(layers_.writable, key, variant);
+  FileLock lock = FileLock::await(layers_.patience, [&] {
+    return in_folder_of(key, [&] { return FileLock::try_take(lock_path(entry)); });
+  });
+  if (lock) remove_drafts(entry);
+  return std::make_unique<Claim>(std::move(lock), entry.parent_path());
+}
+
+void DiskCache::store(const CacheEntry& entry) {
+  const std::string bytes = encode(entry);
+  in_folder_of(entry.key, [&] {
+    publish_file(entry_path(layers_.writable, entry.key, entry.variant), bytes);
+  });
+  room_ -= std::ssize(bytes);
+}
+
+Removal DiskCache::keep_to_limit() {
+  const std::uint64_t limit = layers_.max_bytes;
+  if (limit == unlimited_bytes || room_ >= 0) return {};
+  // What other threads store during the measuring is charged to the new room.
+  room_ = 0;
+  Removal removal = evict(layers_.writable, limit);
+  // Other processes store too, so a part of the limit is all that one may take unseen.
+  room_ +=
+      static_cast<std::int64_t>(std::min(limit - std::min(removal.kept_bytes, limit), limit / 64));
+  return removal;
 }
 
 }  // namespace attnjit

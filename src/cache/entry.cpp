@@ -1,5 +1,8 @@
 #include "cache/entry.hpp"
 
+#include <charconv>
+
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "support/hash.hpp"
@@ -7,13 +10,23 @@
 namespace attnjit {
 namespace {
 
-constexpr std::string_view first_line = "attnjit kernel 1\n";
+constexpr std::string_view magic = "attnjit kernel ";
+constexpr int format_version = 1;
 
 /// Removes a line from the front of `text`.
 std::string_view take_line(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find('\n'));
   text.remove_prefix(std::min(line.size() + 1, text.size()));
   return line;
+}
+
+/// Removes the first line, and returns its format version; 0 if it has none.
+int take_version(std::string_view& bytes) {
+  const std::string_view line = take_line(bytes);
+  if (!line.starts_with(magic)) return 0;
+  int version = 0;
+  const char* end = std::from_chars(line.begin() + magic.size(), line.end(), version).ptr;
+  return end == line.end() ? version : 0;
 }
 
 std::string checksum(std::string_view bytes) { return Hasher().bytes(bytes).digest().hex(); }
@@ -25,12 +38,11 @@ std::string encode(const CacheEntry& entry) {
       {"key", entry.key},   {"variant", entry.variant}, {"least_driver", entry.least_driver},
       {"name", entry.name}, {"target", entry.target},   {"compiler", entry.compiler}};
   const std::string body = header.dump() + '\n' + entry.binary;
-  return std::string(first_line) + checksum(body) + '\n' + body;
+  return fmt::format("{}{}\n{}\n{}", magic, format_version, checksum(body), body);
 }
 
 std::optional<CacheEntry> decode(std::string_view bytes) {
-  if (!bytes.starts_with(first_line)) return std::nullopt;
-  bytes.remove_prefix(first_line.size());
+  if (take_version(bytes) != format_version) return std::nullopt;
   const std::string_view expected = take_line(bytes);
   if (checksum(bytes) != expected) return std::nullopt;
   try {
@@ -48,5 +60,7 @@ std::optional<CacheEntry> decode(std::string_view bytes) {
     return std::nullopt;
   }
 }
+
+bool is_later_format(std::string_view bytes) { return take_version(bytes) > format_version; }
 
 }  // namespace attnjit

@@ -24,4 +24,7 @@ std::string encode(const CacheEntry& entry);
 /// Nothing if the bytes are damaged, or of a later format.
 std::optional<CacheEntry> decode(std::string_view bytes);
 
+/// Whether the bytes start as those of a later release's entry would.
+bool is_later_format(std::string_view bytes);
+
 }  // namespace attnjit

@@ -1,146 +1,108 @@
 #include "config/deployment.hpp"
 
-#include <set>
-
-#include "config/json_file.hpp"
+#include "config/attention_entry.hpp"
+#include "support/file.hpp"
 
 namespace attnjit {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int format_version = 1;
-constexpr std::size_t max_specs = 10000;
+constexpr std::size_t max_models = 100;
+constexpr std::size_t max_read_only_caches = 100;
 
-/// Multiplies the specs by the values of one key, each applied by set(spec, value's node).
-template <class Set>
-void expand(std::vector<Spec>& specs, const std::optional<JsonNode>& values, Set set) {
-  if (!values) return;
-  const std::vector<JsonNode> items = values->items();
-  if (items.empty()) values->reject("list at least one value");
-  if (specs.size() * items.size() > max_specs) {
-    values->reject(fmt::format("keep to {} combinations", max_specs));
-  }
-  std::vector<Spec> expanded;
-  for (const Spec& spec : specs) {
-    for (const JsonNode& item : items) set(expanded.emplace_back(spec), item);
-  }
-  specs = std::move(expanded);
-}
-
-void set_bias(Spec& spec, const JsonNode& node) {
-  const std::string text = normalised(node.text());
-  if (text == "none") return;
-  spec.bias = text == "same" ? spec.dtype : dtype_names.parse(node.field(), text);
-  if (spec.bias != DType::fp32 && spec.bias != spec.dtype)
-    node.reject(R"(use "same" for the entry's dtype, "fp32" or "none")");
-}
-
-void read_mods(const JsonNode& entry, std::vector<Spec>& specs) {
-  expand(specs, entry.find("score_mod"), [](Spec& spec, const JsonNode& node) {
-    spec.mods.score = checked_mod_source(node.field(), node.text());
-  });
-  expand(specs, entry.find("mask_mod"), [](Spec& spec, const JsonNode& node) {
-    spec.mods.mask = checked_mod_source(node.field(), node.text());
-  });
-  const auto inputs = entry.find("mod_inputs");
-  if (!inputs) return;
-  for (const JsonNode& node : inputs->items()) {
-    const ModInputType input = ModInputType::parse(node.field(), node.text());
-    for (Spec& spec : specs) spec.mods.add_input(node.field(), input);
+template <class Read>
+auto as_config(Read read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    fail(ErrorCode::invalid_config, error.field(), error.value(), error.remedy());
   }
 }
 
-std::vector<Spec> read_entry(const JsonNode& entry) {
-  entry.expect_keys({"dtype", "head_dim", "v_head_dim", "mask", "layout", "softcap", "alibi",
-                     "sinks", "bias", "tree_mask", "bit_mask", "bool_mask", "block_mask", "scores",
-                     "score_mod", "mask_mod", "mod_inputs"});
-  std::vector<Spec> specs(1);
-  expand(specs, entry.require("dtype", R"("bf16")"), [](Spec& spec, const JsonNode& node) {
-    spec.dtype = dtype_names.parse(node.field(), node.text());
-  });
-  expand(specs, entry.require("head_dim", "128"), [](Spec& spec, const JsonNode& node) {
-    spec.head_dim = spec.v_head_dim = checked_head_dim(node.field(), node.integer());
-  });
-  expand(specs, entry.find("v_head_dim"), [](Spec& spec, const JsonNode& node) {
-    spec.v_head_dim = checked_head_dim(node.field(), node.integer());
-  });
-  expand(specs, entry.find("mask"), [](Spec& spec, const JsonNode& node) {
-    spec.mask = mask_names.parse(node.field(), node.text());
-  });
-  expand(specs, entry.find("layout"), [](Spec& spec, const JsonNode& node) {
-    spec.layout = layout_names.parse(node.field(), node.text());
-  });
-  for (const SpecFlag& flag : spec_flags) {
-    expand(specs, entry.find(std::string(flag.name)),
-           [&](Spec& spec, const JsonNode& node) { spec.*flag.member = node.boolean(); });
-  }
-  expand(specs, entry.find("bias"), set_bias);
-  read_mods(entry, specs);
-  for (Spec& spec : specs) spec.block_mask = spec.block_mask && !spec.has_element_mask();
-  return specs;
+std::vector<JsonNode> at_most(std::size_t limit, const std::optional<JsonNode>& list) {
+  if (!list) return {};
+  std::vector<JsonNode> items = list->items();
+  if (items.size() > limit) list->reject(fmt::format("keep to {} of them", limit));
+  return items;
 }
 
-std::vector<Spec> read_specs(const JsonNode& entries) {
-  std::set<Spec> specs;
-  for (const JsonNode& entry : entries.items()) {
-    for (const Spec& spec : read_entry(entry)) specs.insert(spec);
-    if (specs.size() > max_specs)
-      entry.reject(fmt::format("keep to {} combinations in all", max_specs));
-  }
-  return {specs.begin(), specs.end()};
-}
-
-fs::path read_folder(const JsonNode& node, const fs::path& base) {
-  const std::string text = node.text();
-  if (text.empty() || text.find('\0') != std::string::npos) node.reject("name a folder");
-  if (text.starts_with('~'))
-    node.reject("write the home folder out, since no shell expands it here");
+fs::path read_path(const JsonNode& node, const fs::path& base) {
+  const std::string& text = node.text();
+  if (text.empty() || text.find('\0') != std::string::npos) node.reject("write a path");
+  check_expanded(node.field(), text);
   return base / text;
 }
 
-Deployment read_document(const JsonNode& root, const fs::path& base) {
-  // The version comes first: a later format's keys are not mistakes.
-  if (const auto version = root.find("version"); version && version->integer() != format_version) {
-    version->reject(
-        fmt::format("this attnjit reads version {}; correct it, or upgrade", format_version));
+void check_kind_and_version(const JsonNode& root) {
+  if (root.find("model_type")) {
+    refuse(root.field(), "a model's config.json",
+           R"(pass it as `warm --model`, or name it under "models" in a deployment file)");
   }
-  root.expect_keys({"version", "targets", "cache", "compile", "attention"});
+  // The version comes before the keys: those of a later format are not mistakes.
+  constexpr int known = Deployment::format_version;
+  if (const auto version = root.find("version"); version && version->integer() != known)
+    version->reject(fmt::format("this attnjit reads version {}; correct it, or upgrade", known));
+  root.expect_keys({"version", "targets", "cache", "compile", "attention", "models", "$schema"});
   root.require("version", "1");
+  if (const auto schema = root.find("$schema")) schema->text();
+}
 
+void read_cache(const JsonNode& cache, const fs::path& base, Deployment& deployment) {
+  cache.expect_keys({"dir", "read_only", "max_size"});
+  if (const auto dir = cache.find("dir")) deployment.cache_dir = read_path(*dir, base);
+  for (const JsonNode& node : at_most(max_read_only_caches, cache.find("read_only")))
+    deployment.read_only_caches.push_back(read_path(node, base));
+  if (const auto size = cache.find("max_size")) deployment.cache_max_bytes = size->byte_size();
+}
+
+Deployment read_document(const JsonNode& root, const fs::path& base) {
+  check_kind_and_version(root);
   Deployment deployment;
   if (const auto targets = root.find("targets")) {
-    for (const JsonNode& node : targets->items()) {
+    for (const JsonNode& node : targets->items())
       deployment.targets.push_back(Target::parse(node.field(), node.text()));
-    }
   }
-  if (const auto cache = root.find("cache")) {
-    cache->expect_keys({"dir", "read_only"});
-    if (const auto dir = cache->find("dir")) deployment.cache_dir = read_folder(*dir, base);
-    if (const auto layers = cache->find("read_only")) {
-      for (const JsonNode& node : layers->items())
-        deployment.read_only_caches.push_back(read_folder(node, base));
-    }
+  if (const auto cache = root.find("cache")) read_cache(*cache, base, deployment);
+  if (const auto compile = root.find("compile"))
+    deployment.compile = compile->one_of(compile_policy_names);
+  if (const auto entries = root.find("attention")) deployment.specs = read_attention(*entries);
+  for (const JsonNode& entry : at_most(max_models, root.find("models"))) {
+    if (!entry.is_object()) entry.reject(R"(write an object, such as {"config": "llama"})");
+    ModelEntry& model = deployment.models.emplace_back(entry);
+    model.config = read_path(entry.require("config", R"("llama/config.json")"), base);
   }
-  if (const auto compile = root.find("compile")) {
-    deployment.compile = compile_policy_names.parse(compile->field(), compile->text());
-  }
-  if (const auto entries = root.find("attention")) deployment.specs = read_specs(*entries);
   return deployment;
 }
 
 }  // namespace
 
 Deployment Deployment::read(const fs::path& path) {
-  try {
-    const nlohmann::json document = read_json_file(path);
-    return read_document(JsonNode(document, ""), fs::absolute(path).parent_path());
-  } catch (const Error& error) {
-    const bool names_file = error.code() == ErrorCode::io_failed;
-    fail(ErrorCode::invalid_config,
-         names_file ? error.field() : fmt::format("{}: {}", path.string(), error.field()),
-         error.value(), error.remedy());
+  if (std::error_code ignored; fs::is_directory(path, ignored)) {
+    fail(ErrorCode::invalid_config, path.string(), "a folder",
+         "name a deployment file, or pass a model's folder as `warm --model`");
   }
+  return parse(as_config([&] { return read_file(path, max_file_bytes); }), path);
+}
+
+Deployment Deployment::parse(std::string_view bytes, const fs::path& path) {
+  return as_config([&] {
+    const JsonValue document = parse_json(bytes, path.native());
+    return read_document({document, path.native()}, fs::absolute(path).parent_path());
+  });
+}
+
+Coverage Deployment::coverage() const {
+  return as_config([&] {
+    std::set<Spec> all(specs.begin(), specs.end());
+    std::vector<std::string> notes;
+    for (const ModelEntry& entry : models) {
+      const Model model = Model::read(entry.config);
+      for (const Spec& spec : entry.specs(model)) all.insert(spec);
+      notes.push_back(entry.describe(model));
+    }
+    return Coverage{{all.begin(), all.end()}, notes};
+  });
 }
 
 }  // namespace attnjit

@@ -4,20 +4,35 @@
 #include <filesystem>
 #include <vector>
 
-#include "spec/spec.hpp"
+#include "config/model_entry.hpp"
 #include "spec/target.hpp"
 
 namespace attnjit {
 
+struct Coverage {
+  std::vector<Spec> specs;         ///< Each once.
+  std::vector<std::string> notes;  ///< One for each model.
+};
+
+/// Its functions throw invalid_config.
 struct Deployment {
+  static constexpr int format_version = 1;
+  static constexpr std::size_t max_file_bytes = 1 << 20;
+
   std::vector<Target> targets;
   std::filesystem::path cache_dir;  ///< Empty if the file names none.
   std::vector<std::filesystem::path> read_only_caches;
+  std::optional<std::uint64_t> cache_max_bytes;
   CompilePolicy compile = CompilePolicy::allow;
-  std::vector<Spec> specs;  ///< Every combination, once.
+  std::vector<Spec> specs;  ///< Every combination of the "attention" entries, once.
+  std::vector<ModelEntry> models;
 
-  /// Throws invalid_config.
   static Deployment read(const std::filesystem::path& path);
+  static Deployment parse(std::string_view bytes, const std::filesystem::path& path);
+
+  /// Of both kinds of entry. Only this opens the models' files, so a host that serves without
+  /// preparing need not have them.
+  Coverage coverage() const;
 };
 
 }  // namespace attnjit

@@ -73,4 +73,18 @@ std::vector<Traits> list_kernels(const Spec& spec, Target target, std::optional<
   return kernels;
 }
 
+std::vector<Traits> list_kernels(const std::vector<Spec>& specs, const std::set<Target>& targets,
+                                 std::optional<Family> forced) {
+  std::vector<Traits> kernels;
+  std::set<Traits> listed;
+  for (const Target target : targets) {
+    for (const Spec& spec : specs) {
+      for (const Traits& traits : list_kernels(spec, target, forced)) {
+        if (listed.insert(traits).second) kernels.push_back(traits);
+      }
+    }
+  }
+  return kernels;
+}
+
 }  // namespace attnjit

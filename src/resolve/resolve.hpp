@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "resolve/packing.hpp"
@@ -32,5 +33,9 @@ Resolution resolve(const Call& call, Target target, std::optional<Family> forced
 /// Every kernel that resolve() can pick for a spec, and all that may run beside it.
 std::vector<Traits> list_kernels(const Spec& spec, Target target,
                                  std::optional<Family> forced = {});
+
+/// Those of several specs, each kernel once. A spec's main kernels come before its helpers.
+std::vector<Traits> list_kernels(const std::vector<Spec>& specs, const std::set<Target>& targets,
+                                 std::optional<Family> forced);
 
 }  // namespace attnjit

@@ -72,6 +72,8 @@ template <>
 constexpr std::size_t first_size<attnjit_append_args> = 976;
 template <>
 constexpr std::size_t first_size<attnjit_merge_args> = 216;
+template <>
+constexpr std::size_t first_size<attnjit_prepare_args> = 24;
 
 template <class Struct>
 std::size_t checked_size(std::string_view name, const Struct* given) {
@@ -115,13 +117,37 @@ std::optional<Value> read_choice(std::string_view field, std::int32_t code,
   return static_cast<Value>(code);
 }
 
+std::function<void(const Event&)> read_log(const attnjit_runtime_options& options) {
+  if (options.log == nullptr) {
+    if (options.log_user_data != nullptr)
+      refuse("options.log_user_data", "given", "pass it only with the log that it is for");
+    return {};
+  }
+  return [log = options.log, user_data = options.log_user_data](const Event& event) {
+    const attnjit_event c_event{sizeof c_event, static_cast<std::int32_t>(event.kind),
+                                event.message.c_str(), event.kernel.c_str(), event.seconds};
+    log(&c_event, user_data);
+  };
+}
+
 RuntimeOptions read_options(const attnjit_runtime_options* given) {
   if (given == nullptr) return {};
   const attnjit_runtime_options options = read_struct("options", given);
   return {.config = options.config != nullptr ? options.config : "",
           .cache_dir = options.cache_dir != nullptr ? options.cache_dir : "",
           .compile = read_choice("options.compile", options.compile, compile_policy_names),
-          .family = read_choice("options.family", options.family, family_names)};
+          .family = read_choice("options.family", options.family, family_names),
+          .cache_max_bytes = options.cache_max_bytes,
+          .record = options.record != nullptr ? options.record : "",
+          .log = read_log(options)};
+}
+
+PrepareArgs read_prepare_args(const attnjit_prepare_args* given) {
+  if (given == nullptr) return {};
+  const attnjit_prepare_args args = read_struct("args", given);
+  if (args.has_device != 0) return {args.device, args.jobs};
+  if (args.device != 0) refuse("has_device", 0, "set it to 1 for the device to count");
+  return {std::nullopt, args.jobs};
 }
 
 }  // namespace
@@ -146,6 +172,12 @@ attnjit_status attnjit_runtime_create(const attnjit_runtime_options* options,
 }
 
 void attnjit_runtime_destroy(attnjit_runtime* runtime) { delete runtime; }
+
+attnjit_status attnjit_prepare(attnjit_runtime* runtime, const attnjit_prepare_args* args,
+                               void* stream) {
+  return guarded(
+      [&] { required("runtime", runtime).prepare(attnjit::read_prepare_args(args), stream); });
+}
 
 attnjit_status attnjit_forward(attnjit_runtime* runtime, const attnjit_forward_args* args,
                                void* stream) {
@@ -183,6 +215,8 @@ attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_arg
 attnjit_status attnjit_get_stats(attnjit_runtime* runtime, attnjit_stats* stats) {
   return guarded([&] {
     const attnjit::Stats now = required("runtime", runtime).stats();
-    write_struct("stats", stats, {0, now.compiles, now.disk_hits, now.compile_seconds});
+    write_struct("stats", stats,
+                 {0, now.compiles, now.disk_hits, now.compile_seconds, now.misses, now.cache_errors,
+                  now.evictions, now.wait_seconds});
   });
 }

@@ -4,6 +4,7 @@
 #include "runtime/common_launch.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/params.hpp"
+#include "support/parallel.hpp"
 
 namespace attnjit {
 namespace {
@@ -17,22 +18,46 @@ Target target_of(const Device& device) {
   return device.target;
 }
 
-/// Calls work(queue, target) in the context that the stream and the tensors belong to.
-template <class Work>
-void on_stream(void* stream, const ViewList& tensors, Work work) {
-  const Driver& gpu = driver();
-  const ContextScope scope(gpu, stream, tensors.all());
-  work(Queue{gpu, scope.context(), stream}, target_of(*scope.context().device));
+}  // namespace
+
+Engine::Engine(const RuntimeOptions& options) : settings_(Settings::gather(options)) {
+  if (!settings_.record.empty()) recorder_.emplace(settings_.record, settings_.log);
 }
 
-}  // namespace
+template <class Work>
+void Engine::on_stream(void* stream, const ViewList& tensors, const Spec* spec, Work work) {
+  const Driver& gpu = driver();
+  const ContextScope scope(gpu, stream, tensors.all());
+  const Target target = target_of(*scope.context().device);
+  work(Queue{gpu, scope.context(), stream}, target);
+  if (recorder_) recorder_->add(spec == nullptr ? std::nullopt : std::optional(*spec), target);
+}
+
+void Engine::prepare(const PrepareArgs& args, void* stream) {
+  if (args.jobs < 0 || args.jobs > max_jobs)
+    refuse("jobs", args.jobs, fmt::format("use 1 to {}, or 0 for one on each core", max_jobs));
+  const std::vector<Spec> specs = settings_.deployment.coverage().specs;
+  if (specs.empty()) {
+    fail(
+        ErrorCode::invalid_config, "the deployment", "missing or empty",
+        R"(give the runtime a file with "attention" or "models", as its config or in ATTNJIT_CONFIG)");
+  }
+  const Driver& gpu = driver();
+  const ContextScope scope(gpu, stream, args.device);
+  const std::vector<Traits> kernels =
+      list_kernels(specs, {target_of(*scope.context().device)}, settings_.family);
+  in_parallel(kernels.size(), static_cast<int>(args.jobs),
+              [&](std::size_t index) { store_.get(kernels[index], gpu.version()); });
+  // The context is current on this thread alone.
+  for (const Traits& traits : kernels) function({gpu, scope.context(), stream}, traits);
+}
 
 void Engine::forward(const attnjit_forward_args& args, void* stream) {
   const Call call = Call::checked(args);
   const ViewList tensors = call.checked_tensors();
   if (call.out.empty() && call.append.k.empty()) return;
 
-  on_stream(stream, tensors, [&](const Queue& queue, Target target) {
+  on_stream(stream, tensors, &call.spec, [&](const Queue& queue, Target target) {
     const auto append = [&] {
       return function(queue, common::append_traits(call.spec.layout, target));
     };
@@ -43,9 +68,10 @@ void Engine::forward(const attnjit_forward_args& args, void* stream) {
 
     const Resolution resolution = resolve_on(*queue.context.device, call);
     const LaunchPlan plan = plan_launch(call, resolution, queue.context.device->multiprocessors);
+    if (resolution.obstacle) warn_once_of_slow_kernel(resolution.traits, *resolution.obstacle);
     // All are loaded before any runs, so that a failed call leaves K and V as they were. The main
     // one comes first, since its deployment entry covers the others.
-    LoadedKernels kernels{.forward = function(queue, resolution.traits, resolution.obstacle)};
+    LoadedKernels kernels{.forward = function(queue, resolution.traits)};
     if (call.append.k.given()) kernels.append = append();
     if (plan.cells.size > 0)
       kernels.survey = function(queue, common::survey_traits(call.spec, target));
@@ -61,7 +87,7 @@ void Engine::derive_block_mask(const attnjit_forward_args& args, void* stream) {
   const Call call = Call::checked(args);
   const ViewList tensors = call.checked_mask_tensors();
   if (call.mask.cells.empty() || call.out.empty()) return;
-  on_stream(stream, tensors, [&](const Queue& queue, Target target) {
+  on_stream(stream, tensors, &call.spec, [&](const Queue& queue, Target target) {
     device::ForwardParams params = pack_params(call, {}, 1);
     launch_survey(queue, function(queue, common::survey_traits(call.spec, target)), params);
   });
@@ -71,7 +97,7 @@ void Engine::append_kv(const attnjit_append_args& args, void* stream) {
   const AppendCall call = AppendCall::checked(args);
   const ViewList tensors = call.checked_tensors();
   if (call.slots.empty()) return;
-  on_stream(stream, tensors, [&](const Queue& queue, Target target) {
+  on_stream(stream, tensors, nullptr, [&](const Queue& queue, Target target) {
     launch_append(queue, function(queue, common::append_traits(Layout::paged, target)), call);
   });
 }
@@ -80,7 +106,7 @@ void Engine::merge_states(const attnjit_merge_args& args, void* stream) {
   const MergeCall call = MergeCall::checked(args);
   const ViewList tensors = call.checked_tensors();
   if (call.merged.out.empty()) return;
-  on_stream(stream, tensors, [&](const Queue& queue, Target target) {
+  on_stream(stream, tensors, nullptr, [&](const Queue& queue, Target target) {
     launch_merge_states(queue, function(queue, common::merge_states_traits(target)), call);
   });
 }
@@ -112,15 +138,19 @@ Resolution Engine::resolve_on(const Device& device, const Call& call) const {
   return resolve(call, target_of(device), settings_.family);
 }
 
-void* Engine::function(const Queue& queue, const Traits& traits,
-                       const std::optional<Error>& obstacle) {
+void* Engine::function(const Queue& queue, const Traits& traits) {
   return functions_.get({queue.context.id, traits}, [&] {
+    return queue.driver.load(queue.context, store_.get(traits, queue.driver.version()).binary,
+                             kernel_name(traits), traits.shared_bytes);
+  });
+}
+
+void Engine::warn_once_of_slow_kernel(const Traits& traits, const Error& obstacle) {
+  slow_kernels_.get(traits, [&] {
     const std::string name = kernel_name(traits);
-    if (obstacle)
-      settings_.log.write(LogLevel::warn, "taking the slow kernel {}, because {}", name,
-                          obstacle->what());
-    return queue.driver.load(queue.context, store_.get(traits, queue.driver.version()).binary, name,
-                             traits.shared_bytes);
+    settings_.log.warn(fmt::format("taking the slow kernel {}, because {}", name, obstacle.what()),
+                       name);
+    return true;
   });
 }
 

@@ -8,12 +8,15 @@
 #include "resolve/resolve.hpp"
 #include "runtime/kernel_store.hpp"
 #include "runtime/queue.hpp"
+#include "runtime/recorder.hpp"
 
 namespace attnjit {
 
 class Engine {
  public:
-  explicit Engine(const RuntimeOptions& options) : settings_(Settings::gather(options)) {}
+  explicit Engine(const RuntimeOptions& options);
+
+  void prepare(const PrepareArgs& args, void* stream);
 
   void forward(const attnjit_forward_args& args, void* stream);
   void derive_block_mask(const attnjit_forward_args& args, void* stream);
@@ -31,13 +34,19 @@ class Engine {
   Resolution resolve_on(const Device& device, const Call& call) const;
   Resolution resolve_for(const Call& call, std::optional<Target> target) const;
 
-  /// `obstacle` is logged when the kernel is first loaded.
-  void* function(const Queue& queue, const Traits& traits,
-                 const std::optional<Error>& obstacle = {});
+  /// Calls work(queue, target) in the context that the stream and the tensors belong to, then
+  /// records the call. `spec` is null where any entry covers it.
+  template <class Work>
+  void on_stream(void* stream, const ViewList& tensors, const Spec* spec, Work work);
+
+  void* function(const Queue& queue, const Traits& traits);
+  void warn_once_of_slow_kernel(const Traits& traits, const Error& obstacle);
 
   Settings settings_;
   KernelStore store_{settings_};
+  std::optional<Recorder> recorder_;
   OnceTable<std::pair<std::uint64_t, Traits>, void*> functions_;  ///< By context id.
+  OnceTable<Traits, bool> slow_kernels_;
 };
 
 }  // namespace attnjit

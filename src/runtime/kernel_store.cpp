@@ -2,11 +2,45 @@
 
 #include <chrono>
 
-#include "backend/driver.hpp"
 #include "codegen/program.hpp"
+#include "runtime/miss.hpp"
 #include "support/hash.hpp"
 
 namespace attnjit {
+namespace {
+
+class Stopwatch {
+ public:
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+std::optional<KernelOrigin> origin_of(const CacheFinding& finding) {
+  if (!finding.entry) return std::nullopt;
+  return KernelOrigin{finding.layer, finding.entry->compiler, finding.entry->least_driver};
+}
+
+}  // namespace
+
+/// One kernel on its way.
+struct KernelStore::Request {
+  Stopwatch age;
+  Program program;
+  CacheQuery query;
+  std::unique_ptr<Compiler> compiler;  ///< Null where compiling is forbidden or impossible.
+  std::optional<Error> no_compiler;    ///< Why it is impossible.
+  CacheFinding finding;                ///< Of the latest look.
+  std::optional<Error> fault;
+  bool missed = false;
+
+  std::string name() const {
+    return fmt::format("{} for {}", program.entry, program.target.name());
+  }
+};
 
 std::string cache_key(const Program& program) {
   Hasher hasher;
@@ -16,98 +50,159 @@ std::string cache_key(const Program& program) {
   return hasher.digest().hex();
 }
 
-KernelStore::Lookup KernelStore::prepare(const Traits& traits, const Program& program,
-                                         std::optional<int> driver) const {
-  Lookup lookup{{cache_key(program), std::nullopt, driver}, nullptr, std::nullopt};
-  if (settings_.compile == CompilePolicy::forbid) {
-    lookup.no_compiler.emplace(
-        ErrorCode::compile_forbidden, program.entry, "not in the cache, and compiling is forbidden",
-        fmt::format(
-            R"(add {} to "attention" and "{}" to "targets" in the deployment file, then run `attnjit warm`)",
-            config_entry(traits.spec), traits.target.name()));
-    return lookup;
-  }
+KernelStore::Request KernelStore::request_for(const Traits& traits,
+                                              std::optional<int> driver) const {
+  Request request;
+  request.program = generate(traits);
+  request.query = {cache_key(request.program), std::nullopt, driver};
+  if (settings_.compile == CompilePolicy::forbid) return request;
   try {
-    lookup.compiler = find_compiler({traits.target, driver, settings_.nvrtc});
-    lookup.query.variant = lookup.compiler->build_id();
+    auto compiler = find_compiler({traits.target, driver, settings_.nvrtc});
+    // An older compiler is chosen to serve older drivers, which a read-only layer must not undo.
+    if (!driver && !settings_.cache.read_only.empty())
+      request.query.driver = compiler->least_driver();
+    request.query.variant = compiler->build_id();
+    request.compiler = std::move(compiler);
   } catch (const Error& error) {
-    lookup.no_compiler = error;
+    request.no_compiler = error;
   }
-  return lookup;
+  return request;
 }
 
-bool KernelStore::is_cached(const Traits& traits) const {
-  return cache_.find(prepare(traits, generate(traits), std::nullopt).query).has_value();
-}
-
-void KernelStore::check_driver_is_not_the_cause(const CacheQuery& query) const {
-  const auto entry = cache_.find({query.key, std::nullopt, std::nullopt});
-  if (!entry || !query.driver || entry->least_driver <= *query.driver) return;
-  fail(ErrorCode::driver_unavailable, "the driver's CUDA version", version_text(*query.driver),
-       fmt::format("the cached {} comes from {}; update the driver to {}, or warm with NVRTC {}",
-                   entry->name, entry->compiler, version_text(entry->least_driver),
-                   *query.driver / 1000));
+std::optional<KernelOrigin> KernelStore::locate(const Traits& traits, bool counts_as_use) const {
+  Request request = request_for(traits, std::nullopt);
+  request.query.counts_as_use = counts_as_use;
+  return origin_of(cache_.find(request.query));
 }
 
 const Kernel& KernelStore::get(const Traits& traits, std::optional<int> driver) {
   return kernels_.get(traits, [&]() -> Kernel {
-    const Program program = generate(traits);
-    const Lookup lookup = prepare(traits, program, driver);
-    auto entry = cache_.find(lookup.query);
-    if (!entry) {
-      if (lookup.no_compiler) {
-        check_driver_is_not_the_cause(lookup.query);
-        throw Error(*lookup.no_compiler);
-      }
+    Request request = request_for(traits, driver);
+    request.query.counts_as_use = settings_.compile == CompilePolicy::allow;
+    if (auto kernel = read(request)) return std::move(*kernel);
+    if (request.compiler) {
       try {
-        return compile(program, lookup);
+        return read_or_compile(request);
       } catch (const Error& error) {
-        // A compiler that proves unusable is no compiler: then any variant will do.
-        if (error.code() == ErrorCode::compiler_unavailable) {
-          entry = cache_.find({lookup.query.key, std::nullopt, driver});
-        }
-        if (!entry) throw;
+        if (error.code() != ErrorCode::compiler_unavailable) throw;
+        request.no_compiler = error;
       }
+      // A compiler that proves unusable is no compiler: then any variant will do.
+      request.query.variant.reset();
+      request.query.driver = driver;
+      if (auto kernel = read(request)) return std::move(*kernel);
     }
-    ++disk_hits_;
-    settings_.log.write(LogLevel::info, "read {} for {} from the cache", entry->name,
-                        entry->target);
-    return {std::move(entry->binary), false, std::nullopt};
+    report_miss(request);
+    throw explain_miss(traits, driver, request.finding, request.no_compiler, settings_);
   });
 }
 
-Kernel KernelStore::compile(const Program& program, const Lookup& lookup) {
-  const auto start = std::chrono::steady_clock::now();
-  const Compiled compiled = lookup.compiler->compile(program);
-  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  ++compiles_;
-  compile_seconds_ += time.count();
+std::optional<Kernel> KernelStore::read(Request& request) {
+  CacheFinding finding = cache_.find(request.query);
+  if (finding.fault && !request.finding.fault) report_fault(request, *finding.fault);
+  if (finding.damage && !request.finding.damage) report_fault(request, *finding.damage);
+  if (finding.fault) request.fault = finding.fault;
+  request.finding = std::move(finding);
+  const std::optional<KernelOrigin> origin = origin_of(request.finding);
+  if (!origin) return std::nullopt;
+  ++disk_hits_;
+  settings_.log.write({EventKind::hit, fmt::format("read {} from the cache", request.name()),
+                       request.program.entry, request.age.seconds()});
+  return Kernel{std::move(request.finding.entry->binary), *origin, false, std::nullopt};
+}
 
-  const Log& log = settings_.log;
-  const std::string compiler = lookup.compiler->version();
-  log.write(LogLevel::info, "compiled {} for {} in {:.2f} s", program.entry, program.target.name(),
-            time.count());
-  if (compiled.spilled_bytes > 0 || compiled.serialised) {
-    log.write(LogLevel::warn, "{} is right but slower than it should be, as {} compiled it:\n{}",
-              program.entry, compiler, compiled.log);
-  }
+Kernel KernelStore::read_or_compile(Request& request) {
+  // Loading the compiler comes first, so that nobody waits for a lock only to find it unusable.
+  request.compiler->version();
+  const auto right_to_compile = claim(request);
+  if (auto kernel = read(request)) return std::move(*kernel);
+  report_miss(request);
+  return compile(request);
+}
 
-  Kernel kernel{compiled.binary, true, std::nullopt};
+/// Null if the cache fails.
+std::unique_ptr<Claim> KernelStore::claim(Request& request) {
+  const Stopwatch wait;
   try {
-    cache_.store({.key = lookup.query.key,
-                  .variant = lookup.compiler->build_id(),
+    auto claim = cache_.claim(request.query.key, request.compiler->build_id());
+    wait_seconds_ += wait.seconds();
+    if (!claim->is_exclusive()) {
+      settings_.log.warn(fmt::format("gave up after {:.0f} s of waiting for another to compile {}",
+                                     wait.seconds(), request.name()),
+                         request.program.entry);
+    }
+    return claim;
+  } catch (const Error& error) {
+    report_fault(request, request.fault.emplace(error));
+    return nullptr;
+  }
+}
+
+Kernel KernelStore::compile(Request& request) {
+  const Program& program = request.program;
+  const Stopwatch time;
+  const Compiled compiled = request.compiler->compile(program);
+  const double seconds = time.seconds();
+  ++compiles_;
+  compile_seconds_ += seconds;
+
+  const std::string compiler = request.compiler->version();
+  store(request, {.key = request.query.key,
+                  .variant = request.compiler->build_id(),
                   .least_driver = compiled.least_driver,
                   .name = program.entry,
                   .target = program.target.name(),
                   .compiler = compiler,
                   .binary = compiled.binary});
-  } catch (const Error& error) {
-    kernel.unsaved = error;
-    if (!warned_unsaved_.exchange(true)) {
-      log.write(LogLevel::warn, "kernels are kept in memory only. {}", error.what());
-    }
+  settings_.log.write({EventKind::compiled,
+                       fmt::format("compiled {} in {:.2f} s", request.name(), seconds),
+                       program.entry, seconds});
+  if (compiled.spilled_bytes > 0 || compiled.serialised) {
+    settings_.log.warn(
+        fmt::format("{} is right but slower than it should be, as {} compiled it:\n{}",
+                    program.entry, compiler, compiled.log),
+        program.entry);
   }
-  return kernel;
+  const KernelOrigin origin{settings_.cache.writable, compiler, compiled.least_driver};
+  return {compiled.binary, origin, true, request.fault};
+}
+
+void KernelStore::store(Request& request, const CacheEntry& entry) {
+  try {
+    cache_.store(entry);
+  } catch (const Error& error) {
+    report_fault(request, request.fault.emplace(error));
+    return;
+  }
+  try {
+    const Removal removal = cache_.keep_to_limit();
+    evictions_ += removal.entries;
+    if (!removal.failures.empty()) report_fault(request, removal.failures.front());
+  } catch (const Error& error) {
+    report_fault(request, error);
+  }
+}
+
+void KernelStore::report_miss(Request& request) {
+  if (std::exchange(request.missed, true)) return;
+  ++misses_;
+  std::string message = fmt::format("{} is not in the cache", request.name());
+  if (const auto other = origin_of(cache_.find({request.query.key, {}, {}})))
+    message += fmt::format(", except from another compiler, {}", other->compiler);
+  settings_.log.write({EventKind::miss, message, request.program.entry});
+}
+
+void KernelStore::report_fault(const Request& request, const Error& fault) {
+  if (cache_errors_++ > 0) return;
+  settings_.log.warn(fmt::format("{}. Kernels that the cache cannot supply or keep live in memory "
+                                 "only, and its later errors are only counted.",
+                                 fault.what()),
+                     request.program.entry);
+}
+
+Stats KernelStore::stats() const {
+  return {compiles_,     disk_hits_, compile_seconds_, misses_,
+          cache_errors_, evictions_, wait_seconds_};
 }
 
 }  // namespace attnjit

@@ -11,10 +11,19 @@
 
 namespace attnjit {
 
+struct KernelOrigin {
+  std::filesystem::path layer;
+  std::string compiler;
+  int least_driver = 0;
+
+  auto operator<=>(const KernelOrigin&) const = default;
+};
+
 struct Kernel {
   std::string binary;
-  bool compiled = false;         ///< Rather than read from the cache.
-  std::optional<Error> unsaved;  ///< Why the cache did not take it.
+  KernelOrigin origin;
+  bool compiled = false;             ///< Rather than read from the cache.
+  std::optional<Error> cache_fault;  ///< If it was compiled: a failure to read, lock or store it.
 };
 
 /// A digest of all that shapes the binary, but for the compiler.
@@ -24,34 +33,37 @@ class KernelStore {
  public:
   explicit KernelStore(const Settings& settings) : settings_(settings), cache_(settings.cache) {}
 
-  /// Compiles a kernel at most once, however many threads ask. `driver` is the version that will
-  /// load it, if one is known.
+  /// Compiles a kernel at most once, however many threads and processes ask. `driver` is the
+  /// version that will load it, if one is known.
   const Kernel& get(const Traits& traits, std::optional<int> driver);
 
-  /// Whether get() would find the kernel in the cache.
-  bool is_cached(const Traits& traits) const;
+  /// Where in the cache get() would find the kernel. It writes nothing but the time of a use.
+  std::optional<KernelOrigin> locate(const Traits& traits, bool counts_as_use = false) const;
 
-  Stats stats() const { return {compiles_, disk_hits_, compile_seconds_}; }
+  Stats stats() const;
 
  private:
-  /// The compiler to use on a miss, or why there is none.
-  struct Lookup {
-    CacheQuery query;
-    std::unique_ptr<Compiler> compiler;
-    std::optional<Error> no_compiler;
-  };
+  struct Request;
 
-  Lookup prepare(const Traits& traits, const Program& program, std::optional<int> driver) const;
-  void check_driver_is_not_the_cause(const CacheQuery& query) const;
-  Kernel compile(const Program& program, const Lookup& lookup);
+  Request request_for(const Traits& traits, std::optional<int> driver) const;
+  std::optional<Kernel> read(Request& request);
+  Kernel read_or_compile(Request& request);
+  std::unique_ptr<Claim> claim(Request& request);
+  Kernel compile(Request& request);
+  void store(Request& request, const CacheEntry& entry);
+  void report_miss(Request& request);
+  void report_fault(const Request& request, const Error& fault);
 
   const Settings& settings_;
   DiskCache cache_;
   OnceTable<Traits, Kernel> kernels_;
   std::atomic<std::uint64_t> compiles_ = 0;
   std::atomic<std::uint64_t> disk_hits_ = 0;
+  std::atomic<std::uint64_t> misses_ = 0;
+  std::atomic<std::uint64_t> cache_errors_ = 0;
+  std::atomic<std::uint64_t> evictions_ = 0;
   std::atomic<double> compile_seconds_ = 0;
-  std::atomic<bool> warned_unsaved_ = false;
+  std::atomic<double> wait_seconds_ = 0;
 };
 
 }  // namespace attnjit

@@ -1,6 +1,7 @@
 #include "runtime/settings.hpp"
 
 #include "support/environment.hpp"
+#include "support/file.hpp"
 
 namespace attnjit {
 namespace {
@@ -16,12 +17,11 @@ std::optional<Value> choice_from(const char* variable, const Names<Value, N>& na
   return names.parse(variable, *text);
 }
 
-/// Absolute, so that a later change of working folder does not move it.
-fs::path first_given(std::initializer_list<fs::path> paths) {
-  for (const fs::path& path : paths) {
-    if (!path.empty()) return fs::absolute(path);
-  }
-  return {};
+/// Absolute, so that a later change of working folder does not move it. Empty if neither is given.
+fs::path path_setting(const char* option, const fs::path& given, const char* variable) {
+  const fs::path path = given.empty() ? path_from(variable) : given;
+  check_expanded(given.empty() ? variable : option, path);
+  return path.empty() ? path : fs::absolute(path);
 }
 
 /// Never the temp folder: whoever can write the cache can run code.
@@ -32,6 +32,14 @@ fs::path default_cache_dir() {
   return home.is_absolute() && home.has_relative_path() ? home / ".cache/attnjit" : fs::path();
 }
 
+/// A folder that the user names may be meant for shipping, so it has no limit unless given one.
+std::uint64_t cache_limit(const RuntimeOptions& options, const Deployment& file, bool is_default) {
+  constexpr const char* variable = "ATTNJIT_CACHE_MAX_SIZE";
+  if (options.cache_max_bytes != 0) return options.cache_max_bytes;
+  if (const auto text = environment(variable)) return parse_byte_size(variable, *text);
+  return file.cache_max_bytes.value_or(is_default ? std::uint64_t{2} << 30 : unlimited_bytes);
+}
+
 }  // namespace
 
 Settings Settings::gather(const RuntimeOptions& options) {
@@ -40,15 +48,16 @@ Settings Settings::gather(const RuntimeOptions& options) {
   if (!config.empty()) settings.deployment = Deployment::read(config);
   const Deployment& file = settings.deployment;
 
-  const fs::path named =
-      first_given({options.cache_dir, path_from("ATTNJIT_CACHE_DIR"), file.cache_dir});
+  fs::path named = path_setting("cache_dir", options.cache_dir, "ATTNJIT_CACHE_DIR");
+  if (named.empty()) named = file.cache_dir;
   settings.cache = {named.empty() ? default_cache_dir() : named, named.empty(),
-                    file.read_only_caches};
+                    file.read_only_caches, cache_limit(options, file, named.empty())};
   settings.compile = options.compile.value_or(
       choice_from("ATTNJIT_COMPILE", compile_policy_names).value_or(file.compile));
   settings.family = options.family ? options.family : choice_from("ATTNJIT_FAMILY", family_names);
-  settings.nvrtc = first_given({path_from("ATTNJIT_NVRTC")});
-  settings.log = Log(choice_from("ATTNJIT_LOG", log_level_names).value_or(LogLevel::warn));
+  settings.nvrtc = path_setting("", {}, "ATTNJIT_NVRTC");
+  settings.record = path_setting("record", options.record, "ATTNJIT_RECORD");
+  settings.log = Log(choice_from("ATTNJIT_LOG", log_level_names), options.log);
   return settings;
 }
 

@@ -17,6 +17,7 @@ struct Settings {
   CompilePolicy compile = CompilePolicy::allow;
   std::optional<Family> family;
   std::filesystem::path nvrtc;
+  std::filesystem::path record;
   Log log;
 
   /// An option beats the environment, which beats the deployment file.

@@ -16,8 +16,7 @@ Target Target::parse(std::string_view field, std::string_view text) {
     if (std::from_chars(digits.begin(), digits.end(), target.sm).ptr != digits.end()) target = {};
   }
   if (target < oldest_target || target.sm > 999) {
-    refuse(field, fmt::format("\"{}\"", text),
-           "name an NVIDIA target from sm_70 on, such as sm_80 or sm_90a");
+    refuse(field, in_quotes(text), "name an NVIDIA target from sm_70 on, such as sm_80 or sm_90a");
   }
   return target;
 }

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <functional>
+#include <optional>
 #include <utility>
 
-#include <fmt/format.h>
+#include <attnjit/runtime_options.hpp>
 
 #include "support/names.hpp"
 
@@ -20,22 +22,33 @@ inline constexpr auto log_level_names = make_names<LogLevel>({{"off", LogLevel::
                                                               {"1", LogLevel::info},
                                                               {"debug", LogLevel::info}});
 
-/// Writes whole lines to standard error.
+/// Gives every event to the callback, and writes those up to the level to standard error.
 class Log {
  public:
-  explicit Log(LogLevel level = LogLevel::warn) : level_(level) {}
+  Log() = default;
 
-  template <class... Args>
-  void write(LogLevel level, fmt::format_string<Args...> format, Args&&... args) const {
-    if (level > level_) return;
-    const std::string line =
-        fmt::format("attnjit: {}{}\n", level == LogLevel::warn ? "warning: " : "",
-                    fmt::format(format, std::forward<Args>(args)...));
-    static_cast<void>(std::fputs(line.c_str(), stderr));
+  /// By default a callback takes the place of standard error.
+  Log(std::optional<LogLevel> level, std::function<void(const Event&)> callback)
+      : level_(level.value_or(callback ? LogLevel::off : LogLevel::warn)),
+        callback_(std::move(callback)) {}
+
+  void write(const Event& event) const {
+    const bool warns = event.kind == EventKind::warning;
+    if (level_ >= (warns ? LogLevel::warn : LogLevel::info)) {
+      const std::string line =
+          fmt::format("attnjit: {}{}\n", warns ? "warning: " : "", event.message);
+      static_cast<void>(std::fputs(line.c_str(), stderr));
+    }
+    if (callback_) callback_(event);
+  }
+
+  void warn(std::string message, std::string kernel = {}) const {
+    write({EventKind::warning, std::move(message), std::move(kernel)});
   }
 
  private:
-  LogLevel level_;
+  LogLevel level_ = LogLevel::warn;
+  std::function<void(const Event&)> callback_;
 };
 
 }  // namespace attnjit

@@ -33,10 +33,23 @@ std::string normalised(std::string_view text) {
   return result;
 }
 
+std::string abridged(std::string_view text) {
+  constexpr std::size_t longest = 60;
+  std::string result;
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    const bool continues_character = (byte & 0xc0) == 0x80;
+    if (result.size() >= longest + (continues_character ? 3 : 0)) return result + "...";
+    result += byte < ' ' ? fmt::format("\\x{:02x}", byte) : std::string(1, letter);
+  }
+  return result;
+}
+
 std::string suggest(std::string_view given, std::span<const std::string_view> choices) {
+  given = given.substr(0, 100);
   const auto distance = [&](std::string_view choice) { return edit_distance(given, choice); };
   const std::string_view nearest = std::ranges::min(choices, {}, distance);
-  const bool slip = distance(nearest) <= std::max<std::size_t>(1, nearest.size() / 3);
+  const bool slip = distance(nearest) <= std::max<std::size_t>(1, nearest.size() / 2);
   return fmt::format("use one of {}{}", fmt::join(choices, ", "),
                      slip ? fmt::format(" (did you mean {}?)", nearest) : "");
 }

@@ -16,6 +16,10 @@ namespace attnjit {
 /// Lower case, without the spaces around it.
 std::string normalised(std::string_view text);
 
+/// Fit for a message: cut short if it is long, and with control characters spelt out.
+std::string abridged(std::string_view text);
+inline std::string in_quotes(std::string_view text) { return '"' + abridged(text) + '"'; }
+
 /// A remedy that lists the choices, and names the nearest if `given` looks like a slip for it.
 std::string suggest(std::string_view given, std::span<const std::string_view> choices);
 
@@ -54,7 +58,7 @@ struct Names {
     for (const auto& entry : entries) {
       if (of(entry.value) == entry.text) choices.push_back(entry.text);
     }
-    refuse(field, fmt::format("\"{}\"", text), suggest(wanted, choices));
+    refuse(field, in_quotes(text), suggest(wanted, choices));
   }
 };
 

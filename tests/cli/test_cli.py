@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-VERBS = ["warm", "check", "run", "merge", "bench", "explain", "emit", "doctor"]
+VERBS = ["warm", "check", "run", "merge", "bench", "explain", "emit", "doctor", "cache"]
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_warm_fails_when_it_cannot_save_or_compile(cli, config):
 def test_a_bad_config_exits_2_with_field_value_and_remedy(cli, config):
     config.write_text(config.read_text().replace("bf16", "bf17"))
     error = cli("warm", config, "--json", code=2).json["error"]
-    assert error["field"] == f"{config}: /attention/0/dtype"
+    assert error["field"] == f"{config}, line 1: /attention/0/dtype"
     assert error["value"] == '"bf17"'
     assert "did you mean bf16?" in error["remedy"]
 
@@ -75,6 +75,8 @@ def test_a_bad_config_exits_2_with_field_value_and_remedy(cli, config):
         ([], "Usage"),
         (["heat"], "heat"),
         (["warm"], "config"),
+        (["warm", "deploy.json", "--lse"], "requires --model"),
+        (["warm", "--model", "absent"], "absent is not on this machine"),
         (["warm", "absent.json"], "absent.json is unreadable"),
         (["explain", "--dtype", "int4"], "--dtype"),
         (["explain", "--heads", 7, "--kv-heads", 2], "--kv-heads is 2"),

@@ -2,6 +2,8 @@
 
 import ctypes
 import inspect
+import json
+import os
 import pickle
 import re
 import subprocess
@@ -38,6 +40,9 @@ def test_structs_and_codes_agree_with_the_c_header(root, tmp_path):
         "attnjit_merge_args": _structs.MergeArgs,
         "attnjit_support": _structs.Support,
         "attnjit_stats": _structs.Stats,
+        "attnjit_event": _structs.Event,
+        "attnjit_runtime_options": _structs.RuntimeOptions,
+        "attnjit_prepare_args": _structs.PrepareArgs,
         "attnjit_error": _structs.LastError,
     }
     claims = [f"ATTNJIT_{code.upper()} == {i}" for i, code in enumerate(attnjit.Error.CODES)]
@@ -56,3 +61,61 @@ def test_an_error_carries_its_parts_and_survives_pickling():
         _abi.launch("attnjit_forward", _structs.ForwardArgs(), 0)
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.code, error.field, error.value) == ("invalid_argument", "q", "missing")
+
+
+@pytest.fixture
+def on_stand_ins(build, tmp_path):
+    """Runs a script in a process of its own, beside a deployment file of four kernels."""
+    config = tmp_path / "deploy.json"
+    config.write_text('{"version": 1, "attention": {"dtype": "bf16", "head_dim": 8}}')
+    stand_ins = build / "tests/stand_ins"
+    variables = {"LD_LIBRARY_PATH": stand_ins, "ATTNJIT_NVRTC": stand_ins / "libstand_in_nvrtc.so"}
+    return lambda script: subprocess.check_output(
+        [sys.executable, "-c", f"if True:{script}"], cwd=tmp_path, env=os.environ | variables
+    )
+
+
+def test_configure_and_prepare_report_through_the_log(on_stand_ins, tmp_path):
+    script = """
+        import attnjit, gc, json, numpy
+        events = []
+        for policy in ("allow", "FORBID"):
+            attnjit.configure("deploy.json", cache_dir="k", compile=policy, log=events.append)
+            gc.collect()
+            attnjit.prepare(numpy.int64(1), jobs=2)
+        print(json.dumps([[event.kind for event in events], attnjit.stats()]))
+    """
+    kinds, stats = json.loads(on_stand_ins(script))
+    assert sorted(kinds) == ["compiled"] * 4 + ["hit"] * 4 + ["miss"] * 4
+    assert (stats["disk_hits"], stats["misses"]) == (4, 0)
+    assert len(list(tmp_path.glob("k/*/*.kernel"))) == 4
+
+
+def test_a_log_callback_does_not_swallow_ctrl_c_during_prepare(on_stand_ins):
+    script = """
+        import attnjit, os, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        attnjit.configure("deploy.json", log=lambda event: os.kill(os.getpid(), signal.SIGINT))
+        try:
+            attnjit.prepare(1, jobs=1)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert on_stand_ins(script) == b"interrupted\n"
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"compile": "never"},
+        {"cache_max_bytes": -1},
+        {"cache_max_bytes": "2GiB"},
+        {"cache_dir": ""},
+        {"cache_dir": "~/k"},
+        {"log": "stderr"},
+    ],
+)
+def test_configure_refuses_a_bad_setting_by_name(setting):
+    with pytest.raises(attnjit.Error) as caught:
+        attnjit.configure(**setting)
+    assert [caught.value.field] == list(setting)

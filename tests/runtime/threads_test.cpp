@@ -26,6 +26,28 @@ TEST_CASE_METHOD(ColdCache, "R1: 16 threads on a cold cache compile each key onc
   CHECK(stand_in::launches().size() == std::size_t{threads} * calls_each);
 }
 
+TEST_CASE_METHOD(QuickCompiler, "R1: runtimes prepare, record and evict side by side") {
+  const TempFolder files;
+  options.config = files.write(
+      "deploy.json", R"({"version": 1, "attention": {"dtype": "bf16", "head_dim": [8, 16, 24]}})");
+  options.record = files.path() / "recorded.json";
+  options.cache_max_bytes = 5000;
+  std::vector<std::future<Stats>> results(4);
+  for (std::future<Stats>& result : results) {
+    result = std::async(std::launch::async, [&] {
+      const Runtime runtime(options);
+      runtime.prepare({.device = ampere_gpu, .jobs = 4});
+      runtime.forward(call_on(ampere_gpu));
+      return runtime.stats();
+    });
+  }
+  for (std::future<Stats>& result : results) {
+    const Stats stats = result.get();
+    CHECK(stats.compiles + stats.disk_hits == 6);
+    CHECK(stats.cache_errors == 0);
+  }
+}
+
 TEST_CASE_METHOD(QuickCompiler, "R1: hits in memory and on disk do not queue behind a compile") {
   const ForwardArgs in_memory = call_on(ampere_gpu, 16);
   const ForwardArgs on_disk = call_on(ampere_gpu, 32);

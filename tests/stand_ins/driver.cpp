@@ -1,5 +1,6 @@
 #include "stand_ins/driver.hpp"
 
+#include <elf.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -19,7 +20,6 @@ constexpr Result invalid_value = 1;
 constexpr Result invalid_context = 201;
 constexpr Result invalid_handle = 400;
 constexpr Result capture_unsupported = 900;
-constexpr std::size_t allocation_bytes = std::size_t{5} << 30;
 
 struct Context {
   int device;
@@ -34,6 +34,7 @@ struct Function {
 
 struct Allocation {
   DevicePointer base;
+  std::size_t bytes;
   int device;
   void* owner;
 };
@@ -46,6 +47,7 @@ struct State {
   std::deque<Function> functions;
   std::vector<Allocation> allocations;
   std::vector<stand_in::Launch> launches;
+  std::vector<std::string> cubins;
 };
 
 /// Holds the lock for one expression or block.
@@ -99,10 +101,10 @@ void* create_stream(void* context) {
   return static_cast<void*>(&Locked()->streams.emplace_back(context));
 }
 
-const char* allocate(int device, void* owner) {
-  const void* base = mmap(nullptr, allocation_bytes, PROT_NONE,
-                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  Locked()->allocations.push_back({reinterpret_cast<DevicePointer>(base), device, owner});
+const char* allocate(int device, void* owner, std::size_t bytes) {
+  const void* base =
+      mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  Locked()->allocations.push_back({reinterpret_cast<DevicePointer>(base), bytes, device, owner});
   return static_cast<const char*>(base);
 }
 
@@ -112,6 +114,7 @@ bool started() { return is_started; }
 int allocations() { return pool_allocations; }
 int releases() { return pool_releases; }
 int modules_loaded() { return static_cast<int>(Locked()->functions.size()); }
+std::vector<std::string> cubins_loaded() { return Locked()->cubins; }
 std::vector<Launch> launches() { return Locked()->launches; }
 
 }  // namespace stand_in
@@ -163,7 +166,7 @@ Result cuPointerGetAttributes(unsigned count, const int* names, void** values,
                               DevicePointer pointer) {
   const Locked state;
   const auto found = std::ranges::find_if(state->allocations, [&](const Allocation& allocation) {
-    return pointer - allocation.base < allocation_bytes;
+    return pointer - allocation.base < allocation.bytes;
   });
   if (found == state->allocations.end()) return success;
   for (unsigned i = 0; i < count; ++i) {
@@ -182,6 +185,13 @@ Result cuModuleLoadData(Handle* module, const void* image) {
   if (breaks_capture()) return capture_unsupported;
   if (current() == nullptr) return invalid_context;
   if (std::memcmp(image, "\177ELF", 4) != 0) return invalid_value;
+  if (const auto& elf = *static_cast<const Elf64_Ehdr*>(image);
+      elf.e_ident[EI_CLASS] == ELFCLASS64) {
+    Locked()->cubins.emplace_back(
+        static_cast<const char*>(image),
+        std::max(elf.e_phoff + std::size_t{elf.e_phnum} * elf.e_phentsize,
+                 elf.e_shoff + std::size_t{elf.e_shnum} * elf.e_shentsize));
+  }
   return give(module, &Locked()->functions.emplace_back(Function{current()->id, ""}));
 }
 

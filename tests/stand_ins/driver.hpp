@@ -23,8 +23,8 @@ void* current_context();
 void set_current_context(void* context);
 void* create_stream(void* context);
 
-/// Five gigabytes that fault when the host touches them. `owner` is null for stream-ordered memory.
-const char* allocate(int device, void* owner = nullptr);
+/// Memory that faults when the host touches it. `owner` is null for stream-ordered memory.
+const char* allocate(int device, void* owner = nullptr, std::size_t bytes = std::size_t{5} << 30);
 
 void set_version(int version);
 void set_capturing(bool capturing);
@@ -32,6 +32,7 @@ bool started();
 int allocations();
 int releases();
 int modules_loaded();
+std::vector<std::string> cubins_loaded();  ///< Those of the real NVRTC.
 std::vector<Launch> launches();
 
 }  // namespace stand_in

@@ -15,6 +15,10 @@ static_assert(offsetof(attnjit_append_args, fault) == 880);
 static_assert(offsetof(attnjit_merge_args, merged) == 24);
 static_assert(sizeof(attnjit_mod_input) == 112);
 static_assert(offsetof(attnjit_runtime_options, family) == 28);
+static_assert(offsetof(attnjit_runtime_options, log_user_data) == 56);
+static_assert(offsetof(attnjit_prepare_args, jobs) == 16);
+static_assert(offsetof(attnjit_stats, wait_seconds) == 56);
+static_assert(offsetof(attnjit_event, seconds) == 32);
 static_assert(offsetof(attnjit_error, message) == 40);
 
 TEST_CASE("a query needs no pointers, no GPU and no compiler") {
@@ -52,18 +56,35 @@ TEST_CASE("the C ABI takes structs of a later header, unless they use what it la
   attnjit_runtime_destroy(runtime);
 }
 
+TEST_CASE("the C ABI takes options and stats of their first sizes, and goes no further") {
+  attnjit_runtime_options options{};
+  options.size = 32;
+  options.record = "/no/such/folder/recording.json";
+  attnjit_runtime* runtime = nullptr;
+  REQUIRE(attnjit_runtime_create(&options, &runtime) == ATTNJIT_OK);
+  attnjit_stats stats{32, 7, 7, 7, 7, 7, 7, 7};
+  REQUIRE(attnjit_get_stats(runtime, &stats) == ATTNJIT_OK);
+  CHECK(stats.compile_seconds == 0);
+  CHECK(stats.misses == 7);
+  attnjit_runtime_destroy(runtime);
+}
+
 TEST_CASE("the C ABI refuses null pointers and unknown constants by name") {
   const auto refused_field = [](attnjit_status status) -> std::string {
     return status == ATTNJIT_INVALID_ARGUMENT ? attnjit_last_error()->field : "";
   };
   attnjit_runtime* runtime = nullptr;
-  const attnjit_runtime_options options{sizeof options, nullptr, nullptr, 0, 258};
+  attnjit_runtime_options options{};
+  options.size = sizeof options;
+  options.family = 258;
   CHECK(refused_field(attnjit_runtime_create(&options, &runtime)) == "options.family");
   CHECK(refused_field(attnjit_runtime_create(nullptr, nullptr)) == "runtime");
   CHECK(refused_field(attnjit_forward(nullptr, nullptr, nullptr)) == "runtime");
   REQUIRE(attnjit_runtime_create(nullptr, &runtime) == ATTNJIT_OK);
   CHECK(refused_field(attnjit_forward(runtime, nullptr, nullptr)) == "args");
   CHECK(refused_field(attnjit_get_stats(runtime, nullptr)) == "stats");
+  const attnjit_prepare_args device_alone{sizeof device_alone, 0, 1, 0};
+  CHECK(refused_field(attnjit_prepare(runtime, &device_alone, nullptr)) == "has_device");
   attnjit_runtime_destroy(runtime);
 }
 

@@ -38,32 +38,32 @@ TEST_CASE("an entry that is cut short or has any bit flipped is not read") {
 
 TEST_CASE("the writable layer wants the compiler's own variant; other look-ups take any") {
   const TempFolder folder;
-  const DiskCache writable({folder.path(), false, {}});
+  DiskCache writable({folder.path(), false, {}});
   writable.store(sample());
-  CHECK(writable.find({"k1", "v1", {}}) == sample());
-  CHECK(writable.find({"k1", {}, {}}) == sample());
-  CHECK_FALSE(writable.find({"k1", "v2", {}}));
-  CHECK_FALSE(writable.find({"k2", {}, {}}));
-  CHECK(DiskCache({{}, false, {folder.path()}}).find({"k1", "v2", {}}) == sample());
+  CHECK(writable.find({"k1", "v1", {}}).entry == sample());
+  CHECK(writable.find({"k1", {}, {}}).entry == sample());
+  CHECK_FALSE(writable.find({"k1", "v2", {}}).entry);
+  CHECK_FALSE(writable.find({"k2", {}, {}}).entry);
+  CHECK(DiskCache({{}, false, {folder.path()}}).find({"k1", "v2", {}}).entry == sample());
 }
 
 TEST_CASE("an entry for a later driver is passed over") {
   const TempFolder folder;
-  const DiskCache cache({folder.path(), false, {}});
+  DiskCache cache({folder.path(), false, {}});
   cache.store(sample());
-  CHECK_FALSE(cache.find({"k1", {}, 12040}));
+  CHECK_FALSE(cache.find({"k1", {}, 12040}).entry);
   CacheEntry older = sample("v2");
   older.least_driver = 12000;
   cache.store(older);
-  CHECK(cache.find({"k1", {}, 12040}) == older);
+  CHECK(cache.find({"k1", {}, 12040}).entry == older);
 }
 
 TEST_CASE("an entry under another's name is a miss") {
   const TempFolder folder;
-  const DiskCache cache({folder.path(), false, {}});
+  DiskCache cache({folder.path(), false, {}});
   cache.store(sample());
   fs::rename(folder.path() / "k1", folder.path() / "k2");
-  CHECK_FALSE(cache.find({"k2", {}, {}}));
+  CHECK_FALSE(cache.find({"k2", {}, {}}).entry);
 }
 
 TEST_CASE("the default cache folder is private") {

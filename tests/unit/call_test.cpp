@@ -15,7 +15,7 @@ const char* address(std::uintptr_t value) {
   return reinterpret_cast<const char*>(value);  // NOLINT(performance-no-int-to-ptr)
 }
 
-attnjit_tensor shaped(DType dtype, const harness::Shape& shape) {
+attnjit_tensor c_shaped(DType dtype, const harness::Shape& shape) {
   return Tensor(nullptr, dtype, shape).to_c();
 }
 
@@ -84,17 +84,17 @@ TEST_CASE("R7: a bad call is refused with its field and value") {
       {"mask_alignment", "bottom-right", [](auto& a) { a.offset = 3; }},
       {"softcap", "-1", [](auto& a) { a.softcap = -1; }},
       {"alibi_heads", "3", [](auto& a) { a.alibi_heads = 3; }},
-      {"alibi_slopes.shape[0]", "3", [](auto& a) { a.alibi_slopes = shaped(DType::fp32, {3}); }},
-      {"sinks.dtype", "bf16", [](auto& a) { a.sinks = shaped(DType::bf16, {4}); }},
-      {"bias.dtype", "fp16", [](auto& a) { a.bias = shaped(DType::fp16, {1, 1, 5, 9}); }},
-      {"bias.shape[3]", "8", [](auto& a) { a.bias = shaped(DType::fp32, {1, 1, 5, 8}); }},
-      {"bias.shape[1]", "2", [](auto& a) { a.bias = shaped(DType::fp32, {1, 2, 5, 9}); }},
-      {"q.rank", "4", [](auto& a) { a.cu_seqlens_q = shaped(DType::int32, {3}); }},
-      {"seqused_k.shape[0]", "3", [](auto& a) { a.seqused_k = shaped(DType::int32, {3}); }},
-      {"seqused_q.dtype", "fp32", [](auto& a) { a.seqused_q = shaped(DType::fp32, {2}); }},
-      {"seqused_q.data", "null", [](auto& a) { a.seqused_q = shaped(DType::int32, {2}); }},
-      {"page_table.shape[0]", "5", [](auto& a) { a.page_table = shaped(DType::int32, {5, 2}); }},
-      {"page_table", "missing", [](auto& a) { a.page_starts = shaped(DType::int32, {3}); }},
+      {"alibi_slopes.shape[0]", "3", [](auto& a) { a.alibi_slopes = c_shaped(DType::fp32, {3}); }},
+      {"sinks.dtype", "bf16", [](auto& a) { a.sinks = c_shaped(DType::bf16, {4}); }},
+      {"bias.dtype", "fp16", [](auto& a) { a.bias = c_shaped(DType::fp16, {1, 1, 5, 9}); }},
+      {"bias.shape[3]", "8", [](auto& a) { a.bias = c_shaped(DType::fp32, {1, 1, 5, 8}); }},
+      {"bias.shape[1]", "2", [](auto& a) { a.bias = c_shaped(DType::fp32, {1, 2, 5, 9}); }},
+      {"q.rank", "4", [](auto& a) { a.cu_seqlens_q = c_shaped(DType::int32, {3}); }},
+      {"seqused_k.shape[0]", "3", [](auto& a) { a.seqused_k = c_shaped(DType::int32, {3}); }},
+      {"seqused_q.dtype", "fp32", [](auto& a) { a.seqused_q = c_shaped(DType::fp32, {2}); }},
+      {"seqused_q.data", "null", [](auto& a) { a.seqused_q = c_shaped(DType::int32, {2}); }},
+      {"page_table.shape[0]", "5", [](auto& a) { a.page_table = c_shaped(DType::int32, {5, 2}); }},
+      {"page_table", "missing", [](auto& a) { a.page_starts = c_shaped(DType::int32, {3}); }},
       {"max_q or max_k", "below", [](auto& a) { a.max_k = 2; }},
       {"workspace", "null", [](auto& a) { a.workspace_bytes = 8; }},
   };

@@ -1,6 +1,9 @@
+#include "config/deployment.hpp"
+
+#include <numeric>
+
 #include <fmt/ranges.h>
 
-#include "runtime/settings.hpp"
 #include "support/helpers.hpp"
 #include "support/mods.hpp"
 
@@ -85,9 +88,28 @@ TEST_CASE("the entry printed for a spec gives that spec") {
 TEST_CASE("a bad deployment file is refused with the place, the value and the remedy") {
   const std::string hundred_and_one = fmt::format("[{}]", fmt::join(std::vector(101, 64), ","));
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"", "not valid JSON"},
+      {" \n// nothing", "is empty"},
       {"{\n\"version\" 1}", "line 2"},
-      {std::string("{\"version\": 1}\0x", 16), "save the file as UTF-8"},
+      {std::string("{\"version\": 1}\0x", 16), "save it as UTF-8"},
+      {"{\"version\": 1,\n\"compile\": \"\xE9\"}", "line 2: the text is not valid JSON"},
+      {std::string("\xFF\xFE{\0\x00\xD8}\0", 8), "damaged UTF-16"},
+      {"{\"version\": 1} /* open", "not valid JSON"},
+      {"{,}", "not valid JSON"},
+      {R"({"version": 1,,})", "not valid JSON"},
+      {R"({"version": NaN})", "write a whole number"},
+      {R"({"model_type": "llama"})", "warm --model"},
+      {R"({"version": 1, "cache": {"max_size": "2 GiBs"}})", R"(/cache/max_size is "2 GiBs")"},
+      {R"({"version": 1, "cache": {"max_size": 0}})", "above 0"},
+      {R"({"version": 1, "a/b~": 0})", "/a~1b~0 is an unknown key"},
+      {R"({"version": 1, "models": {"confg": "m"}})", "did you mean config?"},
+      {R"({"version": 1, "models": [{}]})", "/models/0/config is missing"},
+      {R"({"version": 1, "models": ["m"]})", R"(such as {"config")"},
+      {with_entry(R"({"dtype": "bf16", "head_dim": 8, "bias": false})"), R"("fp32" or "none")"},
+      {R"({"version": 1, "models": {"config": "m", "kv_dtype": "fp8"}})", "the dtype of Q"},
+      {R"({"version": 1, "models": {"config": "m", "tensor_parallel": 0}})", "from 1 to"},
+      {R"({"version": 1, "models": {"config": "m", "layout": "dense", "page_size": 16}})",
+       "/models/page_size is 16: add paged"},
+      {std::string((1 << 20) + 1, ' '), "longer than 1048576 bytes"},
       {"[]", "the top level is []: write an object"},
       {"{}", "/version is missing"},
       {R"({"version": 2, "later": 1})", "/version is 2: this attnjit reads version 1"},
@@ -116,39 +138,85 @@ TEST_CASE("a bad deployment file is refused with the place, the value and the re
   }
 }
 
-TEST_CASE("an option beats the environment, which beats the file") {
+TEST_CASE("a file of version 1 with a limit and models stays readable") {
   const TempFolder folder;
-  const ScopedVariable config(
-      "ATTNJIT_CONFIG",
-      folder.write("deploy.json",
-                   R"({"version": 1, "cache": {"dir": "/file"}, "compile": "forbid"})"));
-  CHECK(Settings::gather({}).cache.writable == "/file");
-  CHECK(Settings::gather({}).compile == CompilePolicy::forbid);
-
-  const ScopedVariable cache("ATTNJIT_CACHE_DIR", "/environment");
-  const ScopedVariable compile("ATTNJIT_COMPILE", "allow");
-  CHECK(Settings::gather({}).cache.writable == "/environment");
-  CHECK(Settings::gather({}).compile == CompilePolicy::allow);
-  CHECK(Settings::gather({.cache_dir = "/option"}).cache.writable == "/option");
-  CHECK(Settings::gather({.compile = CompilePolicy::forbid}).compile == CompilePolicy::forbid);
+  folder.write("config.json", R"({"model_type": "llama", "torch_dtype": "float16"})");
+  const Deployment deployment = Deployment::read(folder.write("deploy.json", R"({
+    "$schema": "deployment.schema.json", "version": 1, "cache": {"max_size": "2GiB"},
+    "models": [{"config": "config.json", "dtype": "bf16", "kv_dtype": "same", "layout": "paged",
+                "page_size": 16, "tensor_parallel": 8, "tree_mask": false, "lse": true}]
+  })"));
+  CHECK(deployment.cache_max_bytes == std::uint64_t{2} << 30);
+  CHECK(deployment.coverage().specs ==
+        std::vector<Spec>{{DType::bf16, 128, 128, MaskKind::none, Layout::paged},
+                          {DType::bf16, 128, 128, MaskKind::causal, Layout::paged}});
 }
 
-TEST_CASE("a bad variable is refused by name") {
-  const char* name = GENERATE("ATTNJIT_COMPILE", "ATTNJIT_FAMILY", "ATTNJIT_LOG");
-  const ScopedVariable variable(name, "sometimes");
-  CHECK(error_of([] { Runtime(); }).field() == name);
-}
-
-TEST_CASE("the default cache is under the user's home, or nowhere") {
-  const auto folder_for = [](const char* xdg, const char* home) {
-    const ScopedVariable first("XDG_CACHE_HOME", xdg);
-    const ScopedVariable second("HOME", home);
-    return Settings::gather({}).cache.writable;
+TEST_CASE("a file is read in each encoding, with any line end, comment and trailing comma") {
+  const std::string line_end = GENERATE(as<std::string>{}, "\n", "\r\n", "\r");
+  const std::vector<std::string> lines{
+      "{ # A comment, \"with a quote", R"("version": 1, // and another)",
+      R"("cache": {"dir": "/k\"//,]#é😀",/* , */},)",
+      R"("attention": [{"dtype": ["bf16",], "head_dim": 6.4e1, "sinks": True,)",
+      R"("alibi": "FALSE" /** ] **/, }, ], })"};
+  const std::string text = fmt::format("{}", fmt::join(lines, line_end));
+  const auto bytes = [](const auto& units, bool big_endian) {
+    std::string result;
+    for (const auto unit : units) {
+      for (std::size_t i = 0; i < sizeof unit; ++i)
+        result += static_cast<char>(unit >> 8 * (big_endian ? sizeof unit - 1 - i : i));
+    }
+    return result;
   };
-  CHECK(folder_for("/xdg", "/home/u") == "/xdg/attnjit");
-  CHECK(folder_for("relative", "/home/u") == "/home/u/.cache/attnjit");
-  CHECK(folder_for("", "/").empty());
-  CHECK(folder_for("", "").empty());
+  Spec expected{DType::bf16, 64, 64};
+  expected.sinks = true;
+  for (const std::string& marked : {text, "\xEF\xBB\xBF" + text}) {
+    const fs::path wide(marked);
+    for (const std::string& file :
+         {marked, bytes(wide.u16string(), false), bytes(wide.u16string(), true),
+          bytes(wide.u32string(), false), bytes(wide.u32string(), true)}) {
+      const Deployment deployment = parse(file);
+      CHECK(deployment.specs == std::vector{expected});
+      CHECK(deployment.cache_dir == "/k\"//,]#é😀");
+    }
+  }
+}
+
+TEST_CASE("a misspelt or repeated key is reported with its line, its pointer and the right name") {
+  const auto message = [](const std::string& key) -> std::string {
+    const std::string entry =
+        "\r\n/* Two\r\nlines. */ {\"dtype\": \"bf16\", \"head_dim\": 64\r\n,\r\n\"" + key +
+        "\":\r\n64}";
+    return error_of([&] { parse(with_entry(entry)); }).what();
+  };
+  for (const std::string key : {"haed_dim", "headDim", "head-dim"}) {
+    CHECK_THAT(message(key),
+               has("deploy.json, line 5: /attention/0/" + key + " is an unknown key") &&
+                   has("did you mean head_dim?"));
+  }
+  CHECK_THAT(message("Head_Dim"), has("line 5: /attention/0/Head_Dim is repeated") &&
+                                      has("this head_dim or the one on line 3"));
+  CHECK_THAT(error_of([] {
+               parse(with_entry("{\"dtype\": \"bf16\", \"head_dim\": [\n1,\n0\n]}"));
+             }).field(),
+             has("line 3: /attention/0/head_dim/1"));
+}
+
+TEST_CASE("an expansion that is too large is refused before it is made") {
+  std::vector<int> dims(100);
+  std::iota(dims.begin(), dims.end(), 1);
+  const std::string square = fmt::format(
+      R"({{"dtype": "bf16", "head_dim": [{0}], "v_head_dim": [{0}])", fmt::join(dims, ","));
+  const auto refusal = [](const std::string& entries) -> std::string {
+    return error_of([&] { parse(with_entry(entries)); }).what();
+  };
+  CHECK(parse(with_entry(square + "}")).specs.size() == 10000);
+  CHECK_THAT(refusal(square + R"(}, {"dtype": "fp16", "head_dim": 8})"),
+             has("/attention/1 is one entry too many"));
+  CHECK_THAT(refusal(fmt::format("{}", fmt::join(std::vector(500, square + "}"), ","))),
+             has("/attention/10 is one repeat too many"));
+  CHECK_THAT(refusal(square + R"(, "score_mod": "return)" + std::string(60000, ' ') + R"(1;"})"),
+             has("64 MiB"));
 }
 
 }  // namespace attnjit::test

@@ -14,7 +14,7 @@ namespace {
 Tensor shaped(DType dtype, const harness::Shape& shape) { return {nullptr, dtype, shape}; }
 
 /// Compared, and never read.
-const char* address(std::uintptr_t gigabytes) {
+const char* at_gigabyte(std::uintptr_t gigabytes) {
   return reinterpret_cast<const char*>(gigabytes << 30);  // NOLINT(performance-no-int-to-ptr)
 }
 
@@ -25,7 +25,7 @@ TEST_CASE("a bad mask, mod or new key is refused by its field") {
   const Tensor rows = shaped(DType::bf16, {2, 3, 2, 64});
   const Tensor table = shaped(DType::fp32, {300, 32});
   const auto refused = [&](const std::function<void(ForwardArgs&)>& change) {
-    ForwardArgs args = args_for(sizes, DType::bf16, address(1));
+    ForwardArgs args = args_for(sizes, DType::bf16, at_gigabyte(1));
     change(args);
     return error_of([&] { call_of(args); }).field();
   };
@@ -105,15 +105,15 @@ TEST_CASE("the workspace that a query gives holds any derived block mask, and ro
 }
 
 TEST_CASE("misaligned wide heads stay batch-invariant on simt") {
-  ForwardArgs args = args_for({.head_dim = 512}, DType::bf16, address(1) + 2);
+  ForwardArgs args = args_for({.head_dim = 512}, DType::bf16, at_gigabyte(1) + 2);
   args.batch_invariant = true;
   CHECK(resolve(call_of(args), {90}).traits.family == Family::simt);
 }
 
 TEST_CASE("bad arguments of append_kv and merge_states are refused by their field") {
-  const Tensor tokens(address(1), DType::bf16, {5, 2, 64});
-  const Tensor cache(address(2), DType::bf16, {3, 16, 2, 64});
-  const Tensor slots(address(3), DType::int64, {5});
+  const Tensor tokens(at_gigabyte(1), DType::bf16, {5, 2, 64});
+  const Tensor cache(at_gigabyte(2), DType::bf16, {3, 16, 2, 64});
+  const Tensor slots(at_gigabyte(3), DType::int64, {5});
   const auto append = [](const AppendArgs& args) {
     return error_of([&] { AppendCall::checked(args.to_c()).checked_tensors(); }).field();
   };
@@ -122,7 +122,7 @@ TEST_CASE("bad arguments of append_kv and merge_states are refused by their fiel
   CHECK(append({tokens, tokens, cache, cache, slots}) == "k_cache.data");
   CHECK(append({.k = tokens, .k_cache = cache, .slots = slots, .q = tokens}) == "rotary_cos");
 
-  const attnjit_state state{tokens.to_c(), Tensor(address(4), DType::fp32, {2, 5}).to_c()};
+  const attnjit_state state{tokens.to_c(), Tensor(at_gigabyte(4), DType::fp32, {2, 5}).to_c()};
   const auto merge = [&](const std::vector<attnjit_state>& parts) {
     return error_of([&] {
              MergeCall::checked({0, parts.data(), parts.size(), state}).checked_tensors();
@@ -132,7 +132,7 @@ TEST_CASE("bad arguments of append_kv and merge_states are refused by their fiel
   CHECK(merge({}) == "part_count");
   CHECK(merge(std::vector(33, state)) == "part_count");
   CHECK(merge({state, {state.out, {}}}) == "parts[1].lse");
-  CHECK(merge({{moved(tokens, address(1) + 16).to_c(), state.lse}}) == "merged.out.data");
+  CHECK(merge({{moved(tokens, at_gigabyte(1) + 16).to_c(), state.lse}}) == "merged.out.data");
 }
 
 }  // namespace attnjit::test

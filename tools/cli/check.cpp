@@ -3,20 +3,23 @@
 
 #include "cli/deployment_kernels.hpp"
 #include "runtime/kernel_store.hpp"
+#include "support/parallel.hpp"
 
 namespace attnjit::cli {
 
 Report check(const CommonOptions& common, const DeploymentOptions& options) {
-  const Settings settings = warming_settings(common);
-  const std::vector<Traits> kernels = deployment_kernels(settings, options);
-  const KernelStore store(settings);
+  const DeploymentKernels deployment(common, options);
+  const std::vector<Traits>& kernels = deployment.kernels;
+  const KernelStore store(deployment.settings);
 
   std::mutex mutex;
   std::size_t done = 0;
-  std::set<std::string> missing;
+  std::multiset<std::string> missing;
+  std::vector<std::optional<KernelOrigin>> origins(kernels.size());
   in_parallel(kernels.size(), options.jobs, [&](std::size_t index) {
     const Traits& traits = kernels[index];
-    const bool cached = store.is_cached(traits);
+    origins[index] = store.locate(traits);
+    const bool cached = origins[index].has_value();
     const std::string name = fmt::format("{} {}", traits.target.name(), kernel_name(traits));
     const std::scoped_lock lock(mutex);
     if (!cached) missing.insert(name);
@@ -25,13 +28,17 @@ Report check(const CommonOptions& common, const DeploymentOptions& options) {
   });
 
   const std::size_t cached = kernels.size() - missing.size();
-  return {{{"kernels", kernels.size()},
-           {"cached", cached},
-           {"missing", missing.size()},
-           {"missing_kernels", missing}},
-          fmt::format("{} kernels: {} cached, {} missing{}\n", kernels.size(), cached,
-                      missing.size(), missing.empty() ? "" : "; `attnjit warm` compiles them"),
-          missing.empty()};
+  Report report{{{"kernels", kernels.size()},
+                 {"cached", cached},
+                 {"missing", missing.size()},
+                 {"missing_kernels", missing}},
+                "",
+                missing.empty()};
+  deployment.describe(report, origins);
+  report.text +=
+      fmt::format("{} kernels: {} cached, {} missing{}\n", kernels.size(), cached, missing.size(),
+                  missing.empty() ? "" : "; `attnjit warm` compiles them");
+  return report;
 }
 
 }  // namespace attnjit::cli

@@ -1,17 +1,27 @@
 #include "cli/deployment_kernels.hpp"
 
-#include <sched.h>
-
-#include <algorithm>
-#include <atomic>
-#include <set>
-#include <thread>
-
 #include "backend/driver.hpp"
 #include "resolve/resolve.hpp"
+#include "support/environment.hpp"
 
 namespace attnjit::cli {
 namespace {
+
+constexpr std::size_t max_specs_of_all_targets = 100'000;
+
+void add_models(Deployment& deployment, const DeploymentOptions& options) {
+  using Kind = JsonValue::Kind;
+  JsonValue flags{Kind::object, 0, {}, {}, {}};
+  for (const auto& [key, values] : options.model_keys) {
+    if (values.empty()) continue;
+    JsonValue& list = flags.items.emplace_back(JsonValue{Kind::list, 0, key, {}, {}});
+    for (const std::string& value : values) list.items.push_back({Kind::string, 0, {}, value, {}});
+  }
+  for (const std::string& path : options.models) {
+    if (path.empty()) refuse("--model", "empty", "name a config.json, or its folder");
+    deployment.models.emplace_back(JsonNode::of_flags(flags)).config = path;
+  }
+}
 
 std::set<Target> choose_targets(const Deployment& deployment, const DeploymentOptions& options) {
   std::set<Target> targets;
@@ -22,48 +32,83 @@ std::set<Target> choose_targets(const Deployment& deployment, const DeploymentOp
     for (const Device& device : driver().devices()) targets.insert(device.target);
   } catch (const Error&) {
     fail(ErrorCode::invalid_config, "/targets", "missing, and this machine has no GPU to ask",
-         R"(add "targets": ["sm_90a"] to the file, or pass --target)");
+         R"(pass --target sm_90a, or add "targets": ["sm_90a"] to the deployment file)");
   }
   return targets;
 }
 
-/// Those that this process may use, which in a container are fewer than the machine has.
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 }  // namespace
 
-Settings warming_settings(const CommonOptions& common) {
-  RuntimeOptions options = common.runtime();
-  options.compile = CompilePolicy::allow;
-  return Settings::gather(options);
+DeploymentKernels::DeploymentKernels(const CommonOptions& common, const DeploymentOptions& options)
+    : settings(Settings::gather(common.runtime())) {
+  if (common.config.empty() && !environment("ATTNJIT_CONFIG") && options.models.empty())
+    refuse("config", "missing", "name a deployment file, or pass --model");
+  add_models(settings.deployment, options);
+  coverage = settings.deployment.coverage();
+  if (coverage.specs.empty()) {
+    fail(
+        ErrorCode::invalid_config, "/attention", "missing or empty",
+        R"(list what to compile, as in "attention": [{"dtype": "bf16", "head_dim": 128}], or name "models")");
+  }
+  targets = choose_targets(settings.deployment, options);
+  if (targets.size() * coverage.specs.size() > max_specs_of_all_targets) {
+    fail(ErrorCode::invalid_config, "/targets",
+         fmt::format("{} targets for {} combinations", targets.size(), coverage.specs.size()),
+         fmt::format("keep their product to {}", max_specs_of_all_targets));
+  }
+  kernels = list_kernels(coverage.specs, targets, settings.family);
 }
 
-std::vector<Traits> deployment_kernels(const Settings& settings, const DeploymentOptions& options) {
-  if (settings.deployment.specs.empty()) {
-    fail(ErrorCode::invalid_config, "/attention", "missing or empty",
-         R"(list what to compile, as in "attention": [{"dtype": "bf16", "head_dim": 128}])");
+/// Of what lets a build pass and its image fail.
+std::vector<std::string> DeploymentKernels::warnings(bool uses_writable_layer) const {
+  std::vector<std::string> warnings;
+  const bool is_for_shipping =
+      settings.deployment.compile == CompilePolicy::forbid || !settings.cache.read_only.empty();
+  if (is_for_shipping && settings.cache.is_private && uses_writable_layer) {
+    warnings.emplace_back(
+        "kernels are in this user's default cache; to ship them, set cache.dir or --cache-dir");
   }
-  std::set<Traits> kernels;
-  for (const Target target : choose_targets(settings.deployment, options)) {
-    for (const Spec& spec : settings.deployment.specs) {
-      for (const Traits& traits : list_kernels(spec, target, settings.family))
-        kernels.insert(traits);
-    }
+  if (settings.family) {
+    warnings.push_back(fmt::format("ATTNJIT_FAMILY leaves out all but the {} family",
+                                   family_names.of(*settings.family)));
   }
-  return {kernels.begin(), kernels.end()};
+  if (settings.nvrtc.empty() || settings.compile == CompilePolicy::forbid) return warnings;
+  try {
+    find_compiler({*targets.begin(), std::nullopt, settings.nvrtc});
+  } catch (const Error& error) {
+    warnings.push_back(
+        fmt::format("{} is {}, so any compiler's kernels count", error.field(), error.value()));
+  }
+  return warnings;
 }
 
-void in_parallel(std::size_t count, int jobs, const std::function<void(std::size_t)>& work) {
-  std::atomic<std::size_t> next = 0;
-  std::vector<std::jthread> threads(std::min<std::size_t>(count, jobs > 0 ? jobs : usable_cores()));
-  for (std::jthread& thread : threads) {
-    thread = std::jthread([&] {
-      for (std::size_t index = next++; index < count; index = next++) work(index);
-    });
+void DeploymentKernels::describe(Report& report,
+                                 const std::vector<std::optional<KernelOrigin>>& origins) const {
+  for (const Target target : targets) report.json["targets"].push_back(target.name());
+  for (const Spec& spec : coverage.specs)
+    report.json["attention"].push_back(nlohmann::ordered_json::parse(config_entry(spec)));
+  report.json["models"] = coverage.notes;
+  for (const std::string& note : coverage.notes) report.text += note + '\n';
+
+  std::map<KernelOrigin, int> counts;
+  for (const std::optional<KernelOrigin>& origin : origins) {
+    if (origin) ++counts[*origin];
   }
+  bool uses_writable_layer = false;
+  report.json["origins"] = nlohmann::ordered_json::array();
+  for (const auto& [origin, count] : counts) {
+    uses_writable_layer |= origin.layer == settings.cache.writable;
+    report.json["origins"].push_back({{"cache_dir", origin.layer},
+                                      {"compiler", origin.compiler},
+                                      {"least_driver", origin.least_driver},
+                                      {"kernels", count}});
+    report.text +=
+        fmt::format("{} in {}, by {}, for drivers from CUDA {}\n", count, origin.layer.string(),
+                    origin.compiler, version_text(origin.least_driver));
+  }
+  const std::vector<std::string> all = warnings(uses_writable_layer);
+  report.json["warnings"] = all;
+  for (const std::string& warning : all) report.text += fmt::format("warning: {}\n", warning);
 }
 
 }  // namespace attnjit::cli

@@ -1,22 +1,26 @@
 // What `warm` and `check` share.
 #pragma once
 
-#include <functional>
 #include <vector>
 
 #include "cli/verbs.hpp"
-#include "resolve/traits.hpp"
-#include "runtime/settings.hpp"
+#include "runtime/kernel_store.hpp"
 
 namespace attnjit::cli {
 
-/// The settings of a process that fills the cache, whatever the policy of those that serve from it.
-Settings warming_settings(const CommonOptions& common);
+struct DeploymentKernels {
+  Settings settings;
+  Coverage coverage;
+  std::set<Target> targets;  ///< Of the command line; else of the file; else of this machine.
+  std::vector<Traits> kernels;
 
-/// For the targets of the command line; else of the file; else of this machine's GPUs.
-std::vector<Traits> deployment_kernels(const Settings& settings, const DeploymentOptions& options);
+  DeploymentKernels(const CommonOptions& common, const DeploymentOptions& options);
 
-/// Calls work(index) for each index below `count`. It must not throw.
-void in_parallel(std::size_t count, int jobs, const std::function<void(std::size_t)>& work);
+  /// Adds what the deployment came to, and where those of its kernels are that the cache has.
+  void describe(Report& report, const std::vector<std::optional<KernelOrigin>>& origins) const;
+
+ private:
+  std::vector<std::string> warnings(bool uses_writable_layer) const;
+};
 
 }  // namespace attnjit::cli

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "cli/call_flags.hpp"
+#include "cli/deployment_flags.hpp"
 #include "cli/verbs.hpp"
 
 namespace attnjit::cli {
@@ -19,13 +20,15 @@ class CommandLine {
     app_.set_version_flag("--version", std::string(version()));
     app_.require_subcommand(0, 1);
     app_.option_defaults()->always_capture_default();
-    add_deployment_verb("warm", "Compile the kernels of a deployment file into the cache", warm);
+    add_deployment_verb("warm",
+                        "Compile the kernels of a deployment file or a model into the cache", warm);
     add_deployment_verb("check", "Exit 0 only if a deployment has nothing left to compile", check);
     add_run();
     add_merge();
     add_bench();
     add_explain();
     add_emit();
+    add_cache();
     add_settings(add_verb("doctor", "Show the GPUs, compiler and cache that attnjit finds",
                           [&] { return doctor(common_); }));
   }
@@ -73,20 +76,27 @@ class CommandLine {
     return usage ? exit_bad_usage : exit_failed;
   }
 
-  CLI::App& add_verb(const char* name, const char* description,
-                     const std::function<Report()>& verb) {
-    CLI::App& command = *app_.add_subcommand(name, description);
+  CLI::App& add_verb(const char* name, const char* description, const std::function<Report()>& verb,
+                     CLI::App* parent = nullptr) {
+    CLI::App& command = *(parent == nullptr ? app_ : *parent).add_subcommand(name, description);
     command.add_flag("--json", common_.json, "Print the result as one line of JSON");
     command.callback([this, verb] { verb_ = verb; });
     return command;
   }
 
+  /// An unset shell variable must not stand for the default cache.
+  static void add_path(CLI::App& command, const char* flag, std::string& path, const char* help) {
+    command.add_option(flag, path, help)->check([](const std::string& given) {
+      return given.empty() ? "it is empty" : "";
+    });
+  }
+
   void add_cache_dir(CLI::App& command) {
-    command.add_option("--cache-dir", common_.cache_dir, "Where compiled kernels are kept");
+    add_path(command, "--cache-dir", common_.cache_dir, "Where compiled kernels are kept");
   }
 
   void add_settings(CLI::App& command) {
-    command.add_option("--config", common_.config, "A deployment file, for its cache and policy");
+    add_path(command, "--config", common_.config, "A deployment file, for its cache and policy");
     add_cache_dir(command);
   }
 
@@ -98,14 +108,27 @@ class CommandLine {
                            Report (*verb)(const CommonOptions&, const DeploymentOptions&)) {
     CLI::App& command =
         add_verb(name, description, [this, verb] { return verb(common_, deployment_); });
-    command.add_option("config", common_.config, "The deployment file")->required();
+    add_path(command, "config", common_.config, "The deployment file; by default ATTNJIT_CONFIG");
     add_cache_dir(command);
-    command
-        .add_option("--target", deployment_.targets, "In place of the file's targets; may repeat")
-        ->allow_extra_args(false)
-        ->default_str("");
-    command.add_option("-j,--jobs", deployment_.jobs, "Threads; 0 for one on each core")
-        ->check(CLI::Range(0, 1024));
+    add_deployment_flags(command, deployment_);
+  }
+
+  void add_cache() {
+    CLI::App& cache = *app_.add_subcommand("cache", "Inspect or trim the kernel cache");
+    cache.require_subcommand(1);
+    cache.add_flag("--json", common_.json, "Print the result as one line of JSON");
+    const auto add = [&](const char* name, const char* description,
+                         const std::function<Report()>& verb) -> CLI::App& {
+      CLI::App& command = add_verb(name, description, verb, &cache);
+      add_settings(command);
+      return command;
+    };
+    add("list", "Show the entries of every layer", [&] { return cache_list(common_); });
+    add("verify", "Exit 0 only if every entry is whole", [&] { return cache_verify(common_); });
+    add("prune", "Remove damaged entries, and the least recently used beyond the size limit", [&] {
+      return cache_prune(common_, max_size_);
+    }).add_option("--max-size", max_size_, "Such as 500MB or 2GiB; by default the cache's limit");
+    add("clear", "Remove every entry of the writable layer", [&] { return cache_clear(common_); });
   }
 
   void add_run() {
@@ -179,6 +202,7 @@ class CommandLine {
   MergeOptions merge_;
   BenchOptions bench_;
   EmitOptions emit_;
+  std::optional<std::string> max_size_;
 };
 
 }  // namespace

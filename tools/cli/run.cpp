@@ -78,7 +78,10 @@ Report run(const CommonOptions& common, const CallOptions& call, const RunOption
 
   const std::string kernel = kernel_name(engine.query(device.args.to_c(), std::nullopt).traits);
   const std::string& gpu = driver().current_device().name;
-  Report report{{{"kernel", kernel}, {"gpu", gpu}, {"shape", answer.out.shape}},
+  Report report{{{"kernel", kernel},
+                 {"gpu", gpu},
+                 {"shape", answer.out.shape},
+                 {"compiles", engine.stats().compiles}},
                 fmt::format("ran {} on {}\n", kernel, gpu)};
   if (options.check) {
     const harness::Verdict verdict = judge(problem, answer, affordable_rows(problem.sizes()));

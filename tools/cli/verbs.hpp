@@ -1,6 +1,7 @@
 // One function for each verb. Each has a file of its own.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include <nlohmann/json.hpp>
@@ -19,6 +20,8 @@ struct Report {
 struct DeploymentOptions {
   std::vector<std::string> targets;
   int jobs = 0;  ///< 0 for one on each core.
+  std::vector<std::string> models;
+  std::map<std::string, std::vector<std::string>> model_keys;  ///< Of their "models" entry.
 };
 
 struct RunOptions {
@@ -52,5 +55,9 @@ Report bench(const CommonOptions& common, const CallOptions& call, const BenchOp
 Report explain(const CommonOptions& common, const CallOptions& call, const std::string& target);
 Report emit(const CommonOptions& common, const CallOptions& call, const EmitOptions& options);
 Report doctor(const CommonOptions& common);
+Report cache_list(const CommonOptions& common);
+Report cache_verify(const CommonOptions& common);
+Report cache_prune(const CommonOptions& common, const std::optional<std::string>& max_size);
+Report cache_clear(const CommonOptions& common);
 
 }  // namespace attnjit::cli

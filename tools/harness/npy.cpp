@@ -27,14 +27,7 @@ struct Header {
 
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& path) : name_(path) {
-    try {
-      file_ = read_file(path, std::size_t{1} << 36);
-    } catch (const Error& error) {
-      refuse(error.field(), error.value(), error.remedy());
-    }
-    rest_ = file_;
-  }
+  Reader(std::string_view bytes, std::string_view name) : name_(name), rest_(bytes) {}
 
   Array read() {
     const Header header = parse_header(take_header());
@@ -131,14 +124,23 @@ class Reader {
     return value;
   }
 
-  std::string name_;
-  std::string file_;
+  std::string_view name_;
   std::string_view rest_;
 };
 
 }  // namespace
 
-Array read_npy(const std::filesystem::path& path) { return Reader(path).read(); }
+Array parse_npy(std::string_view bytes, std::string_view name) {
+  return Reader(bytes, name).read();
+}
+
+Array read_npy(const std::filesystem::path& path) {
+  try {
+    return parse_npy(read_file(path, std::size_t{1} << 36), path.native());
+  } catch (const Error& error) {
+    refuse(error.field(), error.value(), error.remedy());
+  }
+}
 
 void write_npy(const std::filesystem::path& path, const Array& array) {
   const DType dtype = array.dtype == DType::fp16 ? DType::fp16 : DType::fp32;

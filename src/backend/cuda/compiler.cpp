@@ -22,6 +22,9 @@ struct Nvrtc {
   NvrtcApi api;
   int version = 0;
   std::vector<int> targets;
+
+  /// Cubins load on any driver of their major version or a later one.
+  int least_driver() const { return version / 1000 * 1000; }
 };
 
 auto& loaded = immortal_table<fs::path, Nvrtc>();
@@ -153,18 +156,20 @@ class NvrtcCompiler final : public Compiler {
     return with_nvrtc([](const Nvrtc& nvrtc) { return "NVRTC " + version_text(nvrtc.version); });
   }
 
+  int least_driver() const override {
+    return with_nvrtc([](const Nvrtc& nvrtc) { return nvrtc.least_driver(); });
+  }
+
   Compiled compile(const Program& program) const override {
     return with_nvrtc([&](const Nvrtc& nvrtc) {
-      // Cubins load on any driver of their major version or a later one.
-      const int least_driver = nvrtc.version / 1000 * 1000;
-      check_suits(nvrtc, program.target, least_driver);
+      check_suits(nvrtc, program.target);
       std::vector<std::string> options = program.options;
       options.insert(options.end(), {"-arch=" + program.target.name(), "--ptxas-options=-v"});
       if (nvrtc.version >= 12090) options.emplace_back("--no-cache");  // It would start the driver.
 
       Job job(nvrtc.api, program);
       const Result result = job.compile(options);
-      Compiled compiled{job.cubin(), job.ptx(), job.log(), least_driver};
+      Compiled compiled{job.cubin(), job.ptx(), job.log(), nvrtc.least_driver()};
       if (result != success || compiled.binary.empty())
         throw_failure(nvrtc, program, result, compiled.log);
       compiled.spilled_bytes = number_before(compiled.log, " bytes stack frame");
@@ -189,7 +194,7 @@ class NvrtcCompiler final : public Compiler {
     return fmt::format("NVRTC {} ({})", version_text(nvrtc.version), install_.library.string());
   }
 
-  void check_suits(const Nvrtc& nvrtc, Target target, int least_driver) const {
+  void check_suits(const Nvrtc& nvrtc, Target target) const {
     const auto unsuited = [&](std::string_view remedy) {
       fail(ErrorCode::compiler_unavailable, "the compiler", describe(nvrtc), remedy);
     };
@@ -198,7 +203,7 @@ class NvrtcCompiler final : public Compiler {
       unsuited(fmt::format("it knows sm_{} but not {}; set ATTNJIT_NVRTC to a release that does",
                            fmt::join(nvrtc.targets, ", sm_"), target.name()));
     }
-    if (driver_ && *driver_ < least_driver) {
+    if (driver_ && *driver_ < nvrtc.least_driver()) {
       unsuited(
           fmt::format("the driver, for CUDA {}, cannot load its output; update the driver, or set "
                       "ATTNJIT_NVRTC to NVRTC {}",

@@ -57,7 +57,17 @@ int Contexts::current_ordinal() const {
 }
 
 Context Contexts::enter(void* stream, std::span<const View* const> tensors) const {
-  const Home home = common_home(tensors);
+  return enter(stream, common_home(tensors));
+}
+
+Context Contexts::enter_device(void* stream, std::optional<int> ordinal) const {
+  const int device = ordinal.value_or(0);
+  if (device < 0 || device >= std::ssize(devices_))
+    refuse("device", device, fmt::format("name a GPU from 0 to {}", devices_.size() - 1));
+  return enter(stream, Home{.device = device, .managed = !ordinal});
+}
+
+Context Contexts::enter(void* stream, const Home& home) const {
   Handle current = nullptr;
   api_.check(api_.cuCtxGetCurrent(&current), "cuCtxGetCurrent");
 
@@ -80,7 +90,10 @@ Context Contexts::enter(void* stream, std::span<const View* const> tensors) cons
     if (context.switched || device < 0) api_.check(api_.cuCtxGetDevice(&device), "cuCtxGetDevice");
     if (device != home.device && !home.managed) {
       refuse("stream", fmt::format("on GPU {}", device),
-             fmt::format("pass a stream of GPU {}, where {} is", home.device, home.tensor->name));
+             home.tensor == nullptr
+                 ? fmt::format("pass a stream of GPU {}, the device given", home.device)
+                 : fmt::format("pass a stream of GPU {}, where {} is", home.device,
+                               home.tensor->name));
     }
     unsigned long long id = 0;
     api_.check(api_.cuCtxGetId(wanted, &id), "cuCtxGetId");

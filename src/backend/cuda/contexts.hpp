@@ -29,6 +29,7 @@ class Contexts {
   /// The context is the stream's. For a default stream it is the current one if that is on the
   /// tensors' device; else the one that owns them; else their device's primary one.
   Context enter(void* stream, std::span<const View* const> tensors) const;
+  Context enter_device(void* stream, std::optional<int> ordinal) const;
   void leave(const Context& context) const noexcept;
 
   /// Of the current context; -1 if there is none.
@@ -36,7 +37,7 @@ class Contexts {
 
  private:
   struct Home {
-    const View* tensor = nullptr;
+    const View* tensor = nullptr;  ///< Null where a GPU is named by its ordinal.
     int device = -1;
     Handle context = nullptr;  ///< Null for stream-ordered and mapped memory.
     bool managed = false;      ///< Any device can reach it.
@@ -45,6 +46,7 @@ class Contexts {
   Home locate(const View& tensor) const;
   Home common_home(std::span<const View* const> tensors) const;
   Handle retain_primary(int device) const;
+  Context enter(void* stream, const Home& home) const;
 
   const DriverApi& api_;
   std::span<const Device> devices_;

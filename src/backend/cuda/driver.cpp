@@ -85,6 +85,10 @@ class CudaDriver final : public Driver {
     return contexts_.enter(stream, tensors);
   }
 
+  Context enter_device(void* stream, std::optional<int> ordinal) const override {
+    return contexts_.enter_device(stream, ordinal);
+  }
+
   void leave(const Context& context) const noexcept override { contexts_.leave(context); }
 
   void* load(const Context& context, const std::string& binary, const std::string& entry,

@@ -14,12 +14,15 @@ from attnjit._flash import (
 )
 from attnjit._helpers import append_kv, derive_block_mask, merge_states
 from attnjit._kvcache import flash_attn_with_kvcache
+from attnjit._runtime import Event, configure, prepare
 
 __version__ = version()
 __all__ = [
     "Error",
+    "Event",
     "__version__",
     "append_kv",
+    "configure",
     "derive_block_mask",
     "flash_attn_func",
     "flash_attn_kvpacked_func",
@@ -29,5 +32,6 @@ __all__ = [
     "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
     "merge_states",
+    "prepare",
     "stats",
 ]

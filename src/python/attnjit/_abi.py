@@ -6,7 +6,16 @@ import ctypes
 from ctypes import POINTER, c_char_p, c_void_p
 from pathlib import Path
 
-from attnjit._structs import AppendArgs, ForwardArgs, LastError, MergeArgs, Stats, Support
+from attnjit._structs import (
+    AppendArgs,
+    ForwardArgs,
+    LastError,
+    MergeArgs,
+    PrepareArgs,
+    RuntimeOptions,
+    Stats,
+    Support,
+)
 
 
 class Error(RuntimeError):
@@ -37,9 +46,10 @@ class Error(RuntimeError):
 _library = ctypes.CDLL(str(Path(__file__).with_name("libattnjit.so")))
 _library.attnjit_version.restype = c_char_p
 _library.attnjit_last_error.restype = POINTER(LastError)
-_library.attnjit_runtime_create.argtypes = (c_void_p, POINTER(c_void_p))
+_library.attnjit_runtime_create.argtypes = (POINTER(RuntimeOptions), POINTER(c_void_p))
 _library.attnjit_runtime_destroy.argtypes = (c_void_p,)
 _library.attnjit_runtime_destroy.restype = None
+_library.attnjit_prepare.argtypes = (c_void_p, POINTER(PrepareArgs), c_void_p)
 _library.attnjit_forward.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
 _library.attnjit_derive_block_mask.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
 _library.attnjit_append_kv.argtypes = (c_void_p, POINTER(AppendArgs), c_void_p)
@@ -48,6 +58,7 @@ _library.attnjit_query.argtypes = (c_void_p, POINTER(ForwardArgs), c_char_p, POI
 _library.attnjit_get_stats.argtypes = (c_void_p, POINTER(Stats))
 
 _shared: dict[str, c_void_p] = {}
+_options_in_use: list[RuntimeOptions] = []
 
 
 def _check(status: int) -> None:
@@ -68,6 +79,15 @@ def _runtime() -> c_void_p:
     return _shared["runtime"]
 
 
+def replace_runtime(options: RuntimeOptions) -> None:
+    """Other threads may be inside the old one, so it and its log callback are kept."""
+    options.size = ctypes.sizeof(options)
+    created = c_void_p()
+    _check(_library.attnjit_runtime_create(options, ctypes.byref(created)))
+    _options_in_use.append(options)
+    _shared["runtime"] = created
+
+
 def workspace_bytes(args: ForwardArgs, target: bytes) -> int:
     """0 if this call needs none."""
     args.size = ctypes.sizeof(args)
@@ -76,16 +96,19 @@ def workspace_bytes(args: ForwardArgs, target: bytes) -> int:
     return int(support.workspace_bytes) if support.uses_workspace else 0
 
 
-def launch(function: str, args: ForwardArgs | AppendArgs | MergeArgs, stream: int) -> None:
+def launch(
+    function: str, args: ForwardArgs | AppendArgs | MergeArgs | PrepareArgs, stream: int
+) -> None:
     args.size = ctypes.sizeof(args)
     _check(getattr(_library, function)(_runtime(), args, stream))
 
 
 def stats() -> dict[str, float]:
-    """Counts of this process: `compiles`, `disk_hits` and `compile_seconds`."""
+    """Counts kernels, as `disk_hits`, `misses`, `compiles` and `evictions`; `cache_errors`; and
+    `compile_seconds` and `wait_seconds`."""
     counts = Stats(size=ctypes.sizeof(Stats))
     _check(_library.attnjit_get_stats(_runtime(), counts))
-    return {name: getattr(counts, name) for name in ("compiles", "disk_hits", "compile_seconds")}
+    return {name: getattr(counts, name) for name, *_ in Stats._fields_[1:]}
 
 
 def version() -> str:

@@ -1,6 +1,7 @@
 """The structs of attnjit.h."""
 
 from ctypes import (
+    CFUNCTYPE,
     POINTER,
     Structure,
     c_char_p,
@@ -140,12 +141,47 @@ class Support(Structure):
     )
 
 
+class Event(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("kind", c_int32),
+        ("message", c_char_p),
+        ("kernel", c_char_p),
+        ("seconds", c_double),
+    )
+
+
+LogCallback = CFUNCTYPE(None, POINTER(Event), c_void_p)
+
+
+class RuntimeOptions(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("config", c_char_p),
+        ("cache_dir", c_char_p),
+        ("compile", c_int32),
+        ("family", c_int32),
+        ("cache_max_bytes", c_uint64),
+        ("record", c_char_p),
+        ("log", LogCallback),
+        ("log_user_data", c_void_p),
+    )
+
+
+class PrepareArgs(Structure):
+    _fields_ = (("size", c_size_t), ("has_device", c_int32), ("device", c_int32), ("jobs", c_int64))
+
+
 class Stats(Structure):
     _fields_ = (
         ("size", c_size_t),
         ("compiles", c_uint64),
         ("disk_hits", c_uint64),
         ("compile_seconds", c_double),
+        ("misses", c_uint64),
+        ("cache_errors", c_uint64),
+        ("evictions", c_uint64),
+        ("wait_seconds", c_double),
     )
 
 

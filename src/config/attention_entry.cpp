@@ -1,0 +1,132 @@
+#include "config/attention_entry.hpp"
+
+#include <functional>
+#include <set>
+
+namespace attnjit {
+namespace {
+
+constexpr std::size_t max_specs = 10'000;
+constexpr double max_specs_with_repeats = 100'000;
+constexpr double max_mod_bytes = 64 << 20;
+
+/// A key whose values make combinations.
+struct EntryKey {
+  std::string_view name;
+  std::function<void(Spec&, const JsonNode&)> set;
+};
+
+void set_bias(Spec& spec, const JsonNode& node) {
+  const std::string text = node.is_text() ? normalised(node.text()) : "";
+  if (text == "none") return;
+  spec.bias = text == "same" ? spec.dtype : dtype_names.find(text);
+  if (spec.bias != DType::fp32 && spec.bias != spec.dtype)
+    node.reject(R"(use "same" for the entry's dtype, "fp32" or "none")");
+}
+
+/// In the order in which they apply.
+std::vector<EntryKey> combining_keys() {
+  using Node = const JsonNode&;
+  const auto dim = [](Node node) { return checked_head_dim(node.field(), node.integer()); };
+  const auto source = [](Node node) { return checked_mod_source(node.field(), node.text()); };
+  std::vector<EntryKey> keys{
+      {"dtype", [](Spec& spec, Node node) { spec.dtype = node.one_of(dtype_names); }},
+      {"head_dim", [=](Spec& spec, Node node) { spec.head_dim = spec.v_head_dim = dim(node); }},
+      {"v_head_dim", [=](Spec& spec, Node node) { spec.v_head_dim = dim(node); }},
+      {"mask", [](Spec& spec, Node node) { spec.mask = node.one_of(mask_names); }},
+      {"layout", [](Spec& spec, Node node) { spec.layout = node.one_of(layout_names); }}};
+  for (const SpecFlag& flag : spec_flags)
+    keys.push_back({flag.name, [&](Spec& spec, Node node) { spec.*flag.member = node.boolean(); }});
+  keys.push_back({"bias", set_bias});
+  keys.push_back({"score_mod", [=](Spec& spec, Node node) { spec.mods.score = source(node); }});
+  keys.push_back({"mask_mod", [=](Spec& spec, Node node) { spec.mods.mask = source(node); }});
+  return keys;
+}
+
+class AttentionReader {
+ public:
+  AttentionReader() {
+    for (const EntryKey& key : keys_) names_.push_back(key.name);
+    names_.emplace_back("mod_inputs");
+  }
+
+  void add(const JsonNode& entry) {
+    entry.expect_keys(names_);
+    entry.require("dtype", R"("bf16")");
+    entry.require("head_dim", "128");
+    check_size(entry);
+    std::vector<Spec> specs(1);
+    for (const EntryKey& key : keys_) {
+      if (const auto values = entry.find(key.name)) specs = multiplied(specs, key, *values);
+    }
+    if (const auto inputs = entry.find("mod_inputs")) add_inputs(specs, *inputs);
+    for (Spec& spec : specs) {
+      spec.block_mask = spec.block_mask && !spec.has_element_mask();
+      specs_.insert(std::move(spec));
+    }
+    if (specs_.size() > max_specs) refuse_size(entry, "one entry too many");
+  }
+
+  std::vector<Spec> specs() const { return {specs_.begin(), specs_.end()}; }
+
+ private:
+  [[noreturn]] static void refuse_size(const JsonNode& entry, std::string_view value) {
+    refuse(entry.field(), value, fmt::format("keep to {} combinations in all", max_specs));
+  }
+
+  void check_size(const JsonNode& entry) {
+    double combinations = 1;
+    for (const EntryKey& key : keys_) {
+      if (const auto values = entry.find(key.name))
+        combinations *= static_cast<double>(values->choices().size());
+    }
+    if (combinations > max_specs)
+      refuse_size(entry, fmt::format("{:.0f} combinations", combinations));
+    specs_with_repeats_ += combinations;
+    if (specs_with_repeats_ > max_specs_with_repeats) refuse_size(entry, "one repeat too many");
+
+    for (const std::string_view key : {"score_mod", "mask_mod", "mod_inputs"}) {
+      const auto texts = entry.find(key);
+      if (!texts) continue;
+      const std::vector<JsonNode> items = texts->items();
+      const double copies =
+          combinations / static_cast<double>(key == "mod_inputs" ? 1 : items.size());
+      for (const JsonNode& item : items)
+        mod_bytes_ += copies * static_cast<double>(item.text().size());
+      if (mod_bytes_ > max_mod_bytes) texts->reject("keep the mods of all combinations to 64 MiB");
+    }
+  }
+
+  static std::vector<Spec> multiplied(const std::vector<Spec>& specs, const EntryKey& key,
+                                      const JsonNode& values) {
+    std::vector<Spec> product;
+    for (const JsonNode& value : values.choices()) {
+      for (const Spec& spec : specs) key.set(product.emplace_back(spec), value);
+    }
+    return product;
+  }
+
+  static void add_inputs(std::vector<Spec>& specs, const JsonNode& inputs) {
+    for (const JsonNode& node : inputs.items()) {
+      const std::string field = node.field();
+      const ModInputType input = ModInputType::parse(field, node.text());
+      for (Spec& spec : specs) spec.mods.add_input(field, input);
+    }
+  }
+
+  std::vector<EntryKey> keys_ = combining_keys();
+  std::vector<std::string_view> names_;
+  std::set<Spec> specs_;
+  double specs_with_repeats_ = 0;
+  double mod_bytes_ = 0;
+};
+
+}  // namespace
+
+std::vector<Spec> read_attention(const JsonNode& entries) {
+  AttentionReader reader;
+  for (const JsonNode& entry : entries.items()) reader.add(entry);
+  return reader.specs();
+}
+
+}  // namespace attnjit

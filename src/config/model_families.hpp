@@ -1,0 +1,73 @@
+// The model types that attnjit knows, with the defaults of their classes in transformers. A
+// config.json may leave those out.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace attnjit {
+
+/// What a family does that the common keys do not tell.
+enum class Quirk : std::uint8_t { none, encoder, qwen, gpt_oss, deepseek, bloom, mpt, falcon };
+
+struct ModelFamily {
+  std::string_view type;
+  int hidden_size;
+  int heads;
+  int kv_heads = 0;  ///< 0 for as many as heads.
+  int head_dim = 0;  ///< 0 for hidden_size / heads.
+  std::string_view local_key = "sliding_window";
+  bool local = false;  ///< Where the file lacks that key.
+  bool softcap = false;
+  Quirk quirk = Quirk::none;
+};
+
+// clang-format off
+inline constexpr auto model_families = std::to_array<ModelFamily>({
+    {.type = "bert",            .hidden_size = 768,  .heads = 12, .quirk = Quirk::encoder},
+    {.type = "bloom",           .hidden_size = 64,   .heads = 8,  .quirk = Quirk::bloom},
+    {.type = "deepseek_v2",     .hidden_size = 4096, .heads = 32, .quirk = Quirk::deepseek},
+    {.type = "deepseek_v3",     .hidden_size = 7168, .heads = 128, .quirk = Quirk::deepseek},
+    {.type = "falcon",          .hidden_size = 4544, .heads = 71, .quirk = Quirk::falcon},
+    {.type = "gemma",           .hidden_size = 3072, .heads = 16, .kv_heads = 16, .head_dim = 256},
+    {.type = "gemma2",          .hidden_size = 2304, .heads = 8,  .kv_heads = 4, .head_dim = 256,
+     .local = true, .softcap = true},
+    {.type = "gemma3_text",     .hidden_size = 2304, .heads = 8,  .kv_heads = 4, .head_dim = 256,
+     .local = true},
+    {.type = "gpt2",            .hidden_size = 768,  .heads = 12},
+    {.type = "gpt_oss",         .hidden_size = 2880, .heads = 64, .kv_heads = 8, .head_dim = 64,
+     .local = true, .quirk = Quirk::gpt_oss},
+    {.type = "llama",           .hidden_size = 4096, .heads = 32},
+    {.type = "llama4_text",     .hidden_size = 5120, .heads = 40, .kv_heads = 8, .head_dim = 128,
+     .local_key = "attention_chunk_size", .local = true},
+    {.type = "ministral",       .hidden_size = 4096, .heads = 32, .kv_heads = 8, .local = true},
+    {.type = "ministral3",      .hidden_size = 4096, .heads = 32, .kv_heads = 8, .head_dim = 128},
+    {.type = "mistral",         .hidden_size = 4096, .heads = 32, .kv_heads = 8, .local = true},
+    {.type = "mixtral",         .hidden_size = 4096, .heads = 32, .kv_heads = 8},
+    {.type = "modernbert",      .hidden_size = 768,  .heads = 12,
+     .local_key = "local_attention", .local = true, .quirk = Quirk::encoder},
+    {.type = "mpt",             .hidden_size = 2048, .heads = 16, .quirk = Quirk::mpt},
+    {.type = "phi",             .hidden_size = 2048, .heads = 32},
+    {.type = "phi3",            .hidden_size = 3072, .heads = 32},
+    {.type = "phimoe",          .hidden_size = 4096, .heads = 32, .kv_heads = 8},
+    {.type = "qwen2",           .hidden_size = 4096, .heads = 32, .kv_heads = 32,
+     .local = true, .quirk = Quirk::qwen},
+    {.type = "qwen2_5_vl_text", .hidden_size = 8192, .heads = 64, .kv_heads = 8,
+     .local = true, .quirk = Quirk::qwen},
+    {.type = "qwen2_moe",       .hidden_size = 2048, .heads = 16, .kv_heads = 16,
+     .local = true, .quirk = Quirk::qwen},
+    {.type = "qwen2_vl_text",   .hidden_size = 8192, .heads = 64, .kv_heads = 8,
+     .local = true, .quirk = Quirk::qwen},
+    {.type = "qwen3",           .hidden_size = 4096, .heads = 32, .kv_heads = 32, .head_dim = 128,
+     .local = true, .quirk = Quirk::qwen},
+    {.type = "qwen3_moe",       .hidden_size = 2048, .heads = 32, .kv_heads = 4,
+     .local = true, .quirk = Quirk::qwen},
+    {.type = "qwen3_vl_text",   .hidden_size = 4096, .heads = 32, .kv_heads = 32, .head_dim = 128},
+    {.type = "roberta",         .hidden_size = 768,  .heads = 12, .quirk = Quirk::encoder},
+    {.type = "vit",             .hidden_size = 768,  .heads = 12, .quirk = Quirk::encoder},
+    {.type = "xlm-roberta",     .hidden_size = 768,  .heads = 12, .quirk = Quirk::encoder},
+});
+// clang-format on
+
+}  // namespace attnjit

@@ -1,0 +1,107 @@
+#include "runtime/recorder.hpp"
+
+#include <cerrno>
+#include <set>
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include "support/file.hpp"
+#include "support/file_lock.hpp"
+
+namespace attnjit {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Recording {
+  std::set<Target> targets;
+  std::set<Spec> specs;
+};
+
+/// The cheapest entry there is. It stands in until a run has one of its own, since a deployment
+/// needs one to cover append_kv and merge_states.
+Spec placeholder() { return {DType::fp32, 1, 1}; }
+
+Recording read_recording(const fs::path& path) {
+  std::error_code ignored;
+  const fs::file_status status = fs::status(path, ignored);
+  if (!fs::exists(status)) return {};
+  if (fs::is_directory(status)) fail_on_file(path, "not writable", EISDIR);
+  // A rename would replace it all the same.
+  if ((status.permissions() & fs::perms::owner_write) == fs::perms::none)
+    fail_on_file(path, "not writable", EACCES);
+  const auto text = read_if_present(path, Deployment::max_file_bytes);
+  if (text && text->empty()) return {};
+  // Strict JSON has no comments.
+  if (text && nlohmann::json::accept(*text)) {
+    const Deployment file = Deployment::parse(*text, path);
+    const nlohmann::json keys = nlohmann::json::parse(*text);
+    if (keys.size() == keys.count("version") + keys.count("targets") + keys.count("attention"))
+      return {{file.targets.begin(), file.targets.end()}, {file.specs.begin(), file.specs.end()}};
+  }
+  fail(ErrorCode::invalid_config, "the file to record in", path.string(),
+       "name another, since this one holds more than a recording, and that would be lost");
+}
+
+std::string as_text(const Recording& recording) {
+  std::vector<std::string> targets;
+  std::vector<std::string> entries;
+  targets.reserve(recording.targets.size());
+  entries.reserve(recording.specs.size());
+  for (const Target target : recording.targets)
+    targets.push_back(fmt::format("\"{}\"", target.name()));
+  for (const Spec& spec : recording.specs) entries.push_back("\n    " + config_entry(spec));
+  return fmt::format(
+      "{{\n  \"version\": {},\n  \"targets\": [{}],\n  \"attention\": [{}\n  ]\n}}\n",
+      Deployment::format_version, fmt::join(targets, ", "), fmt::join(entries, ","));
+}
+
+/// Empty on a file system without locks, or if the holder is stuck. One writer needs none.
+FileLock lock_if_possible(const fs::path& path) {
+  try {
+    return FileLock::await(std::chrono::seconds(10),
+                           [&] { return FileLock::try_take(path.string() + ".lock"); });
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+Recorder::Recorder(const fs::path& path, const Log& log) : log_(log) {
+  std::error_code error;
+  path_ = fs::weakly_canonical(path, error);  // A link is followed, not replaced.
+  if (error) fail_on_file(path, "not writable", error.value());
+  merge_into_file(std::nullopt);
+}
+
+void Recorder::add(const std::optional<Spec>& spec, Target target) {
+  const Use use{spec, target};
+  seen_.get(use, [&] {
+    try {
+      merge_into_file(use);
+    } catch (const Error& error) {
+      log_.warn(fmt::format("the recording lacks {}. {}",
+                            config_entry(spec.value_or(placeholder())), error.what()));
+    }
+    return true;
+  });
+}
+
+void Recorder::merge_into_file(const std::optional<Use>& use) const {
+  const FileLock lock = lock_if_possible(path_);
+  Recording recording = read_recording(path_);
+  if (use) {
+    const auto& [spec, target] = *use;
+    recording.targets.insert(target);
+    if (spec && recording.specs == std::set{placeholder()}) recording.specs.clear();
+    if (spec || recording.specs.empty()) recording.specs.insert(spec.value_or(placeholder()));
+  }
+  const std::string text = as_text(recording);
+  if (text.size() > Deployment::max_file_bytes)
+    fail(ErrorCode::io_failed, path_.string(), "full", "record fewer mods in one file");
+  publish_file(path_, text);
+}
+
+}  // namespace attnjit

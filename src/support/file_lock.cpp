@@ -1,0 +1,98 @@
+#include "support/file_lock.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <set>
+#include <tuple>
+
+#include "support/file.hpp"
+#include "support/fork.hpp"
+
+namespace attnjit {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The right to open a lock's file. A record lock belongs to the whole process, and closing any
+/// descriptor of its file frees it, so only one thread at a time may have one.
+class Turn {
+ public:
+  explicit Turn(const fs::path& path) {
+    struct stat folder{};
+    if (stat(path.parent_path().c_str(), &folder) != 0) fail_on_file(path, "not writable", errno);
+    name_ = {fork_generation(), folder.st_dev, folder.st_ino, path.filename()};
+    const std::scoped_lock lock(table.mutex);
+    granted_ = table.taken.insert(name_).second;
+  }
+
+  ~Turn() {
+    const std::scoped_lock lock(table.mutex);
+    if (granted_) table.taken.erase(name_);
+  }
+
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+  bool granted() const { return granted_; }
+
+ private:
+  using Name = std::tuple<int, dev_t, ino_t, std::string>;
+  struct Table {
+    ForkSafeMutex mutex;
+    std::set<Name> taken;
+  };
+
+  /// Never destroyed: threads may outlive main().
+  static inline Table& table = *new Table;
+
+  Name name_;
+  bool granted_ = false;
+};
+
+bool is_still_at(const Descriptor& file, const fs::path& path) {
+  struct stat opened{};
+  struct stat named{};
+  return fstat(file.get(), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+}  // namespace
+
+struct FileLock::Held {
+  explicit Held(const fs::path& lock_path) : path(lock_path), turn(lock_path) {}
+  ~Held() {
+    if (file && is_still_at(file, path)) unlink(path.c_str());
+  }
+  Held(const Held&) = delete;
+  Held& operator=(const Held&) = delete;
+
+  fs::path path;
+  Turn turn;
+  Descriptor file;  ///< Closed after the unlink, and before the turn ends.
+};
+
+FileLock FileLock::try_take(const fs::path& path) {
+  auto held = std::make_shared<Held>(path);
+  if (!held->turn.granted()) return {};
+  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, DEFFILEMODE));
+  if (!file) fail_on_file(path, "not writable", errno);
+
+  struct flock whole{};
+  whole.l_type = F_WRLCK;
+  if (TEMP_FAILURE_RETRY(fcntl(file.get(), F_SETLK, &whole)) != 0) {
+    const int error = errno;
+    if (error == EAGAIN || error == EACCES) return {};
+    unlink(path.c_str());
+    fail_on_file(path, "not lockable", error);
+  }
+  // The last owner may have removed the file since it was opened here.
+  if (!is_still_at(file, path)) return {};
+  held->file = std::move(file);
+  FileLock lock;
+  lock.held_ = std::move(held);
+  return lock;
+}
+
+}  // namespace attnjit

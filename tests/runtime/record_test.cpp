@@ -1,0 +1,66 @@
+#include "config/deployment.hpp"
+#include "runtime/fixture.hpp"
+#include "support/file.hpp"
+
+namespace attnjit::test {
+namespace {
+
+struct Recorded : QuickCompiler {
+  Recorded() { options.record = files.path() / "recorded.json"; }
+
+  std::vector<Spec> specs() const { return Deployment::read(options.record).specs; }
+
+  TempFolder files;
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Recorded, "a recording adds each call that ran to those of earlier runs") {
+  Runtime(options).forward(call_on(ampere_gpu, 32));
+  const Runtime runtime(options);
+  ForwardArgs args = call_on(ampere_gpu, 16);
+  args.mask = Mask::causal();
+  runtime.forward(args);
+  args.softcap = -1;
+  CHECK_THROWS(runtime.forward(args));
+  CHECK(specs() ==
+        std::vector<Spec>{{DType::bf16, 16, 16, MaskKind::causal}, {DType::bf16, 32, 32}});
+  CHECK(Deployment::read(options.record).targets == std::vector<Target>{{80}});
+  CHECK(list_folder(files.path()).size() == 1);
+}
+
+TEST_CASE_METHOD(Recorded, "a run that only merges states is recorded with a placeholder") {
+  const Runtime runtime(options);
+  const ForwardArgs args = call_on(ampere_gpu);
+  runtime.merge_states({{args.q, args.lse}}, {args.out});
+  CHECK(specs().size() == 1);
+  runtime.forward(args);
+  runtime.merge_states({{args.q, args.lse}}, {args.out});
+  CHECK(specs() == std::vector<Spec>{{DType::bf16, 16, 16}});
+}
+
+TEST_CASE_METHOD(Recorded, "a recording never replaces a file that holds more") {
+  const std::string text = GENERATE(as<std::string>{}, "notes", "[1]", R"({"version": 1} // Why.)",
+                                    R"({"version": 1, "compile": "forbid"})");
+  files.write("recorded.json", text);
+  CHECK_THAT(error_of([&] { const Runtime runtime(options); }).what(), has("recorded.json"));
+  CHECK(read_file(options.record, 100) == text);
+}
+
+TEST_CASE_METHOD(Recorded, "a recording never replaces a read-only file or a folder") {
+  fs::permissions(files.write("recorded.json", R"({"version": 1})"), fs::perms::owner_read);
+  CHECK_THAT(error_of([&] { const Runtime runtime(options); }).what(), has("not writable"));
+  CHECK(read_file(options.record, 100) == R"({"version": 1})");
+  options.record = files.path();
+  CHECK_THAT(error_of([&] { const Runtime runtime(options); }).what(), has("directory"));
+}
+
+TEST_CASE_METHOD(Recorded, "a recording that cannot be written stops the start, but no call") {
+  const Runtime runtime(options);
+  fs::remove_all(files.path());
+  runtime.forward(call_on(ampere_gpu));
+  CHECK(stand_in::launches().size() == 1);
+  CHECK(error_of([&] { const Runtime later(options); }).code() == ErrorCode::io_failed);
+}
+
+}  // namespace attnjit::test

@@ -1,0 +1,41 @@
+// The flags of `warm` and `check`. A header, since the parser is slow to compile.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "cli/verbs.hpp"
+#include "support/parallel.hpp"
+
+namespace attnjit::cli {
+
+inline void add_deployment_flags(CLI::App& command, DeploymentOptions& options) {
+  const auto add_list = [&](const char* flag, std::vector<std::string>& values, const char* help) {
+    return command.add_option(flag, values, fmt::format("{}; may repeat", help))
+        ->allow_extra_args(false)
+        ->default_str("");
+  };
+  add_list("--target", options.targets, "In place of the file's targets");
+  command.add_option("-j,--jobs", options.jobs, "Threads; 0 for one on each core")
+      ->check(CLI::Range(0, max_jobs));
+
+  CLI::Option* model = add_list("--model", options.models, "A config.json, or its folder");
+  auto& keys = options.model_keys;
+  const auto add_switch = [&](const char* flag, const char* key, const char* help) {
+    return command.add_flag_callback(flag, [&keys, key] { keys[key] = {"true"}; }, help);
+  };
+  for (CLI::Option* option :
+       {add_list("--dtype", keys["dtype"], "In place of the model's own"),
+        add_list("--kv-dtype", keys["kv_dtype"], "Of the KV cache"),
+        add_list(
+            "--layout", keys["layout"],
+            "Of the calls: dense, ragged (any with lengths) or paged; by default all that suit"),
+        add_list("--page-size", keys["page_size"], "Of a paged KV cache"),
+        add_list("--tensor-parallel", keys["tensor_parallel"], "The ranks that share the heads"),
+        add_switch("--tree-mask", "tree_mask", "Also cover speculative trees"),
+        add_switch("--lse", "lse",
+                   "Also cover calls that are merged by LSE, and so lack the sinks")}) {
+    option->needs(model);
+  }
+}
+
+}  // namespace attnjit::cli
