@@ -1,4 +1,4 @@
-option(ATTNJIT_FULL_TESTS "Also compile every head dim" OFF)
+option(ATTNJIT_FULL_TESTS "Also compile every head dim, and emulate the large cases" OFF)
 set(ATTNJIT_PYTHON python3 CACHE STRING "An interpreter with pytest and numpy")
 
 find_package(Catch2 REQUIRED)
@@ -40,6 +40,8 @@ foreach(name driver nvrtc file_system)
   target_link_libraries(stand_in_${name} PUBLIC fmt::fmt-header-only)
   set_target_properties(stand_in_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY stand_ins)
 endforeach()
+target_sources(stand_in_driver PRIVATE stand_ins/contexts.cpp)
+target_sources(stand_in_nvrtc PRIVATE stand_ins/nvrtc_functions.cpp)
 set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_compile_definitions(stand_in_nvrtc INTERFACE ATTNJIT_STAND_IN_NVRTC="$<TARGET_FILE:stand_in_nvrtc>")
 # An RPATH, unlike a RUNPATH, comes before an LD_LIBRARY_PATH that leads to the real driver.
@@ -84,6 +86,7 @@ if(ATTNJIT_BUILD_CLI)
   add_pytest("cli" cli/test_cli.py)
   add_pytest("cli on the gpu" cli/test_cli_gpu.py)
   add_pytest("install" install/test_install.py)
+  add_pytest("broken kernels emulated" emulated/test_mutants.py)
   add_pytest("cache faults in deployment" deployment/test_cache_faults.py)
   add_pytest("cache verbs in deployment" deployment/test_cache_verbs.py)
   add_pytest("models in deployment" deployment/test_models.py)
@@ -94,6 +97,7 @@ if(ATTNJIT_BUILD_CLI)
   # The longest start first.
   set_tests_properties("cache faults in deployment" "story of deployment" PROPERTIES COST 100)
 endif()
+add_subdirectory(emulated)
 add_subdirectory(fuzz)
 
 # Built here so that the linter sees them; the install test builds them as a user would.

@@ -104,7 +104,7 @@ std::optional<Kernel> KernelStore::read(Request& request) {
   if (finding.fault) request.fault = finding.fault;
   request.finding = std::move(finding);
   const std::optional<KernelOrigin> origin = origin_of(request.finding);
-  if (!origin) return std::nullopt;
+  if (!request.finding.entry || !origin) return std::nullopt;
   ++disk_hits_;
   settings_.log.write({EventKind::hit, fmt::format("read {} from the cache", request.name()),
                        request.program.entry, request.age.seconds()});

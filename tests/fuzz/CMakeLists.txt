@@ -6,6 +6,7 @@ add_library(fuzz_readers_source OBJECT EXCLUDE_FROM_ALL readers.cpp)
 target_link_libraries(fuzz_readers_source PRIVATE attnjit_harness)
 
 add_pytest("fuzz" test_fuzz.py)
+set_tests_properties(fuzz PROPERTIES TIMEOUT 0)  # FUZZ_RUNS decides how long it takes.
 if(NOT ATTNJIT_FUZZ_COMPILER)
   return()
 endif()

@@ -33,7 +33,7 @@ class Random : public Gpu {
 
   /// Four specs of these dims. Over all `shift`s, each layout meets each mask, and score features
   /// come and go at random.
-  static void check_features(int head_dim, int v_head_dim, int shift) {
+  static void check_features(int head_dim, int v_head_dim, int shift, int count = 50) {
     RandomCases cases(shift);
     for (int kind = 0; kind < 4; ++kind) {
       Spec spec{cases.pick({DType::fp16, DType::bf16}),
@@ -45,12 +45,12 @@ class Random : public Gpu {
                 cases.one_in(3),
                 cases.one_in(3)};
       if (cases.one_in(4)) spec.bias = cases.pick({spec.dtype, DType::fp32});
-      check(spec, head_dim > 256 ? 20 : 50);
+      check(spec, head_dim > 256 ? count * 2 / 5 : count);
     }
   }
 
   /// Five specs, each with one kind of shaped mask, and now and then others and a score_mod.
-  static void check_shaped(int head_dim, int v_head_dim, int shift) {
+  static void check_shaped(int head_dim, int v_head_dim, int shift, int count = 30) {
     RandomCases cases(100 + shift);
     for (int kind = 0; kind < 5; ++kind) {
       Spec spec{cases.pick({DType::fp16, DType::bf16}),
@@ -68,15 +68,15 @@ class Random : public Gpu {
       if (kind == 3 || cases.one_in(8)) add_mask_mod(spec);
       spec.block_mask = kind == 4 && !spec.has_element_mask();
       if (cases.one_in(3)) add_score_mod(spec);
-      check(spec, head_dim > 256 ? 15 : 30);
+      check(spec, head_dim > 256 ? count / 2 : count);
     }
   }
 
   /// What only simt takes: fp32, odd dims and any strides.
-  static void check_irregular(const Spec& spec) {
+  static void check_irregular(const Spec& spec, int count = 20) {
     RandomCases cases(seed_of(spec));
     const Runtime runtime(shared_cache(Family::simt));
-    for (int index = 0; index < 20; ++index) {
+    for (int index = 0; index < count; ++index) {
       const RandomCase drawn = cases.draw(spec, 1);
       CAPTURE(config_entry(spec), index, drawn.describe());
       check_matches(drawn.problem, run(runtime, drawn.problem, drawn.storage), 200);
@@ -91,45 +91,51 @@ class Random : public Gpu {
 
 }  // namespace
 
+TEST_CASE_METHOD(Random, "a few random cases of every kind match", "[lanes]") {
+  check_features(24, 16, 13, 6);
+  check_shaped(16, 8, 8, 4);
+  check_irregular({DType::fp32, 35, 5, MaskKind::window, Layout::ragged}, 4);
+}
+
 // Separate cases, so that they run in parallel.
-TEST_CASE_METHOD(Random, "random plain cases match at narrow head dims") {
+TEST_CASE_METHOD(Random, "random plain cases match at narrow head dims", "[large]") {
   check({DType::bf16, 64, 64, MaskKind::none});
   check({DType::fp16, 64, 64, MaskKind::causal});
   check({DType::bf16, 72, 72, MaskKind::none});
   check({DType::fp16, 128, 128, MaskKind::none});
 }
 
-TEST_CASE_METHOD(Random, "random plain cases match at wide head dims") {
+TEST_CASE_METHOD(Random, "random plain cases match at wide head dims", "[large]") {
   check({DType::bf16, 128, 128, MaskKind::causal});
   check({DType::fp16, 192, 128, MaskKind::causal});
   check({DType::bf16, 256, 256, MaskKind::causal});
 }
 
-TEST_CASE_METHOD(Random, "random features match: 64a") { check_features(64, 64, 0); }
-TEST_CASE_METHOD(Random, "random features match: 64b") { check_features(64, 64, 1); }
-TEST_CASE_METHOD(Random, "random features match: 128a") { check_features(128, 128, 2); }
-TEST_CASE_METHOD(Random, "random features match: 128b") { check_features(128, 128, 3); }
-TEST_CASE_METHOD(Random, "random features match: 128c") { check_features(128, 128, 4); }
-TEST_CASE_METHOD(Random, "random features match: 256") { check_features(256, 256, 5); }
-TEST_CASE_METHOD(Random, "random features match: 192 and 128") { check_features(192, 128, 6); }
-TEST_CASE_METHOD(Random, "random features match: 96") { check_features(96, 96, 7); }
-TEST_CASE_METHOD(Random, "random features match: 8 and 40") { check_features(8, 40, 8); }
-TEST_CASE_METHOD(Random, "random features match: 136 and 200") { check_features(136, 200, 9); }
+TEST_CASE_METHOD(Random, "random features: 64a", "[large]") { check_features(64, 64, 0); }
+TEST_CASE_METHOD(Random, "random features: 64b", "[large]") { check_features(64, 64, 1); }
+TEST_CASE_METHOD(Random, "random features: 128a", "[large]") { check_features(128, 128, 2); }
+TEST_CASE_METHOD(Random, "random features: 128b", "[large]") { check_features(128, 128, 3); }
+TEST_CASE_METHOD(Random, "random features: 128c", "[large]") { check_features(128, 128, 4); }
+TEST_CASE_METHOD(Random, "random features: 256", "[large]") { check_features(256, 256, 5); }
+TEST_CASE_METHOD(Random, "random features: 192/128", "[large]") { check_features(192, 128, 6); }
+TEST_CASE_METHOD(Random, "random features: 96", "[large]") { check_features(96, 96, 7); }
+TEST_CASE_METHOD(Random, "random features: 8/40", "[large]") { check_features(8, 40, 8); }
+TEST_CASE_METHOD(Random, "random features: 136/200", "[large]") { check_features(136, 200, 9); }
 
-TEST_CASE_METHOD(Random, "random features match: 512") { check_features(512, 512, 10); }
-TEST_CASE_METHOD(Random, "random features match: 576 and 512") { check_features(576, 512, 11); }
-TEST_CASE_METHOD(Random, "random features match: 320 and 200") { check_features(320, 200, 12); }
+TEST_CASE_METHOD(Random, "random features: 512", "[large]") { check_features(512, 512, 10); }
+TEST_CASE_METHOD(Random, "random features: 576/512", "[large]") { check_features(576, 512, 11); }
+TEST_CASE_METHOD(Random, "random features: 320/200", "[large]") { check_features(320, 200, 12); }
 
-TEST_CASE_METHOD(Random, "random shaped masks match: 64a") { check_shaped(64, 64, 0); }
-TEST_CASE_METHOD(Random, "random shaped masks match: 64b") { check_shaped(64, 64, 7); }
-TEST_CASE_METHOD(Random, "random shaped masks match: 128a") { check_shaped(128, 128, 1); }
-TEST_CASE_METHOD(Random, "random shaped masks match: 128b") { check_shaped(128, 128, 2); }
-TEST_CASE_METHOD(Random, "random shaped masks match: 128c") { check_shaped(128, 128, 3); }
-TEST_CASE_METHOD(Random, "random shaped masks match: 256") { check_shaped(256, 256, 4); }
-TEST_CASE_METHOD(Random, "random shaped masks match: 192 and 128") { check_shaped(192, 128, 5); }
-TEST_CASE_METHOD(Random, "random shaped masks match: 576 and 512") { check_shaped(576, 512, 6); }
+TEST_CASE_METHOD(Random, "random masks: 64a", "[large]") { check_shaped(64, 64, 0); }
+TEST_CASE_METHOD(Random, "random masks: 64b", "[large]") { check_shaped(64, 64, 7); }
+TEST_CASE_METHOD(Random, "random masks: 128a", "[large]") { check_shaped(128, 128, 1); }
+TEST_CASE_METHOD(Random, "random masks: 128b", "[large]") { check_shaped(128, 128, 2); }
+TEST_CASE_METHOD(Random, "random masks: 128c", "[large]") { check_shaped(128, 128, 3); }
+TEST_CASE_METHOD(Random, "random masks: 256", "[large]") { check_shaped(256, 256, 4); }
+TEST_CASE_METHOD(Random, "random masks: 192/128", "[large]") { check_shaped(192, 128, 5); }
+TEST_CASE_METHOD(Random, "random masks: 576/512", "[large]") { check_shaped(576, 512, 6); }
 
-TEST_CASE_METHOD(Random, "random irregular cases match") {
+TEST_CASE_METHOD(Random, "random irregular cases match", "[large]") {
   check_irregular({DType::fp32, 128, 128, MaskKind::causal});
   check_irregular(
       {DType::fp32, 33, 33, MaskKind::prefix, Layout::paged, true, true, true, DType::fp32});
@@ -137,7 +143,7 @@ TEST_CASE_METHOD(Random, "random irregular cases match") {
   check_irregular({DType::fp16, 576, 520, MaskKind::none});
 }
 
-TEST_CASE_METHOD(Gpu, "long sequences match on a full GPU") {
+TEST_CASE_METHOD(Gpu, "long sequences match on a full GPU", "[hardware]") {
   const std::int64_t head_dim = GENERATE(64, 128);
   const bool causal = GENERATE(false, true);
   const Problem problem =

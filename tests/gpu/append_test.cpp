@@ -18,7 +18,7 @@ Tensor flat(const DeviceArray& array) {
 
 }  // namespace
 
-TEST_CASE_METHOD(Gpu, "append_kv writes each token to its slot and nothing else") {
+TEST_CASE_METHOD(Gpu, "append_kv writes each token to its slot and nothing else", "[lanes]") {
   const DType dtype = GENERATE(DType::bf16, DType::fp16, DType::fp32);
   const auto [dim, pairs] =
       GENERATE(std::pair(128, 0), std::pair(128, 64), std::pair(72, 16), std::pair(59, 13));

@@ -63,7 +63,7 @@ TEST_CASE_METHOD(Gpu, "a NaN in a visible key reaches the result") {
   });
 }
 
-TEST_CASE_METHOD(Gpu, "K4: tensors past 2^31 elements match at their far end") {
+TEST_CASE_METHOD(Gpu, "K4: tensors past 2^31 elements match at their far end", "[hardware]") {
   const Problem problem = Problem::random(DType::bf16, {1, 256, 256}, Mask::causal());
   const std::int64_t batch = (std::int64_t{1} << 31) / std::ssize(problem.q.values) + 2;
   const Sizes sizes{batch, 256, 256};
@@ -175,7 +175,7 @@ TEST_CASE_METHOD(Gpu, "K8: causal masks of unequal lengths are as written out") 
   });
 }
 
-TEST_CASE_METHOD(Gpu, "K11: a batch of 70,000 and 65,536 heads match") {
+TEST_CASE_METHOD(Gpu, "K11: a batch of 70,000 and 65,536 heads match", "[hardware]") {
   const Sizes sizes = GENERATE(Sizes{70000, 1, 2, 1}, Sizes{1, 1, 2, 65536});
   const Problem problem = Problem::random(DType::bf16, sizes, Mask::causal());
   for_each_family(

@@ -1,4 +1,5 @@
-// These tests run kernels, and are skipped where there is no GPU.
+// These tests run kernels, and are skipped where there is no GPU. The emulator runs them too, but
+// for those tagged [hardware], and [large] ones only in a full run. [lanes] adds a run at 64 lanes.
 #pragma once
 
 #include <algorithm>

@@ -43,7 +43,7 @@ struct OneProblem : Gpu {
 
 }  // namespace
 
-TEST_CASE_METHOD(Gpu, "R2: a first call inside a capture replays 100 times") {
+TEST_CASE_METHOD(Gpu, "R2: a first call inside a capture replays 100 times", "[large]") {
   const TempFolder cold;
   const Problem problem = Problem::random(DType::bf16, {2, 300, 400, 4, 4, 112}, Mask::causal());
   const DeviceProblem device(problem);
@@ -65,7 +65,8 @@ TEST_CASE_METHOD(Gpu, "R2: a first call inside a capture replays 100 times") {
   }
 }
 
-TEST_CASE_METHOD(OneProblem, "a dense prefill is one kernel, with no allocation and no memset") {
+TEST_CASE_METHOD(OneProblem, "a dense prefill is one kernel, with no allocation and no memset",
+                 "[hardware]") {
   const Stream stream;
   Handle graph = nullptr;
   ATTNJIT_GPU(cuStreamBeginCapture_v2, stream.get(), cuda::capture_mode_global);
@@ -78,7 +79,8 @@ TEST_CASE_METHOD(OneProblem, "a dense prefill is one kernel, with no allocation 
 }
 
 TEST_CASE_METHOD(OneProblem,
-                 "R3: a fresh thread with no context runs a call, and is left with none") {
+                 "R3: a fresh thread with no context runs a call, and is left with none",
+                 "[hardware]") {
   const Stream stream;
   Handle chosen = GENERATE(true, false) ? stream.get() : nullptr;
   CHECK(std::async(std::launch::async, [&] {
@@ -88,7 +90,8 @@ TEST_CASE_METHOD(OneProblem,
   check_matches(problem, device.answer());
 }
 
-TEST_CASE_METHOD(OneProblem, "R3: stream-ordered memory, which has no context, is taken") {
+TEST_CASE_METHOD(OneProblem, "R3: stream-ordered memory, which has no context, is taken",
+                 "[hardware]") {
   void* memory = nullptr;
   REQUIRE(extra.allocate_async(&memory, 2 * problem.q.values.size(), nullptr) == cuda::success);
   ForwardArgs first = device.args;
@@ -104,7 +107,8 @@ TEST_CASE_METHOD(OneProblem, "R3: stream-ordered memory, which has no context, i
 }
 
 TEST_CASE_METHOD(OneProblem,
-                 "R3: other and recreated contexts run calls, and the caller's is restored") {
+                 "R3: other and recreated contexts run calls, and the caller's is restored",
+                 "[hardware]") {
   const Stream primary_stream;
   for (int round = 0; round < 2; ++round) {
     Handle context = nullptr;
@@ -118,7 +122,8 @@ TEST_CASE_METHOD(OneProblem,
   }
 }
 
-TEST_CASE_METHOD(OneProblem, "R3: tensors of one context are reached with another current") {
+TEST_CASE_METHOD(OneProblem, "R3: tensors of one context are reached with another current",
+                 "[hardware]") {
   Handle context = nullptr;
   REQUIRE(extra.create_context(&context, 0, 0) == cuda::success);
   runtime.forward(device.args);
@@ -128,7 +133,7 @@ TEST_CASE_METHOD(OneProblem, "R3: tensors of one context are reached with anothe
   check_matches(problem, device.answer());
 }
 
-TEST_CASE_METHOD(OneProblem, "R3 and R7: refused calls leave the context working") {
+TEST_CASE_METHOD(OneProblem, "R3 and R7: refused calls leave the context working", "[hardware]") {
   void* pinned = nullptr;
   REQUIRE(extra.allocate_pinned(&pinned, 2 * problem.k.values.size()) == cuda::success);
   for (const void* bad :
@@ -146,7 +151,8 @@ TEST_CASE_METHOD(OneProblem, "R3 and R7: refused calls leave the context working
   check_matches(problem, device.answer());
 }
 
-TEST_CASE_METHOD(Gpu, "R5: a dirty workspace, other shapes and two streams at once change no bit") {
+TEST_CASE_METHOD(Gpu, "R5: a dirty workspace, other shapes and two streams at once change no bit",
+                 "[large]") {
   const std::array problems{Problem::random(DType::bf16, {3, 900, 900, 8}, Mask::causal()),
                             Problem::random(DType::bf16, {1, 77, 1500, 16}, Mask::causal())};
   for_each_family([&](const Runtime& runtime) {
@@ -169,7 +175,8 @@ TEST_CASE_METHOD(Gpu, "R5: a dirty workspace, other shapes and two streams at on
   });
 }
 
-TEST_CASE_METHOD(Gpu, "a kernel that starts early still waits for the one before it") {
+TEST_CASE_METHOD(Gpu, "a kernel that starts early still waits for the one before it",
+                 "[hardware]") {
   // Each call reads what the last one wrote, and overwrites what the last one read.
   const int kind = GENERATE(0, 1, 2, 3);
   Problem problem = Problem::random(DType::bf16, {1, kind < 2 ? 128 : 5000, 2000});

@@ -95,7 +95,7 @@ TEST_CASE_METHOD(Gpu, "K3: what unused memory holds changes no bit") {
   }
 }
 
-TEST_CASE_METHOD(Gpu, "K4: a pool past 2^31 elements matches at its far end") {
+TEST_CASE_METHOD(Gpu, "K4: a pool past 2^31 elements matches at its far end", "[hardware]") {
   const Problem problem = Problem::random(DType::bf16, {1, 3, 256}, Mask::causal());
   const std::int64_t page_bytes = 2 * std::ssize(problem.k.values);
   const int pages = static_cast<int>((std::int64_t{1} << 32) / page_bytes) + 2;
@@ -129,7 +129,7 @@ TEST_CASE_METHOD(Gpu, "K7: bias rows of 361 elements, and Q off by one element, 
   check_matches(problem, run(Runtime(shared_cache()), problem, storage));
 }
 
-TEST_CASE_METHOD(Gpu, "K9: odd head dims match, with NaN in the row padding") {
+TEST_CASE_METHOD(Gpu, "K9: odd head dims match, with NaN in the row padding", "[large]") {
   const std::int64_t head_dim = GENERATE(40, 59, 72, 80, 96, 136, 512);
   const Problem problem = Problem::random(DType::bf16, {2, 150, 200, 2, 2, head_dim});
   Storage storage;
@@ -137,7 +137,7 @@ TEST_CASE_METHOD(Gpu, "K9: odd head dims match, with NaN in the row padding") {
   check_matches(problem, run(Runtime(shared_cache()), problem, storage));
 }
 
-TEST_CASE_METHOD(Gpu, "K10: decode matches for every ratio of heads") {
+TEST_CASE_METHOD(Gpu, "K10: decode matches for every ratio of heads", "[large]") {
   for (const auto& [heads, kv_heads] : {std::pair(28, 4), {24, 4}, {40, 8}, {64, 4}, {71, 1}}) {
     const Problem problem =
         Problem::random(DType::bf16, {2, 1, 2500, heads, kv_heads}, Mask::causal());
@@ -146,7 +146,8 @@ TEST_CASE_METHOD(Gpu, "K10: decode matches for every ratio of heads") {
   }
 }
 
-TEST_CASE_METHOD(Gpu, "a mixed batch matches when its long decodes get a kernel of their own") {
+TEST_CASE_METHOD(Gpu, "a mixed batch matches when its long decodes get a kernel of their own",
+                 "[large]") {
   // 16 queries are the most that count as a decode here. The padding rows go with the decodes.
   const bool features = GENERATE(false, true);
   Problem problem = Problem::random(DType::bf16, {6, 1200, 8200, 8, 2, 64}, Mask::causal());
@@ -169,7 +170,8 @@ TEST_CASE_METHOD(Gpu, "a mixed batch matches when its long decodes get a kernel 
   });
 }
 
-TEST_CASE_METHOD(Gpu, "K14: with batch_invariant a request has the same bits among 63 others") {
+TEST_CASE_METHOD(Gpu, "K14: with batch_invariant a request has the same bits among 63 others",
+                 "[large]") {
   Problem problem = Problem::random(DType::bf16, {64, 70, 2100, 4, 1}, Mask::causal());
   for (int batch = 0; batch < 64; ++batch) {
     problem.q_lens.push_back(1 + batch * 37 % 70);
@@ -191,7 +193,8 @@ TEST_CASE_METHOD(Gpu, "K14: with batch_invariant a request has the same bits amo
   });
 }
 
-TEST_CASE_METHOD(Gpu, "K15: shuffled and shared pages of any size give the bits of a dense cache") {
+TEST_CASE_METHOD(Gpu, "K15: shuffled and shared pages of any size give the bits of a dense cache",
+                 "[large]") {
   const std::int64_t q_len = GENERATE(2, 150);
   Problem problem = Problem::random(DType::bf16, {2, q_len, 900}, Mask::causal());
   problem.kv_lens = {900, 777};
@@ -235,7 +238,7 @@ TEST_CASE_METHOD(Gpu, "K17: a page or a length out of range is reported, and rea
   });
 }
 
-TEST_CASE_METHOD(Gpu, "R5: one graph and one dirty workspace serve changing lengths") {
+TEST_CASE_METHOD(Gpu, "R5: one graph and one dirty workspace serve changing lengths", "[large]") {
   const std::int64_t q_len = GENERATE(1, 600);
   Problem problem = Problem::random(DType::bf16, {6, q_len, 4000, 8, 2}, Mask::causal());
   problem.kv_lens.assign(6, 4000);

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "stand_ins/contexts.hpp"
+
 #pragma GCC visibility push(default)
 namespace stand_in {
 
@@ -15,20 +17,9 @@ struct Launch {
   unsigned blocks;
 };
 
-/// The handle of a destroyed context is used again, as the real driver's may be.
-void* create_context(int device);
-void destroy_context(void* context);
-void* primary_context(int device);
-void* current_context();
-void set_current_context(void* context);
-void* create_stream(void* context);
-
 /// Memory that faults when the host touches it. `owner` is null for stream-ordered memory.
 const char* allocate(int device, void* owner = nullptr, std::size_t bytes = std::size_t{5} << 30);
 
-void set_version(int version);
-void set_capturing(bool capturing);
-bool started();
 int allocations();
 int releases();
 int modules_loaded();

@@ -1,0 +1,28 @@
+// What a kernel that was compiled for the host has of the emulator.
+#pragma once
+
+#pragma GCC visibility push(default)
+namespace emulated {
+
+using Word = unsigned long long;
+
+/// A compiled kernel exports one, as `emulated_kernel`.
+struct Kernel {
+  void (*run)(const void* params);
+  unsigned long params_bytes;
+  int warp_lanes;
+};
+
+// Each thread of a block is a fiber with a stack of its own, so to it these never change.
+[[gnu::const]] int thread_index();
+[[gnu::const]] int block_index();
+[[gnu::const]] int block_count();
+[[gnu::const]] void* shared_memory();
+
+void sync_block();
+
+/// Waits for the whole warp, and returns what each lane gave. That lasts until the next call.
+const Word* gather(Word value);
+
+}  // namespace emulated
+#pragma GCC visibility pop

@@ -1,0 +1,48 @@
+// What every stand-in for libcuda.so.1 shares: contexts, streams and the owners of memory.
+#pragma once
+
+#include <string_view>
+
+#include "backend/cuda/driver_api.hpp"
+
+#pragma GCC visibility push(default)
+namespace stand_in {
+
+inline constexpr attnjit::cuda::Result invalid_value = 1;
+inline constexpr attnjit::cuda::Result invalid_context = 201;
+inline constexpr attnjit::cuda::Result invalid_handle = 400;
+inline constexpr attnjit::cuda::Result capture_unsupported = 900;
+
+struct Context {
+  int device;
+  unsigned long long id;  ///< 0 once destroyed.
+};
+
+/// The handle of a destroyed context is used again, as the real driver's may be.
+void* create_context(int device);
+void destroy_context(void* context);
+void* primary_context(int device);
+Context* current_context();
+void set_current_context(void* context);
+void* create_stream(void* context);
+
+/// `owner` is null for stream-ordered memory.
+void add_allocation(const void* base, std::size_t bytes, int device, void* owner);
+void remove_allocation(const void* base);
+
+void set_version(int version);
+void set_capturing(bool capturing);
+bool breaks_capture();  ///< A call that is unsafe during a capture, from this thread.
+bool started();
+
+/// The driver is given only the start of a binary. Empty unless it is 64-bit ELF.
+std::string_view elf_at(const void* image);
+
+template <class T, class Value>
+attnjit::cuda::Result give(T* destination, Value value) {
+  *destination = value;
+  return attnjit::cuda::success;
+}
+
+}  // namespace stand_in
+#pragma GCC visibility pop
