@@ -6,14 +6,6 @@
 namespace attnjit {
 namespace {
 
-void check_starts(View& view, std::string_view name, const attnjit_tensor& tensor, int sequences) {
-  check_vector(view, name, tensor, DType::int32, sequences + 1, "one more than the batch size");
-}
-
-void check_lengths(View& view, std::string_view name, const attnjit_tensor& tensor, int sequences) {
-  check_vector(view, name, tensor, DType::int32, sequences, "the batch size");
-}
-
 /// Returns how many pages a sequence can have.
 int check_page_table(const attnjit_forward_args& args, Batch& batch) {
   check_starts(batch.page_starts, "page_starts", args.page_starts, batch.size);

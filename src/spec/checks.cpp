@@ -75,6 +75,14 @@ void check_vector(View& view, std::string_view name, const attnjit_tensor& tenso
     refuse(view.field("strides", 0), view.strides[0], "pass a contiguous tensor");
 }
 
+void check_starts(View& view, std::string_view name, const attnjit_tensor& tensor, int sequences) {
+  check_vector(view, name, tensor, DType::int32, sequences + 1, "one more than the batch size");
+}
+
+void check_lengths(View& view, std::string_view name, const attnjit_tensor& tensor, int sequences) {
+  check_vector(view, name, tensor, DType::int32, sequences, "the batch size");
+}
+
 void check_memory(const ViewList& tensors, const ViewList& outputs) {
   for (const View* view : tensors.all()) {
     if (view->data == nullptr)

@@ -31,6 +31,10 @@ void require_with(std::string_view name, const attnjit_tensor& tensor, const Vie
 void check_vector(View& view, std::string_view name, const attnjit_tensor& tensor, DType dtype,
                   std::optional<int> length, std::string_view meaning);
 
+/// Likewise for an int32 for each sequence; starts have one more, for the end.
+void check_lengths(View& view, std::string_view name, const attnjit_tensor& tensor, int sequences);
+void check_starts(View& view, std::string_view name, const attnjit_tensor& tensor, int sequences);
+
 /// Not null, aligned to their elements, and with no output overlapping any other tensor.
 void check_memory(const ViewList& tensors, const ViewList& outputs);
 

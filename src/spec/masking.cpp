@@ -53,10 +53,8 @@ void check_mask(const attnjit_forward_args& args, Call& call) {
     refuse("key_start", mask.key_start, "pass it only with the chunk that it shifts");
   if (mask.prefix > 0 && is_given(args.prefixes))
     refuse("prefix", mask.prefix, "pass either it or prefixes");
-  check_vector(mask.offsets, "offsets", args.offsets, DType::int32, call.batch.size,
-               "the batch size");
-  check_vector(mask.prefixes, "prefixes", args.prefixes, DType::int32, call.batch.size,
-               "the batch size");
+  check_lengths(mask.offsets, "offsets", args.offsets, call.batch.size);
+  check_lengths(mask.prefixes, "prefixes", args.prefixes, call.batch.size);
   call.spec.mask =
       kind_of(mask, mask.prefix > 0 || is_given(args.prefixes), is_given(args.tree_positions));
 }

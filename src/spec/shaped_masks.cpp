@@ -38,8 +38,7 @@ void check_bits(const attnjit_forward_args& args, Call& call) {
   Masking& mask = call.mask;
   const Batch& batch = call.batch;
   check_vector(mask.bits, "bit_mask", args.bit_mask, DType::uint8, {}, "");
-  check_vector(mask.bit_starts, "bit_mask_starts", args.bit_mask_starts, DType::int32,
-               batch.size + 1, "one more than the batch size");
+  check_starts(mask.bit_starts, "bit_mask_starts", args.bit_mask_starts, batch.size);
   if (mask.bit_starts.given()) return;
   if (call.spec.layout != Layout::dense)
     refuse("bit_mask_starts", "missing",
