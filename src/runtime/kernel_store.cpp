@@ -19,9 +19,8 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-std::optional<KernelOrigin> origin_of(const CacheFinding& finding) {
-  if (!finding.entry) return std::nullopt;
-  return KernelOrigin{finding.layer, finding.entry->compiler, finding.entry->least_driver};
+KernelOrigin origin_of(const std::filesystem::path& layer, const CacheEntry& entry) {
+  return {layer, entry.compiler, entry.least_driver};
 }
 
 }  // namespace
@@ -36,6 +35,8 @@ struct KernelStore::Request {
   CacheFinding finding;                ///< Of the latest look.
   std::optional<Error> fault;
   bool missed = false;
+
+  std::string variant() const { return query.variant.value_or(""); }
 
   std::string name() const {
     return fmt::format("{} for {}", program.entry, program.target.name());
@@ -72,7 +73,9 @@ KernelStore::Request KernelStore::request_for(const Traits& traits,
 std::optional<KernelOrigin> KernelStore::locate(const Traits& traits, bool counts_as_use) const {
   Request request = request_for(traits, std::nullopt);
   request.query.counts_as_use = counts_as_use;
-  return origin_of(cache_.find(request.query));
+  const CacheFinding finding = cache_.find(request.query);
+  if (!finding.entry) return std::nullopt;
+  return origin_of(finding.layer, *finding.entry);
 }
 
 const Kernel& KernelStore::get(const Traits& traits, std::optional<int> driver) {
@@ -103,12 +106,13 @@ std::optional<Kernel> KernelStore::read(Request& request) {
   if (finding.damage && !request.finding.damage) report_fault(request, *finding.damage);
   if (finding.fault) request.fault = finding.fault;
   request.finding = std::move(finding);
-  const std::optional<KernelOrigin> origin = origin_of(request.finding);
-  if (!request.finding.entry || !origin) return std::nullopt;
+  std::optional<CacheEntry>& entry = request.finding.entry;
+  if (!entry) return std::nullopt;
+  const KernelOrigin origin = origin_of(request.finding.layer, *entry);
   ++disk_hits_;
   settings_.log.write({EventKind::hit, fmt::format("read {} from the cache", request.name()),
                        request.program.entry, request.age.seconds()});
-  return Kernel{std::move(request.finding.entry->binary), *origin, false, std::nullopt};
+  return Kernel{std::move(entry->binary), origin, false, std::nullopt};
 }
 
 Kernel KernelStore::read_or_compile(Request& request) {
@@ -124,7 +128,7 @@ Kernel KernelStore::read_or_compile(Request& request) {
 std::unique_ptr<Claim> KernelStore::claim(Request& request) {
   const Stopwatch wait;
   try {
-    auto claim = cache_.claim(request.query.key, request.compiler->build_id());
+    auto claim = cache_.claim(request.query.key, request.variant());
     wait_seconds_ += wait.seconds();
     if (!claim->is_exclusive()) {
       settings_.log.warn(fmt::format("gave up after {:.0f} s of waiting for another to compile {}",
@@ -146,25 +150,24 @@ Kernel KernelStore::compile(Request& request) {
   ++compiles_;
   compile_seconds_ += seconds;
 
-  const std::string compiler = request.compiler->version();
-  store(request, {.key = request.query.key,
-                  .variant = request.compiler->build_id(),
-                  .least_driver = compiled.least_driver,
-                  .name = program.entry,
-                  .target = program.target.name(),
-                  .compiler = compiler,
-                  .binary = compiled.binary});
+  const CacheEntry entry{.key = request.query.key,
+                         .variant = request.variant(),
+                         .least_driver = compiled.least_driver,
+                         .name = program.entry,
+                         .target = program.target.name(),
+                         .compiler = request.compiler->version(),
+                         .binary = compiled.binary};
+  store(request, entry);
   settings_.log.write({EventKind::compiled,
                        fmt::format("compiled {} in {:.2f} s", request.name(), seconds),
                        program.entry, seconds});
   if (compiled.spilled_bytes > 0 || compiled.serialised) {
     settings_.log.warn(
         fmt::format("{} is right but slower than it should be, as {} compiled it:\n{}",
-                    program.entry, compiler, compiled.log),
+                    program.entry, entry.compiler, compiled.log),
         program.entry);
   }
-  const KernelOrigin origin{settings_.cache.writable, compiler, compiled.least_driver};
-  return {compiled.binary, origin, true, request.fault};
+  return {compiled.binary, origin_of(settings_.cache.writable, entry), true, request.fault};
 }
 
 void KernelStore::store(Request& request, const CacheEntry& entry) {
@@ -187,7 +190,7 @@ void KernelStore::report_miss(Request& request) {
   if (std::exchange(request.missed, true)) return;
   ++misses_;
   std::string message = fmt::format("{} is not in the cache", request.name());
-  if (const auto other = origin_of(cache_.find({request.query.key, {}, {}})))
+  if (const auto other = cache_.find({request.query.key, {}, {}}).entry)
     message += fmt::format(", except from another compiler, {}", other->compiler);
   settings_.log.write({EventKind::miss, message, request.program.entry});
 }
