@@ -16,7 +16,9 @@ struct AppendArgs {
   Rotary rotary{};
   Tensor rotary_positions{};  ///< [tokens]
   Tensor q{};                 ///< Optional; rotated in place.
-  Tensor fault{};  ///< int32 [1]; set to non-zero if a slot or a position is out of range.
+  Tensor fault{};      ///< int32 [1]; set to non-zero if a slot or a position is out of range.
+  Tensor k_descale{};  ///< fp32 [1] or [kv_heads], to quantise into an 8-bit cache.
+  Tensor v_descale{};
 
   attnjit_append_args to_c() const {
     return {.size = sizeof(attnjit_append_args),
@@ -30,7 +32,9 @@ struct AppendArgs {
             .rotary_sin = rotary.sin.to_c(),
             .rotary_positions = rotary_positions.to_c(),
             .q = q.to_c(),
-            .fault = fault.to_c()};
+            .fault = fault.to_c(),
+            .k_descale = k_descale.to_c(),
+            .v_descale = v_descale.to_c()};
   }
 };
 

@@ -39,7 +39,10 @@ enum {
   ATTNJIT_INT32 = 4,
   ATTNJIT_INT64 = 5,
   ATTNJIT_UINT8 = 6,
-  ATTNJIT_BOOL = 7 /* One byte. */
+  ATTNJIT_BOOL = 7,     /* One byte. */
+  ATTNJIT_FP8_E4M3 = 8, /* The two of OCP, which torch calls float8_e4m3fn and float8_e5m2. */
+  ATTNJIT_FP8_E5M2 = 9,
+  ATTNJIT_INT8 = 10
 };
 enum { ATTNJIT_FAMILY_AUTO = 0, ATTNJIT_FAMILY_HOPPER = 1, ATTNJIT_FAMILY_SIMT = 2 };
 enum { ATTNJIT_COMPILE_DEFAULT = 0, ATTNJIT_COMPILE_ALLOW = 1, ATTNJIT_COMPILE_FORBID = 2 };
@@ -176,6 +179,14 @@ typedef struct attnjit_forward_args {
   /* Outputs for debugging, fp32 [batch, heads, q_len, kv_len]. They take the slow family. */
   attnjit_tensor scores;
   attnjit_tensor probabilities;
+
+  /* What each 8-bit tensor's elements are multiplied by: fp32 [1], [heads] or [batch, heads]. */
+  attnjit_tensor q_descale; /* These two may also be [batch, heads, blocks]. */
+  attnjit_tensor k_descale;
+  attnjit_tensor v_descale;
+  attnjit_tensor out_descale;
+  int32_t q_descale_block; /* Queries in such a block. */
+  int32_t k_descale_block; /* Keys; a multiple of 16. */
 } attnjit_forward_args;
 
 typedef struct attnjit_append_args {
@@ -191,7 +202,21 @@ typedef struct attnjit_append_args {
   attnjit_tensor rotary_positions; /* [tokens] */
   attnjit_tensor q;                /* Optional; rotated in place. */
   attnjit_tensor fault;            /* Optional: int32 [1] */
+  attnjit_tensor k_descale;        /* fp32 [1] or [kv_heads], to quantise into an 8-bit cache. */
+  attnjit_tensor v_descale;
 } attnjit_append_args;
+
+/* output = input * input_descale / output_descale. The descales are optional, and fp32 [1]. */
+typedef struct attnjit_convert_args {
+  size_t size;
+  attnjit_tensor input;  /* Contiguous, of any size. */
+  attnjit_tensor output; /* Likewise, in the same shape. Optional with `amax`. */
+  attnjit_tensor input_descale;
+  attnjit_tensor output_descale;
+  attnjit_tensor
+      amax; /* Optional: fp32 [1]; set to the largest magnitude of input * input_descale. */
+  int64_t derive_descale; /* First set output_descale so that this just fits 8 bits. */
+} attnjit_convert_args;
 
 /* The result of attention over some keys, in the shapes that attnjit_forward writes. */
 typedef struct attnjit_state {
@@ -276,6 +301,10 @@ ATTNJIT_API attnjit_status attnjit_append_kv(attnjit_runtime* runtime,
 /* Merges results over different keys into the result over all of them. */
 ATTNJIT_API attnjit_status attnjit_merge_states(attnjit_runtime* runtime,
                                                 const attnjit_merge_args* args, void* stream);
+
+/* Converts a tensor among fp32, fp16, bf16, FP8 and int8. 8-bit results saturate. */
+ATTNJIT_API attnjit_status attnjit_convert(attnjit_runtime* runtime,
+                                           const attnjit_convert_args* args, void* stream);
 
 /* Says how a call would run, or why not. Only the pointers' alignment counts; they may be null.
  * `target` is a name such as "sm_90a", or null for the current GPU. Needs no compiler. */

@@ -11,6 +11,7 @@
 
 #include <attnjit/append_args.hpp>
 #include <attnjit/attnjit.h>
+#include <attnjit/convert_args.hpp>
 #include <attnjit/error.hpp>
 #include <attnjit/forward_args.hpp>
 #include <attnjit/runtime_options.hpp>
@@ -107,6 +108,12 @@ class Runtime {
     const attnjit_merge_args c_args{
         sizeof c_args, c_parts.data(), c_parts.size(), {merged.out.to_c(), merged.lse.to_c()}};
     check(attnjit_merge_states(handle_.get(), &c_args, stream));
+  }
+
+  /// Converts a tensor among fp32, fp16, bf16, FP8 and int8. 8-bit results saturate.
+  void convert(const ConvertArgs& args, void* stream = nullptr) const {
+    const attnjit_convert_args c_args = args.to_c();
+    check(attnjit_convert(handle_.get(), &c_args, stream));
   }
 
   /// Needs no pointers and no compiler. `target` is a name such as "sm_90a"; without one the

@@ -122,6 +122,16 @@ struct NewKeys {
   Tensor k_positions{};
 };
 
+/// What each 8-bit tensor's elements are multiplied by: fp32 [1], [heads] or [batch, heads].
+struct Descales {
+  Tensor q{};  ///< These two may also be [batch, heads, blocks].
+  Tensor k{};
+  Tensor v{};
+  Tensor out{};
+  int q_block = 0;  ///< Queries in such a block.
+  int k_block = 0;  ///< Keys; a multiple of 16.
+};
+
 struct Workspace {
   void* data = nullptr;
   std::size_t bytes = 0;
@@ -151,6 +161,7 @@ struct ForwardArgs {
   NewKeys append{};
   Tensor scores{};  ///< For debugging: fp32 [batch, heads, q_len, kv_len].
   Tensor probabilities{};
+  Descales descales{};
 
   /// It borrows from `mods`.
   attnjit_forward_args to_c() const {
@@ -218,7 +229,13 @@ struct ForwardArgs {
             .rotary_interleaved = append.rotary.interleaved ? 1 : 0,
             .seqused_k_offset = lengths.seqused_k_offset,
             .scores = scores.to_c(),
-            .probabilities = probabilities.to_c()};
+            .probabilities = probabilities.to_c(),
+            .q_descale = descales.q.to_c(),
+            .k_descale = descales.k.to_c(),
+            .v_descale = descales.v.to_c(),
+            .out_descale = descales.out.to_c(),
+            .q_descale_block = descales.q_block,
+            .k_descale_block = descales.k_block};
   }
 };
 

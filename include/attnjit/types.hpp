@@ -21,7 +21,10 @@ enum class DType : std::uint8_t {
   int32 = ATTNJIT_INT32,
   int64 = ATTNJIT_INT64,
   uint8 = ATTNJIT_UINT8,
-  boolean = ATTNJIT_BOOL
+  boolean = ATTNJIT_BOOL,
+  fp8_e4m3 = ATTNJIT_FP8_E4M3,
+  fp8_e5m2 = ATTNJIT_FP8_E5M2,
+  int8 = ATTNJIT_INT8
 };
 
 /// A main loop: `hopper` runs on the tensor cores of sm_90a, `simt` on anything.

@@ -7,26 +7,36 @@
 namespace attnjit {
 
 Program generate(const Traits& traits) {
+  const Spec& spec = traits.spec;
   std::string members;
+  const auto add_type = [&](std::string_view name, DType dtype) {
+    members += fmt::format("  using {} = {};\n", name, dtype_names.of(dtype));
+  };
+  add_type("Element", spec.dtype);
+  add_type("Key", spec.k_dtype());
+  add_type("Value", spec.v_dtype());
+  add_type("Out", spec.out_dtype());
+  add_type("Bias", spec.bias.value_or(DType::fp32));
+  if (traits.hopper.warpgroups > 0) {
+    add_type("ScoreOperand", traits.operands.scores);
+    add_type("Weight", traits.operands.weights);
+  }
   for (const Constant& constant : constants(traits)) {
     members += fmt::format("  static constexpr {} {} = {};\n", constant.is_flag ? "bool" : "int",
                            constant.name, constant.text());
   }
-  const ModSpec& mods = traits.spec.mods;
+  const ModSpec& mods = spec.mods;
   if (!mods.score.empty()) members += "  using ScoreMod = UserScoreMod;\n";
   if (!mods.mask.empty()) members += "  using MaskMod = UserMaskMod;\n";
   if (traits.hopper.warpgroups > 0) members += wgmma_wrappers(traits);
 
   const std::string name = kernel_name(traits);
   std::string source =
-      mod_source(traits) +
-      fmt::format(R"(#include "kernels/{group}/{stage}.hpp"
+      mod_source(traits) + fmt::format(R"(#include "kernels/{group}/{stage}.hpp"
 
 using namespace attnjit::device;
 
 struct Traits {{
-  using Element = {element};
-  using Bias = {bias};
 {members}}};
 
 extern "C" __global__ void __launch_bounds__(Traits::threads, Traits::least_blocks)
@@ -34,12 +44,16 @@ extern "C" __global__ void __launch_bounds__(Traits::threads, Traits::least_bloc
   {group}::{stage}<Traits>(params);
 }}
 )",
-                  fmt::arg("group", kernel_group(traits)),
-                  fmt::arg("element", dtype_names.of(traits.spec.dtype)),
-                  fmt::arg("bias", dtype_names.of(traits.spec.bias.value_or(DType::fp32))),
-                  fmt::arg("stage", stage_names.of(traits.stage)), fmt::arg("members", members),
-                  fmt::arg("name", name));
-  Program program{name, std::move(source), embedded_templates(), {"-std=c++20"}, traits.target, {}};
+                                       fmt::arg("group", kernel_group(traits)),
+                                       fmt::arg("stage", stage_names.of(traits.stage)),
+                                       fmt::arg("members", members), fmt::arg("name", name));
+  // Without the second option, a generic lambda counts as host code.
+  Program program{name,
+                  std::move(source),
+                  embedded_templates(),
+                  {"-std=c++20", "-default-device"},
+                  traits.target,
+                  {}};
   if (!mods.score.empty()) program.user_files.emplace_back("score_mod");
   if (!mods.mask.empty()) program.user_files.emplace_back("mask_mod");
   return program;

@@ -5,10 +5,18 @@
 namespace attnjit {
 namespace {
 
+constexpr auto ptx_types = make_names<DType>({{"f16", DType::fp16},
+                                              {"bf16", DType::bf16},
+                                              {"e4m3", DType::fp8_e4m3},
+                                              {"e5m2", DType::fp8_e5m2},
+                                              {"s8", DType::int8}});
+
 struct Wgmma {
-  DType dtype;
+  DType a, b;
   int columns;
-  bool is_output;  ///< Its A, the weights, is in registers, and its B, V, is transposed.
+  int widest;  ///< Of one instruction.
+  bool a_in_registers;
+  bool b_transposed = false;
 };
 
 std::string numbered(std::string_view before, int first, int count, std::string_view after = "") {
@@ -19,43 +27,74 @@ std::string numbered(std::string_view before, int first, int count, std::string_
   return fmt::format("{}", fmt::join(items, ", "));
 }
 
-std::string wrapper(const Wgmma& wgmma, bool accumulate) {
-  const int results = wgmma.columns / 2;
-  const bool registers = wgmma.is_output;
+/// Only floats have signs for A and B, and only 16-bit ones can be transposed.
+std::string_view modifiers(const Wgmma& wgmma) {
+  if (wgmma.a == DType::int8) return "";
+  if (is_fp8(wgmma.a)) return ", 1, 1";
+  if (!wgmma.a_in_registers) return ", 1, 1, 0, 0";
+  return wgmma.b_transposed ? ", 1, 1, 1" : ", 1, 1, 0";
+}
+
+/// One instruction, for `columns` of the product from `first` on.
+std::string statement(const Wgmma& wgmma, bool accumulate, int first, int columns) {
+  const int results = columns / 2;
+  const bool registers = wgmma.a_in_registers;
+  const bool whole = wgmma.a == DType::int8;
   const std::string a = numbered("%", results, registers ? 4 : 1);
+  const std::string output = fmt::format(R"("{}{}"(d[)", accumulate ? '+' : '=', whole ? 'r' : 'f');
   return fmt::format(
-      R"(    ATTNJIT_INLINE static void {name}(float (&d)[{results}], {a_parameter}, u64 b) {{
-      asm volatile("wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{type}.{type}"
+      R"(      asm volatile("wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.{d_type}.{a_type}.{b_type}"
                    " {{{d}}},"
-                   " {a}, %{b}, {accumulate:d}, 1, 1, {transpose_a}{transpose_b:d};"
+                   " {a}, %{b}, {accumulate:d}{modifiers};"
                    : {outputs}
-                   : {a_inputs}, "l"(b));
-    }}
+                   : {a_inputs}, "l"(b({first})));
 )",
-      fmt::arg("name", accumulate ? "add" : "assign"), fmt::arg("results", results),
-      fmt::arg("a_parameter", registers ? "const u32 (&a)[4]" : "u64 a"),
-      fmt::arg("columns", wgmma.columns),
-      fmt::arg("type", wgmma.dtype == DType::fp16 ? "f16" : "bf16"),
-      fmt::arg("d", numbered("%", 0, results)), fmt::arg("a", registers ? "{" + a + "}" : a),
-      fmt::arg("b", results + (registers ? 4 : 1)), fmt::arg("accumulate", accumulate),
-      fmt::arg("transpose_a", registers ? "" : "0, "), fmt::arg("transpose_b", wgmma.is_output),
-      fmt::arg("outputs", numbered(accumulate ? R"("+f"(d[)" : R"("=f"(d[)", 0, results, "])")),
+      fmt::arg("columns", columns), fmt::arg("depth", 32 / element_bytes(wgmma.a)),
+      fmt::arg("d_type", whole ? "s32" : "f32"), fmt::arg("a_type", ptx_types.of(wgmma.a)),
+      fmt::arg("b_type", ptx_types.of(wgmma.b)), fmt::arg("d", numbered("%", 0, results)),
+      fmt::arg("a", registers ? "{" + a + "}" : a), fmt::arg("b", results + (registers ? 4 : 1)),
+      fmt::arg("accumulate", accumulate), fmt::arg("modifiers", modifiers(wgmma)),
+      fmt::arg("outputs", numbered(output, first / 2, results, "])")), fmt::arg("first", first),
       fmt::arg("a_inputs", registers ? numbered(R"("r"(a[)", 0, 4, "])") : R"("l"(a))"));
+}
+
+/// Its b(column) gives the operand from that column on.
+std::string wrapper(const Wgmma& wgmma, bool accumulate) {
+  std::string body;
+  for (int first = 0; first < wgmma.columns; first += wgmma.widest)
+    body += statement(wgmma, accumulate, first, std::min(wgmma.widest, wgmma.columns - first));
+  return fmt::format("    ATTNJIT_INLINE static void {}({} (&d)[{}], {}, auto b) {{\n{}    }}\n",
+                     accumulate ? "add" : "assign", wgmma.a == DType::int8 ? "int" : "float",
+                     wgmma.columns / 2, wgmma.a_in_registers ? "const u32 (&a)[4]" : "u64 a", body);
+}
+
+std::string instruction(std::string_view name, const Wgmma& wgmma) {
+  const bool assigns = !wgmma.b_transposed;
+  return fmt::format("\n  struct {} {{\n    static constexpr int columns = {};\n{}{}  }};\n", name,
+                     wgmma.columns, assigns ? wrapper(wgmma, false) : "", wrapper(wgmma, true));
 }
 
 }  // namespace
 
 std::string wgmma_wrappers(const Traits& traits) {
-  const Wgmma score{traits.spec.dtype, traits.block_keys, false};
-  const auto output = [&](std::string_view name, int columns) {
-    return fmt::format("\n  struct {} {{\n    static constexpr int columns = {};\n{}  }};\n", name,
-                       columns, wrapper({traits.spec.dtype, columns, true}, true));
-  };
-  std::string structs = fmt::format("\n  struct ScoreInstruction {{\n{}{}  }};\n",
-                                    wrapper(score, false), wrapper(score, true));
-  structs += output("OutputInstruction", traits.tile_columns);
-  if (traits.hopper.wide)
-    structs += output("FollowerInstruction", traits.spec.v_head_dim - traits.tile_columns);
+  const auto [scores, weights] = std::pair(traits.operands.scores, traits.operands.weights);
+  if (traits.hopper.slim) {
+    const int rows = traits.tile_rows;
+    return instruction("ScoreInstruction", {scores, scores, rows, rows, !is_quantised(scores)}) +
+           instruction("OutputInstruction", {weights, weights, rows, rows, true});
+  }
+  const DType values = is_fp8(weights) ? traits.spec.v_dtype() : weights;
+  // An instruction must fit the registers that a thread starts with, which here are 128.
+  const int widest = traits.threads > 384 ? 128 : 256;
+  std::string structs =
+      instruction("ScoreInstruction", {scores, scores, traits.block_keys, widest, false});
+  structs += instruction("OutputInstruction",
+                         {weights, values, traits.tile_columns, widest, true, !is_fp8(weights)});
+  if (traits.hopper.wide) {
+    structs += instruction(
+        "FollowerInstruction",
+        {weights, values, traits.spec.v_head_dim - traits.tile_columns, widest, true, true});
+  }
   return structs;
 }
 

@@ -19,9 +19,15 @@ struct EntryKey {
 void set_bias(Spec& spec, const JsonNode& node) {
   const std::string text = node.is_text() ? normalised(node.text()) : "";
   if (text == "none") return;
-  spec.bias = text == "same" ? spec.dtype : dtype_names.find(text);
-  if (spec.bias != DType::fp32 && spec.bias != spec.dtype)
+  spec.bias = text == "same" ? spec.float_dtype() : dtype_names.find(text);
+  if (spec.bias != DType::fp32 && spec.bias != spec.dtype && (is_float(spec.dtype) || !spec.bias))
     node.reject(R"(use "same" for the entry's dtype, "fp32" or "none")");
+}
+
+EntryKey dtype_key(std::string_view name, void (Spec::*set)(DType)) {
+  return {name, [=](Spec& spec, const JsonNode& node) {
+            if (const auto dtype = read_other_dtype(node)) (spec.*set)(*dtype);
+          }};
 }
 
 /// In the order in which they apply.
@@ -31,6 +37,9 @@ std::vector<EntryKey> combining_keys() {
   const auto source = [](Node node) { return checked_mod_source(node.field(), node.text()); };
   std::vector<EntryKey> keys{
       {"dtype", [](Spec& spec, Node node) { spec.dtype = node.one_of(dtype_names); }},
+      dtype_key("kv_dtype", &Spec::set_k_dtype),
+      dtype_key("v_dtype", &Spec::set_v_dtype),
+      dtype_key("out_dtype", &Spec::set_out_dtype),
       {"head_dim", [=](Spec& spec, Node node) { spec.head_dim = spec.v_head_dim = dim(node); }},
       {"v_head_dim", [=](Spec& spec, Node node) { spec.v_head_dim = dim(node); }},
       {"mask", [](Spec& spec, Node node) { spec.mask = node.one_of(mask_names); }},
@@ -60,7 +69,13 @@ class AttentionReader {
       if (const auto values = entry.find(key.name)) specs = multiplied(specs, key, *values);
     }
     if (const auto inputs = entry.find("mod_inputs")) add_inputs(specs, *inputs);
+    const auto field = [&](std::string_view key) {
+      return entry.find(key).value_or(entry).field();
+    };
+    const std::array fields{field("kv_dtype"), field("v_dtype"), field("out_dtype"), field("bias"),
+                            field("block_descales")};
     for (Spec& spec : specs) {
+      check_dtypes(spec, {fields[0], fields[1], fields[2], fields[3], fields[4]});
       spec.block_mask = spec.block_mask && !spec.has_element_mask();
       specs_.insert(std::move(spec));
     }
@@ -122,6 +137,12 @@ class AttentionReader {
 };
 
 }  // namespace
+
+std::optional<DType> read_other_dtype(const JsonNode& node) {
+  const std::string name = node.is_text() ? normalised(node.text()) : "";
+  if (name == "same" || name == "auto") return std::nullopt;
+  return node.one_of(dtype_names);
+}
 
 std::vector<Spec> read_attention(const JsonNode& entries) {
   AttentionReader reader;

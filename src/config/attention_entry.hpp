@@ -11,4 +11,7 @@ namespace attnjit {
 /// Every combination, once. Refuses too many before it makes them.
 std::vector<Spec> read_attention(const JsonNode& entries);
 
+/// The dtype of a tensor other than Q; unset for "same", which leaves it as usual.
+std::optional<DType> read_other_dtype(const JsonNode& node);
+
 }  // namespace attnjit

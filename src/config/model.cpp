@@ -61,7 +61,9 @@ std::optional<DType> dtype_of(const JsonNode& root, const JsonNode& config) {
   for (const JsonNode& object : {root, config}) {
     if (const auto node = value_of(object, {"dtype", "torch_dtype"})) {
       const std::string name = normalised(node->text());
-      return dtype_names.find(name.starts_with("torch.") ? name.substr(6) : name);
+      // An 8-bit one would be that of the weights.
+      const auto dtype = dtype_names.find(name.starts_with("torch.") ? name.substr(6) : name);
+      return dtype && is_float(*dtype) ? dtype : std::nullopt;
     }
   }
   return std::nullopt;

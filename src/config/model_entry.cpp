@@ -2,6 +2,8 @@
 
 #include <functional>
 
+#include "config/attention_entry.hpp"
+
 namespace attnjit {
 namespace {
 
@@ -44,16 +46,8 @@ ModelEntry::ModelEntry(const JsonNode& entry) {
       read_set(entry.find("dtype"), [](const JsonNode& node) { return node.one_of(dtype_names); });
   layouts_ = read_set(entry.find("layout"),
                       [](const JsonNode& node) { return node.one_of(layout_names); });
-  if (const auto values = entry.find("kv_dtype")) {
-    kv_dtypes_.field = values->field();
-    for (const JsonNode& node : values->choices()) {
-      const std::string name = normalised(node.text());
-      if (name == "same" || name == "auto") continue;
-      const auto dtype = dtype_names.find(name);
-      if (!dtype) node.reject(R"(use "same", since this release keeps K and V in the dtype of Q)");
-      kv_dtypes_.values.insert(*dtype);
-    }
-  }
+  if (const auto values = entry.find("kv_dtype"))
+    kv_dtypes_ = {read_set(values, read_other_dtype), values->field()};
   if (const auto sizes = entry.find("page_size")) {
     has_pages_ = !read_set(sizes, &JsonNode::count).empty();
     if (!layouts_.empty() && !layouts_.contains(Layout::paged))
@@ -65,16 +59,38 @@ ModelEntry::ModelEntry(const JsonNode& entry) {
   lse_ = any_is_true(entry.find("lse"));
 }
 
+std::set<DType> ModelEntry::float_kv_dtypes() const {
+  std::set<DType> floats;
+  for (const std::optional<DType>& dtype : kv_dtypes_.values) {
+    if (dtype && is_float(*dtype)) floats.insert(*dtype);
+  }
+  return floats;
+}
+
 std::set<DType> ModelEntry::dtypes(const Model& model) const {
+  const std::set<DType> of_kv = float_kv_dtypes();
   std::set<DType> dtypes = dtypes_;
   if (dtypes.empty() && model.dtype) dtypes = {*model.dtype};
-  if (dtypes.empty()) dtypes = kv_dtypes_.values;
+  if (dtypes.empty()) dtypes = of_kv;
   if (dtypes.empty()) dtypes = {DType::fp16, DType::bf16, DType::fp32};
-  if (!kv_dtypes_.values.empty() && kv_dtypes_.values != dtypes) {
-    refuse(kv_dtypes_.field, "not the model's dtype",
-           "give the same for both, since this release keeps K and V in the dtype of Q");
-  }
+  if (!of_kv.empty() && of_kv != dtypes)
+    refuse(kv_dtypes_.field, "not the model's dtype", "give the same for both, or an 8-bit one");
   return dtypes;
+}
+
+std::vector<Spec> ModelEntry::with_kv_dtypes(const std::vector<Spec>& specs) const {
+  std::set<Spec> all;
+  for (const std::optional<DType>& dtype : kv_dtypes_.values) {
+    for (Spec spec : specs) {
+      // Engines attend to a new prompt's own keys before they are quantised into the cache.
+      if (spec.layout != Layout::paged) all.insert(spec);
+      if (const DType k = dtype.value_or(spec.dtype); is_quantised(k)) spec.set_k_dtype(k);
+      check_dtypes(spec,
+                   {.k = kv_dtypes_.field, .v = {}, .out = {}, .bias = {}, .block_descales = {}});
+      all.insert(spec);
+    }
+  }
+  return {all.begin(), all.end()};
 }
 
 std::set<Layout> ModelEntry::layouts(const Model& model) const {
@@ -102,7 +118,8 @@ std::vector<Spec> ModelEntry::specs(const Model& model) const {
       for (const MaskKind mask : masks_of(model)) {
         for (const Layout layout : layouts(model)) {
           specs.push_back({dtype, dims.qk, dims.v, mask, layout, model.softcap, model.alibi,
-                           model.sinks, model.bias ? std::optional(dtype) : std::nullopt});
+                           model.sinks,
+                           model.bias ? std::optional(Spec{dtype}.float_dtype()) : std::nullopt});
         }
       }
     }
@@ -110,7 +127,7 @@ std::vector<Spec> ModelEntry::specs(const Model& model) const {
   // Sinks go to exactly one of the calls that are merged.
   if (lse_ && model.sinks) add_opposites(specs, &Spec::sinks);
   if (tree_mask_) add_opposites(specs, &Spec::tree_mask);
-  return specs;
+  return with_kv_dtypes(specs);
 }
 
 std::string ModelEntry::describe(const Model& model) const {
@@ -120,7 +137,7 @@ std::string ModelEntry::describe(const Model& model) const {
     text += fmt::format(" ({} on {} in each of {} ranks)", model.heads / ranks,
                         std::max(model.kv_heads / ranks, 1), ranks);
   }
-  if (dtypes_.empty() && kv_dtypes_.values.empty() && !model.dtype)
+  if (dtypes_.empty() && float_kv_dtypes().empty() && !model.dtype)
     text += ". It names no dtype of attention, so all are covered; give one for fewer kernels";
   if (dtypes_.empty() && model.dtype == DType::fp32)
     text +=

@@ -29,13 +29,15 @@ class ModelEntry {
     std::string field;
   };
 
+  std::set<DType> float_kv_dtypes() const;
   std::set<DType> dtypes(const Model& model) const;
+  std::vector<Spec> with_kv_dtypes(const std::vector<Spec>& specs) const;
   std::set<Layout> layouts(const Model& model) const;
   void check_ranks(const Model& model) const;
 
   std::set<DType> dtypes_;
   std::set<Layout> layouts_;
-  Given<DType> kv_dtypes_;
+  Given<std::optional<DType>> kv_dtypes_{{std::nullopt}, {}};  ///< Unset for that of Q.
   Given<int> ranks_;
   bool has_pages_ = false;
   bool tree_mask_ = false;

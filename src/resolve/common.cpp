@@ -41,4 +41,6 @@ Traits merge_states_traits(Target target) {
   return traits(Stage::merge_states, Layout::dense, target);
 }
 
+Traits convert_traits(Target target) { return traits(Stage::convert, Layout::dense, target); }
+
 }  // namespace attnjit::common

@@ -16,4 +16,6 @@ Traits append_traits(Layout layout, Target target);
 
 Traits merge_states_traits(Target target);
 
+Traits convert_traits(Target target);
+
 }  // namespace attnjit::common

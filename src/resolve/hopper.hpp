@@ -12,16 +12,23 @@ namespace attnjit::hopper {
 /// The classes of shape that call for tiles of their own.
 enum class Shape : std::uint8_t {
   plain,
-  tall,    ///< It has the rows to fill tiles of 192.
+  large,   ///< It has the rows to fill tiles of 192; with FP8 weights, the keys for blocks of 256.
   narrow,  ///< Each query sees few keys.
-  split,   ///< It has few queries.
+  split,   ///< It has few queries,
+  slim,    ///< and they fit 16 rows.
 };
-inline constexpr std::array all_shapes{Shape::plain, Shape::tall, Shape::narrow, Shape::split};
+inline constexpr std::array all_shapes{Shape::plain, Shape::large, Shape::narrow, Shape::split,
+                                       Shape::slim};
 
+inline constexpr int warpgroup_rows = 64;
+inline constexpr int slim_rows = 16;
 inline constexpr int merge_threads = 192;
 
 /// Whether it takes two warpgroups to hold a tile of 64 rows.
 bool is_wide(const Spec& spec);
+
+/// Whether its prefill rounds the weights to FP8, and so runs both products in 8 bits.
+bool has_fp8_weights(const Spec& spec);
 
 /// Why the family cannot serve a spec or a call, if it cannot. Nothing is formatted if it can.
 std::optional<Error> obstacle(const Spec& spec, Target target);

@@ -38,13 +38,17 @@ std::optional<Error> layout_obstacle(const View& view) {
 
 std::optional<Error> obstacle(const Spec& spec, Target target) {
   if (!target.is_hopper()) return unsupported("the target", target.name(), "sm_90a");
-  if (spec.dtype == DType::fp32) return unsupported("dtype", "fp32", "fp16 or bf16");
+  if (spec.dtype == DType::fp32) return unsupported("dtype", "fp32", "16 or 8 bits");
   if (spec.dump)
     return unsupported("scores or probabilities", "given", "to keep them in registers");
   if (spec.head_dim % 8 != 0 || spec.head_dim > widest_keys)
     return unsupported("head_dim", spec.head_dim, "a multiple of 8 up to 576");
   if (spec.v_head_dim % 8 != 0 || spec.v_head_dim > widest_values)
     return unsupported("v_head_dim", spec.v_head_dim, "a multiple of 8 up to 512");
+  if (is_quantised(spec.k_dtype()) && spec.head_dim % 16 != 0)
+    return unsupported("head_dim", spec.head_dim, "a multiple of 16 for an 8-bit K");
+  if ((is_quantised(spec.v_dtype()) || is_quantised(spec.out_dtype())) && spec.v_head_dim % 16 != 0)
+    return unsupported("v_head_dim", spec.v_head_dim, "a multiple of 16 for an 8-bit V or output");
   if (is_wide(spec) && spec.v_head_dim <= 64)
     return unsupported("v_head_dim", spec.v_head_dim, "more than 64 beside a head_dim above 256");
   return std::nullopt;

@@ -33,6 +33,7 @@ Resolution choose(const Call& call, Target target, std::optional<Family> forced)
 }  // namespace
 
 Resolution resolve(const Call& call, Target target, std::optional<Family> forced) {
+  require_on_target(call.spec, target);
   Resolution resolution = choose(call, target, forced);
   resolution.tiles = cut_tiles(call, resolution.traits.tile_rows);
   constexpr std::int64_t max_tiles = 1 << 29;  // Schedulers count in 32 bits.
@@ -51,6 +52,7 @@ Resolution resolve(const Call& call, Target target, std::optional<Family> forced
 }
 
 std::vector<Traits> list_kernels(const Spec& spec, Target target, std::optional<Family> forced) {
+  require_on_target(spec, target);
   std::vector<Traits> kernels;
   const auto obstacle = hopper::obstacle(spec, target);
   if (obstacle && forced == Family::hopper) throw Error(*obstacle);
@@ -70,6 +72,7 @@ std::vector<Traits> list_kernels(const Spec& spec, Target target, std::optional<
   if (spec.layout != Layout::paged) kernels.push_back(common::append_traits(spec.layout, target));
   kernels.push_back(common::append_traits(Layout::paged, target));
   kernels.push_back(common::merge_states_traits(target));
+  kernels.push_back(common::convert_traits(target));
   return kernels;
 }
 

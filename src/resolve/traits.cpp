@@ -1,11 +1,21 @@
 #include "resolve/traits.hpp"
 
+#include "resolve/hopper.hpp"
 #include "support/hash.hpp"
 
 namespace attnjit {
 namespace {
 
 Constant flag(std::string_view name, bool value) { return {name, value ? 1 : 0, true}; }
+
+std::string dtypes_text(const Spec& spec) {
+  std::string text(dtype_names.of(spec.dtype));
+  for (const auto& [tensor, dtype] :
+       {std::pair("kv", spec.unusual_k), {"v", spec.unusual_v}, {"out", spec.unusual_out}}) {
+    if (dtype) text += fmt::format("_{}_{}", tensor, dtype_names.of(*dtype));
+  }
+  return text;
+}
 
 std::string feature_suffix(const Spec& spec) {
   std::string name;
@@ -30,8 +40,8 @@ std::string kernel_name(const Traits& traits) {
   const std::string_view stage = stage_names.of(traits.stage);
   if (traits.stage >= Stage::survey)
     return fmt::format("attnjit_{}{}", stage, feature_suffix(spec));
-  std::string name = fmt::format("attnjit_{}_{}_d{}", kernel_group(traits),
-                                 dtype_names.of(spec.dtype), spec.head_dim);
+  std::string name =
+      fmt::format("attnjit_{}_{}_d{}", kernel_group(traits), dtypes_text(spec), spec.head_dim);
   if (spec.v_head_dim != spec.head_dim) name += fmt::format("v{}", spec.v_head_dim);
   if (traits.stage != Stage::forward) return fmt::format("{}_{}", name, stage);
   if (traits.hopper.values_in_keys) name += "_latent";
@@ -64,6 +74,7 @@ std::vector<Constant> constants(const Traits& traits) {
                             flag("mask_mod", !spec.mods.mask.empty()),
                             flag("score_mod", !spec.mods.score.empty()),
                             flag("dump", spec.dump),
+                            flag("block_descales", spec.block_descales),
                             flag("precise", traits.family == Family::simt),
                             flag("split", traits.hopper.split),
                             {"tile_rows", traits.tile_rows},
@@ -80,10 +91,17 @@ std::vector<Constant> constants(const Traits& traits) {
                            {"kv_stages", plan.kv_stages},
                            flag("take_turns", plan.take_turns),
                            flag("wide", plan.wide),
+                           flag("slim", plan.slim),
                            flag("values_in_keys", plan.values_in_keys),
-
-                           {"producer_registers", traits.producer_registers},
-                           {"consumer_registers", traits.consumer_registers}});
+                           flag("draws_tiles", !plan.split && hopper::draws_tiles(spec)),
+                           flag("converts_keys", traits.operands.converts_keys),
+                           flag("converts_values", traits.operands.converts_values),
+                           flag("converter_warpgroup", plan.converter_warpgroup),
+                           {"raw_stages", plan.raw_stages},
+                           {"consumer_registers", traits.registers.consumer},
+                           {"follower_registers", traits.registers.follower},
+                           {"producer_registers", traits.registers.producer},
+                           {"converter_registers", traits.registers.converter}});
   }
   return all;
 }

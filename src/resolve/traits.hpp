@@ -19,20 +19,45 @@ struct HopperPlan {
   bool split = false;           ///< A tile's keys may be divided among thread blocks.
   bool wide = false;            ///< Two warpgroups share 64 rows, and divide the output's columns.
   bool values_in_keys = false;  ///< V is the first columns of K, and is loaded with it.
+  bool folds = false;  ///< Weights are FP8, and each block's product is folded into the output.
+  bool slim = false;   ///< Tiles have 16 rows, and 8-bit K and V are widened in registers.
+  int raw_stages = 0;  ///< Blocks of 8-bit K and V that can wait to be converted.
+  bool converter_warpgroup = false;  ///< That is done by it, not by two warps of the producer.
 
   auto operator<=>(const HopperPlan&) const = default;
 };
 
+/// What the tensor cores multiply, and which tensors must be rewritten to become that.
+struct HopperOperands {
+  DType scores = DType::bf16;  ///< Q and K.
+  DType weights = DType::bf16;
+  bool converts_keys = false;
+  bool converts_values = false;
+
+  auto operator<=>(const HopperOperands&) const = default;
+};
+
+/// For each thread of a warpgroup.
+struct HopperRegisters {
+  int consumer = 0;
+  int follower = 0;  ///< The second consumer of a wide tile.
+  int producer = 0;
+  int converter = 0;
+
+  auto operator<=>(const HopperRegisters&) const = default;
+};
+
 /// What a kernel does. Its name is that of its header and its function. Those from `survey` on
 /// belong to no family.
-enum class Stage : std::uint8_t { forward, merge, survey, reset, append, merge_states };
+enum class Stage : std::uint8_t { forward, merge, survey, reset, append, merge_states, convert };
 
 inline constexpr auto stage_names = make_names<Stage>({{"forward", Stage::forward},
                                                        {"merge", Stage::merge},
                                                        {"survey", Stage::survey},
                                                        {"reset", Stage::reset},
                                                        {"append", Stage::append},
-                                                       {"merge_states", Stage::merge_states}});
+                                                       {"merge_states", Stage::merge_states},
+                                                       {"convert", Stage::convert}});
 
 /// Everything that shapes one kernel.
 struct Traits {
@@ -48,8 +73,8 @@ struct Traits {
   int least_blocks = 1;  ///< That a multiprocessor must have the registers for.
   int shared_bytes = 0;
   HopperPlan hopper;
-  int producer_registers = 0;
-  int consumer_registers = 0;
+  HopperOperands operands{};
+  HopperRegisters registers{};
 
   auto operator<=>(const Traits&) const = default;
 };

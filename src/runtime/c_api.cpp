@@ -74,6 +74,8 @@ template <>
 constexpr std::size_t first_size<attnjit_merge_args> = 216;
 template <>
 constexpr std::size_t first_size<attnjit_prepare_args> = 24;
+template <>
+constexpr std::size_t first_size<attnjit_convert_args> = 496;
 
 template <class Struct>
 std::size_t checked_size(std::string_view name, const Struct* given) {
@@ -200,6 +202,11 @@ attnjit_status attnjit_merge_states(attnjit_runtime* runtime, const attnjit_merg
                                     void* stream) {
   return guarded(
       [&] { required("runtime", runtime).merge_states(read_struct("args", args), stream); });
+}
+
+attnjit_status attnjit_convert(attnjit_runtime* runtime, const attnjit_convert_args* args,
+                               void* stream) {
+  return guarded([&] { required("runtime", runtime).convert(read_struct("args", args), stream); });
 }
 
 attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_args* args,

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "abi/append.hpp"
+#include "abi/convert.hpp"
 #include "abi/merge_states.hpp"
 #include "runtime/params.hpp"
 
@@ -20,6 +21,11 @@ device::Positions pack_positions(const View& view) {
   return {any_tensor_ref(view), RotaryTables::counts_keys(view)};
 }
 
+float largest_of(DType quantised) {
+  if (quantised == DType::int8) return 127;
+  return quantised == DType::fp8_e4m3 ? 448 : 57344;
+}
+
 struct AppendTargets {
   const View &k_cache, &v_cache, &q, &rotated_q;
 };
@@ -31,8 +37,8 @@ void append(const Queue& queue, void* function, const device::ForwardParams& for
   const std::array moved{&tokens.k,  &tokens.v,   &targets.k_cache, &targets.v_cache,
                          &targets.q, &rotary.cos, &rotary.sin};
   device::AppendParams params{.forward = forward,
-                              .k = tensor_ref(tokens.k),
-                              .v = tensor_ref(tokens.v),
+                              .k = any_tensor_ref(tokens.k),
+                              .v = any_tensor_ref(tokens.v),
                               .slots = any_tensor_ref(slots),
                               .rotary = {.cos = any_tensor_ref(rotary.cos),
                                          .sin = any_tensor_ref(rotary.sin),
@@ -41,7 +47,9 @@ void append(const Queue& queue, void* function, const device::ForwardParams& for
                                          .positions = rotary.cos.shape[row_axis],
                                          .pairs = rotary.cos.shape[column_axis],
                                          .interleaved = rotary.interleaved},
-                              .format = any_tensor_ref(tokens.k).format,
+                              .q_format = format_of(targets.q),
+                              .k_cache_format = format_of(targets.k_cache),
+                              .v_cache_format = format_of(targets.v_cache),
                               .batches = tokens.k.shape[batch_axis],
                               .rows = std::max(tokens.k.shape[row_axis], targets.q.shape[row_axis]),
                               .q_rows = targets.q.shape[row_axis],
@@ -83,6 +91,8 @@ void launch_append(const Queue& queue, void* function, const AppendCall& call) {
   forward.pages.count = call.k_cache.shape[batch_axis];
   forward.pages.size.value = call.k_cache.shape[row_axis];
   forward.sequences.fault = static_cast<int*>(call.fault.data);
+  forward.descales.k = pack_descale(call.descales.k, call.k_cache.shape[head_axis]);
+  forward.descales.v = pack_descale(call.descales.v, call.k_cache.shape[head_axis]);
   append(queue, function, forward, call.tokens, {call.k_cache, call.v_cache, call.q, call.q},
          call.slots);
 }
@@ -108,6 +118,31 @@ void launch_merge_states(const Queue& queue, void* function, const MergeCall& ca
   std::ranges::transform(call.parts, params.parts, pack);
   const std::int64_t lanes = std::int64_t{batches} * rows * heads * params.row_lanes;
   queue.launch_common(function, (lanes + common::threads - 1) / common::threads, &params);
+}
+
+void launch_convert(const Queue& queue, void* function, const ConvertCall& call) {
+  device::ConvertParams params{.source = call.input.data,
+                               .destination = call.output.data,
+                               .source_descale = static_cast<const float*>(call.input_descale.data),
+                               .destination_descale = static_cast<float*>(call.output_descale.data),
+                               .amax = static_cast<float*>(call.amax.data),
+                               .count = call.count,
+                               .largest = call.derives_descale ? largest_of(call.output.dtype) : 0,
+                               .source_format = format_of(call.input),
+                               .destination_format = format_of(call.output),
+                               .pass = {},
+                               .aligned = (call.input.address() | call.output.address()) % 16 == 0};
+  constexpr int block_elements = common::threads * device::convert_piece;
+  const std::int64_t blocks = (call.count + block_elements - 1) / block_elements;
+  const auto launch = [&](device::ConvertPass pass, std::int64_t pass_blocks) {
+    params.pass = pass;
+    queue.launch_common(function, pass_blocks, &params);
+  };
+  if (call.amax.given() || call.derives_descale) {
+    launch(device::ConvertPass::clear, 1);
+    launch(device::ConvertPass::measure, blocks);
+  }
+  if (call.output.given()) launch(device::ConvertPass::write, blocks);
 }
 
 }  // namespace attnjit

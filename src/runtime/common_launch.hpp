@@ -3,6 +3,7 @@
 
 #include "runtime/queue.hpp"
 #include "spec/append_call.hpp"
+#include "spec/convert_call.hpp"
 #include "spec/merge_call.hpp"
 
 namespace attnjit {
@@ -14,5 +15,7 @@ void launch_append(const Queue& queue, void* function, const Call& call, const V
 void launch_append(const Queue& queue, void* function, const AppendCall& call);
 
 void launch_merge_states(const Queue& queue, void* function, const MergeCall& call);
+
+void launch_convert(const Queue& queue, void* function, const ConvertCall& call);
 
 }  // namespace attnjit

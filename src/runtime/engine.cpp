@@ -62,6 +62,7 @@ void Engine::forward(const attnjit_forward_args& args, void* stream) {
       return function(queue, common::append_traits(call.spec.layout, target));
     };
     if (call.out.empty()) {
+      require_on_target(call.spec, target);
       launch_append(queue, append(), call, {});
       return;
     }
@@ -98,6 +99,8 @@ void Engine::append_kv(const attnjit_append_args& args, void* stream) {
   const ViewList tensors = call.checked_tensors();
   if (call.slots.empty()) return;
   on_stream(stream, tensors, nullptr, [&](const Queue& queue, Target target) {
+    require_on_target("k_cache.dtype", call.k_cache.dtype, target);
+    require_on_target("v_cache.dtype", call.v_cache.dtype, target);
     launch_append(queue, function(queue, common::append_traits(Layout::paged, target)), call);
   });
 }
@@ -108,6 +111,17 @@ void Engine::merge_states(const attnjit_merge_args& args, void* stream) {
   if (call.merged.out.empty()) return;
   on_stream(stream, tensors, nullptr, [&](const Queue& queue, Target target) {
     launch_merge_states(queue, function(queue, common::merge_states_traits(target)), call);
+  });
+}
+
+void Engine::convert(const attnjit_convert_args& args, void* stream) {
+  const ConvertCall call = ConvertCall::checked(args);
+  const ViewList tensors = call.checked_tensors();
+  if (call.count == 0 && !call.amax.given() && !call.derives_descale) return;
+  on_stream(stream, tensors, nullptr, [&](const Queue& queue, Target target) {
+    require_on_target("input.dtype", call.input.dtype, target);
+    require_on_target("output.dtype", call.output.dtype, target);
+    launch_convert(queue, function(queue, common::convert_traits(target)), call);
   });
 }
 

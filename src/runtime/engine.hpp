@@ -22,6 +22,7 @@ class Engine {
   void derive_block_mask(const attnjit_forward_args& args, void* stream);
   void append_kv(const attnjit_append_args& args, void* stream);
   void merge_states(const attnjit_merge_args& args, void* stream);
+  void convert(const attnjit_convert_args& args, void* stream);
 
   /// Without a target, for the current GPU.
   Resolution query(const attnjit_forward_args& args, std::optional<Target> target) const;

@@ -123,6 +123,18 @@ device::ScoreParams pack_score(const Call& call) {
   return params;
 }
 
+device::DescaleParams pack_descales(const Call& call) {
+  const auto pack = [&](const DescaleView& view, int heads) -> device::Descale {
+    if (!view.given()) return {{}, {}, {View::max_extent, 0, 0}, 1};
+    device::Descale descale = pack_descale(view, heads);
+    descale.data = readable(view, call).data;  // A batch of no sequences still has its padding.
+    return descale;
+  };
+  const auto& [q, k, v, out] = call.descales;
+  return {pack(q, call.heads()), pack(k, call.kv_heads()), pack(v, call.kv_heads()),
+          pack(out, call.heads())};
+}
+
 }  // namespace
 
 device::TensorRef tensor_ref(const View& view) {
@@ -131,9 +143,18 @@ device::TensorRef tensor_ref(const View& view) {
 }
 
 device::AnyTensorRef any_tensor_ref(const View& view) {
-  static_assert(ATTNJIT_INT64 - ATTNJIT_FP16 == static_cast<int>(device::Format::int64));
-  return {tensor_ref(view),
-          static_cast<device::Format>(static_cast<int>(view.dtype) - ATTNJIT_FP16)};
+  return {tensor_ref(view), format_of(view)};
+}
+
+device::Format format_of(const View& view) {
+  static_assert(ATTNJIT_INT64 == static_cast<int>(device::Format::int64));
+  static_assert(ATTNJIT_INT8 == static_cast<int>(device::Format::int8));
+  return static_cast<device::Format>(view.dtype);
+}
+
+device::Descale pack_descale(const DescaleView& view, int heads) {
+  return {tensor_ref(view), device::Divisor::of(std::max(heads / extent(view, head_axis), 1)),
+          device::Divisor::of(view.block_rows), extent(view, row_axis)};
 }
 
 device::BlockMaskParams pack_block_mask(const Call& call, const View& cells, int queries,
@@ -178,7 +199,8 @@ device::ForwardParams pack_params(const Call& call, const Tiles& tiles, int bloc
       .block_mask = {},
       .dump = {tensor_ref(call.scores), tensor_ref(call.probabilities),
                std::max(call.scores.shape[column_axis], call.probabilities.shape[column_axis])},
-      .mod_inputs = {}};
+      .mod_inputs = {},
+      .descales = pack_descales(call)};
   if (mask.cells.given())
     params.block_mask = pack_block_mask(call, mask.cells, mask.cell_queries, mask.cell_keys);
   for (std::size_t i = 0; i < call.mod_values.size(); ++i)

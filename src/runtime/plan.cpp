@@ -21,7 +21,7 @@ std::size_t record_bytes(int workers) {
 }
 
 std::size_t partial_bytes(const Traits& traits, int workers) {
-  return sizeof(float) * device::slots_per_worker * workers * traits.tile_rows *
+  return sizeof(float) * device::slots_per_worker * workers * device::slot_rows *
          device::partial_row_floats(traits.spec.v_head_dim);
 }
 

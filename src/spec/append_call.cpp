@@ -9,11 +9,30 @@ namespace {
 View checked_new_rows(std::string_view name, const attnjit_tensor& tensor, bool ragged,
                       const View& cache) {
   const View rows = checked_rows(name, tensor, ragged);
-  require_dtype(rows, cache.dtype, "the dtype of the cache");
+  if (!is_quantised(cache.dtype)) {
+    require_dtype(rows, cache.dtype, "the dtype of the cache");
+  } else if (!is_float(rows.dtype)) {
+    require_dtype(rows, cache.dtype, "the dtype of the cache, or a float to be quantised");
+  }
   require_extent(rows, head_axis, cache.shape[head_axis], "the heads of the cache");
   require_extent(rows, column_axis, cache.shape[column_axis], "the head dim of the cache");
   require_writable(cache);
   return rows;
+}
+
+void require_rotatable(const View& rows, const RotaryTables& rotary) {
+  if (!rotary.cos.given() || !is_quantised(rows.dtype)) return;
+  refuse("rotary_cos", fmt::format("given, though {} is {}", rows.name, dtype_name(rows.dtype)),
+         "pass floats, or rotate before quantising");
+}
+
+/// Of a lone append, which needs one only to quantise.
+View checked_cache_descale(std::string_view name, const attnjit_tensor& tensor, const View& rows,
+                           const View& cache) {
+  if (rows.dtype != cache.dtype)
+    return checked_descale(name, tensor, cache, std::nullopt, cache.shape[head_axis]);
+  if (is_given(tensor)) refuse(name, "given", "pass it only to write floats into an 8-bit cache");
+  return {};
 }
 
 View checked_table(std::string_view name, const attnjit_tensor& tensor) {
@@ -90,6 +109,11 @@ void check_new_keys(const attnjit_forward_args& args, Call& call) {
   }
   require_with("v_new", args.v_new, append.k, "k_new");
   require_with("rotary_cos", args.rotary_cos, append.k, "k_new");
+  for (const View* rows : {&call.q, &append.k}) require_rotatable(*rows, append.rotary);
+  if (append.k.given() && append.k.dtype != call.k.dtype && args.k_descale.rank == 3) {
+    refuse("k_new.dtype", dtype_name(append.k.dtype),
+           "quantise it first, since k_descale has blocks");
+  }
   check_positions(args, call);
 }
 
@@ -99,21 +123,24 @@ AppendCall AppendCall::checked(const attnjit_append_args& args) {
   AppendCall call;
   Appending& tokens = call.tokens;
   call.k_cache = View::checked("k_cache", args.k_cache, 4, pool_axes);
-  require_float(call.k_cache);
+  require_real(call.k_cache);
   tokens.k = checked_new_rows("k", args.k, flat, call.k_cache);
   if (is_given(args.v) || is_given(args.v_cache)) {
     call.v_cache = View::checked("v_cache", args.v_cache, 4, pool_axes);
-    require_dtype(call.v_cache, call.k_cache.dtype, "the dtype of k_cache");
+    require_real(call.v_cache);
     require_rows_of(call.v_cache, call.k_cache);
     tokens.v = checked_new_rows("v", args.v, flat, call.v_cache);
     require_rows_of(tokens.v, tokens.k);
   }
+  call.descales.k = {checked_cache_descale("k_descale", args.k_descale, tokens.k, call.k_cache)};
+  call.descales.v = {checked_cache_descale("v_descale", args.v_descale, tokens.v, call.v_cache)};
   call.slots = checked_token_values("slots", args.slots, tokens.k, flat);
   if (!call.slots.given()) refuse("slots", "missing", "pass one for each token");
   require_extent(call.slots, batch_axis, tokens.k.shape[batch_axis], "the batch size");
 
   RotaryTables& rotary = tokens.rotary;
   check_tables(args, tokens.k.shape[column_axis], rotary);
+  require_rotatable(tokens.k, rotary);
   rotary.q_positions = rotary.k_positions =
       checked_token_values("rotary_positions", args.rotary_positions, tokens.k, flat);
   require_with("rotary_cos", args.rotary_cos, rotary.k_positions, "rotary_positions");
@@ -135,7 +162,8 @@ ViewList AppendCall::checked_tensors() const {
   ViewList outputs;
   outputs.add({&k_cache, &v_cache, &q, &fault});
   ViewList tensors = outputs;
-  tensors.add({&tokens.k, &tokens.v, &slots, &rotary.cos, &rotary.sin, &rotary.k_positions});
+  tensors.add({&tokens.k, &tokens.v, &slots, &rotary.cos, &rotary.sin, &rotary.k_positions,
+               &descales.k, &descales.v});
   check_memory(tensors, outputs);
   return tensors;
 }

@@ -8,6 +8,7 @@ namespace attnjit {
 struct AppendCall {
   Appending tokens;
   View k_cache, v_cache, slots, q, fault;
+  Descaling descales;
 
   static AppendCall checked(const attnjit_append_args& args);
 

@@ -6,9 +6,6 @@ namespace attnjit {
 namespace {
 
 void check_shapes(const Call& call) {
-  require_float(call.q);
-  for (const View* view : {&call.k, &call.v, &call.out})
-    require_dtype(*view, call.q.dtype, "the dtype of q");
   if (call.heads() == 0) refuse(call.q.field("shape", head_axis), 0, "pass at least one head");
   if (call.kv_heads() == 0 || call.heads() % call.kv_heads() != 0) {
     refuse(call.k.field("shape", head_axis), call.kv_heads(),
@@ -77,7 +74,11 @@ Call Call::checked(const attnjit_forward_args& args) {
   call.k = checked_rows("k", args.k, ragged_kv);
   call.v = checked_rows("v", args.v, ragged_kv);
   call.out = checked_rows("out", args.out, ragged_q);
+  require_real(call.q);
   call.spec.dtype = call.q.dtype;
+  call.spec.set_k_dtype(call.k.dtype);
+  call.spec.set_v_dtype(call.v.dtype);
+  call.spec.set_out_dtype(call.out.dtype);
   call.spec.head_dim = head_dim_of(call.q);
   call.spec.v_head_dim = head_dim_of(call.v);
   check_shapes(call);
@@ -86,6 +87,8 @@ Call Call::checked(const attnjit_forward_args& args) {
   check_mods(args, call);
   check_shaped_masks(args, call);
   check_score(args, call);
+  check_dtypes(call.spec, {"k.dtype", "v.dtype", "out.dtype", "bias.dtype", {}});
+  check_descales(args, call);
   check_new_keys(args, call);
   check_dump(call.scores, "scores", args.scores, call);
   check_dump(call.probabilities, "probabilities", args.probabilities, call);
@@ -105,9 +108,26 @@ Call Call::checked(const attnjit_forward_args& args) {
 ViewList Call::checked_tensors() const {
   const RotaryTables& rotary = append.rotary;
   ViewList tensors;
-  tensors.add({&q, &k, &out, &lse, &workspace, &score.bias, &score.slopes, &score.sinks, &scores,
-               &probabilities, &append.k, &append.v, &rotary.cos, &rotary.sin, &rotary.q_positions,
-               &rotary.k_positions});
+  tensors.add({&q,
+               &k,
+               &out,
+               &lse,
+               &workspace,
+               &score.bias,
+               &score.slopes,
+               &score.sinks,
+               &scores,
+               &probabilities,
+               &append.k,
+               &append.v,
+               &rotary.cos,
+               &rotary.sin,
+               &rotary.q_positions,
+               &rotary.k_positions,
+               &descales.q,
+               &descales.k,
+               &descales.v,
+               &descales.out});
   if (!has_values_in_keys() || append.v.given()) tensors.add({&v});
   add_mask_tensors(*this, tensors);
   ViewList outputs;

@@ -77,6 +77,15 @@ struct Scoring {
   int alibi_first_head = 0;
 };
 
+/// With the axes of Q, and blocks for rows.
+struct DescaleView : View {
+  int block_rows = View::max_extent;
+};
+
+struct Descaling {
+  DescaleView q, k, v, out;
+};
+
 /// A forward call whose shapes and options agree with each other. What it was not given is empty.
 struct Call {
   Spec spec;
@@ -87,6 +96,7 @@ struct Call {
   Batch batch;
   Masking mask;
   Scoring score;
+  Descaling descales;
   std::vector<ModValue> mod_values;  ///< In the order of the spec's inputs.
   Appending append;
   View scores, probabilities;  ///< With the axes of Q, and keys for columns.
@@ -107,7 +117,7 @@ struct Call {
     const auto same_stride = [&](int axis) {
       return v.shape[axis] == 1 || v.strides[axis] == k.strides[axis];
     };
-    return k.data == v.data && spec.v_head_dim <= spec.head_dim &&
+    return k.data == v.data && k.dtype == v.dtype && spec.v_head_dim <= spec.head_dim &&
            std::ranges::all_of(std::array{0, 1, 2, 3}, same_stride);
   }
 

@@ -42,6 +42,12 @@ void require_float(const View& view) {
     refuse(fmt::format("{}.dtype", view.name), dtype_name(view.dtype), "use fp16, bf16 or fp32");
 }
 
+void require_real(const View& view) {
+  if (is_float(view.dtype) || is_quantised(view.dtype)) return;
+  refuse(fmt::format("{}.dtype", view.name), dtype_name(view.dtype),
+         "use fp16, bf16, fp32, fp8_e4m3, fp8_e5m2 or int8");
+}
+
 void require_rows_of(const View& view, const View& like) {
   for (const Axis axis : {batch_axis, row_axis, head_axis}) {
     if (view.shape[axis] != like.shape[axis])

@@ -14,6 +14,7 @@ void require_extent(const View& view, int axis, int extent, std::string_view mea
 void require_dtype(const View& view, DType dtype, std::string_view meaning);
 void require_at_least(std::string_view field, int value, int least);
 void require_float(const View& view);
+void require_real(const View& view);  ///< A float, or quantised.
 void require_writable(const View& view);
 
 /// The same batch, rows and heads.
@@ -56,6 +57,11 @@ View checked_per_score(std::string_view name, const attnjit_tensor& tensor, cons
 View checked_per_cell(std::string_view name, const attnjit_tensor& tensor, const Call& call,
                       int queries, int keys);
 
+/// One for all, or one for each head of `scaled`, which is 8-bit; with a `batch`, maybe for each
+/// sequence too. Q's may also go by its `kv_heads`.
+View checked_descale(std::string_view name, const attnjit_tensor& tensor, const View& scaled,
+                     std::optional<int> batch, int kv_heads);
+
 /// These need Q, K and V, then each the one before. They fill in their part of the call, in place:
 /// copying it would be a good part of a call's host time.
 void check_batch(const attnjit_forward_args& args, Call& call);
@@ -63,6 +69,7 @@ void check_mask(const attnjit_forward_args& args, Call& call);
 void check_mods(const attnjit_forward_args& args, Call& call);
 void check_shaped_masks(const attnjit_forward_args& args, Call& call);
 void check_score(const attnjit_forward_args& args, Call& call);
+void check_descales(const attnjit_forward_args& args, Call& call);
 void check_new_keys(const attnjit_forward_args& args, Call& call);
 
 }  // namespace attnjit

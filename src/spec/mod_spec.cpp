@@ -68,6 +68,8 @@ std::size_t ModSpec::add_input(std::string_view field, ModInputType input) {
     refuse(field, input.text(), fmt::format("pass at most {} axes", device::max_mod_rank));
   if (input.rank == 0 && input.dtype != DType::fp32 && input.dtype != DType::int32)
     refuse(field, fmt::format("a number in {}", input.text()), "make it fp32 or int32");
+  if (is_quantised(input.dtype))
+    refuse(field, input.text(), "pass a float, int32, int64, uint8 or bool tensor");
   if (inputs.size() == device::max_mod_inputs)
     refuse(field, "one too many", fmt::format("pass at most {} inputs", device::max_mod_inputs));
   const auto place = std::ranges::lower_bound(inputs, input.name, {}, &ModInputType::name);

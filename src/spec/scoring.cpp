@@ -19,12 +19,6 @@ double checked_scale(const attnjit_forward_args& args, int head_dim) {
   return args.scale;
 }
 
-View checked_bias(const attnjit_tensor& tensor, const Call& call) {
-  const View bias = checked_per_score("bias", tensor, call);
-  if (bias.dtype != DType::fp32) require_dtype(bias, call.q.dtype, "the dtype of q, or fp32");
-  return bias;
-}
-
 View checked_slopes(const attnjit_tensor& tensor, const Call& call) {
   constexpr std::string_view name = "alibi_slopes";
   const View slopes =
@@ -62,7 +56,7 @@ void check_score(const attnjit_forward_args& args, Call& call) {
     refuse("softcap", args.softcap, "pass a positive cap, or 0 for none");
   }
   if (is_given(args.bias)) {
-    score.bias = checked_bias(args.bias, call);
+    score.bias = checked_per_score("bias", args.bias, call);
     call.spec.bias = score.bias.dtype;
   }
   if (is_given(args.alibi_slopes)) score.slopes = checked_slopes(args.alibi_slopes, call);

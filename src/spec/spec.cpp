@@ -2,6 +2,51 @@
 
 namespace attnjit {
 
+void check_dtypes(const Spec& spec, const DtypeFields& fields) {
+  const auto require = [](bool holds, std::string_view field, DType given, DType wanted,
+                          std::string_view meaning) {
+    if (!holds)
+      refuse(field, dtype_name(given), fmt::format("make it {}, {}", dtype_name(wanted), meaning));
+  };
+  const auto is_narrow = [](DType dtype) {
+    return is_quantised(dtype) || dtype == DType::fp16 || dtype == DType::bf16;
+  };
+  const DType q = spec.dtype;
+  const DType k = spec.k_dtype();
+  const DType v = spec.v_dtype();
+  const DType out = spec.out_dtype();
+  const DType bias = spec.bias.value_or(DType::fp32);
+  if (is_float(q)) {
+    constexpr std::string_view or_quantised = "the dtype of q, or fp8_e4m3, fp8_e5m2 or int8";
+    require(k == q || is_quantised(k), fields.k, k, q, or_quantised);
+    require(v == k, fields.v, v, k, "the dtype of k");
+    require(out == q || is_quantised(out), fields.out, out, q, or_quantised);
+    require(bias == q || bias == DType::fp32, fields.bias, bias, q, "the dtype of q, or fp32");
+  } else {
+    constexpr std::string_view or_narrow = "fp16, fp8_e4m3, fp8_e5m2 or int8, since q has 8 bits";
+    require(k == q, fields.k, k, q, "the dtype of q");
+    require(is_narrow(v), fields.v, v, DType::bf16, or_narrow);
+    require(is_narrow(out), fields.out, out, DType::bf16, or_narrow);
+    require(is_float(bias), fields.bias, bias, DType::bf16, "fp16 or fp32");
+  }
+  if (spec.block_descales && !is_quantised(k))
+    refuse(fields.block_descales, "given", "pass it only with an 8-bit k");
+}
+
+void require_on_target(std::string_view field, DType dtype, Target target) {
+  if (!is_fp8(dtype) || target.has_fp8()) return;
+  fail(ErrorCode::unsupported, field, dtype_name(dtype),
+       fmt::format("use int8 or a wider dtype, since {} has no FP8; targets from sm_89 on do",
+                   target.name()));
+}
+
+void require_on_target(const Spec& spec, Target target) {
+  require_on_target("the dtype of q", spec.dtype, target);
+  require_on_target("the dtype of k", spec.k_dtype(), target);
+  require_on_target("the dtype of v", spec.v_dtype(), target);
+  require_on_target("the dtype of out", spec.out_dtype(), target);
+}
+
 int checked_head_dim(std::string_view field, std::int64_t value) {
   if (value < 1 || value > max_head_dim) {
     refuse(field, value, fmt::format("use a head dim from 1 to {}", max_head_dim));
@@ -20,7 +65,13 @@ std::string config_entry(const Spec& spec) {
   for (const SpecFlag& flag : spec_flags) {
     if (spec.*flag.member) entry += fmt::format(R"(, "{}": true)", flag.name);
   }
-  if (spec.bias) entry += fmt::format(R"(, "bias": "{}")", dtype_names.of(*spec.bias));
+  const auto add_dtype = [&](std::string_view key, std::optional<DType> dtype) {
+    if (dtype) entry += fmt::format(R"(, "{}": "{}")", key, dtype_names.of(*dtype));
+  };
+  add_dtype("kv_dtype", spec.unusual_k);
+  add_dtype("v_dtype", spec.unusual_v);
+  add_dtype("out_dtype", spec.unusual_out);
+  add_dtype("bias", spec.bias);
   return entry + config_keys(spec.mods) + "}";
 }
 

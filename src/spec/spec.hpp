@@ -8,6 +8,7 @@
 
 #include "spec/dtype.hpp"
 #include "spec/mod_spec.hpp"
+#include "spec/target.hpp"
 
 namespace attnjit {
 
@@ -38,7 +39,7 @@ inline constexpr int max_head_dim = 65536;
 
 // NOLINTBEGIN(readability-redundant-member-init)
 struct Spec {
-  DType dtype = DType::bf16;
+  DType dtype = DType::bf16;  ///< Of Q.
   int head_dim = 0;
   int v_head_dim = 0;
   MaskKind mask = MaskKind::none;
@@ -53,6 +54,26 @@ struct Spec {
   bool block_mask = false;  ///< Given alone. With element masks there always is one.
   bool dump = false;        ///< It writes scores or probabilities out.
   ModSpec mods{};
+  /// Unset where they are as usual, so that equal specs compare equal.
+  std::optional<DType> unusual_k{}, unusual_v{}, unusual_out{};
+  bool block_descales = false;
+
+  DType k_dtype() const { return unusual_k.value_or(dtype); }
+  DType v_dtype() const { return unusual_v.value_or(k_dtype()); }
+  DType out_dtype() const { return unusual_out.value_or(float_dtype()); }
+
+  /// That of Q, else of V, else bf16.
+  DType float_dtype() const {
+    if (is_float(dtype)) return dtype;
+    return is_float(v_dtype()) ? v_dtype() : DType::bf16;
+  }
+
+  /// Q's must be set before these, and they in this order.
+  void set_k_dtype(DType k) { unusual_k = k == dtype ? std::nullopt : std::optional(k); }
+  void set_v_dtype(DType v) { unusual_v = v == k_dtype() ? std::nullopt : std::optional(v); }
+  void set_out_dtype(DType out) {
+    unusual_out = out == float_dtype() ? std::nullopt : std::optional(out);
+  }
 
   bool has_element_mask() const { return bit_mask || bool_mask || !mods.mask.empty(); }
   bool is_sparse() const { return block_mask || has_element_mask(); }
@@ -67,14 +88,26 @@ struct SpecFlag {
   bool Spec::* member;
 };
 
-inline constexpr std::array<SpecFlag, 8> spec_flags{{{"softcap", &Spec::softcap},
+inline constexpr std::array<SpecFlag, 9> spec_flags{{{"softcap", &Spec::softcap},
                                                      {"alibi", &Spec::alibi},
                                                      {"sinks", &Spec::sinks},
                                                      {"tree_mask", &Spec::tree_mask},
                                                      {"bit_mask", &Spec::bit_mask},
                                                      {"bool_mask", &Spec::bool_mask},
                                                      {"block_mask", &Spec::block_mask},
-                                                     {"scores", &Spec::dump}}};
+                                                     {"scores", &Spec::dump},
+                                                     {"block_descales", &Spec::block_descales}}};
+
+/// What the caller calls the parts of a spec that must suit each other.
+struct DtypeFields {
+  std::string_view k, v, out, bias, block_descales;
+};
+
+void check_dtypes(const Spec& spec, const DtypeFields& fields);
+
+/// Throws `unsupported` if the target has no instructions for the dtype.
+void require_on_target(std::string_view field, DType dtype, Target target);
+void require_on_target(const Spec& spec, Target target);
 
 int checked_head_dim(std::string_view field, std::int64_t value);
 

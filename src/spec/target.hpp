@@ -14,6 +14,7 @@ struct Target {
   static Target parse(std::string_view field, std::string_view text);
 
   bool is_hopper() const { return sm == 90; }
+  bool has_fp8() const { return sm >= 89; }
   std::string name() const;
   auto operator<=>(const Target&) const = default;
 };

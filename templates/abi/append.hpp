@@ -23,10 +23,10 @@ struct RotaryParams {
 struct AppendParams {
   /// Its `k` and `v` are the caches. Its `q`, if not null, is rotated into its `out`.
   ForwardParams forward;
-  TensorRef k, v;
+  AnyTensorRef k, v;
   AnyTensorRef slots;  ///< With null data, new keys are the last of their sequences.
   RotaryParams rotary;
-  Format format;
+  Format q_format, k_cache_format, v_cache_format;
   int batches;
   int rows;
   int q_rows;

@@ -1,6 +1,7 @@
 // Parameters of the forward kernels.
 #pragma once
 
+#include "abi/descale.hpp"
 #include "abi/masks.hpp"
 #include "abi/mods.hpp"
 #include "abi/workspace.hpp"
@@ -97,6 +98,7 @@ struct ForwardParams {
   BlockMaskParams block_mask;
   DumpParams dump;
   ModInput mod_inputs[max_mod_inputs];
+  DescaleParams descales;
 };
 
 struct HopperForwardParams {

@@ -24,7 +24,20 @@ struct TensorRef {
   }
 };
 
-enum class Format : u8 { fp16, bf16, fp32, int32, int64 };
+/// Numbered as the dtypes of the C ABI.
+enum class Format : u8 {
+  none,
+  fp16,
+  bf16,
+  fp32,
+  int32,
+  int64,
+  uint8,
+  boolean,
+  fp8_e4m3,
+  fp8_e5m2,
+  int8
+};
 
 /// For the kernels that only move data, which take their dtypes at run time.
 struct AnyTensorRef : TensorRef {

@@ -1,7 +1,7 @@
 // Instructions that every NVIDIA target has.
 #pragma once
 
-#include "core/numbers.hpp"
+#include "arch/conversions.hpp"
 
 namespace attnjit::device {
 
@@ -30,6 +30,8 @@ ATTNJIT_INLINE T uniform(T value) {
 }
 
 ATTNJIT_INLINE int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_lanes)); }
+
+ATTNJIT_INLINE void atomic_max(u32* word, u32 value) { atomicMax(word, value); }
 
 /// A kernel that was launched to start early must not touch global memory until this returns.
 ATTNJIT_INLINE void wait_for_previous_kernel() {
@@ -60,31 +62,6 @@ ATTNJIT_INLINE T& shared_memory() {
 
 ATTNJIT_INLINE u32 shared_address(const void* pointer) {
   return static_cast<u32>(__cvta_generic_to_shared(pointer));
-}
-
-ATTNJIT_INLINE float widen(fp32 x) { return x; }
-ATTNJIT_INLINE float widen(bf16 x) { return __uint_as_float(u32{x.bits} << 16); }
-ATTNJIT_INLINE float widen(fp16 x) {
-  float wide = 0;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
-  return wide;
-}
-
-/// Rounds to nearest even.
-template <class Element>
-ATTNJIT_INLINE Element narrow(float x) {
-  Element result{};
-  if constexpr (is_same<Element, fp32>) {
-    result = x;
-  } else if constexpr (is_same<Element, fp16>) {
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
-  } else {
-    // In integers, because targets before sm_80 have no bf16 conversion.
-    const u32 bits = __float_as_uint(x);
-    const bool nan = (bits & 0x7fffffff) > 0x7f800000;
-    result.bits = nan ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  }
-  return result;
 }
 
 }  // namespace attnjit::device

@@ -7,25 +7,40 @@
 
 namespace attnjit::device {
 
-/// A piece of more than one element is contiguous and aligned to 16 bytes.
+/// Calls use(element) with the type of a format that is no index.
+template <class Use>
+ATTNJIT_INLINE auto with_element(Format format, Use use) {
+  if (format == Format::bf16) return use(bf16{});
+  if (format == Format::fp16) return use(fp16{});
+  if (format == Format::fp32) return use(fp32{});
+  if (format == Format::fp8_e4m3) return use(fp8_e4m3{});
+  return format == Format::fp8_e5m2 ? use(fp8_e5m2{}) : use(int8{});
+}
+
+/// A piece is contiguous, and aligned to its size or to 16 bytes.
 template <int Width>
 struct Piece {
   float values[Width];
 
   /// `offset` counts elements.
   ATTNJIT_INLINE static Piece load(const void* data, Format format, i64 offset) {
-    if (format == Format::bf16) return load_as<bf16>(data, offset);
-    return format == Format::fp16 ? load_as<fp16>(data, offset) : load_as<fp32>(data, offset);
+    return with_element(format, [&](auto type) { return load_as<decltype(type)>(data, offset); });
   }
 
   ATTNJIT_INLINE void store(void* data, Format format, i64 offset) const {
-    if (format == Format::bf16) return store_as<bf16>(data, offset);
-    return format == Format::fp16 ? store_as<fp16>(data, offset) : store_as<fp32>(data, offset);
+    with_element(format, [&](auto type) { store_as<decltype(type)>(data, offset); });
+  }
+
+  /// Rounds once, which a multiplication by the reciprocal would not.
+  ATTNJIT_INLINE void divide(float divisor) {
+    if (divisor == 1) return;
+    ATTNJIT_UNROLL
+    for (int i = 0; i < Width; ++i) values[i] /= divisor;
   }
 
  private:
   template <class Element>
-  struct alignas(Width == 1 ? sizeof(Element) : 16) Stored {
+  struct alignas(min<u64>(Width * sizeof(Element), 16)) Stored {
     Element elements[Width];
   };
 

@@ -56,6 +56,19 @@ ATTNJIT_INLINE void sync_named(int barrier) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
 }
 
+/// A barrier that also tells whether any of the threads voted.
+template <int Threads>
+ATTNJIT_INLINE bool any_named(int barrier, bool vote) {
+  u32 any = 0;
+  asm volatile(
+      "{ .reg .pred vote; setp.ne.u32 vote, %3, 0;\n"
+      "bar.red.or.pred vote, %1, %2, vote; selp.u32 %0, 1, 0, vote; }"
+      : "=r"(any)
+      : "r"(barrier), "n"(Threads), "r"(vote ? 1 : 0)
+      : "memory");
+  return any != 0;
+}
+
 template <int Threads>
 ATTNJIT_INLINE void arrive_named(int barrier) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");

@@ -34,17 +34,29 @@ ATTNJIT_INLINE void copy_box_once(u32 destination, const TensorMap& map, int col
       : "memory");
 }
 
-/// 16-bit elements in chunks of 64 columns. A chunk's rows are 128 bytes, made of eight 16-byte
-/// pieces whose index is XORed with the row's, which spreads a column over the banks.
-template <int Rows, int Columns>
+/// The columns come in chunks. A chunk's rows are 128 bytes, made of eight 16-byte pieces whose
+/// index is XORed with the row's, which spreads a column over the banks.
+template <class Element, int Rows, int Columns>
 class alignas(1024) SharedTile {
   static_assert(Rows % 8 == 0);
   static constexpr int row_bytes = 128;
-  static constexpr int chunk_columns = 64;
+  static constexpr int chunk_columns = row_bytes / sizeof(Element);
   static constexpr int chunk_bytes = Rows * row_bytes;
-  static constexpr int chunks = (Columns + chunk_columns - 1) / chunk_columns;
 
  public:
+  static constexpr int chunks = (Columns + chunk_columns - 1) / chunk_columns;
+
+  /// The address of a piece of the first chunk.
+  ATTNJIT_INLINE u32 piece(int row, int index) const {
+    return shared_address(bytes_) + row * row_bytes + (index ^ row % 8U) * 16;
+  }
+
+  /// From such an address, whole chunks and multiples of eight rows on, with the index XORed. For
+  /// constant steps that takes no register beside the address.
+  ATTNJIT_INLINE static u32 stepped(u32 piece, int chunk, int rows, int index) {
+    return (piece ^ index * 16) + chunk * chunk_bytes + rows * row_bytes;
+  }
+
   /// The one arrival that the barrier needs, for copies of this many rows in all.
   ATTNJIT_INLINE static void expect_rows(int rows, Barrier& loaded) {
     loaded.arrive_expecting(chunks * rows * row_bytes);
@@ -77,13 +89,18 @@ class alignas(1024) SharedTile {
     fence_async_proxy();
   }
 
-  /// The wgmma operand that sums over columns [16 * step, 16 * step + 16) of the rows from `row`.
+  /// The wgmma operand that sums over bytes [32 * step, 32 * step + 32) of the rows from `row`.
   ATTNJIT_INLINE u64 column_operand(int step, int row = 0) const {
     return descriptor(row * row_bytes, 16) + (step / 4 * chunk_bytes + step % 4 * 32) / 16;
   }
 
-  /// The transposed wgmma operand that sums over rows [16 * step, 16 * step + 16), with the columns
-  /// from `column`, which starts a chunk.
+  /// Likewise for a row that is a constant, and so can join the step.
+  ATTNJIT_INLINE u64 fixed_column_operand(int step, int row) const {
+    return column_operand(step) + row * row_bytes / 16;
+  }
+
+  /// The transposed 16-bit wgmma operand that sums over rows [16 * step, 16 * step + 16), with the
+  /// columns from `column`, which starts a chunk.
   ATTNJIT_INLINE u64 row_operand(int step, int column) const {
     return descriptor(column / chunk_columns * chunk_bytes, chunk_bytes) + step * row_bytes;
   }

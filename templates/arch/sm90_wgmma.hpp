@@ -8,7 +8,10 @@
 namespace attnjit::device {
 
 inline constexpr int wgmma_rows = 64;
-inline constexpr int wgmma_depth = 16;
+
+/// The terms that one instruction sums.
+template <class Element>
+inline constexpr int wgmma_depth = 32 / sizeof(Element);
 
 ATTNJIT_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 ATTNJIT_INLINE void wgmma_commit() {
@@ -22,23 +25,67 @@ ATTNJIT_INLINE void pin(float (&registers)[N]) {
   for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
 
+template <int N>
+ATTNJIT_INLINE void pin(int (&registers)[N]) {
+  ATTNJIT_UNROLL
+  for (int i = 0; i < N; ++i) asm volatile("" : "+r"(registers[i])::"memory");
+}
+
 /// Waits for the product into `result`, after which `Later` others were committed.
-template <int Later, int N>
-ATTNJIT_INLINE void wgmma_wait(float (&result)[N]) {
+template <int Later, class Sum, int N>
+ATTNJIT_INLINE void wgmma_wait(Sum (&result)[N]) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Later) : "memory");
   pin(result);
 }
 
-/// Two elements in one register, rounded to nearest even.
+/// The accumulators of one of several products of `Columns` each.
+template <int Columns, class Sum, int N>
+ATTNJIT_INLINE auto& part_of(Sum (&sums)[N], int index) {
+  return reinterpret_cast<Sum(&)[Columns / 2]>(sums[Columns / 2 * index]);
+}
+
+/// Two elements in the low bits of a register, rounded as narrow() does.
 template <class Element>
 ATTNJIT_INLINE u32 pack(float low, float high) {
   u32 pair = 0;
   if constexpr (is_same<Element, fp16>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
+  } else if constexpr (is_same<Element, bf16>) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else if constexpr (is_same<Element, int8>) {
+    pair = static_cast<u8>(narrow<int8>(low)) | static_cast<u8>(narrow<int8>(high)) << 8;
+  } else {
+    pair = fp8_pair<Element>(low, high);
   }
   return pair;
+}
+
+/// Two pairs of 8-bit elements.
+ATTNJIT_INLINE u32 join_pairs(u32 low, u32 high) {
+  u32 four = 0;
+  asm("mov.b32 %0, {%1, %2};"
+      : "=r"(four)
+      : "h"(static_cast<u16>(low)), "h"(static_cast<u16>(high)));
+  return four;
+}
+
+/// These write consecutive pairs that pack() made, all at once.
+template <class Element>
+ATTNJIT_INLINE void store_pairs(Element* destination, u32 a, u32 b) {
+  if constexpr (is_quantised<Element>) {
+    *reinterpret_cast<u32*>(destination) = join_pairs(a, b);
+  } else {
+    *reinterpret_cast<uint2*>(destination) = {a, b};
+  }
+}
+
+template <class Element>
+ATTNJIT_INLINE void store_pairs(Element* row, int piece, const u32 (&x)[4]) {
+  if constexpr (is_quantised<Element>) {
+    reinterpret_cast<uint2*>(row)[piece] = {join_pairs(x[0], x[1]), join_pairs(x[2], x[3])};
+  } else {
+    reinterpret_cast<uint4*>(row)[piece] = {x[0], x[1], x[2], x[3]};
+  }
 }
 
 template <class Element>
@@ -70,18 +117,27 @@ struct WgmmaLayout : RowLanes<4> {
     return FirstColumn == 0 ? stacked : stacked - wgmma_rows;
   }
 
-  /// Eight accumulators, packed in order, are the register operand of one step of a product.
+  /// The register operands of the steps of a product. An 8-bit one wants four neighbouring columns
+  /// in a lane. It gets the lane's own four of sixteen, so the other operand must be in that order:
+  /// 0 1 8 9, 2 3 10 11, 4 5 12 13, 6 7 14 15.
   template <class Element, int Steps>
   ATTNJIT_INLINE static void to_operand(const float (&values)[Columns / 2],
                                         u32 (&operand)[Steps][4]) {
-    static_assert(Steps * wgmma_depth == Columns);
+    static_assert(Steps * wgmma_depth<Element> == Columns);
+    const auto pair = [&](int r, int j) {
+      return pack<Element>(values[index(r, j)], values[index(r, j + 1)]);
+    };
     ATTNJIT_UNROLL
-    for (int i = 0; i < Columns / 4; ++i) {
-      operand[i / 4][i % 4] = pack<Element>(values[2 * i], values[2 * i + 1]);
+    for (int i = 0; i < 4 * Steps; ++i) {
+      if constexpr (is_quantised<Element>) {
+        operand[i / 4][i % 4] = join_pairs(pair(i % 2, i / 2 * 4), pair(i % 2, i / 2 * 4 + 2));
+      } else {
+        operand[i / 4][i % 4] = pair(i % 2, i / 2 * 2);
+      }
     }
   }
 
-  /// Writes row r, 16 bytes a lane. `destination` must be aligned to that.
+  /// Writes row r, eight elements a lane. `destination` must be aligned to that.
   template <class Element>
   ATTNJIT_INLINE static void store_row(const float (&values)[Columns / 2], int r,
                                        Element* destination, bool enabled) {
@@ -96,10 +152,8 @@ struct WgmmaLayout : RowLanes<4> {
         pairs[i] = pack<Element>(values[index(r, j)], values[index(r, j + 1)]);
       }
       transpose_in_quad(pairs);
-      if (enabled && (first + 4 <= pieces || first + quad_lane < pieces)) {
-        reinterpret_cast<uint4*>(destination)[first + quad_lane] = {pairs[0], pairs[1], pairs[2],
-                                                                    pairs[3]};
-      }
+      if (enabled && (first + 4 <= pieces || first + quad_lane < pieces))
+        store_pairs(destination, first + quad_lane, pairs);
     }
   }
 

@@ -1,6 +1,8 @@
-// Finishes a tile: sinks, the LSE, the division by the softmax sum, and where each row goes.
+// Finishes a tile: sinks, the LSE, the division by the softmax sum, descales, and where each row
+// goes.
 #pragma once
 
+#include "attention/descale.hpp"
 #include "attention/merged_state.hpp"
 #include "attention/partials.hpp"
 #include "attention/softmax.hpp"
@@ -9,8 +11,9 @@ namespace attnjit::device {
 
 template <class Traits, FragmentLayout Layout>
 class Epilogue {
-  using Element = typename Traits::Element;
+  using Element = typename Traits::Out;
   static constexpr int rows = Layout::rows;
+  static constexpr bool descales = is_quantised<typename Traits::Value> || is_quantised<Element>;
 
  public:
   ATTNJIT_INLINE Epilogue(const ForwardParams& params, const Tile& tile,
@@ -23,6 +26,8 @@ class Epilogue {
         totals_.inverse_sum[r] = totals_.sum[r] = 0;
         totals_.peak[r] = -infinity;
       }
+      if (descales && totals_.inverse_sum[r] != 0)
+        totals_.inverse_sum[r] *= output_descale<Traits>(params, tile, row(r));
       // Worked out here, while the last product may still be running.
       out_[r] = row(r).template address<Element>(params_.out);
       exists_[r] = row(r).exists();

@@ -5,7 +5,7 @@
 
 namespace attnjit::device {
 
-/// A slot has a record and tile_rows rows. Every worker writes both its records on every call, and
+/// A slot has a record and slot_rows rows. Every worker writes both its records on every call, and
 /// the rows of a split tile that exist. The merge reads nothing else.
 template <class Traits>
 class Partials {
@@ -22,7 +22,7 @@ class Partials {
   }
 
   ATTNJIT_INLINE float* row(int slot, int row) const {
-    return workspace_.partials + i64{slot * Traits::tile_rows + row} * row_floats;
+    return workspace_.partials + i64{slot * slot_rows + row} * row_floats;
   }
 
  private:

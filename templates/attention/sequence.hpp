@@ -101,6 +101,11 @@ class Sequences {
       slice(elements.bit_starts, s.index, bytes);
       require(i64{s.q_len} * s.kv_len <= i64{8} * bytes);
     }
+    if constexpr (Traits::block_descales) {
+      const DescaleParams& descales = params_.descales;
+      require(s.q_len <= i64{descales.q.blocks} * descales.q.rows.value);
+      require(s.kv_len <= i64{descales.k.blocks} * descales.k.rows.value);
+    }
     if constexpr (Traits::tree) require(s.q_len <= i64{32} * params_.tree.words);
   }
 

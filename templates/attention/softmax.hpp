@@ -29,6 +29,7 @@ struct RowTotals {
 /// exchange between lanes and no rescaling. A row's result never depends on other rows.
 template <FragmentLayout Layout, bool Lazy>
 class Softmax {
+ protected:
   static constexpr int rows = Layout::rows;
   /// Weights reach 2^8 at most, well inside fp16's range.
   static constexpr float headroom = Lazy ? 8 : 0;
@@ -36,12 +37,12 @@ class Softmax {
   static constexpr float fold_limit = Lazy ? 1024 : 0;
 
  public:
-  /// `scale` must be positive.
-  ATTNJIT_INLINE explicit Softmax(float scale) : scale_(scale) { reset(); }
-
-  ATTNJIT_INLINE void reset() {
+  /// Begins rows whose scale is scale(r), which must be positive.
+  template <class Scale>
+  ATTNJIT_INLINE void reset(Scale scale) {
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
+      scale_[r] = scale(r);
       reference_[r] = -infinity;
       sum_[r] = 0;
     }
@@ -56,7 +57,7 @@ class Softmax {
     for (int r = 0; r < rows; ++r) {
       peak[r] = scores(r, 0);
       scores.for_row(r, [&](float score, int) { peak[r] = max(peak[r], score); });
-      shift[r] = finite_reference(r) * scale_;
+      shift[r] = finite_reference(r) * scale_[r];
       unsettled |= outgrows(peak[r], r);
       unsettled |= abs(shift[r]) > fold_limit;
     }
@@ -64,13 +65,13 @@ class Softmax {
     Rescale<rows> rescale{!Lazy || first || Layout::any(unsettled), {}};
     if (rescale.needed) {
       raise_references(peak, rescale.factor);
-      choose_shifts(scores, shift);
+      choose_shifts(scores, shift, [&](int r) { return finite_reference(r); });
     }
 
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       scores.for_row(r, [&](float& score, int) {
-        score = exp2(fma(score, scale_, -shift[r]));
+        score = exp2(fma(score, scale_[r], -shift[r]));
         sum_[r] += score;
       });
     }
@@ -84,14 +85,14 @@ class Softmax {
       const float sum = Layout::row_sum(sum_[r]);
       totals.inverse_sum[r] = sum == 0 ? 0 : reciprocal(sum);
       totals.sum[r] = sum;
-      totals.peak[r] = reference_[r] * (scale_ * ln_2);
+      totals.peak[r] = reference_[r] * (scale_[r] * ln_2);
     }
     return totals;
   }
 
- private:
+ protected:
   ATTNJIT_INLINE bool outgrows(float score, int r) const {
-    return (score - reference_[r]) * scale_ > headroom;
+    return (score - reference_[r]) * scale_[r] > headroom;
   }
 
   /// Keeps -inf - -inf out of the rows that have seen no key yet.
@@ -105,30 +106,32 @@ class Softmax {
       const float previous = reference_[r];
       const float row_peak = Layout::row_max(peak[r]);
       if (outgrows(row_peak, r)) reference_[r] = row_peak;
-      factor[r] = exp2((previous - finite_reference(r)) * scale_);
+      factor[r] = exp2((previous - finite_reference(r)) * scale_[r]);
       sum_[r] *= factor[r];
     }
   }
 
   /// A reference too large to fold is subtracted from the scores instead.
-  ATTNJIT_INLINE void choose_shifts(Fragment<Layout>& scores, float (&shift)[rows]) const {
+  template <class Reference>
+  ATTNJIT_INLINE void choose_shifts(Fragment<Layout>& scores, float (&shift)[rows],
+                                    Reference reference) const {
     bool any_large = false;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      shift[r] = finite_reference(r) * scale_;
+      shift[r] = reference(r) * scale_[r];
       any_large |= abs(shift[r]) > fold_limit;
     }
     if (Lazy && !Layout::any(any_large)) return;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       const bool large = abs(shift[r]) > fold_limit;
-      const float subtracted = large ? reference_[r] : 0;
+      const float subtracted = large ? reference(r) : 0;
       scores.for_row(r, [&](float& score, int) { score -= subtracted; });
       if (large) shift[r] = 0;
     }
   }
 
-  float scale_;
+  float scale_[rows];
   float reference_[rows];
   float sum_[rows];
 };

@@ -10,7 +10,7 @@ namespace attnjit::device {
 template <class Traits, FragmentLayout Layout>
 class TileMask {
   static constexpr int rows = Layout::rows;
-  static_assert(Layout::slots <= 32);
+  static_assert(Layout::slots <= 32 || !(Traits::tree || Traits::sparse), "a bit for each slot");
 
  public:
   ATTNJIT_INLINE explicit TileMask(const ForwardParams& params) : params_(params) {}

@@ -15,4 +15,18 @@ struct bf16 {
 
 using fp32 = float;
 
+struct fp8_e4m3 {
+  u8 bits;
+};
+
+struct fp8_e5m2 {
+  u8 bits;
+};
+
+using int8 = signed char;
+
+/// Such an element stands for its value times a descale.
+template <class Element>
+inline constexpr bool is_quantised = sizeof(Element) == 1;
+
 }  // namespace attnjit::device

@@ -26,12 +26,14 @@ template <class A>
 inline constexpr bool is_same<A, A> = true;
 
 template <bool First, class A, class B>
-struct Choose {
+struct Choice {
   using Type = A;
 };
 template <class A, class B>
-struct Choose<false, A, B> {
+struct Choice<false, A, B> {
   using Type = B;
 };
+template <bool First, class A, class B>
+using Choose = typename Choice<First, A, B>::Type;
 
 }  // namespace attnjit::device

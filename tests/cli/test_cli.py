@@ -29,12 +29,12 @@ def test_each_verb_has_help_and_json(cli, verb):
 
 
 def test_warm_compiles_once_and_check_follows(cli, config):
-    assert cli("check", config, "--json", code=1).json["missing"] == 5
+    assert cli("check", config, "--json", code=1).json["missing"] == 6
     first = cli("warm", config, "-j", 2, "--json")
-    assert counts(first) == [5, 5, 0, 0]
-    assert "[5/5] compiled" in first.stderr
-    assert len(list(config.parent.glob("kernels/*/*.kernel"))) == 5
-    assert counts(cli("warm", config, "--json")) == [5, 0, 5, 0]
+    assert counts(first) == [6, 6, 0, 0]
+    assert "[6/6] compiled" in first.stderr
+    assert len(list(config.parent.glob("kernels/*/*.kernel"))) == 6
+    assert counts(cli("warm", config, "--json")) == [6, 0, 6, 0]
     cli("check", config)
     cli("check", config, ATTNJIT_NVRTC="/nowhere")
     cli("check", config, "--target", "sm_89", code=1)
@@ -48,7 +48,7 @@ def test_a_cache_hit_does_not_load_the_compiler(cli, config):
 def test_flags_replace_the_files_targets_and_folder(cli, config, tmp_path):
     folder = tmp_path / "elsewhere"
     flags = ["--target", "sm_75", "--target", "sm89", "--cache-dir", folder]
-    assert counts(cli("warm", *flags, config, "--json")) == [10, 10, 0, 0]
+    assert counts(cli("warm", *flags, config, "--json")) == [12, 12, 0, 0]
     assert not (tmp_path / "kernels").exists()
     umask = os.umask(0)
     os.umask(umask)
@@ -57,7 +57,7 @@ def test_flags_replace_the_files_targets_and_folder(cli, config, tmp_path):
 
 def test_warm_fails_when_it_cannot_save_or_compile(cli, config):
     unsaved = cli("warm", config, "--cache-dir", config / "kernels", "--json", code=1)
-    assert counts(unsaved) == [5, 0, 0, 5]
+    assert counts(unsaved) == [6, 0, 0, 6]
     assert "/nowhere" in cli("warm", config, code=1, ATTNJIT_NVRTC="/nowhere").stdout
 
 

@@ -27,6 +27,8 @@ def test_run_checks_random_data(cli):
         "--layout paged --compressed-table --kv-lens 400 95 --append 90 --rotary-dim 64",
         "--q-lens 7 90 --tree-mask --bit-mask --bool-mask --block-mask 32 64",
         "--head-dim 576 --v-head-dim 512 --v-in-k --kv-heads 1",
+        "--kv-dtype int8 --layout paged --append 90 --rotary-dim 64",
+        "--dtype int8 --v-dtype bf16 --out-dtype int8 --descale-blocks 32 64 --bias",
     ],
 )
 def test_run_checks_features(cli, flags):

@@ -4,6 +4,7 @@
 #include "codegen/program.hpp"
 #include "resolve/resolve.hpp"
 #include "resolve/simt.hpp"
+#include "support/eight_bit.hpp"
 #include "support/environment.hpp"
 #include "support/helpers.hpp"
 #include "support/mods.hpp"
@@ -163,6 +164,36 @@ TEST_CASE("each shaped mask and mod compiles cleanly, for prefill and for decode
   }
 }
 
+TEST_CASE("the usual 8-bit kernels compile cleanly, on 8-bit instructions where Q has 8 bits") {
+  const auto [mode, plain] =
+      GENERATE(table<int, Spec>({{0, {DType::bf16, 128, 128, MaskKind::causal}},
+                                 {7, {DType::bf16, 256, 256, MaskKind::none}},
+                                 {4, {DType::bf16, 64, 64, MaskKind::window, Layout::ragged}},
+                                 {1, {DType::bf16, 128, 128, MaskKind::causal, Layout::paged}},
+                                 {5, {DType::bf16, 256, 256, MaskKind::window, Layout::paged}},
+                                 {1, {DType::bf16, 576, 512, MaskKind::causal, Layout::paged}},
+                                 {2, {DType::bf16, 128, 128, MaskKind::none}},
+                                 {6, {DType::bf16, 128, 128, MaskKind::causal}}}));
+  const Spec spec = modes.at(mode).on(plain);
+  check_hopper(spec);
+  const std::string source = generate(hopper_kernels(spec).front()).source;
+  CHECK((source.find("k32.") != std::string::npos) == is_quantised(spec.dtype));
+}
+
+TEST_CASE("every FP8 head dim compiles cleanly", "[.full]") {
+  for (int dim = 16; dim <= 256; dim += 16)
+    check_hopper(modes[0].on({DType::bf16, dim, dim, MaskKind::causal}));
+}
+
+TEST_CASE("every 8-bit mode compiles cleanly with each kind of mask", "[.full]") {
+  const int dim = GENERATE(64, 128, 256);
+  for (int i = 0; i < 4 * std::ssize(modes); ++i) {
+    check_hopper(
+        modes.at(i % modes.size())
+            .on({DType::bf16, dim, dim, static_cast<MaskKind>(i % 4), static_cast<Layout>(i % 3)}));
+  }
+}
+
 TEST_CASE("the kernels of no family compile cleanly, with and without Hopper's instructions") {
   for (const Target target : {Target{75}, Target{90}}) {
     for (const Traits& traits :
@@ -217,6 +248,8 @@ TEST_CASE("simt kernels compile cleanly for each generation") {
       {75}));
   check_compiles_cleanly(simt::traits({DType::fp16, 59, 1, MaskKind::none}, {80}));
   check_compiles_cleanly(simt::traits({DType::fp32, 64, 64, MaskKind::causal}, {89}));
+  check_compiles_cleanly(simt::traits(modes[6].on({DType::bf16, 64, 64}), {89}));
+  check_compiles_cleanly(simt::traits(modes[9].on({DType::bf16, 64, 64}), {75}));
   check_compiles_cleanly(simt::traits({DType::bf16, 576, 512, MaskKind::none}, {90}));
 }
 
@@ -229,7 +262,7 @@ TEST_CASE("simt kernels compile cleanly for Blackwell") {
 
 TEST_CASE("a spill is noticed") {
   Traits traits = hopper_kernels({DType::bf16, 256, 256, MaskKind::none}).front();
-  traits.consumer_registers = 168;
+  traits.registers.consumer = 168;
   const Compiled compiled = compiler_for({90})->compile(generate(traits));
   CHECK(compiled.spilled_bytes > 0);
   CHECK(compiled.serialised);

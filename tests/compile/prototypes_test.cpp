@@ -63,9 +63,11 @@ TEST_CASE("our declarations agree with NVIDIA's headers") {
   CHECK(capture_mode_global == CU_STREAM_CAPTURE_MODE_GLOBAL);
   CHECK(capture_mode_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
   CHECK(launch_programmatic_serialization == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+  CHECK(map_type_uint8 == CU_TENSOR_MAP_DATA_TYPE_UINT8);
   CHECK(map_type_uint16 == CU_TENSOR_MAP_DATA_TYPE_UINT16);
   CHECK(map_interleave_none == CU_TENSOR_MAP_INTERLEAVE_NONE);
   CHECK(map_swizzle_128 == CU_TENSOR_MAP_SWIZZLE_128B);
+  CHECK(map_l2_promotion_64 == CU_TENSOR_MAP_L2_PROMOTION_L2_64B);
   CHECK(map_l2_promotion_128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
   CHECK(map_fill_zero == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   CHECK(last_default_stream == reinterpret_cast<std::uintptr_t>(CU_STREAM_PER_THREAD));

@@ -243,6 +243,13 @@ def test_flags_and_an_entry_say_what_the_file_does_not(derive, cli, tmp_path):
     assert cli("check", deployment, "--json", code=1).json["attention"] == entries
 
 
+def test_an_8_bit_cache_is_covered_beside_unpaged_calls_without_it(derive):
+    entries, _ = derive("--kv-dtype", "int8", config={"model_type": "llama", "dtype": "bfloat16"})
+    covered = {(entry.get("layout", "dense"), entry.get("kv_dtype")) for entry in entries}
+    quantised = {(layout, "int8") for layout in ("dense", "ragged", "paged")}
+    assert covered == quantised | {("dense", None), ("ragged", None)}
+
+
 @pytest.mark.parametrize(
     ("flags", "config", "field"),
     [
@@ -252,7 +259,8 @@ def test_flags_and_an_entry_say_what_the_file_does_not(derive, cli, tmp_path):
             {"num_attention_heads": 12, "num_key_value_heads": 6, "head_dim": 64},
             "--tensor-parallel",
         ),
-        ("--kv-dtype fp8", {}, "--kv-dtype"),
+        ("--kv-dtype fp4", {}, "--kv-dtype"),
+        ("--dtype int8 --kv-dtype fp8", {}, "--kv-dtype"),
         ("--kv-dtype fp16", {"dtype": "bfloat16"}, "--kv-dtype"),
         ("--layout dense --page-size 16", {}, "--page-size"),
         ("--layout flat", {}, "--layout"),

@@ -32,8 +32,25 @@ VALUES = [
         "unlimited",
         "0MB",
     ),
-    *("forbid", "bf16", ["fp32", "bf17"], "fp8", "same", "none", "prefix", ["paged", "dense"]),
+    *(
+        "forbid",
+        "bf16",
+        ["fp32", "bf17"],
+        "fp4",
+        "int8",
+        "same",
+        "none",
+        "prefix",
+        ["paged", "dense"],
+    ),
     *("return 1;", "fp32 a", "bf16 a", ["int64[:,:] a", "bool[:] b"], "uint8[:,:,:,:,:] a"),
+]
+
+# The schema judges each key alone. These need an 8-bit K beside them, which BASE lacks.
+NEED_ANOTHER_KEY = [
+    ("v_dtype", "int8"),
+    ("block_descales", True),
+    ("block_descales", [True, False]),
 ]
 
 
@@ -108,4 +125,5 @@ def test_both_accept_the_same_values(schema, refusal, section):
             for document in documents
             if validator.is_valid(document) != (refusal(document) is None)
         ]
-    assert disputed == []
+    expected = NEED_ANOTHER_KEY if section == "attention" else []
+    assert disputed == [changed(section, *pair) for pair in expected]

@@ -80,7 +80,7 @@ Result cuDeviceGetName(char* name, int size, int) {
   return success;
 }
 Result cuDeviceGetAttribute(int* value, int attribute, int) {
-  return give(value, attribute == device_minor ? 0 : 8);  // sm_80, with as many multiprocessors.
+  return give(value, attribute == device_minor ? 9 : 8);  // sm_89, with 8 multiprocessors.
 }
 
 Result cuCtxSetCurrent(Handle context) {

@@ -2,6 +2,7 @@
 
 #include "gpu/fixture.hpp"
 #include "gpu/random_cases.hpp"
+#include "support/eight_bit.hpp"
 #include "support/hash.hpp"
 #include "support/mods.hpp"
 
@@ -14,7 +15,8 @@ class Random : public Gpu {
   static void check(const Spec& spec, int count = 50) {
     RandomCases cases(seed_of(spec));
     for (int index = 0; index < count; ++index) {
-      const RandomCase drawn = cases.draw(spec, 8);
+      const RandomCase drawn =
+          cases.draw(spec, is_quantised(spec.k_dtype()) || spec.unusual_out ? 16 : 8);
       DeviceProblem device(drawn.problem, drawn.storage);
       // With few workers, each takes many tiles.
       device.args.sm_margin =
@@ -72,6 +74,29 @@ class Random : public Gpu {
     }
   }
 
+  /// Consecutive modes from `first`, with any features.
+  static void check_modes(int head_dim, int v_head_dim, int first, int specs = 4, int count = 25) {
+    RandomCases cases(200 + first);
+    for (int index = first; index < first + specs; ++index) {
+      Spec spec{DType::bf16,
+                head_dim,
+                v_head_dim,
+                static_cast<MaskKind>(index % 4),
+                static_cast<Layout>(index % 3),
+                cases.one_in(5),
+                cases.one_in(5),
+                cases.one_in(4)};
+      if (cases.one_in(6)) spec.bias = cases.pick({DType::bf16, DType::fp32});
+      spec.tree_mask = cases.one_in(6);
+      spec.bit_mask = cases.one_in(10);
+      spec.bool_mask = cases.one_in(10);
+      if (cases.one_in(10)) add_mask_mod(spec);
+      spec.block_mask = cases.one_in(8) && !spec.has_element_mask();
+      if (cases.one_in(8)) add_score_mod(spec);
+      check(modes.at(index % modes.size()).on(spec), head_dim > 256 ? count / 2 : count);
+    }
+  }
+
   /// What only simt takes: fp32, odd dims and any strides.
   static void check_irregular(const Spec& spec, int count = 20) {
     RandomCases cases(seed_of(spec));
@@ -95,6 +120,13 @@ TEST_CASE_METHOD(Random, "a few random cases of every kind match", "[lanes]") {
   check_features(24, 16, 13, 6);
   check_shaped(16, 8, 8, 4);
   check_irregular({DType::fp32, 35, 5, MaskKind::window, Layout::ragged}, 4);
+}
+
+TEST_CASE_METHOD(Random, "a few random cases of the usual 8-bit modes match") {
+  check_modes(16, 32, 0, 5, 3);
+}
+TEST_CASE_METHOD(Random, "a few random cases of other 8-bit modes match") {
+  check_modes(32, 16, 5, 5, 3);
 }
 
 // Separate cases, so that they run in parallel.
@@ -135,12 +167,54 @@ TEST_CASE_METHOD(Random, "random masks: 256", "[large]") { check_shaped(256, 256
 TEST_CASE_METHOD(Random, "random masks: 192/128", "[large]") { check_shaped(192, 128, 5); }
 TEST_CASE_METHOD(Random, "random masks: 576/512", "[large]") { check_shaped(576, 512, 6); }
 
+TEST_CASE_METHOD(Random, "random plain FP8 cases match", "[large]") {
+  check(modes[0].on({DType::bf16, 128, 128, MaskKind::none}), 30);
+  check(modes[7].on({DType::bf16, 64, 64, MaskKind::causal}), 30);
+  check(modes[0].on({DType::bf16, 256, 256, MaskKind::causal}), 30);
+}
+
+TEST_CASE_METHOD(Random, "random cases of paged 8-bit caches match", "[large]") {
+  check(modes[1].on({DType::bf16, 128, 128, MaskKind::causal, Layout::paged}), 30);
+  check(modes[5].on({DType::bf16, 64, 64, MaskKind::window, Layout::paged}), 30);
+  check(modes[0].on({DType::bf16, 128, 128, MaskKind::causal, Layout::paged}), 30);
+}
+
+TEST_CASE_METHOD(Random, "random 8-bit modes: 64", "[large]") { check_modes(64, 64, 13); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 128a", "[large]") { check_modes(128, 128, 17); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 128b", "[large]") { check_modes(128, 128, 21); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 128c", "[large]") { check_modes(128, 128, 25); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 128d", "[large]") { check_modes(128, 128, 29); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 256a", "[large]") { check_modes(256, 256, 39); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 256b", "[large]") { check_modes(256, 256, 43); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 192/128", "[large]") { check_modes(192, 128, 52); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 80/144", "[large]") { check_modes(80, 144, 65); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 576/512", "[large]") { check_modes(576, 512, 78, 3); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 320/208", "[large]") { check_modes(320, 208, 82); }
+
 TEST_CASE_METHOD(Random, "random irregular cases match", "[large]") {
   check_irregular({DType::fp32, 128, 128, MaskKind::causal});
   check_irregular(
       {DType::fp32, 33, 33, MaskKind::prefix, Layout::paged, true, true, true, DType::fp32});
   check_irregular({DType::bf16, 59, 1, MaskKind::window, Layout::ragged});
   check_irregular({DType::fp16, 576, 520, MaskKind::none});
+  check_irregular(Mode{DType::fp32, e4m3, e4m3, DType::fp32}.on(
+      {DType::bf16, 59, 7, MaskKind::causal, Layout::paged}));
+}
+
+TEST_CASE_METHOD(Gpu, "long 8-bit prefill and decode match on a full GPU", "[hardware]") {
+  const Mode mode = modes.at(GENERATE(0, 1, 2));
+  const Runtime runtime(shared_cache());
+  for (const Sizes& sizes :
+       {Sizes{2, 2100, 3000, 8, 2}, Sizes{9, 1, 3000, 16, 4}, Sizes{9, 9, 3000, 16, 4}}) {
+    Problem problem = Problem::random(DType::bf16, sizes, Mask::causal());
+    problem.kv_lens.assign(sizes.batch, 2990);
+    problem.quantise(mode.on({}));
+    Storage storage;
+    storage.page_size = 16;
+    const Answer answer = run(runtime, problem, storage);
+    check_matches(problem, answer, 200);
+    CHECK(identical(run(runtime, problem, storage), answer));
+  }
 }
 
 TEST_CASE_METHOD(Gpu, "long sequences match on a full GPU", "[hardware]") {

@@ -67,6 +67,37 @@ TEST_CASE_METHOD(Gpu, "append_kv writes each token to its slot and nothing else"
   CHECK(fault.download().values[0] == 0);
 }
 
+TEST_CASE_METHOD(Gpu, "append_kv quantises by each head's descale, and saturates") {
+  const DType dtype = GENERATE(DType::fp8_e4m3, DType::fp8_e5m2, DType::int8);
+  const int dim = GENERATE(64, 59);
+  const Problem tokens = Problem::random(DType::bf16, {1, 2, 2, 3, 3, dim});
+  const Array k_descale{DType::fp32, {3}, {0.3F, 1e-6F, 0.017F}};
+  const Array v_descale{DType::fp32, {1}, {0.03F}};
+  Problem pool = Problem::random(dtype, {1, 1, 16, 3, 3, dim});
+  const DeviceArray k(tokens.k);
+  const DeviceArray v(tokens.v);
+  const DeviceArray k_cache(pool.k);
+  const DeviceArray v_cache(pool.v);
+  const DeviceArray slots(Array::integers({9, 2}));
+  const DeviceArray device_k_descale(k_descale);
+  const DeviceArray device_v_descale(v_descale);
+  AppendArgs args{flat(k), flat(v), k_cache.tensor(), v_cache.tensor(), slots.tensor()};
+  args.k_descale = device_k_descale.tensor();
+  args.v_descale = device_v_descale.tensor();
+  Runtime(shared_cache()).append_kv(args);
+
+  for (const auto& [token, slot] : {std::pair(0, 9), {1, 2}}) {
+    for (int i = 0; i < 3 * dim; ++i) {
+      pool.k.row(0, slot, 0)[i] =
+          round_to(dtype, tokens.k.row(0, token, 0)[i] / k_descale.values[i / dim]);
+      pool.v.row(0, slot, 0)[i] =
+          round_to(dtype, tokens.v.row(0, token, 0)[i] / v_descale.values[0]);
+    }
+  }
+  CHECK(identical(k_cache.download(), pool.k));
+  CHECK(identical(v_cache.download(), pool.v));
+}
+
 TEST_CASE_METHOD(Gpu, "K17: a slot past the pool is reported, and writes nothing") {
   const Problem problem = Problem::random(DType::bf16, {1, 1, 16});
   const DeviceArray k(problem.q);

@@ -42,11 +42,13 @@ std::string RandomCase::describe() const {
 RandomCase RandomCases::draw(const Spec& spec, int alignment) {
   const Sizes sizes = draw_sizes(spec);
   const Mask mask = draw_mask(spec.mask);
-  RandomCase drawn{Problem::random(spec.dtype, sizes, mask, random_()), {}};
+  RandomCase drawn{Problem::random(spec.float_dtype(), sizes, mask, random_()), {}};
   if (one_in(3)) add_drift(drawn.problem.k, one_in(2));
+  drawn.problem.quantise(spec);
   draw_lengths(spec.layout, drawn);
   draw_scores(spec, drawn.problem);
-  draw_cache(spec.layout, drawn);
+  draw_cache(spec, drawn);
+  draw_descales(spec, drawn.problem);
   draw_shaped_masks(spec, drawn.problem);
   drawn.problem.mods = host_mods(spec, sizes, random_());
   Storage& storage = drawn.storage;
@@ -151,16 +153,16 @@ void RandomCases::draw_scores(const Spec& spec, Problem& problem) {
   }
 }
 
-void RandomCases::draw_cache(Layout layout, RandomCase& drawn) {
+void RandomCases::draw_cache(const Spec& spec, RandomCase& drawn) {
   Problem& problem = drawn.problem;
   Storage& storage = drawn.storage;
   const Sizes sizes = problem.sizes();
-  if (layout == Layout::ragged && !storage.ragged_kv) {
+  if (spec.layout == Layout::ragged && !storage.ragged_kv) {
     storage.indexed_cache = one_in(2);
     if (one_in(2)) problem.left_pads = draw_each(sizes, 0, 70);
   }
   storage.values_in_keys =
-      sizes.v_head_dim <= sizes.head_dim && one_in(sizes.head_dim > 256 ? 2 : 8);
+      !spec.unusual_v && sizes.v_head_dim <= sizes.head_dim && one_in(sizes.head_dim > 256 ? 2 : 8);
   if (storage.values_in_keys) problem.share_values();
 
   if (!one_in(3) || sizes.q_len > sizes.kv_len) return;
@@ -173,9 +175,39 @@ void RandomCases::draw_cache(Layout layout, RandomCase& drawn) {
   }
   const int pairs = static_cast<int>(sizes.head_dim) / 2;
   if (storage.values_in_keys || one_in(3) || pairs == 0) return;
+  if (is_quantised(spec.dtype) || spec.block_descales) return;
   problem.append.interleaved = one_in(2);
   problem.append.draw_tables(pick({problem.q.dtype, DType::fp32}), sizes.kv_len + sizes.q_len + 70,
                              pick({pairs, std::max(pairs / 2, 1), between(1, pairs)}), random_());
+}
+
+void RandomCases::draw_descales(const Spec& spec, Problem& problem) {
+  const Sizes sizes = problem.sizes();
+  HostDescales& descales = problem.descales;
+  if (spec.block_descales) {
+    descales.k_block = pick({16, 48, 64, 256});
+    if (descales.q) descales.q_block = pick({0, 1, 50, 128});
+  }
+  const auto vary = [&](std::optional<Array>& descale, std::int64_t heads, std::int64_t rows,
+                        int block, bool divides) {
+    if (!descale) return;
+    const std::int64_t blocks = block > 0 ? (rows + block - 1) / block : 1;
+    *descale = Array::filled(
+        DType::fp32,
+        {one_in(2) ? 1 : sizes.batch, pick<std::int64_t>({1, sizes.kv_heads, heads}), blocks},
+        descale->values[0]);
+    const bool odd = one_in(5);
+    for (float& value : descale->values) {
+      value *=
+          problem.append.cos ? pick({0.5F, 1.F, 2.F}) : static_cast<float>(between(50, 200)) / 100;
+      if (odd) value *= pick({1.F, -1.F, divides ? 1.F : 0.F});
+    }
+  };
+  const bool appends = problem.append.count > 0;
+  vary(descales.q, sizes.heads, sizes.q_len, descales.q_block, false);
+  vary(descales.k, sizes.kv_heads, sizes.kv_len, descales.k_block, appends);
+  vary(descales.v, sizes.kv_heads, 0, 0, appends);
+  vary(descales.out, sizes.heads, 0, 0, true);
 }
 
 void RandomCases::draw_tree(Problem& problem) {

@@ -36,7 +36,8 @@ class RandomCases {
   Mask draw_mask(MaskKind kind);
   void draw_lengths(Layout layout, RandomCase& drawn);
   void draw_scores(const Spec& spec, harness::Problem& problem);
-  void draw_cache(Layout layout, RandomCase& drawn);
+  void draw_cache(const Spec& spec, RandomCase& drawn);
+  void draw_descales(const Spec& spec, harness::Problem& problem);
   void draw_tree(harness::Problem& problem);
   void draw_shaped_masks(const Spec& spec, harness::Problem& problem);
   harness::Array draw_booleans(harness::Shape shape);

@@ -36,6 +36,7 @@ def test_structs_and_codes_agree_with_the_c_header(root, tmp_path):
         "attnjit_forward_args": _structs.ForwardArgs,
         "attnjit_mod_input": _structs.ModInput,
         "attnjit_append_args": _structs.AppendArgs,
+        "attnjit_convert_args": _structs.ConvertArgs,
         "attnjit_state": _structs.State,
         "attnjit_merge_args": _structs.MergeArgs,
         "attnjit_support": _structs.Support,
@@ -86,9 +87,9 @@ def test_configure_and_prepare_report_through_the_log(on_stand_ins, tmp_path):
         print(json.dumps([[event.kind for event in events], attnjit.stats()]))
     """
     kinds, stats = json.loads(on_stand_ins(script))
-    assert sorted(kinds) == ["compiled"] * 4 + ["hit"] * 4 + ["miss"] * 4
-    assert (stats["disk_hits"], stats["misses"]) == (4, 0)
-    assert len(list(tmp_path.glob("k/*/*.kernel"))) == 4
+    assert sorted(kinds) == ["compiled"] * 5 + ["hit"] * 5 + ["miss"] * 5
+    assert (stats["disk_hits"], stats["misses"]) == (5, 0)
+    assert len(list(tmp_path.glob("k/*/*.kernel"))) == 5
 
 
 def test_a_log_callback_does_not_swallow_ctrl_c_during_prepare(on_stand_ins):

@@ -30,13 +30,14 @@ Result nvrtcVersion(int* major, int* minor) {
 }
 
 Result nvrtcGetNumSupportedArchs(int* count) {
-  *count = 2;
+  *count = 3;
   return success;
 }
 
 Result nvrtcGetSupportedArchs(int* targets) {
   targets[0] = 70;
   targets[1] = 80;
+  targets[2] = 89;
   return success;
 }
 

@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 
+#include "support/eight_bit.hpp"
 #include "support/helpers.hpp"
 #include "support/mods.hpp"
 
@@ -43,6 +44,12 @@ TEST_CASE("a deployment file of version 1 stays readable") {
 
 TEST_CASE("the entry that an error prints reads back as its spec") {
   Spec spec{DType::fp16, 576, 512, MaskKind::window, Layout::paged};
+  for (const Mode& mode : modes) {
+    spec.bias = DType::bf16;
+    spec = mode.on(spec);
+    CHECK(parse(with_entry(config_entry(spec))).specs == std::vector{spec});
+  }
+  spec = modes[6].on(spec);
   for (const SpecFlag& flag : spec_flags) {
     spec.*flag.member = true;
     spec.block_mask = spec.block_mask && !spec.has_element_mask();
@@ -105,7 +112,13 @@ TEST_CASE("a bad deployment file is refused with the place, the value and the re
       {R"({"version": 1, "models": [{}]})", "/models/0/config is missing"},
       {R"({"version": 1, "models": ["m"]})", R"(such as {"config")"},
       {with_entry(R"({"dtype": "bf16", "head_dim": 8, "bias": false})"), R"("fp32" or "none")"},
-      {R"({"version": 1, "models": {"config": "m", "kv_dtype": "fp8"}})", "the dtype of Q"},
+      {R"({"version": 1, "models": {"config": "m", "kv_dtype": "fp4"}})", "/models/kv_dtype"},
+      {with_entry(R"({"dtype": "bf16", "head_dim": 8, "kv_dtype": "fp16"})"),
+       "/attention/0/kv_dtype is fp16: make it bf16"},
+      {with_entry(R"({"dtype": "fp8", "head_dim": 8, "out_dtype": "fp32"})"),
+       "/attention/0/out_dtype"},
+      {with_entry(R"({"dtype": "bf16", "head_dim": 8, "block_descales": true})"),
+       "only with an 8-bit k"},
       {R"({"version": 1, "models": {"config": "m", "tensor_parallel": 0}})", "from 1 to"},
       {R"({"version": 1, "models": {"config": "m", "layout": "dense", "page_size": 16}})",
        "/models/page_size is 16: add paged"},

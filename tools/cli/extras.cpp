@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "harness/npy.hpp"
+#include "spec/dtype.hpp"
 #include "support/error.hpp"
 
 namespace attnjit::cli {
@@ -46,7 +47,9 @@ harness::HostMods ExtraOptions::mods() const {
 
 void ExtraOptions::describe(ForwardArgs& args, const harness::Sizes& sizes,
                             const harness::HostMods& mods) const {
-  const DType dtype = args.q.dtype();
+  // New rows are floats where the call can quantise them.
+  const bool quantises = is_float(args.q.dtype()) && args.descales.k_block == 0;
+  const auto dtype_for = [&](const Tensor& cache) { return (quantises ? args.q : cache).dtype(); };
   if (tree_mask)
     args.mask.tree.words = {nullptr, DType::int32, {1, sizes.q_len, (sizes.q_len + 31) / 32}};
   if (bit_mask)
@@ -69,11 +72,13 @@ void ExtraOptions::describe(ForwardArgs& args, const harness::Sizes& sizes,
     refuse("--append", append, "pass no more than --kv-len, which counts the new keys");
   if (rotary_dim % 2 != 0) refuse("--rotary-dim", rotary_dim, "pass an even number");
   if (append > 0) {
-    args.append.k = {nullptr, dtype, {sizes.batch, append, sizes.kv_heads, sizes.head_dim}};
+    args.append.k = {
+        nullptr, dtype_for(args.k), {sizes.batch, append, sizes.kv_heads, sizes.head_dim}};
     if (args.v.data() != nullptr)
-      args.append.v = {nullptr, dtype, {sizes.batch, append, sizes.kv_heads, sizes.v_head_dim}};
+      args.append.v = {
+          nullptr, dtype_for(args.v), {sizes.batch, append, sizes.kv_heads, sizes.v_head_dim}};
   }
-  const Tensor table(nullptr, dtype, {sizes.kv_len + sizes.q_len, rotary_dim / 2});
+  const Tensor table(nullptr, DType::fp32, {sizes.kv_len + sizes.q_len, rotary_dim / 2});
   if (rotary_dim > 0) args.append.rotary = {table, table, rotary_interleaved};
 }
 
@@ -91,7 +96,7 @@ void ExtraOptions::add_to(harness::Problem& problem, std::uint32_t seed) const {
   problem.mods = mods();
   problem.append = {.count = append, .interleaved = rotary_interleaved};
   if (rotary_dim > 0)
-    problem.append.draw_tables(problem.q.dtype, sizes.kv_len + sizes.q_len, rotary_dim / 2, seed);
+    problem.append.draw_tables(DType::fp32, sizes.kv_len + sizes.q_len, rotary_dim / 2, seed);
 }
 
 }  // namespace attnjit::cli

@@ -22,6 +22,10 @@ void check_lengths(std::string_view flag, const std::vector<int>& lengths, std::
          fmt::format("pass {} lengths, each from {} to {}", batch, least, most));
 }
 
+harness::Shape block_shape(std::int64_t rows, int block) {
+  return {1, 1, std::max<std::int64_t>((rows + block - 1) / block, 1)};
+}
+
 }  // namespace
 
 RuntimeOptions CommonOptions::runtime() const {
@@ -30,8 +34,15 @@ RuntimeOptions CommonOptions::runtime() const {
   return options;
 }
 
-DType CallOptions::dtype_or(DType fallback) const {
-  return dtype ? dtype_names.parse("--dtype", *dtype) : fallback;
+Spec CallOptions::dtypes(DType fallback) const {
+  Spec spec{dtype ? dtype_names.parse("--dtype", *dtype) : fallback};
+  if (kv_dtype) spec.set_k_dtype(dtype_names.parse("--kv-dtype", *kv_dtype));
+  if (v_dtype) spec.set_v_dtype(dtype_names.parse("--v-dtype", *v_dtype));
+  if (out_dtype) spec.set_out_dtype(dtype_names.parse("--out-dtype", *out_dtype));
+  spec.block_descales = !descale_blocks.empty();
+  check_dtypes(spec, {"--kv-dtype", "--v-dtype", "--out-dtype", "--bias", "--descale-blocks"});
+  if (v_in_k && spec.unusual_v) refuse("--v-dtype", "given", "leave it out, for V to lie in K");
+  return spec;
 }
 
 harness::Sizes CallOptions::sizes() const {
@@ -74,31 +85,48 @@ harness::Storage CallOptions::storage() const {
   return storage;
 }
 
-ForwardArgs CallOptions::shapes(DType type, const harness::Sizes& size) const {
+ForwardArgs CallOptions::shapes(DType fallback, const harness::Sizes& size) const {
+  const Spec types = dtypes(fallback);
   if (size.kv_heads < 1 || size.heads % size.kv_heads != 0) {
     refuse("--kv-heads", size.kv_heads,
            fmt::format("use a number that divides the {} of --heads", size.heads));
   }
-  ForwardArgs args{.q = {nullptr, type, size.q()},
-                   .k = {nullptr, type, size.k()},
-                   .v = {nullptr, type, size.v()},
-                   .out = {nullptr, type, size.out()},
+  ForwardArgs args{.q = {nullptr, types.dtype, size.q()},
+                   .k = {nullptr, types.k_dtype(), size.k()},
+                   .v = {nullptr, types.v_dtype(), size.v()},
+                   .out = {nullptr, types.out_dtype(), size.out()},
                    .mask = mask(),
                    .scale = scale,
                    .softcap = softcap,
                    .batch_invariant = batch_invariant};
   if (alibi) args.alibi.heads = static_cast<int>(size.heads);
   if (sinks) args.sinks = {nullptr, DType::fp32, {size.heads}};
-  if (bias) args.bias = {nullptr, type, {1, 1, size.q_len, size.kv_len}};
+  if (bias) args.bias = {nullptr, types.float_dtype(), {1, 1, size.q_len, size.kv_len}};
   describe_layout(args, size);
+  describe_descales(args, size);
   mods_ = extras.mods();
   extras.describe(args, size, mods_);
   return args;
 }
 
+void CallOptions::describe_descales(ForwardArgs& args, const harness::Sizes& size) const {
+  const auto descale = [](const Tensor& scaled, std::int64_t rows, int block) {
+    if (!is_quantised(scaled.dtype())) return Tensor();
+    return Tensor(nullptr, DType::fp32, block > 0 ? block_shape(rows, block) : harness::Shape{1});
+  };
+  const int q_block =
+      !descale_blocks.empty() && is_quantised(args.q.dtype()) ? descale_blocks[0] : 0;
+  const int k_block = !descale_blocks.empty() ? descale_blocks[1] : 0;
+  args.descales = {descale(args.q, size.q_len, q_block),
+                   descale(args.k, size.kv_len, k_block),
+                   descale(args.v, 0, 0),
+                   descale(args.out, 0, 0),
+                   q_block,
+                   k_block};
+}
+
 /// These pick the same kernels as the tensors that upload() makes.
 void CallOptions::describe_layout(ForwardArgs& args, const harness::Sizes& size) const {
-  const DType type = args.q.dtype();
   const harness::Storage stored = storage();
   check_lengths("--q-lens", q_lens, size.batch, 0, size.q_len);
   check_lengths("--kv-lens", kv_lens, size.batch, extras.append, size.kv_len);
@@ -110,8 +138,8 @@ void CallOptions::describe_layout(ForwardArgs& args, const harness::Sizes& size)
   if (stored.page_size > 0) {
     harness::Sizes pool = size;
     pool.kv_len = stored.page_size;
-    args.k = {nullptr, type, pool.k()};
-    args.v = {nullptr, type, pool.v()};
+    args.k = {nullptr, args.k.dtype(), pool.k()};
+    args.v = {nullptr, args.v.dtype(), pool.v()};
     args.pages.table = {
         nullptr, DType::int32, {size.batch, (size.kv_len + pool.kv_len - 1) / pool.kv_len}};
     args.lengths.max_k = static_cast<int>(size.kv_len);
@@ -120,14 +148,14 @@ void CallOptions::describe_layout(ForwardArgs& args, const harness::Sizes& size)
     refuse("--v-head-dim", size.v_head_dim, "keep it within --head-dim, for V to lie in K");
   // Null pointers alone would not tell V from K.
   alignas(16) static constexpr char elsewhere = 0;
-  args.v = v_in_k ? Tensor(nullptr, type, args.v.shape(), args.k.strides())
-                  : Tensor(&elsewhere, type, args.v.shape());
+  args.v = v_in_k ? Tensor(nullptr, args.v.dtype(), args.v.shape(), args.k.strides())
+                  : Tensor(&elsewhere, args.v.dtype(), args.v.shape());
 }
 
 harness::Problem CallOptions::random_problem(std::uint32_t seed) const {
   const Call call = Call::checked(shapes().to_c());
   driver();  // With no GPU, say so before filling gigabytes.
-  harness::Problem plain = harness::Problem::random(call.spec.dtype, sizes(), {}, seed);
+  harness::Problem plain = harness::Problem::random(call.spec.float_dtype(), sizes(), {}, seed);
   return problem_of(std::move(plain.q), std::move(plain.k), std::move(plain.v), seed);
 }
 
@@ -135,10 +163,22 @@ harness::Problem CallOptions::problem_of(harness::Array q, harness::Array k, har
                                          std::uint32_t seed) const {
   harness::Problem problem{std::move(q), std::move(k), std::move(v), mask(), scale, softcap};
   const harness::Sizes size = problem.sizes();
+  const Spec types = dtypes(problem.q.dtype);
+  problem.quantise(types);
+  if (!descale_blocks.empty()) {
+    const auto repeat = [](std::optional<harness::Array>& descale, std::int64_t rows, int block) {
+      if (!descale) return 0;
+      descale = harness::Array::filled(DType::fp32, block_shape(rows, block), descale->values[0]);
+      return block;
+    };
+    problem.descales.q_block = repeat(problem.descales.q, size.q_len, descale_blocks[0]);
+    problem.descales.k_block = repeat(problem.descales.k, size.kv_len, descale_blocks[1]);
+  }
   if (alibi) problem.alibi_heads = static_cast<int>(size.heads);
   if (sinks) problem.sinks = harness::Array::normal(DType::fp32, {size.heads}, seed);
   if (bias)
-    problem.bias = harness::Array::normal(problem.q.dtype, {1, 1, size.q_len, size.kv_len}, seed);
+    problem.bias =
+        harness::Array::normal(types.float_dtype(), {1, 1, size.q_len, size.kv_len}, seed);
   problem.q_lens = q_lens;
   problem.kv_lens = kv_lens;
   if (v_in_k) problem.share_values();

@@ -25,7 +25,8 @@ struct CommonOptions {
 
 /// One attention call, described by flags.
 struct CallOptions {
-  std::optional<std::string> dtype;
+  std::optional<std::string> dtype, kv_dtype, v_dtype, out_dtype;
+  std::vector<int> descale_blocks;  ///< Empty, or queries and keys.
   std::int64_t batch = 2;
   std::int64_t q_len = 2048;
   std::optional<std::int64_t> kv_len;
@@ -50,18 +51,20 @@ struct CallOptions {
   std::vector<int> q_lens, kv_lens;
   ExtraOptions extras;
 
-  DType dtype_or(DType fallback) const;
+  /// Of which only the dtypes are set. Q has `fallback` unless a flag says otherwise.
+  Spec dtypes(DType fallback) const;
   harness::Sizes sizes() const;
   Mask mask() const;
 
   /// With no memory behind the tensors.
-  ForwardArgs shapes() const { return shapes(dtype_or(DType::bf16), sizes()); }
-  ForwardArgs shapes(DType type, const harness::Sizes& size) const;
+  ForwardArgs shapes() const { return shapes(DType::bf16, sizes()); }
+  ForwardArgs shapes(DType fallback, const harness::Sizes& size) const;
 
   /// Refuses bad sizes before anything is allocated for them.
   harness::Problem random_problem(std::uint32_t seed) const;
 
-  /// Adds the mask and what happens to the scores, with random sinks and bias.
+  /// Quantises the tensors, and adds the mask and what happens to the scores, with random sinks and
+  /// bias.
   harness::Problem problem_of(harness::Array q, harness::Array k, harness::Array v,
                               std::uint32_t seed) const;
 
@@ -69,6 +72,7 @@ struct CallOptions {
 
  private:
   harness::Storage storage() const;
+  void describe_descales(ForwardArgs& args, const harness::Sizes& size) const;
   void describe_layout(ForwardArgs& args, const harness::Sizes& size) const;
 
   mutable harness::HostMods mods_;  ///< What shapes() points into.

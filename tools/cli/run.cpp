@@ -14,9 +14,9 @@ using harness::Problem;
 Problem read_problem(const CallOptions& call, const RunOptions& options) {
   Problem problem{harness::read_npy(options.q), harness::read_npy(options.k),
                   harness::read_npy(options.v)};
+  // With no flag the files must agree. With one, all are floats on their way to being rounded.
   for (Array* array : {&problem.q, &problem.k, &problem.v}) {
-    array->dtype = call.dtype_or(array->dtype);
-    for (float& value : array->values) value = harness::round_to(array->dtype, value);
+    if (call.dtype) array->dtype = DType::fp32;
   }
   const auto view = [](const Array& array) { return Tensor(nullptr, array.dtype, array.shape); };
   harness::Shape out = problem.q.shape;
@@ -30,6 +30,13 @@ Problem read_problem(const CallOptions& call, const RunOptions& options) {
   Call::checked(call.shapes(problem.q.dtype, problem.sizes()).to_c());
   return call.problem_of(std::move(problem.q), std::move(problem.k), std::move(problem.v),
                          options.seed);
+}
+
+Array true_output(const Problem& problem, Array out) {
+  if (!problem.descales.out) return out;
+  out.dtype = DType::fp32;
+  for (float& value : out.values) value *= problem.descales.out->values[0];
+  return out;
 }
 
 /// An output with a column for each key, if a file is named for it.
@@ -73,7 +80,7 @@ Report run(const CommonOptions& common, const CallOptions& call, const RunOption
   scores.save();
   probabilities.save();
   const harness::Answer answer = device.answer();
-  if (!options.out.empty()) harness::write_npy(options.out, answer.out);
+  if (!options.out.empty()) harness::write_npy(options.out, true_output(problem, answer.out));
   if (!options.lse.empty()) harness::write_npy(options.lse, answer.lse);
 
   const std::string kernel = kernel_name(engine.query(device.args.to_c(), std::nullopt).traits);

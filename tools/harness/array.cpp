@@ -21,6 +21,9 @@ struct Format {
 
 Format format_of(DType dtype) {
   if (dtype == DType::fp16) return {10, -14};
+  if (dtype == DType::fp8_e4m3) return {3, -6};
+  if (dtype == DType::fp8_e5m2) return {2, -14};
+  if (dtype == DType::int8) return {7, 7};  // Its numbers are spaced as subnormals are.
   return {dtype == DType::bf16 ? 7 : 23, -126};
 }
 
@@ -42,7 +45,42 @@ float from_fp16(std::uint16_t bits) {
   return bits == unsigned_bits ? magnitude : -magnitude;
 }
 
+/// Every FP8 number, by its bits.
+const std::array<float, 256>& fp8_values(DType dtype) {
+  const auto list = [](DType fp8) {
+    const auto [fraction_bits, least_exponent] = format_of(fp8);
+    std::array<float, 256> values{};
+    for (int bits = 0; bits < 128; ++bits) {
+      const int exponent = bits >> fraction_bits;
+      const int digits = bits % (1 << fraction_bits) + (exponent > 0 ? 1 << fraction_bits : 0);
+      float value = std::ldexp(static_cast<float>(digits),
+                               least_exponent + std::max(exponent - 1, 0) - fraction_bits);
+      if (value > largest_of(fp8)) value = bits == 0x7c ? HUGE_VALF : NAN;
+      values[bits] = value;
+      values[bits + 128] = -value;
+    }
+    return values;
+  };
+  static const std::array all{list(DType::fp8_e4m3), list(DType::fp8_e5m2)};
+  return all[dtype == DType::fp8_e4m3 ? 0 : 1];
+}
+
+char to_fp8(DType dtype, float value) {
+  const auto& values = fp8_values(dtype);
+  const auto below = [&](float known) { return known < std::abs(value); };
+  const auto bits =
+      std::isnan(value)
+          ? 127
+          : std::partition_point(values.begin(), values.begin() + 127, below) - values.begin();
+  return static_cast<char>(bits + (std::signbit(value) ? 128 : 0));
+}
+
 }  // namespace
+
+float largest_of(DType quantised) {
+  if (quantised == DType::fp8_e4m3) return 0x1.cp8F;
+  return quantised == DType::fp8_e5m2 ? 0x1.cp15F : 127;
+}
 
 double unit_in_last_place(DType dtype, double magnitude) {
   const Format format = format_of(dtype);
@@ -50,15 +88,27 @@ double unit_in_last_place(DType dtype, double magnitude) {
                     std::max(std::ilogb(magnitude), format.least_exponent) - format.fraction_bits);
 }
 
+double saturated(DType dtype, double value) {
+  if (!is_quantised(dtype)) return value;
+  if (dtype == DType::int8) return std::isnan(value) ? 0 : std::clamp(value, -128.0, 127.0);
+  return std::clamp<double>(value, -largest_of(dtype), largest_of(dtype));
+}
+
 float round_to(DType dtype, double value) {
+  value = saturated(dtype, value);
   if (!std::isfinite(value)) return static_cast<float>(value);
   const double unit = unit_in_last_place(dtype, value);
   const double rounded = std::nearbyint(value / unit) * unit;
+  if (is_quantised(dtype)) return static_cast<float>(dtype == DType::int8 ? rounded + 0 : rounded);
   const bool overflows = std::abs(rounded) >= std::ldexp(1.0, 2 - format_of(dtype).least_exponent);
   return static_cast<float>(overflows ? rounded * HUGE_VAL : rounded);
 }
 
 void store(DType dtype, float value, char* destination) {
+  if (is_fp8(dtype)) {
+    *destination = to_fp8(dtype, value);
+    return;
+  }
   if (!is_float(dtype)) {
     const auto whole = static_cast<std::int64_t>(value);  // Its low bytes come first.
     std::memcpy(destination, &whole, element_bytes(dtype));
@@ -74,6 +124,8 @@ void store(DType dtype, float value, char* destination) {
 }
 
 float load(DType dtype, const char* source) {
+  if (is_fp8(dtype)) return fp8_values(dtype)[static_cast<unsigned char>(*source)];
+  if (dtype == DType::int8) return static_cast<signed char>(*source);
   if (element_bytes(dtype) == 1) return static_cast<unsigned char>(*source);
   if (dtype == DType::int64) {
     std::int64_t whole = 0;

@@ -12,7 +12,12 @@ namespace attnjit::harness {
 
 using Shape = std::vector<std::int64_t>;
 
-/// To nearest even, with overflow to infinity.
+float largest_of(DType quantised);
+
+/// Within the range of an 8-bit dtype. Others leave the value as it is.
+double saturated(DType dtype, double value);
+
+/// To nearest even. Floats overflow to infinity, and 8-bit dtypes saturate.
 float round_to(DType dtype, double value);
 
 /// The gap between the dtype's numbers at this magnitude.

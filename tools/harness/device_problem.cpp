@@ -33,6 +33,18 @@ Array used_rows(const Array& array, const std::vector<int>& lengths, const std::
   return result;
 }
 
+/// A float has the digits to be quantised back to the same numbers.
+Array at_true_size(Array rows, const std::optional<Array>& descale, DType dtype) {
+  const Shape& shape = rows.shape;
+  rows.dtype = dtype;
+  for (std::int64_t i = 0; i < std::ssize(rows.values); ++i) {
+    const std::int64_t row = i / shape[3];
+    const RowIndex at{row / shape[2] / shape[1], 0, row % shape[2]};
+    rows.values[i] = round_to(dtype, double{rows.values[i]} * descale_at(descale, at, shape[2]));
+  }
+  return rows;
+}
+
 Tensor without_batch_axis(const Tensor& tensor) {
   return {tensor.data(), tensor.dtype(), tensor.shape().subspan(1), tensor.strides().subspan(1)};
 }
@@ -71,6 +83,7 @@ DeviceProblem::DeviceProblem(const Problem& problem, const Storage& storage)
   if (problem.bias) args.bias = add(*problem.bias, storage.bias);
   if (problem.slopes) args.alibi.slopes = add(*problem.slopes);
   if (problem.sinks) args.sinks = add(*problem.sinks);
+  add_descales(problem.descales);
   add_masks(problem, storage);
   add_mods(problem.mods);
 }
@@ -90,9 +103,25 @@ Tensor DeviceProblem::add_query_rows(const Array& array, const Placement& placem
   return without_batch_axis(add(rows, placement));
 }
 
+void DeviceProblem::add_descales(const HostDescales& descales) {
+  const auto add_one = [&](std::optional<Array> descale, int block) {
+    if (!descale) return Tensor();
+    Shape& shape = descale->shape;
+    if (block == 0) shape = shape[0] == 1 ? Shape{shape[1]} : Shape{shape[0], shape[1]};
+    return add(*descale, {.padding = 1});
+  };
+  args.descales = {add_one(descales.q, descales.q_block),
+                   add_one(descales.k, descales.k_block),
+                   add_one(descales.v, 0),
+                   add_one(descales.out, 0),
+                   descales.q_block,
+                   descales.k_block};
+}
+
 /// Returns the problem with other numbers where the new keys go.
 Problem DeviceProblem::hand_over_new_keys(Problem problem, const Storage& storage) {
-  const auto take = [&](Array& cache, const Placement& placement) {
+  const auto take = [&](Array& cache, const std::optional<Array>& descale,
+                        const Placement& placement) {
     Shape shape = cache.shape;
     shape[1] = problem.append.count;
     Array rows = Array::normal(cache.dtype, shape, 1);
@@ -101,10 +130,13 @@ Problem DeviceProblem::hand_over_new_keys(Problem problem, const Storage& storag
       std::swap_ranges(rows.row(batch, 0, 0), rows.row(batch, count, 0),
                        cache.row(batch, problem.sequence(batch).kv_len - count, 0));
     }
-    return add_query_rows(rows, placement);
+    const bool quantised_by_call =
+        descale && is_float(problem.q.dtype) && problem.descales.k_block == 0;
+    return add_query_rows(quantised_by_call ? at_true_size(rows, descale, problem.q.dtype) : rows,
+                          placement);
   };
-  args.append.k = take(problem.k, storage.q);
-  if (!storage.values_in_keys) args.append.v = take(problem.v, storage.out);
+  args.append.k = take(problem.k, problem.descales.k, storage.q);
+  if (!storage.values_in_keys) args.append.v = take(problem.v, problem.descales.v, storage.out);
   if (problem.append.cos && problem.append.sin)
     args.append.rotary = {add(*problem.append.cos), add(*problem.append.sin),
                           problem.append.interleaved};
@@ -123,7 +155,9 @@ void DeviceProblem::add_queries(const Problem& problem, const Storage& storage) 
   Sizes stored = sizes_;
   stored.batch = args.q.shape()[0];
   stored.q_len = args.q.shape()[1];
-  args.out = arrays_.emplace_back(problem.q.dtype, stored.out(), storage.out).tensor();
+  args.out =
+      arrays_.emplace_back(problem.out_dtype.value_or(problem.q.dtype), stored.out(), storage.out)
+          .tensor();
   args.lse = arrays_.emplace_back(DType::fp32, stored.lse(), storage.lse).tensor();
   if (storage.ragged_q) {
     for (Tensor* tensor : {&args.q, &args.out, &args.lse}) *tensor = without_batch_axis(*tensor);

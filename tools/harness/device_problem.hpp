@@ -44,6 +44,7 @@ class DeviceProblem {
   Tensor add(const std::vector<int>& values);
   void add_queries(const Problem& problem, const Storage& storage);
   void add_keys(const Problem& problem, const Storage& storage);
+  void add_descales(const HostDescales& descales);
 
   void add_cache(const Array& k, const Array& v, const Storage& storage);
   Problem hand_over_new_keys(Problem problem, const Storage& storage);

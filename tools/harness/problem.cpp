@@ -37,6 +37,13 @@ void HostAppend::draw_tables(DType dtype, std::int64_t positions, std::int64_t p
   for (float& angle : sines.values) angle = std::round(8 * std::sin(angle)) / 8;
 }
 
+float descale_at(const std::optional<Array>& descale, RowIndex at, std::int64_t heads, int block) {
+  if (!descale) return 1;
+  const Shape& shape = descale->shape;
+  const std::int64_t head = at.batch % shape[0] * shape[1] + at.head / (heads / shape[1]);
+  return descale->values.at(head * shape[2] + (block > 0 ? at.query / block : 0));
+}
+
 Problem Problem::random(DType dtype, const Sizes& sizes, const Mask& mask, std::uint32_t seed) {
   return {Array::normal(dtype, sizes.q(), 3 * seed), Array::normal(dtype, sizes.k(), 3 * seed + 1),
           Array::normal(dtype, sizes.v(), 3 * seed + 2), mask};
@@ -88,6 +95,28 @@ void Problem::share_values() {
   const std::int64_t rows = element_count(k.shape) / k.shape[3];
   for (std::int64_t row = 0; row < rows; ++row)
     std::copy_n(&k.values[row * k.shape[3]], v.shape[3], &v.values[row * v.shape[3]]);
+}
+
+void Problem::quantise(const Spec& spec) {
+  // A power of two, so that new keys survive being rotated at their true size.
+  const auto fitting = [](const Array& array, DType dtype) -> std::optional<Array> {
+    if (!is_quantised(dtype)) return std::nullopt;
+    float amax = 0x1p-20F;
+    for (const float value : array.values) amax = std::max(amax, std::abs(value));
+    return Array::filled(DType::fp32, {1, 1, 1},
+                         std::exp2(std::ceil(std::log2(amax / largest_of(dtype)))));
+  };
+  const auto round = [&](Array& array, DType dtype) {
+    std::optional<Array> descale = fitting(array, dtype);
+    if (std::exchange(array.dtype, dtype) == dtype && !descale) return descale;
+    for (float& value : array.values) value = round_to(dtype, value / descale_at(descale, {}, 1));
+    return descale;
+  };
+  out_dtype = spec.out_dtype();
+  descales.out = fitting(v, spec.out_dtype());
+  descales.q = round(q, spec.dtype);
+  descales.k = round(k, spec.k_dtype());
+  descales.v = round(v, spec.v_dtype());
 }
 
 Problem Problem::rotated() const {

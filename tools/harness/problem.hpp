@@ -10,6 +10,7 @@
 #include <attnjit/forward_args.hpp>
 
 #include "harness/array.hpp"
+#include "spec/spec.hpp"
 
 namespace attnjit::harness {
 
@@ -80,8 +81,19 @@ struct HostAppend {
   void draw_tables(DType dtype, std::int64_t positions, std::int64_t pairs, std::uint32_t seed);
 };
 
+/// Each is [batch, heads, blocks], where 1 stands for all, and a head may stand for a group.
+struct HostDescales {
+  std::optional<Array> q{}, k{}, v{}, out{};
+  int q_block = 0;  ///< 0 for no blocks.
+  int k_block = 0;
+};
+
+/// Of a row of an array with this many heads; 1 if there is no descale.
+float descale_at(const std::optional<Array>& descale, RowIndex at, std::int64_t heads,
+                 int block = 0);
+
 struct Problem {
-  Array q, k, v;  ///< Before any rotation.
+  Array q, k, v;  ///< Before any rotation or descale.
   Mask mask{};    ///< Without its tensors.
   std::optional<float> scale{};
   float softcap = 0;
@@ -93,6 +105,8 @@ struct Problem {
   ShapedMasks shaped{};
   HostMods mods{};
   HostAppend append{};
+  HostDescales descales{};
+  std::optional<DType> out_dtype{};  ///< By default that of Q.
 
   static Problem random(DType dtype, const Sizes& sizes, const Mask& mask = {},
                         std::uint32_t seed = 0);
@@ -107,6 +121,10 @@ struct Problem {
 
   /// Makes V the first columns of K.
   void share_values();
+
+  /// Rounds the tensors to the spec's dtypes. An 8-bit one gets a descale that fits it to its
+  /// range.
+  void quantise(const Spec& spec);
 
   /// With the queries and the new keys rotated, and rounded.
   Problem rotated() const;

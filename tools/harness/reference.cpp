@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 
 #include <fmt/format.h>
 
@@ -12,7 +13,42 @@ namespace {
 struct Row {
   std::vector<double> out;
   double lse = -HUGE_VAL;
+  double score_slack = 0;  ///< How far an FP8 product may move a score,
+  double out_slack = 0;    ///< and FP8 products and weights the output.
 };
+
+/// Hopper's FP8 sums are cut to 14 bits at each step. This share of the terms' magnitudes covers
+/// it.
+constexpr double fp8_score_slack = 0x1p-10;
+constexpr double fp8_output_slack = 0x1p-7;
+constexpr double fp8_weight_rounding = 0x1p-4;
+
+/// The coarsest float that the products may pass through.
+DType working_dtype(const Problem& problem) {
+  if (is_float(problem.q.dtype)) return problem.q.dtype;
+  return problem.v.dtype == DType::bf16 || problem.out_dtype == DType::bf16 ? DType::bf16
+                                                                            : DType::fp16;
+}
+
+/// `weights` are those of `keys`, and add up to at most 1.
+void add_output_slack(const Problem& problem, RowIndex kv, std::span<const std::int64_t> keys,
+                      std::span<const double> weights, double descale, Row& row) {
+  for (std::size_t column = 0; column < row.out.size(); ++column) {
+    double sum = 0;
+    double squares = 0;
+    double spread = 0;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const double value = descale * problem.v.row(kv.batch, keys[i], kv.head)[column];
+      sum += weights[i] * std::abs(value);
+      squares += weights[i] * value * weights[i] * value;
+      spread += weights[i] * std::abs(value - row.out[column]);
+    }
+    // The weights' errors are independent, so they add up as a random walk does.
+    const double rounding = fp8_weight_rounding * std::min(sum, 3 * std::sqrt(squares));
+    const double of_product = is_fp8(problem.v.dtype) ? rounding + fp8_output_slack * sum : 0;
+    row.out_slack = std::max(row.out_slack, of_product + std::min(row.score_slack, 1.0) * spread);
+  }
+}
 
 double alibi_slope(const Problem& problem, RowIndex at) {
   if (const auto& slopes = problem.slopes)
@@ -32,7 +68,12 @@ template <class Sum, class Round>
 Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round) {
   const SequenceMask sequence = problem.sequence(at.batch);
   const std::int64_t kv_head = at.head / (sizes.heads / sizes.kv_heads);
-  const double scale = problem.scale ? *problem.scale : 1 / std::sqrt(sizes.head_dim);
+  const HostDescales& descales = problem.descales;
+  const double row_scale = (problem.scale ? *problem.scale : 1 / std::sqrt(sizes.head_dim)) *
+                           descale_at(descales.q, at, sizes.heads, descales.q_block);
+  const double v_descale = descale_at(descales.v, {at.batch, 0, kv_head}, sizes.kv_heads);
+  const bool finds_slack = std::is_same_v<Sum, double> && is_quantised(problem.q.dtype);
+  Row row{std::vector<double>(sizes.v_head_dim)};
   const double slope = alibi_slope(problem, at);
   const float* q = problem.q.row(at.batch, at.query, at.head);
 
@@ -43,6 +84,13 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round)
     const float* k = problem.k.row(at.batch, key, kv_head);
     Sum dot = 0;
     for (std::int64_t i = 0; i < sizes.head_dim; ++i) dot += static_cast<Sum>(q[i]) * k[i];
+    const double scale = row_scale * descale_at(descales.k, {at.batch, key, kv_head},
+                                                sizes.kv_heads, descales.k_block);
+    if (finds_slack && is_fp8(problem.q.dtype)) {
+      double terms = 0;
+      for (std::int64_t i = 0; i < sizes.head_dim; ++i) terms += std::abs(q[i] * k[i]);
+      row.score_slack = std::max(row.score_slack, fp8_score_slack * std::abs(scale) * terms);
+    }
     double score = scale * dot;
     if (problem.softcap > 0) score = problem.softcap * std::tanh(score / problem.softcap);
     score += bias_at(problem, at, key) -
@@ -55,7 +103,7 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round)
   if (problem.sinks && at.query < sequence.q_len) scores.push_back(problem.sinks->values[at.head]);
 
   const double peak = scores.empty() ? -HUGE_VAL : std::ranges::max(scores);
-  if (peak == -HUGE_VAL) return {std::vector<double>(sizes.v_head_dim)};
+  if (peak == -HUGE_VAL) return row;
   Sum total = 0;
   for (double& score : scores) {
     score = std::exp(score - peak);
@@ -64,12 +112,13 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round)
 
   std::vector<Sum> sums(sizes.v_head_dim);
   for (std::size_t index = 0; index < keys.size(); ++index) {
-    const Sum weight = round(scores[index] / total);
+    const Sum weight = round(scores[index] /= total);
     const float* v = problem.v.row(at.batch, keys[index], kv_head);
     for (std::int64_t i = 0; i < sizes.v_head_dim; ++i) sums[i] += weight * v[i];
   }
-  Row row{std::vector<double>(sums.size()), peak + std::log(double{total})};
-  std::ranges::transform(sums, row.out.begin(), round);
+  row.lse = peak + std::log(double{total});
+  std::ranges::transform(sums, row.out.begin(), [&](Sum sum) { return round(sum * v_descale); });
+  if (finds_slack) add_output_slack(problem, {at.batch, 0, kv_head}, keys, scores, v_descale, row);
   return row;
 }
 
@@ -80,6 +129,7 @@ double distance(double a, double b) { return std::isnan(a - b) ? HUGE_VAL : std:
 std::string Verdict::text() const {
   std::string text =
       fmt::format("largest error {:.3g}, allowed {:.3g}, over {} rows", error, allowed, rows);
+  if (unexplained < error) text += fmt::format("; {:.3g} beyond what 8 bits explain", unexplained);
   if (wrong_lse > 0) text += fmt::format("; {} wrong LSE values", wrong_lse);
   if (blind_rows_not_zero > 0)
     text += fmt::format("; {} rows that see no key are not 0", blind_rows_not_zero);
@@ -91,7 +141,8 @@ Verdict judge(const Problem& given, const Answer& answer, std::int64_t max_rows)
       given.append.cos ? std::optional(given.rotated()) : std::nullopt;
   const Problem& problem = rotated ? *rotated : given;
   const Sizes sizes = problem.sizes();
-  const DType dtype = problem.q.dtype;
+  const DType dtype = working_dtype(problem);
+  const DType out_dtype = problem.out_dtype.value_or(dtype);
   const std::int64_t rows = element_count(sizes.lse());
   // A step that shares no factor with the sizes reaches every head and every place in a tile.
   std::int64_t step = (rows + max_rows - 1) / max_rows;
@@ -107,21 +158,29 @@ Verdict judge(const Problem& given, const Answer& answer, std::int64_t max_rows)
     const Row plain =
         attend<float>(problem, sizes, at, [&](double x) { return round_to(dtype, x); });
     const float* out = answer.out.row(at.batch, at.query, at.head);
+    const double descale = descale_at(problem.descales.out, at, sizes.heads);
     double error = 0;
+    double beyond_slack = 0;
     for (std::int64_t i = 0; i < sizes.v_head_dim; ++i) {
-      error = std::max(error, distance(out[i], exact.out[i]));
+      const double stored = saturated(out_dtype, exact.out[i] / descale);
+      const double off = distance(out[i], stored) * std::abs(descale);
+      const double rounding =
+          is_quantised(out_dtype) ? unit_in_last_place(out_dtype, stored) * std::abs(descale) : 0;
+      error = std::max(error, off);
+      beyond_slack = std::max(beyond_slack, off - rounding - exact.out_slack);
       magnitude = std::max(magnitude, std::abs(exact.out[i]));
       // Where plain attention overflows, it earns the kernel no allowance.
       if (std::isfinite(plain.out[i]))
         plain_error = std::max(plain_error, distance(plain.out[i], exact.out[i]));
     }
     verdict.error = std::max(verdict.error, error);
+    verdict.unexplained = std::max(verdict.unexplained, beyond_slack);
 
     const double lse = answer.lse.values[index];
     if (exact.lse == -HUGE_VAL) {
       if (error != 0) ++verdict.blind_rows_not_zero;
       if (lse != exact.lse) ++verdict.wrong_lse;
-    } else if (distance(lse, exact.lse) > 1e-3 + 1e-5 * std::abs(exact.lse)) {
+    } else if (distance(lse, exact.lse) > 1e-3 + 1e-5 * std::abs(exact.lse) + exact.score_slack) {
       ++verdict.wrong_lse;
     }
   }

@@ -12,18 +12,22 @@ struct Answer {
 };
 
 struct Verdict {
-  std::int64_t rows = 0;  ///< That were compared.
-  double error = 0;       ///< The largest of the output; infinite for a NaN.
-  double allowed = 0;
+  std::int64_t rows = 0;   ///< That were compared.
+  double error = 0;        ///< The largest of the output; infinite for a NaN.
+  double unexplained = 0;  ///< Likewise, less what 8-bit products and outputs account for.
+  double allowed = 0;      ///< Of that.
   std::int64_t wrong_lse = 0;
   std::int64_t blind_rows_not_zero = 0;
 
-  bool passed() const { return error <= allowed && wrong_lse == 0 && blind_rows_not_zero == 0; }
+  bool passed() const {
+    return unexplained <= allowed && wrong_lse == 0 && blind_rows_not_zero == 0;
+  }
   std::string text() const;
 };
 
 /// The output may be off by twice the error of plain attention in its dtype, plus one unit in the
-/// last place (16 in fp32). Beyond `max_rows` rows, an even sample is compared.
+/// last place (16 in fp32). docs/8-bit.md has what 8 bits add. Beyond `max_rows` rows, an even
+/// sample is compared.
 Verdict judge(const Problem& given, const Answer& answer, std::int64_t max_rows = 1 << 20);
 
 }  // namespace attnjit::harness

@@ -4,6 +4,7 @@ Importing this package starts neither torch, the GPU driver nor the compiler.
 """
 
 from attnjit._abi import Error, stats, version
+from attnjit._convert import amax, convert, quantize
 from attnjit._flash import (
     flash_attn_func,
     flash_attn_kvpacked_func,
@@ -21,8 +22,10 @@ __all__ = [
     "Error",
     "Event",
     "__version__",
+    "amax",
     "append_kv",
     "configure",
+    "convert",
     "derive_block_mask",
     "flash_attn_func",
     "flash_attn_kvpacked_func",
@@ -33,5 +36,6 @@ __all__ = [
     "flash_attn_with_kvcache",
     "merge_states",
     "prepare",
+    "quantize",
     "stats",
 ]

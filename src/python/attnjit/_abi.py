@@ -8,6 +8,7 @@ from pathlib import Path
 
 from attnjit._structs import (
     AppendArgs,
+    ConvertArgs,
     ForwardArgs,
     LastError,
     MergeArgs,
@@ -54,6 +55,7 @@ _library.attnjit_forward.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
 _library.attnjit_derive_block_mask.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
 _library.attnjit_append_kv.argtypes = (c_void_p, POINTER(AppendArgs), c_void_p)
 _library.attnjit_merge_states.argtypes = (c_void_p, POINTER(MergeArgs), c_void_p)
+_library.attnjit_convert.argtypes = (c_void_p, POINTER(ConvertArgs), c_void_p)
 _library.attnjit_query.argtypes = (c_void_p, POINTER(ForwardArgs), c_char_p, POINTER(Support))
 _library.attnjit_get_stats.argtypes = (c_void_p, POINTER(Stats))
 
@@ -96,9 +98,7 @@ def workspace_bytes(args: ForwardArgs, target: bytes) -> int:
     return int(support.workspace_bytes) if support.uses_workspace else 0
 
 
-def launch(
-    function: str, args: ForwardArgs | AppendArgs | MergeArgs | PrepareArgs, stream: int
-) -> None:
+def launch(function: str, args: ctypes.Structure, stream: int) -> None:
     args.size = ctypes.sizeof(args)
     _check(getattr(_library, function)(_runtime(), args, stream))
 

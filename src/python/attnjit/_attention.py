@@ -8,7 +8,15 @@ from attnjit import _abi
 from attnjit._abi import Error
 from attnjit._extras import Extras, set_extras
 from attnjit._structs import ForwardArgs
-from attnjit._tensors import int32, set_tensors, stream_of, target_of, view, written_view
+from attnjit._tensors import (
+    int32,
+    output_like,
+    set_tensors,
+    stream_of,
+    target_of,
+    view,
+    written_view,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -48,9 +56,9 @@ def attend(
     cache_view = view if extras.get("k_new") is None else written_view
     args.q, args.k, args.v = view("q", q), cache_view("k", k), cache_view("v", v)
     set_extras(args, extras)
-    out = extras.get("out")
-    if out is None:
-        out = q.new_empty(*q.shape[:-1], v.shape[-1])
+    usual = next((t.dtype for t in (q, v) if t.element_size() > 1), torch.bfloat16)
+    shape = (*q.shape[:-1], v.shape[-1])
+    out = output_like(q, shape, extras.get("out"), "out_dtype", extras.get("out_dtype"), usual)
     args.out = written_view("out", out)
     size = _abi.workspace_bytes(args, target_of(q.device))  # It checks the shapes too.
     workspace = q.new_empty(size, dtype=torch.uint8) if size else None

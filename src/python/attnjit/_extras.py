@@ -53,6 +53,13 @@ class CommonExtras(TypedDict, total=False):
     rotary_k_positions: torch.Tensor | None
     scores: torch.Tensor | None
     probabilities: torch.Tensor | None
+    q_descale: torch.Tensor | None
+    k_descale: torch.Tensor | None
+    v_descale: torch.Tensor | None
+    out_descale: torch.Tensor | None
+    q_descale_block: int
+    k_descale_block: int
+    out_dtype: torch.dtype | None
 
 
 class Extras(CommonExtras, total=False):
@@ -71,7 +78,7 @@ def set_extras(args: _structs.ForwardArgs, extras: Mapping[str, Any]) -> None:
         if name not in Extras.__annotations__:
             known = ", ".join(Extras.__annotations__)
             raise Error("invalid_argument", name, "an unknown keyword", f"use one of {known}")
-        if value is None or name in ("out", "return_lse"):
+        if value is None or name in ("out", "out_dtype", "return_lse"):
             continue
         if name == "block_mask_size":
             args.block_mask_queries, args.block_mask_keys = block_mask_size(value)

@@ -40,15 +40,19 @@ def append_kv(
     rotary_interleaved: bool = True,
     q: torch.Tensor | None = None,
     fault: torch.Tensor | None = None,
+    k_descale: torch.Tensor | None = None,
+    v_descale: torch.Tensor | None = None,
 ) -> None:
     """Writes each token to its slot, page * page size + row, and skips negative slots.
 
-    With rotary tables the keys are rotated on the way, and `q` in place.
+    With rotary tables the keys are rotated on the way, and `q` in place. Floats are divided by
+    the descales as they go into an 8-bit cache.
     """
     args = _structs.AppendArgs(k=view("k", k))
     args.rotary_interleaved = rotary_cos is not None and bool(rotary_interleaved)
     set_tensors(args, v=v, slots=slots, fault=fault, rotary_positions=rotary_positions)
     set_tensors(args, rotary_cos=rotary_cos, rotary_sin=rotary_sin)
+    set_tensors(args, k_descale=k_descale, v_descale=v_descale)
     for name, tensor in {"k_cache": k_cache, "v_cache": v_cache, "q": q}.items():
         if tensor is not None:
             setattr(args, name, written_view(name, tensor))
@@ -105,6 +109,9 @@ def derive_block_mask(
     args.k = args.v = view("k", k.detach())
     args.out = view("q", q.detach())
     args.out.strides = q.new_empty(q.shape, device="meta").stride()
+    if k.element_size() == 1:  # The call would ask for descales, which do not shape the mask.
+        floats = args.q.dtype if q.element_size() > 1 else _structs.DTYPES["bfloat16"]
+        args.q.dtype = args.k.dtype = args.v.dtype = args.out.dtype = floats
     args.max_q = int32("max_q", max_q)
     for name, value in extras.items():
         if value is not None and name not in _MASK_KEYWORDS:

@@ -15,7 +15,18 @@ from ctypes import (
 )
 
 MAX_RANK = 5
-DTYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int32": 4, "int64": 5, "uint8": 6, "bool": 7}
+DTYPES = {
+    "float16": 1,
+    "bfloat16": 2,
+    "float32": 3,
+    "int32": 4,
+    "int64": 5,
+    "uint8": 6,
+    "bool": 7,
+    "float8_e4m3fn": 8,
+    "float8_e5m2": 9,
+    "int8": 10,
+}
 
 
 class Tensor(Structure):
@@ -99,6 +110,12 @@ class ForwardArgs(Structure):
         ("seqused_k_offset", c_int32),
         ("scores", Tensor),
         ("probabilities", Tensor),
+        ("q_descale", Tensor),
+        ("k_descale", Tensor),
+        ("v_descale", Tensor),
+        ("out_descale", Tensor),
+        ("q_descale_block", c_int32),
+        ("k_descale_block", c_int32),
     )
 
 
@@ -116,6 +133,20 @@ class AppendArgs(Structure):
         ("rotary_positions", Tensor),
         ("q", Tensor),
         ("fault", Tensor),
+        ("k_descale", Tensor),
+        ("v_descale", Tensor),
+    )
+
+
+class ConvertArgs(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("input", Tensor),
+        ("output", Tensor),
+        ("input_descale", Tensor),
+        ("output_descale", Tensor),
+        ("amax", Tensor),
+        ("derive_descale", c_int64),
     )
 
 

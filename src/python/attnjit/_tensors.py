@@ -25,6 +25,8 @@ def view(name: str, tensor: torch.Tensor) -> _structs.Tensor:
         raise refuse("", type(tensor).__name__, "pass a torch.Tensor")
     if tensor.is_nested or tensor.layout != torch.strided:
         raise refuse(".layout", "nested or sparse", "pass a dense tensor")
+    if tensor.dim() == 0 and name.endswith("descale"):
+        tensor = tensor.reshape(1)
     if not 1 <= tensor.dim() <= _structs.MAX_RANK:
         raise refuse(".rank", tensor.dim(), "pass a tensor of the documented shape")
     dtype = _structs.DTYPES.get(str(tensor.dtype).removeprefix("torch."))
@@ -50,6 +52,26 @@ def written_view(name: str, tensor: torch.Tensor) -> _structs.Tensor:
     if not tensor.is_inference():
         torch.autograd.graph.increment_version(tensor)
     return result
+
+
+def output_like(
+    source: torch.Tensor,
+    shape: tuple[int, ...],
+    out: torch.Tensor | None,
+    name: str,
+    dtype: torch.dtype | None,
+    usual: torch.dtype,
+) -> torch.Tensor:
+    """`out`, or a new tensor. `name` is the argument that asked for `dtype`."""
+    import torch
+
+    if dtype is not None and not isinstance(dtype, torch.dtype):
+        raise Error("invalid_argument", name, repr(dtype), "pass a torch.dtype")
+    if out is None:
+        return source.new_empty(shape, dtype=usual if dtype is None else dtype)
+    if dtype is not None and isinstance(out, torch.Tensor) and out.dtype != dtype:
+        raise Error("invalid_argument", name, dtype, f"make it {out.dtype}, the dtype of out")
+    return out
 
 
 def set_tensors(args: ctypes.Structure, **tensors: torch.Tensor | None) -> None:

@@ -25,33 +25,38 @@ class Token {
 
   template <int Width>
   ATTNJIT_INLINE void write() const {
-    const RowMover<Width> mover(params_.rotary, params_.format);
+    const RowMover<Width> mover(params_.rotary);
     const int row_jobs = mover.jobs(max(params_.head_dim, params_.v_head_dim));
     const int k_end = place_.batch != nowhere ? params_.kv_heads : 0;
     const int v_end = params_.v.data != nullptr ? 2 * k_end : k_end;
     const int q_end = v_end + (q_position_ >= 0 ? params_.heads : 0);
     for (i64 job = thread_index(); job < i64{q_end} * row_jobs; job += Traits::threads) {
       const auto index = static_cast<int>(job / row_jobs);
-      const auto part = static_cast<int>(job % row_jobs);
-      if (index < k_end) {
-        mover.move(own(params_.k, index), cached(forward_.k, index), params_.head_dim, k_position_,
-                   part);
-      } else if (index < v_end) {
-        mover.move(own(params_.v, index - k_end), cached(forward_.v, index - k_end),
-                   params_.v_head_dim, -1, part);
-      } else {
-        mover.move(own(forward_.q, index - v_end), own(forward_.out, index - v_end),
-                   params_.head_dim, q_position_, part);
-      }
+      mover.move(index < v_end ? to_cache(index < k_end, index % k_end) : query(index - v_end),
+                 static_cast<int>(job % row_jobs));
     }
   }
 
  private:
-  ATTNJIT_INLINE RowRef own(const TensorRef& tensor, int head) const {
-    return {tensor, batch_, row_, head};
+  ATTNJIT_INLINE RowMove to_cache(bool is_key, int head) const {
+    const AnyTensorRef& given = is_key ? params_.k : params_.v;
+    const Format format = is_key ? params_.k_cache_format : params_.v_cache_format;
+    const Descale& descale = is_key ? forward_.descales.k : forward_.descales.v;
+    // What is already in the cache's format is taken as quantised.
+    const bool quantises = descale.data != nullptr && given.format != format;
+    return {{given, given.format, batch_, row_, head},
+            {is_key ? forward_.k : forward_.v, format, place_.batch, place_.row, head},
+            is_key ? params_.head_dim : params_.v_head_dim,
+            is_key ? k_position_ : -1,
+            quantises ? descale.of_head(sequence_, head) : 1};
   }
-  ATTNJIT_INLINE RowRef cached(const TensorRef& cache, int head) const {
-    return {cache, place_.batch, place_.row, head};
+
+  ATTNJIT_INLINE RowMove query(int head) const {
+    return {{forward_.q, params_.q_format, batch_, row_, head},
+            {forward_.out, params_.q_format, batch_, row_, head},
+            params_.head_dim,
+            q_position_,
+            1};
   }
 
   ATTNJIT_INLINE i64 integer(const AnyTensorRef& tensor) const {
@@ -76,6 +81,7 @@ class Token {
   ATTNJIT_INLINE i64 place_in_sequence() {
     const Sequences<Traits> sequences(forward_);
     const Sequence sequence = sequences[sequence_index()];
+    sequence_ = sequence.index;
     const int node = row_ - sequence.q.row;
     const int count = params_.one_for_each_query ? sequence.q_len : params_.new_rows;
     const int key = sequence.kv_len - count + node;
@@ -114,6 +120,7 @@ class Token {
   const ForwardParams& forward_;
   int batch_;
   int row_;
+  int sequence_ = 0;
   Origin place_{nowhere, 0};  ///< In the caches.
   bool has_query_ = false;
   int pad_ = 0;

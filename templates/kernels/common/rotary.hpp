@@ -1,4 +1,4 @@
-// Copies a row of a head, and rotates pairs of its columns on the way.
+// Copies a row of a head. On the way it rotates pairs of its columns, and quantises it.
 #pragma once
 
 #include "abi/append.hpp"
@@ -11,45 +11,60 @@ struct RowRef {
   void* data;
   i64 offset;
   i64 column_stride;
+  Format format;
 
-  ATTNJIT_INLINE RowRef(const TensorRef& tensor, int batch, int row, int head)
+  ATTNJIT_INLINE RowRef(const TensorRef& tensor, Format stored, int batch, int row, int head)
       : data(tensor.data),
         offset(tensor.offset(batch, row, head)),
-        column_stride(tensor.column_stride) {}
+        column_stride(tensor.column_stride),
+        format(stored) {}
 
-  ATTNJIT_INLINE i64 at(int column) const { return offset + column * column_stride; }
+  template <int Width>
+  ATTNJIT_INLINE Piece<Width> load(int column) const {
+    return Piece<Width>::load(data, format, offset + column * column_stride);
+  }
+
+  template <int Width>
+  ATTNJIT_INLINE void store(int column, const Piece<Width>& piece) const {
+    piece.store(data, format, offset + column * column_stride);
+  }
+};
+
+struct RowMove {
+  RowRef from, to;
+  int columns;
+  int position;   ///< Negative for no rotation.
+  float descale;  ///< Divides the row.
 };
 
 /// Both members of a pair lie in the two pieces of one job, so a row may be rotated in place.
 template <int Width>
 class RowMover {
  public:
-  ATTNJIT_INLINE RowMover(const RotaryParams& rotary, Format format)
-      : rotary_(rotary), format_(format) {}
+  ATTNJIT_INLINE explicit RowMover(const RotaryParams& rotary) : rotary_(rotary) {}
 
   ATTNJIT_INLINE static int jobs(int columns) { return ceil_div(columns, 2 * Width); }
 
-  /// A negative position copies.
-  ATTNJIT_INLINE void move(const RowRef& from, const RowRef& to, int columns, int position,
-                           int job) const {
+  ATTNJIT_INLINE void move(const RowMove& row, int job) const {
     const int first_pair = job * Width;
-    const bool rotates = position >= 0 && first_pair < rotary_.pairs;
+    const bool rotates = row.position >= 0 && first_pair < rotary_.pairs;
     const bool halves = rotates && !rotary_.interleaved;
     const int low = halves ? first_pair : 2 * first_pair;
     const int high = halves ? first_pair + rotary_.pairs : low + Width;
-    if (low >= columns) return;
-    Piece<Width> a = Piece<Width>::load(from.data, format_, from.at(low));
-    Piece<Width> b = Piece<Width>::load(from.data, format_, from.at(high < columns ? high : low));
-    if (rotates) rotate(a, b, position, first_pair);
-    a.store(to.data, format_, to.at(low));
-    if (high < columns) b.store(to.data, format_, to.at(high));
+    if (low >= row.columns) return;
+    Piece<Width> a = row.from.load<Width>(low);
+    Piece<Width> b = row.from.load<Width>(high < row.columns ? high : low);
+    if (rotates) rotate(a, b, row.position, first_pair);
+    a.divide(row.descale);
+    b.divide(row.descale);
+    row.to.store(low, a);
+    if (high < row.columns) row.to.store(high, b);
   }
 
  private:
   ATTNJIT_INLINE static Piece<Width> angles(const AnyTensorRef& table, int position,
                                             int first_pair) {
-    return Piece<Width>::load(table.data, table.format,
-                              RowRef(table, 0, position, 0).at(first_pair));
+    return RowRef(table, table.format, 0, position, 0).load<Width>(first_pair);
   }
 
   ATTNJIT_INLINE static void turn(float& x, float& y, float cos, float sin) {
@@ -73,7 +88,6 @@ class RowMover {
   }
 
   const RotaryParams& rotary_;
-  Format format_;
 };
 
 }  // namespace attnjit::device::common

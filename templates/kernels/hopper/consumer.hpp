@@ -37,7 +37,7 @@ class Consumer {
     product_.take_weights(scorer_.weights);
     output_.clear();
     if constexpr (Traits::device_lengths)
-      product_.clear_values_from(scorer_.keys_left(tile), warp_ / warpgroup_warps);
+      product_.clear_values_from(scorer_.keys_left(tile), warp_);
   }
 
   ATTNJIT_INLINE void next_block(const Tile& tile, int step) {

@@ -1,41 +1,62 @@
 // Forward attention on Hopper. One persistent block runs on each multiprocessor: consumer
-// warpgroups, then a producer warpgroup that hands them its registers.
+// warpgroups, then a producer warpgroup and maybe one of converters, which hand them their
+// registers.
 #pragma once
 
 #include "kernels/hopper/consumer.hpp"
+#include "kernels/hopper/converter.hpp"
+#include "kernels/hopper/folding.hpp"
 #include "kernels/hopper/producer.hpp"
 #include "kernels/hopper/queue.hpp"
+#include "kernels/hopper/slim.hpp"
 #include "kernels/hopper/wide.hpp"
 
 namespace attnjit::device::hopper {
 
 using Params = HopperForwardParams;
 
+/// Two warpgroups can each have all the registers that a thread can name.
+template <class Traits, int Registers>
+ATTNJIT_INLINE void set_registers() {
+  constexpr int at_first = (1 << 16) / Traits::threads / 8 * 8;
+  if constexpr (Traits::threads <= 2 * warpgroup_threads) {
+    return;
+  } else if constexpr (Registers > at_first) {
+    grow_registers<Registers>();
+  } else {
+    shrink_registers<Registers>();
+  }
+}
+
 template <class Traits>
 ATTNJIT_INLINE void produce(Producer role, const Params& params, Storage<Traits>& storage) {
-  const bool loads_blocks = loads_by_warp<Traits> || lane_index() == 0;
   if (role == Producer::scheduler) {
     queue_tiles(params.forward, storage);
+  } else if constexpr (Storage<Traits>::one_loader) {
+    if (role == Producer::q) return load<Traits, true, true, true>(params, storage);
+    convert(role == Producer::k ? 0 : 1, storage);
   } else if (role == Producer::q) {
-    if (lane_index() == 0) load_queries(params, storage);
+    load<Traits, true, false, false>(params, storage);
   } else if (role == Producer::k) {
-    if (loads_blocks) load_keys(params, storage);
-  } else if (loads_blocks) {
-    load_values(params, storage);
+    load<Traits, false, true, false>(params, storage);
+  } else {
+    load<Traits, false, false, true>(params, storage);
   }
 }
 
 template <class Traits>
 ATTNJIT_INLINE void consume(int warp, const ForwardParams& params, Storage<Traits>& storage) {
-  constexpr int all_registers = 3 * 168;  // What a block of three warpgroups starts with.
   if constexpr (!Traits::wide) {
-    if constexpr (Traits::warpgroups > 1) grow_registers<Traits::consumer_registers>();
-    Consumer<Traits>(params, storage, warp).run();
+    using Tall =
+        Choose<is_quantised<typename Traits::Weight>, FoldingConsumer<Traits>, Consumer<Traits>>;
+    using Loop = Choose<Traits::slim, SlimConsumer<Traits>, Tall>;
+    set_registers<Traits, Traits::consumer_registers>();
+    Loop(params, storage, warp).run();
   } else if (warp < warpgroup_warps) {
-    grow_registers<Traits::consumer_registers>();
+    set_registers<Traits, Traits::consumer_registers>();
     Leader<Traits>(params, storage, warp).run();
   } else {
-    grow_registers<all_registers - Traits::producer_registers - Traits::consumer_registers>();
+    set_registers<Traits, Traits::follower_registers>();
     Follower<Traits>(params, storage).run();
   }
 }
@@ -43,8 +64,10 @@ ATTNJIT_INLINE void consume(int warp, const ForwardParams& params, Storage<Trait
 template <class Traits>
 ATTNJIT_INLINE void forward(const Params& params) {
   static_assert(sizeof(Storage<Traits>) <= Traits::shared_bytes);
-  static_assert(Traits::tile_rows == Storage<Traits>::scoring_warps / warpgroup_warps * wgmma_rows);
-  static_assert(Traits::threads == (Traits::warpgroups + 1) * warpgroup_threads);
+  static_assert(Traits::slim ||
+                Traits::tile_rows == Storage<Traits>::scoring_warps / warpgroup_warps * wgmma_rows);
+  static_assert(Traits::threads ==
+                (Traits::warpgroups + (Traits::converter_warpgroup ? 2 : 1)) * warpgroup_threads);
 
   auto& storage = shared_memory<Storage<Traits>>();
   if (thread_index() == 0) storage.init();
@@ -62,8 +85,14 @@ ATTNJIT_INLINE void forward(const Params& params) {
   sync_block();
 
   const int warp = warp_index();
-  if (warp >= storage.consumer_warps) {
-    if constexpr (Traits::warpgroups > 1) shrink_registers<Traits::producer_registers>();
+  constexpr int first_converter = Storage<Traits>::consumer_warps + warpgroup_warps;
+  if (Traits::converter_warpgroup && warp >= first_converter) {
+    if constexpr (Traits::converter_warpgroup) {
+      set_registers<Traits, Traits::converter_registers>();
+      convert(warp - first_converter, storage);
+    }
+  } else if (warp >= storage.consumer_warps) {
+    set_registers<Traits, Traits::producer_registers>();
     produce(static_cast<Producer>(warp - storage.consumer_warps), params, storage);
   } else {
     consume(warp, params.forward, storage);

@@ -42,7 +42,7 @@ ATTNJIT_INLINE MergedState<4> merge_parts(const Params& params, const Split& spl
 /// chain of loads where the parts are many.
 template <class Traits, int RowLanes>
 ATTNJIT_INLINE void merge_tile(const Params& params, const Tile& tile, int warp, int warps) {
-  using Element = typename Traits::Element;
+  using Element = typename Traits::Out;
   constexpr int stretches = ceil_div(Traits::v_head_dim, 4 * RowLanes);
   const int queries = min(params.packing.queries, tile.sequence.q_rows - tile.first_query);
   const int jobs = queries * params.packing.heads * stretches;
@@ -66,9 +66,9 @@ ATTNJIT_INLINE void merge_tile(const Params& params, const Tile& tile, int warp,
     }
 
     if (lane >= RowLanes || column >= Traits::v_head_dim) continue;
-    *reinterpret_cast<uint2*>(row.address<Element>(params.out) + column) = {
-        pack<Element>(merged.value(0), merged.value(1)),
-        pack<Element>(merged.value(2), merged.value(3))};
+    store_pairs(row.address<Element>(params.out) + column,
+                pack<Element>(merged.value(0), merged.value(1)),
+                pack<Element>(merged.value(2), merged.value(3)));
     if (column == 0 && params.lse.data != nullptr) *row.address<float>(params.lse) = merged.lse();
   }
 }

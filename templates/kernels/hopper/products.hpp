@@ -1,7 +1,7 @@
 // A consumer warpgroup's two matrix products, with the registers and ring slots that they use.
 #pragma once
 
-#include "arch/sm90_wgmma.hpp"
+#include "arch/sm90_rewrite.hpp"
 #include "attention/epilogue.hpp"
 #include "kernels/hopper/storage.hpp"
 
@@ -11,28 +11,47 @@ namespace attnjit::device::hopper {
 inline constexpr int first_turn_barrier = 1;
 inline constexpr int first_warpgroup_barrier = 5;
 
+ATTNJIT_INLINE void sync_warpgroup(int warp) {
+  sync_named<warpgroup_threads>(first_warpgroup_barrier + warp / warpgroup_warps);
+}
+
 /// scores = Q K^T, for the warpgroup's 64 queries and one block of keys.
-template <class Traits>
+template <class Traits, class ScoreLayout = WgmmaLayout<Traits::block_keys>>
 class ScoreProduct {
+ protected:
   using Element = typename Traits::Element;
   using Instruction = typename Traits::ScoreInstruction;
-  static constexpr int steps = (Traits::head_dim + wgmma_depth - 1) / wgmma_depth;
+  using Operand = typename Traits::ScoreOperand;
+  static constexpr int steps = ceil_div(Traits::head_dim, wgmma_depth<Operand>);
+  static constexpr bool rescales_queries = !is_same<Element, Operand>;
 
  public:
-  using Layout = WgmmaLayout<Traits::block_keys>;
+  using Layout = ScoreLayout;
 
   ATTNJIT_INLINE ScoreProduct(Storage<Traits>& storage, int warp)
       : storage_(storage), q_(storage.q()), k_(storage.k()), warp_(warp) {}
 
+  ATTNJIT_INLINE static int first_row(int warp) { return warp * Layout::warp_rows; }
+
+  /// Beside a quantised K, the sign is ScoreDescale's to apply.
   ATTNJIT_INLINE void take_queries(float sign) {
     auto& q = q_.wait();
-    if (sign != 1) {
+    if constexpr (rescales_queries) {
+      ATTNJIT_UNROLL
+      for (int r = 0; r < Layout::rows; ++r)
+        unit_[r] = rewrite_in_fp16(q, Layout::first_row() + Layout::row(r));
+      sync_warpgroup(warp_);
+    } else if constexpr (!is_quantised<typename Traits::Key>) {
+      if (sign == 1) return;
       const u32 signs = pack<Element>(sign, sign);
-      q.transform_rows(warp_ * Layout::warp_rows,
+      q.transform_rows(first_row(warp_),
                        [&](u32 pair) { return multiply_pairs<Element>(pair, signs); });
-      sync_named<warpgroup_threads>(first_warpgroup_barrier + warp_ / warpgroup_warps);
+      sync_warpgroup(warp_);
     }
   }
+
+  /// What a row of the queries has been divided by.
+  ATTNJIT_INLINE float unit(int r) const { return rescales_queries ? unit_[r] : 1; }
 
   ATTNJIT_INLINE void wait_for_keys() { k_.wait(); }
 
@@ -41,22 +60,36 @@ class ScoreProduct {
 
   ATTNJIT_INLINE void start(Fragment<Layout>& scores) {
     wgmma_begin();
-    Instruction::assign(scores.values, queries(0), k_.front().column_operand(0));
+    Instruction::assign(sums(scores), queries(0), keys(0));
     ATTNJIT_UNROLL
-    for (int i = 1; i < steps; ++i) {
-      Instruction::add(scores.values, queries(i), k_.front().column_operand(i));
-    }
+    for (int i = 1; i < steps; ++i) Instruction::add(sums(scores), queries(i), keys(i));
     wgmma_commit();
   }
 
   template <int Later>
   ATTNJIT_INLINE void finish(Fragment<Layout>& scores, bool last_of_tile) {
-    wgmma_wait<Later>(scores.values);
+    wgmma_wait<Later>(sums(scores));
     k_.pop();
     if (last_of_tile) q_.pop();
+    if constexpr (is_same<Operand, int8>) {
+      ATTNJIT_UNROLL
+      for (int i = 0; i < scores.size; ++i) scores.values[i] = static_cast<float>(whole_sums_[i]);
+    }
   }
 
- private:
+ protected:
+  ATTNJIT_INLINE auto& sums(Fragment<Layout>& scores) {
+    if constexpr (is_same<Operand, int8>) {
+      return whole_sums_;
+    } else {
+      return scores.values;
+    }
+  }
+
+  ATTNJIT_INLINE auto keys(int step) {
+    return [=, this](int key) { return k_.front().fixed_column_operand(step, key); };
+  }
+
   ATTNJIT_INLINE u64 queries(int step) {
     return q_.front().column_operand(step, warp_ / warpgroup_warps * wgmma_rows);
   }
@@ -65,13 +98,29 @@ class ScoreProduct {
   typename Storage<Traits>::QCursor q_;
   typename Storage<Traits>::KCursor k_;
   int warp_;
+  float unit_[Layout::rows];
+  int whole_sums_[is_same<Operand, int8> ? Fragment<Layout>::size : 1];
 };
+
+/// Writes a tile out, and calls finish() just before it needs the output.
+template <class Traits, int FirstColumn, class Layout, class Finish>
+ATTNJIT_INLINE void write_tile(const ForwardParams& params, const Tile& tile,
+                               const RowTotals<Layout::rows>& totals, Fragment<Layout>& output,
+                               Finish finish) {
+  const Epilogue<Traits, Layout> epilogue(params, tile, totals);
+  epilogue.write_lse();
+  finish();
+  epilogue.write_output(output, [&](int r, typename Traits::Out* row, bool exists) {
+    Layout::store_row(output.values, r, row + FirstColumn, exists);
+  });
+  sync_warp();  // Every lane has read the tile, so its slot may go.
+}
 
 /// output += weights V, for one block of keys and the instruction's columns from `FirstColumn` on.
 template <class Traits, class Instruction = typename Traits::OutputInstruction, int FirstColumn = 0>
 class OutputProduct {
   using ScoreLayout = WgmmaLayout<Traits::block_keys>;
-  static constexpr int steps = Traits::block_keys / wgmma_depth;
+  static constexpr int steps = Traits::block_keys / wgmma_depth<typename Traits::Weight>;
 
  public:
   using Layout = WgmmaLayout<Instruction::columns, FirstColumn>;
@@ -81,15 +130,15 @@ class OutputProduct {
   ATTNJIT_INLINE explicit OutputProduct(Storage<Traits>& storage) : v_(storage.v()) {}
 
   ATTNJIT_INLINE void take_weights(const Fragment<ScoreLayout>& scores) {
-    ScoreLayout::template to_operand<typename Traits::Element>(scores.values, weights);
+    ScoreLayout::template to_operand<typename Traits::Weight>(scores.values, weights);
   }
 
   /// Rows past a sequence's end may hold NaN, which a weight of 0 would not cancel. Each warpgroup
   /// that scores clears them itself, so that no loader has to wait for a copy to land.
-  ATTNJIT_INLINE void clear_values_from(int row, int warpgroup) {
+  ATTNJIT_INLINE void clear_values_from(int row, int warp) {
     if (row >= Traits::block_keys) return;
     v_.wait().clear_rows(row, thread_index() % warpgroup_threads, warpgroup_threads);
-    sync_named<warpgroup_threads>(first_warpgroup_barrier + warpgroup);
+    sync_warpgroup(warp);
   }
 
   ATTNJIT_INLINE void start(Fragment<Layout>& output) {
@@ -98,7 +147,8 @@ class OutputProduct {
     wgmma_begin();
     ATTNJIT_UNROLL
     for (int i = 0; i < steps; ++i) {
-      Instruction::add(output.values, weights[i], v.row_operand(i, FirstColumn));
+      Instruction::add(output.values, weights[i],
+                       [&](int column) { return v.row_operand(i, FirstColumn + column); });
     }
     wgmma_commit();
   }
@@ -112,13 +162,9 @@ class OutputProduct {
   template <bool Running>
   ATTNJIT_INLINE void write(const ForwardParams& params, const Tile& tile,
                             const RowTotals<Layout::rows>& totals, Fragment<Layout>& output) {
-    const Epilogue<Traits, Layout> epilogue(params, tile, totals);
-    epilogue.write_lse();
-    if constexpr (Running) finish(output);
-    epilogue.write_output(output, [&](int r, typename Traits::Element* row, bool exists) {
-      Layout::store_row(output.values, r, row + FirstColumn, exists);
+    write_tile<Traits, FirstColumn>(params, tile, totals, output, [&] {
+      if constexpr (Running) finish(output);
     });
-    sync_warp();  // Every lane has read the tile, so its slot may go.
   }
 
  private:

@@ -110,7 +110,7 @@ ATTNJIT_INLINE void queue_tiles(const ForwardParams& params, Storage<Traits>& st
   if constexpr (Traits::split) {
     if constexpr (Traits::sparse) wait_for_previous_kernel();
     queue_split(params, storage);
-  } else if constexpr (Storage<Traits>::draws_tiles) {
+  } else if constexpr (Traits::draws_tiles) {
     queue_drawn(params, storage);
   } else {
     FixedSchedule<Traits> schedule(params, block_index(), block_count());

@@ -1,25 +1,29 @@
 // A consumer warpgroup's way from a tile's queries to the weights of each block.
 #pragma once
 
+#include "arch/warp_lanes.hpp"
+#include "attention/block_softmax.hpp"
 #include "attention/score.hpp"
 #include "attention/tile_mask.hpp"
 #include "kernels/hopper/products.hpp"
 
 namespace attnjit::device::hopper {
 
-template <class Traits>
+template <class Traits, class Product = ScoreProduct<Traits>>
 class Scorer {
  public:
-  using Layout = typename ScoreProduct<Traits>::Layout;
+  using Layout = typename Product::Layout;
 
   Fragment<Layout> weights;
+  Choose<is_quantised<typename Traits::Weight>, BlockSoftmax<Layout>, Softmax<Layout, true>>
+      softmax;
 
   ATTNJIT_INLINE Scorer(const ForwardParams& params, Storage<Traits>& storage, int warp)
       : params_(params),
         product_(storage, warp),
+        descale_(params),
         function_(params),
         mask_(params),
-        softmax_(params.score.to_log2),
         warp_(warp) {}
 
   /// Starts the tile's first block.
@@ -28,9 +32,11 @@ class Scorer {
     product_.take_queries(params_.score.sign);
     function_.enter(tile);
     mask_.enter(tile);
-    softmax_.reset();
     wait_for_keys();
+    first_block_ = current_step(0).block;
     start();
+    descale_.enter(tile, [&](int r) { return product_.unit(r); });
+    softmax.reset([&](int r) { return descale_.softmax_scale(r); });
   }
 
   ATTNJIT_INLINE int steps() const { return blocks_.count; }
@@ -41,27 +47,34 @@ class Scorer {
   /// Waits for a block's scores, with `Later` products still running, and makes them weights.
   template <int Later>
   ATTNJIT_INLINE Rescale<Layout::rows> weigh(const Tile& tile, int index, bool first = false) {
+    finish<Later>(tile, index);
+    return softmax.weigh(weights, first);
+  }
+
+  /// Likewise, but stops short of the softmax.
+  template <int Later>
+  ATTNJIT_INLINE void finish(const Tile& tile, int index) {
     const Step step = current_step(index);
-    block_ = step.block;
+    descale_.fetch(tile, step.block);
     product_.template finish<Later>(weights, index + 1 == steps());
+    descale_.apply(weights);
     function_.apply(tile, step.block, weights,
                     [](typename Traits::Bias bias) { return widen(bias); });
     if (!unmasked_.contains(step.block)) mask_.apply_edges(tile, step.block, weights);
     mask_.apply_cells(tile, step, weights);
-    return softmax_.weigh(weights, first);
   }
 
-  /// The sequence's keys from the start of the block last weighed. Only in a tile's first block
-  /// can they be fewer than a block.
+  /// The sequence's keys from the start of the tile's first block, the only one that they may not
+  /// fill.
   ATTNJIT_INLINE int keys_left(const Tile& tile) const {
-    return uniform(tile.sequence.kv_len) - block_ * Traits::block_keys;
+    return uniform(tile.sequence.kv_len) - first_block_ * Traits::block_keys;
   }
 
-  ATTNJIT_INLINE RowTotals<Layout::rows> totals() const { return softmax_.finish(); }
+  ATTNJIT_INLINE RowTotals<Layout::rows> totals() const { return softmax.finish(); }
 
  private:
   ATTNJIT_INLINE void prepare(const Tile& tile) {
-    const int first_row = warp_ * Layout::warp_rows;
+    const int first_row = Product::first_row(warp_);
     const int first = Row(tile, params_.packing, first_row).query();
     const int last = Row(tile, params_.packing, first_row + Layout::warp_rows - 1).query();
     const Interval unmasked =
@@ -78,13 +91,13 @@ class Scorer {
   }
 
   const ForwardParams& params_;
-  ScoreProduct<Traits> product_;
+  Product product_;
+  ScoreDescale<Traits, Layout, WarpLanes> descale_;
   ScoreFunction<Traits, Layout> function_;
   TileMask<Traits, Layout> mask_;
-  Softmax<Layout, true> softmax_;
   BlockList blocks_;
   Interval unmasked_;  ///< For this warp's queries.
-  int block_;
+  int first_block_;
   int warp_;
 };
 

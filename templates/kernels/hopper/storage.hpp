@@ -1,4 +1,5 @@
-// The shared memory of the Hopper forward kernel: rings of tiles, Q, K and V.
+// The shared memory of the Hopper forward kernel: rings of tiles, Q, K and V. A K or V that the
+// tensor cores cannot take as it is stored lands in a raw ring first.
 #pragma once
 
 #include "arch/sm90_tile.hpp"
@@ -22,6 +23,14 @@ struct Handover {
   float2 factors[warpgroup_threads];
 };
 
+/// What the warps of a slim tile pass to each other.
+template <int Rows, int Keys>
+struct SlimExchange {
+  SharedTile<fp16, Rows, Keys> weights;
+  float4 reduced[4];
+  float units[Rows];
+};
+
 template <class Slot, int Count>
 struct Slots {
   Slot all[Count];
@@ -32,24 +41,43 @@ struct Slots<Slot, 0> {};
 template <class Traits>
 struct Storage {
   static constexpr int stages = Traits::kv_stages;
-  using QTile = SharedTile<Traits::tile_rows, Traits::head_dim>;
-  using KTile = SharedTile<Traits::block_keys, Traits::head_dim>;
-  using VTile = typename Choose<Traits::values_in_keys, KTile,
-                                SharedTile<Traits::block_keys, Traits::v_head_dim>>::Type;
+  static constexpr int raw_stages = max(Traits::raw_stages, 1);
+  static constexpr int keys = Traits::block_keys;
+  using Weight = typename Traits::Weight;
+  using QTile = SharedTile<typename Traits::Element, Traits::tile_rows, Traits::head_dim>;
+  using RawKTile = SharedTile<typename Traits::Key, keys, Traits::head_dim>;
+  using RawVTile = SharedTile<typename Traits::Value, keys, Traits::v_head_dim>;
+  using ConvertedVTile =
+      Choose<is_quantised<Weight>,
+             SharedTile<typename Traits::Value, ceil_div(Traits::v_head_dim, 64) * 64, keys>,
+             SharedTile<fp16, keys, Traits::v_head_dim>>;
+  using KTile = Choose<Traits::converts_keys, SharedTile<fp16, keys, Traits::head_dim>, RawKTile>;
+  using VTile = Choose<Traits::values_in_keys, KTile,
+                       Choose<Traits::converts_values, ConvertedVTile, RawVTile>>;
   using TileCursor = Cursor<Tile, 4>;
   using QCursor = Cursor<QTile, Traits::q_stages>;
   using KCursor = Cursor<KTile, stages>;
   using VCursor = Cursor<VTile, stages>;
+  using LoadedKCursor = Choose<Traits::converts_keys, Cursor<RawKTile, raw_stages>, KCursor>;
+  using LoadedVCursor = Choose<Traits::converts_values, Cursor<RawVTile, raw_stages>, VCursor>;
   using HandoverCursor = Cursor<Handover<Traits::block_keys>, 1>;
 
   static constexpr int warps = Traits::threads / warp_lanes;
   static constexpr int consumer_warps = Traits::warpgroups * warpgroup_warps;
   static constexpr int scoring_warps = Traits::wide ? warpgroup_warps : consumer_warps;
-  static constexpr int loader_warps = 3;
-  static constexpr bool draws_tiles = (Traits::device_lengths || Traits::sparse) && !Traits::split;
+  /// With no warpgroup of their own, the converters take the places of two of the loaders.
+  static constexpr bool one_loader = Traits::raw_stages > 0 && !Traits::converter_warpgroup;
+  static constexpr int loader_warps = one_loader ? 1 : 3;
+  static constexpr int converter_warps = warps - consumer_warps - 1 - loader_warps;
+  /// Of each tensor that is converted.
+  static constexpr int sharing_warps =
+      converter_warps / (Traits::converts_keys && Traits::converts_values ? 2 : 1);
 
   QTile q_slots[Traits::q_stages];
   KTile k_slots[stages];
+  [[no_unique_address]] Slots<RawKTile, Traits::converts_keys ? raw_stages : 0> raw_k_slots;
+  [[no_unique_address]] Slots<RawVTile, Traits::converts_values ? raw_stages : 0> raw_v_slots;
+  [[no_unique_address]] Slots<SlimExchange<Traits::tile_rows, keys>, Traits::slim ? 1 : 0> slim;
   Slots<VTile, Traits::values_in_keys ? 0 : stages> v_slots;
   Slots<Handover<Traits::block_keys>, Traits::wide ? 1 : 0> handover_slots;
   Tile tile_slots[4];
@@ -61,12 +89,18 @@ struct Storage {
   RingBarriers<stages> v_barriers;
   RingBarriers<1> handover_barriers;
   Barrier tile_wanted;
+  Step raw_k_steps[raw_stages];
+  RingBarriers<raw_stages> raw_k_barriers;
+  RingBarriers<raw_stages> raw_v_barriers;
 
   ATTNJIT_INLINE void init() {
-    tile_barriers.init(1, consumer_warps + loader_warps);
+    tile_barriers.init(1, consumer_warps + loader_warps + converter_warps);
     q_barriers.init(1, scoring_warps);
-    k_barriers.init(1, scoring_warps + (Traits::values_in_keys ? consumer_warps : 0));
-    v_barriers.init(1, consumer_warps);
+    k_barriers.init(Traits::converts_keys ? sharing_warps : 1,
+                    scoring_warps + (Traits::values_in_keys ? consumer_warps : 0));
+    v_barriers.init(Traits::converts_values ? sharing_warps : 1, consumer_warps);
+    if constexpr (Traits::converts_keys) raw_k_barriers.init(1, sharing_warps);
+    if constexpr (Traits::converts_values) raw_v_barriers.init(1, sharing_warps);
     if constexpr (Traits::wide) handover_barriers.init(warpgroup_warps, warpgroup_warps);
     tile_wanted.init(1);
     publish_barriers();
@@ -84,6 +118,25 @@ struct Storage {
       return {v_slots.all, v_barriers};
     }
   }
+
+  /// The rings that the copy engine fills.
+  ATTNJIT_INLINE LoadedKCursor loaded_k() {
+    if constexpr (Traits::converts_keys) {
+      return {raw_k_slots.all, raw_k_barriers};
+    } else {
+      return k();
+    }
+  }
+
+  ATTNJIT_INLINE LoadedVCursor loaded_v() {
+    if constexpr (Traits::converts_values) {
+      return {raw_v_slots.all, raw_v_barriers};
+    } else {
+      return v();
+    }
+  }
+
+  ATTNJIT_INLINE Step* loaded_steps() { return Traits::converts_keys ? raw_k_steps : k_steps; }
 };
 
 }  // namespace attnjit::device::hopper

@@ -38,6 +38,9 @@ using Staged = float[Rows][Columns + 1];
 template <class Traits>
 class Kernel {
   using Element = typename Traits::Element;
+  using Key = typename Traits::Key;
+  using Value = typename Traits::Value;
+  using Out = typename Traits::Out;
   using ScoreLayout = Layout<Traits::block_keys>;
   using OutputLayout = Layout<Traits::tile_columns>;
   static constexpr int rows = ScoreLayout::rows;
@@ -58,13 +61,16 @@ class Kernel {
       : params_(params),
         tile_(tile),
         first_column_(first_column),
+        descale_(params),
         function_(params),
         mask_(params) {}
 
   ATTNJIT_INLINE void run() {
+    descale_.enter(tile_, [](int) { return 1.F; });
     function_.enter(tile_);
     mask_.enter(tile_);
-    Softmax<ScoreLayout, false> softmax(params_.score.to_log2);
+    Softmax<ScoreLayout, false> softmax;
+    softmax.reset([&](int r) { return descale_.softmax_scale(r); });
     Fragment<OutputLayout> output{};
     BlockWalk<Traits, WarpLanes> walk(params_, tile_);
     for (int steps = walk.count(); steps > 0; --steps) {
@@ -81,6 +87,8 @@ class Kernel {
   ATTNJIT_INLINE Fragment<ScoreLayout> masked_scores(Step step) {
     locate_keys(step.block * Traits::block_keys);
     Fragment<ScoreLayout> scores = score_block();
+    descale_.fetch(tile_, step.block);
+    descale_.apply(scores);
     function_.apply(tile_, step.block, scores,
                     [](typename Traits::Bias bias) { return widen(bias); });
     mask_.apply_edges(tile_, step.block, scores);
@@ -107,11 +115,12 @@ class Kernel {
   }
 
   /// A key's row of K or V; null if it is not to be read.
-  ATTNJIT_INLINE const Element* kv_row(const TensorRef& tensor, int key) const {
+  template <class Stored>
+  ATTNJIT_INLINE const Stored* kv_row(const TensorRef& tensor, int key) const {
     const Origin place = storage_.keys[key];
     return place.batch == KvSource<Traits>::nowhere
                ? nullptr
-               : tensor.row<Element>(place.batch, place.row, tile_.kv_head);
+               : tensor.row<Stored>(place.batch, place.row, tile_.kv_head);
   }
 
   /// Copies some columns of the rows that source(row) points to, and pads them with zeros.
@@ -120,7 +129,7 @@ class Kernel {
                                    Interval columns, Source source, float factor = 1) {
     constexpr int width = PaddedColumns - 1;
     for (int i = thread_index(); i < Rows * width; i += Traits::threads) {
-      const Element* row = source(i / width);
+      const auto* row = source(i / width);
       const int column = columns.begin + i % width;
       const bool present = row != nullptr && column < columns.end;
       staged[i / width][i % width] =
@@ -153,8 +162,8 @@ class Kernel {
         const Row row(tile_, params_.packing, index);
         return row.is_query() ? row.address<Element>(params_.q) : nullptr;
       };
-      stage(storage_.q, params_.q, columns, query_row, params_.score.sign);
-      stage(storage_.k, params_.k, columns, [&](int key) { return kv_row(params_.k, key); });
+      stage(storage_.q, params_.q, columns, query_row, is_quantised<Key> ? 1 : params_.score.sign);
+      stage(storage_.k, params_.k, columns, [&](int key) { return kv_row<Key>(params_.k, key); });
       multiply(
           scores, [&](int query, int term) { return storage_.q[query][term]; },
           [&](int term, int key) { return storage_.k[key][term]; });
@@ -171,7 +180,7 @@ class Kernel {
     ATTNJIT_NO_UNROLL
     for (int first = 0; first < Traits::block_keys; first += depth) {
       stage(storage_.v, params_.v, {first_column_, Traits::v_head_dim},
-            [&](int key) { return kv_row(params_.v, first + key); });
+            [&](int key) { return kv_row<Value>(params_.v, first + key); });
       multiply(
           output, [&](int query, int term) { return storage_.weights[query][first + term]; },
           [&](int term, int column) { return storage_.v[term][column]; });
@@ -181,11 +190,11 @@ class Kernel {
   ATTNJIT_INLINE void write(const Epilogue<Traits, OutputLayout>& epilogue,
                             Fragment<OutputLayout>& output) const {
     if (first_column_ == 0) epilogue.write_lse();
-    epilogue.write_output(output, [&](int r, Element* row, bool exists) {
+    epilogue.write_output(output, [&](int r, Out* row, bool exists) {
       output.for_row(r, [&](float value, int j) {
         const int column = first_column_ + OutputLayout::first_column() + OutputLayout::column(j);
         if (exists && column < Traits::v_head_dim) {
-          row[column * params_.out.column_stride] = narrow<Element>(value);
+          row[column * params_.out.column_stride] = narrow<Out>(value);
         }
       });
     });
@@ -194,6 +203,7 @@ class Kernel {
   const Params& params_;
   const Tile& tile_;
   int first_column_;
+  ScoreDescale<Traits, ScoreLayout, WarpLanes> descale_;
   ScoreFunction<Traits, ScoreLayout> function_;
   TileMask<Traits, ScoreLayout> mask_;
   Storage& storage_ = shared_memory<Storage>();

@@ -1,7 +1,7 @@
 // Takes the place of the header of this name in templates/, for warps of any width.
 #pragma once
 
-#include "core/numbers.hpp"
+#include "arch/conversions.hpp"
 #include "emulated.hpp"
 
 namespace attnjit::device {
@@ -48,6 +48,8 @@ T uniform(T value) {
 
 inline int warp_index() { return uniform(thread_index() / warp_lanes); }
 
+inline void atomic_max(u32* word, u32 value) { *word = *word < value ? value : *word; }
+
 // Kernels run one after another, and there is no cache.
 inline void wait_for_previous_kernel() {}
 inline void let_next_kernel_start() {}
@@ -55,24 +57,6 @@ inline void let_next_kernel_start() {}
 template <class T>
 T& shared_memory() {
   return *static_cast<T*>(emulated::shared_memory());
-}
-
-inline float widen(fp32 x) { return x; }
-inline float widen(bf16 x) { return __builtin_bit_cast(float, u32{x.bits} << 16); }
-inline float widen(fp16 x) { return __builtin_bit_cast(_Float16, x); }
-
-template <class Element>
-Element narrow(float x) {
-  if constexpr (is_same<Element, fp32>) {
-    return x;
-  } else if constexpr (is_same<Element, fp16>) {
-    return __builtin_bit_cast(fp16, static_cast<_Float16>(x));
-  } else {
-    const auto bits = __builtin_bit_cast(u32, x);
-    const u32 rest = bits & 0xffff;
-    const bool up = rest > 0x8000 || (rest == 0x8000 && (bits >> 16) % 2 == 1);
-    return {static_cast<u16>(__builtin_isnan(x) ? 0x7fff : (bits >> 16) + (up ? 1 : 0))};
-  }
 }
 
 }  // namespace attnjit::device

@@ -1,0 +1,78 @@
+// Checks the descales of 8-bit tensors.
+#include "abi/descale.hpp"
+#include "spec/checks.hpp"
+
+namespace attnjit {
+namespace {
+
+/// Takes the descale's block axis, if it has one.
+void check_blocks(std::string_view field, int rows, int multiple, int most, DescaleView& descale,
+                  int rank, Call& call) {
+  if (rank != 3) {
+    if (rows != 0) refuse(field, rows, "pass it only with a descale of [batch, heads, blocks]");
+    return;
+  }
+  if (rows < multiple || rows % multiple != 0 || rows > View::max_extent) {
+    refuse(field, rows,
+           fmt::format("pass the rows in each block of {}{}", descale.name,
+                       multiple > 1 ? fmt::format(", a multiple of {}", multiple) : ""));
+  }
+  const int blocks = std::max((most + (rows - 1)) / rows, 1);
+  const int given = descale.shape[row_axis];
+  if (given < blocks || (call.spec.layout == Layout::dense && given > blocks))
+    require_extent(descale, row_axis, blocks, "the blocks that cover the longest sequence");
+  descale.block_rows = rows;
+  call.spec.block_descales = true;
+}
+
+void check_one(DescaleView& descale, std::string_view name, const attnjit_tensor& tensor,
+               const View& scaled, const Call& call) {
+  if (is_quantised(scaled.dtype) || is_given(tensor))
+    descale = {checked_descale(name, tensor, scaled, call.batch.size, call.kv_heads())};
+}
+
+}  // namespace
+
+View checked_descale(std::string_view name, const attnjit_tensor& tensor, const View& scaled,
+                     std::optional<int> batch, int kv_heads) {
+  const bool may_have_blocks = batch && (scaled.name == "q" || scaled.name == "k");
+  const int most_axes = (batch ? 2 : 1) + (may_have_blocks ? 1 : 0);
+  const std::string_view shapes =
+      std::array{"[1] or [heads]", "[1], [heads] or [batch, heads]",
+                 "[1], [heads], [batch, heads] or [batch, heads, blocks]"}[most_axes - 1];
+  if (!is_quantised(scaled.dtype)) {
+    refuse(name, "given",
+           fmt::format("leave it out, since {} is {}", scaled.name, dtype_name(scaled.dtype)));
+  }
+  if (!is_given(tensor)) {
+    refuse(name, "missing",
+           fmt::format("pass what the {} elements of {} are multiplied by, as fp32 {}",
+                       dtype_name(scaled.dtype), scaled.name, shapes));
+  }
+  const int rank = std::clamp(tensor.rank, 0, most_axes);
+  const View view = View::checked(name, tensor, rank, shapes)
+                        .permuted(rank < 2 ? std::array{1, 2, 0, 3} : std::array{0, 2, 1, 3});
+  require_dtype(view, DType::fp32, "whatever it scales");
+  require_broadcast(view, batch_axis, batch.value_or(1), "the batch size, or 1");
+  const int heads = scaled.shape[head_axis];
+  if (view.shape[head_axis] != kv_heads) {
+    require_broadcast(view, head_axis, heads,
+                      heads == kv_heads ? "the number of heads, or 1"
+                                        : "the number of heads, or that of KV heads, or 1");
+  }
+  return view;
+}
+
+void check_descales(const attnjit_forward_args& args, Call& call) {
+  Descaling& descales = call.descales;
+  check_one(descales.q, "q_descale", args.q_descale, call.q, call);
+  check_one(descales.k, "k_descale", args.k_descale, call.k, call);
+  check_one(descales.v, "v_descale", args.v_descale, call.v, call);
+  check_one(descales.out, "out_descale", args.out_descale, call.out, call);
+  check_blocks("q_descale_block", args.q_descale_block, 1, call.batch.max_q, descales.q,
+               args.q_descale.rank, call);
+  check_blocks("k_descale_block", args.k_descale_block, device::descale_keys, call.batch.max_k,
+               descales.k, args.k_descale.rank, call);
+}
+
+}  // namespace attnjit

@@ -1,0 +1,111 @@
+// Brings the products of 8-bit tensors back to their true size.
+#pragma once
+
+#include "attention/fragment.hpp"
+#include "attention/lanes.hpp"
+#include "attention/tile.hpp"
+
+namespace attnjit::device {
+
+/// Where K is quantised, this also applies the sign of the call's scale.
+template <class Traits, FragmentLayout Layout, LaneGroup Lanes>
+class ScoreDescale {
+  static constexpr int rows = Layout::rows;
+  static constexpr bool needed = is_quantised<typename Traits::Key>;
+  /// With nothing between q.k and softmax, a row's factor joins the scale there, and is free.
+  static constexpr bool joins_scale = needed && !Traits::precise && !Traits::block_descales &&
+                                      !Traits::softcap && !Traits::biased && !Traits::alibi &&
+                                      !Traits::score_mod;
+
+ public:
+  ATTNJIT_INLINE explicit ScoreDescale(const ForwardParams& params) : params_(params) {}
+
+  /// unit(r) is what the main loop has divided a row of Q by.
+  template <class Unit>
+  ATTNJIT_INLINE void enter(const Tile& tile, Unit unit) {
+    if constexpr (!needed) return;
+    const DescaleParams& descales = params_.descales;
+    const int sequence = tile.sequence.index;
+    const float shared = params_.score.sign * (joins_scale ? params_.score.to_log2 : 1) *
+                         (Traits::block_descales ? 1 : descales.k.of_head(sequence, tile.kv_head));
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      const Row row = lane_row<Layout>(params_, tile, r);
+      factor_[r] = shared * unit(r);
+      if constexpr (is_quantised<typename Traits::Element>) {
+        factor_[r] *= Traits::block_descales ? descales.q.of_row(sequence, row.query(), row.head())
+                                             : descales.q.of_head(sequence, row.head());
+      }
+      // A scale of 0 would turn the -inf of hidden scores into NaN.
+      if (joins_scale && abs(factor_[r]) < least_scale) factor_[r] = least_scale;
+    }
+  }
+
+  ATTNJIT_INLINE float softmax_scale(int r) const {
+    return joins_scale ? abs(factor_[r]) : params_.score.to_log2;
+  }
+
+  /// Each lane reads the descale of sixteen keys, which is best started before the scores are due.
+  ATTNJIT_INLINE void fetch(const Tile& tile, int block) {
+    if constexpr (Traits::block_descales) {
+      static_assert(Traits::block_keys <= descale_keys * Lanes::width);
+      const int first = block * Traits::block_keys + (Layout::first_column() & -descale_keys);
+      fetched_ = params_.descales.k.of_row(tile.sequence.index,
+                                           first + descale_keys * Lanes::index(), tile.kv_head);
+    }
+  }
+
+  ATTNJIT_INLINE void apply(Fragment<Layout>& scores) const {
+    if constexpr (joins_scale) {
+      apply_signs(scores);
+    } else if constexpr (Traits::block_descales) {
+      apply_by_block(scores);
+    } else if constexpr (needed) {
+      scores.scale_rows(factor_);
+    }
+  }
+
+ private:
+  static constexpr float least_scale = 1e-30F;
+
+  ATTNJIT_INLINE void apply_signs(Fragment<Layout>& scores) const {
+    bool negative = false;
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) negative |= factor_[r] < 0;
+    if (Lanes::count(negative) == 0) return;
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r)
+      scores.for_row(r, [&](float& score, int) { score *= factor_[r] < 0 ? -1 : 1; });
+  }
+
+  /// No layout's first column carries a slot over into the next sixteen keys.
+  ATTNJIT_INLINE void apply_by_block(Fragment<Layout>& scores) const {
+    float of_keys = 0;
+    ATTNJIT_UNROLL
+    for (int j = 0; j < Layout::slots; ++j) {
+      const int lane = Layout::column(j) / descale_keys;
+      if (j == 0 || lane != Layout::column(j - 1) / descale_keys)
+        of_keys =
+            __builtin_bit_cast(float, Lanes::from_lane(__builtin_bit_cast(int, fetched_), lane));
+      ATTNJIT_UNROLL
+      for (int r = 0; r < rows; ++r) scores(r, j) *= factor_[r] * of_keys;
+    }
+  }
+
+  const ForwardParams& params_;
+  float factor_[rows];
+  float fetched_;
+};
+
+/// What a row of the output is multiplied by, beside the softmax's sum.
+template <class Traits>
+ATTNJIT_INLINE float output_descale(const ForwardParams& params, const Tile& tile, const Row& row) {
+  float factor = 1;
+  if constexpr (is_quantised<typename Traits::Value>)
+    factor = params.descales.v.of_head(tile.sequence.index, tile.kv_head);
+  if constexpr (is_quantised<typename Traits::Out>)
+    factor *= reciprocal(params.descales.out.of_head(tile.sequence.index, row.head()));
+  return factor;
+}
+
+}  // namespace attnjit::device

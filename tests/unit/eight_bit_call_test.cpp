@@ -1,0 +1,129 @@
+// What is refused of 8-bit tensors and their descales, and which kernels they get.
+#include <functional>
+
+#include "resolve/hopper_budget.hpp"
+#include "resolve/resolve.hpp"
+#include "spec/append_call.hpp"
+#include "spec/convert_call.hpp"
+#include "support/eight_bit.hpp"
+#include "support/helpers.hpp"
+#include "support/shapes.hpp"
+
+namespace attnjit::test {
+namespace {
+
+Tensor floats(const harness::Shape& shape) { return {nullptr, DType::fp32, shape}; }
+Tensor as(DType dtype, const Tensor& tensor) { return {tensor.data(), dtype, tensor.shape()}; }
+
+ForwardArgs args_in(const Mode& mode, const Sizes& sizes) {
+  ForwardArgs args = args_for(sizes);
+  const auto set = [](Tensor& tensor, DType dtype) {
+    tensor = as(dtype, tensor);
+    return is_quantised(dtype) ? floats({1}) : Tensor();
+  };
+  args.descales = {set(args.q, mode.q), set(args.k, mode.k), set(args.v, mode.v),
+                   set(args.out, mode.out)};
+  return args;
+}
+
+}  // namespace
+
+TEST_CASE("a missing or misshapen descale is refused by its field") {
+  const auto refused = [](const std::function<void(Descales&)>& change) {
+    ForwardArgs args = args_in(modes[0], {2, 40, 300, 4, 2, 64});
+    change(args.descales);
+    return error_of([&] { call_of(args); }).field();
+  };
+  CHECK(refused([](Descales& d) { d.q = {}; }) == "q_descale");
+  CHECK(refused([](Descales& d) { d.v = {}; }) == "v_descale");
+  CHECK(refused([](Descales& d) { d.out = d.q; }) == "out_descale");
+  CHECK(refused([](Descales& d) { d.k = as(DType::bf16, d.k); }) == "k_descale.dtype");
+  CHECK(refused([](Descales& d) { d.k = floats({4}); }) == "k_descale.shape[0]");
+  CHECK(refused([](Descales& d) { d.q = floats({2, 3}); }) == "q_descale.shape[1]");
+  CHECK(refused([](Descales& d) { d.q = floats({3, 4}); }) == "q_descale.shape[0]");
+  CHECK(refused([](Descales& d) { d.v = floats({2, 2, 1}); }) == "v_descale.rank");
+  CHECK(refused([](Descales& d) { d.k = floats({2, 2, 5}); }) == "k_descale_block");
+  CHECK(refused([](Descales& d) { d.k_block = 64; }) == "k_descale_block");
+  CHECK(refused([](Descales& d) { d.k = floats({2, 2, 6}), d.k_block = 50; }) == "k_descale_block");
+  CHECK(refused([](Descales& d) { d.k = floats({2, 2, 4}), d.k_block = 64; }) ==
+        "k_descale.shape[2]");
+  CHECK(refused([](Descales& d) { d.q = floats({2, 2, 3}), d.q_block = 32; }) ==
+        "q_descale.shape[2]");
+}
+
+TEST_CASE("dtypes that do not go together are refused by the odd one") {
+  const auto refused = [](const Mode& mode) {
+    return error_of([&] { call_of(args_in(mode, {})); }).field();
+  };
+  CHECK(refused({e4m3, e5m2, e4m3, DType::bf16}) == "k.dtype");
+  CHECK(refused({DType::bf16, e4m3, DType::int8, DType::bf16}) == "v.dtype");
+  CHECK(refused({e4m3, e4m3, DType::fp32, DType::bf16}) == "v.dtype");
+  CHECK(refused({e4m3, e4m3, e4m3, DType::fp32}) == "out.dtype");
+  CHECK(refused({DType::bf16, e4m3, e4m3, DType::fp16}) == "out.dtype");
+}
+
+TEST_CASE("FP8 is refused where the target lacks it, and int8 is not") {
+  const Call fp8 = call_of(args_in(modes[1], {}));
+  const Error error = error_of([&] { resolve(fp8, {80}); });
+  CHECK(error.code() == ErrorCode::unsupported);
+  CHECK_THAT(error.what(), has("the dtype of k is fp8_e4m3") && has("sm_80") && has("sm_89"));
+  CHECK(error_of([&] { list_kernels(fp8.spec, {86}); }).code() == ErrorCode::unsupported);
+  CHECK(resolve(fp8, {89}).traits.family == Family::simt);
+  CHECK(resolve(call_of(args_in(modes[2], {})), {70}).traits.family == Family::simt);
+}
+
+TEST_CASE("every 8-bit kernel that a call gets is listed, and fits a multiprocessor") {
+  for (const Mode& mode : modes) {
+    for (int dim = 16; dim <= 512; dim += dim < 256 ? 48 : 128) {
+      for (const std::int64_t queries : {1, 9, 700, 3000}) {
+        const Call call = call_of(args_in(mode, {8, queries, queries + 100, 32, 8, dim}));
+        const Traits traits = resolve(call, {90}, Family::hopper).traits;
+        const HopperRegisters& registers = traits.registers;
+        CAPTURE(kernel_name(traits));
+        CHECK(std::ranges::count(list_kernels(call.spec, {90}), traits) == 1);
+        CHECK(traits.shared_bytes <= hopper::shared_memory_bytes);
+        CHECK(traits.hopper.slim == (queries == 1 && dim <= 256 && is_quantised(mode.v)));
+        const int consumers = traits.hopper.wide ? registers.consumer + registers.follower
+                                                 : registers.consumer * traits.hopper.warpgroups;
+        CHECK(consumers + registers.producer + registers.converter <=
+              (traits.threads == 384 ? 504 : 512));
+      }
+    }
+  }
+}
+
+TEST_CASE("new keys that cannot be quantised are refused") {
+  ForwardArgs args = args_in(modes[0], {1, 1, 64});
+  args.append.k = args.append.v = as(DType::bf16, args.q);
+  CHECK(call_of(args).append.k.given());
+  args.append.rotary = {floats({64, 8}), floats({64, 8})};
+  CHECK(error_of([&] { call_of(args); }).field() == "rotary_cos");
+  args.append.rotary = {};
+  args.descales.k = floats({1, 1, 1});
+  args.descales.k_block = 64;
+  CHECK(error_of([&] { call_of(args); }).field() == "k_new.dtype");
+
+  AppendArgs alone{.k = args.append.k, .k_cache = args.k, .slots = {nullptr, DType::int32, {1, 1}}};
+  CHECK(error_of([&] { AppendCall::checked(alone.to_c()); }).value() == "missing");
+  alone.k = args.q;
+  alone.k_descale = floats({1});
+  CHECK(error_of([&] { AppendCall::checked(alone.to_c()); }).value() == "given");
+}
+
+TEST_CASE("a bad conversion is refused by its field") {
+  const Tensor input = floats({4, 6});
+  const auto refused = [](const ConvertArgs& args) {
+    return error_of([&] { ConvertCall::checked(args.to_c()); }).field();
+  };
+  CHECK(refused({input}) == "output");
+  CHECK(refused({input, floats({24})}) == "output.shape");
+  CHECK(refused({as(DType::int32, input), input}) == "input.dtype");
+  CHECK(refused({{nullptr, DType::fp32, {4, 6}, {1, 4}}, input}) == "input.strides[1]");
+  CHECK(refused({floats({1LL << 40, 1LL << 40}), input}) == "input.shape[0]");
+  CHECK(refused({input, input, floats({2})}) == "input_descale.shape[0]");
+  CHECK(refused({.input = input, .output = as(e4m3, input), .derive_descale = true}) ==
+        "output_descale");
+  CHECK(refused({.input = input, .output_descale = floats({1}), .amax = floats({1})}) == "output");
+}
+
+}  // namespace attnjit::test

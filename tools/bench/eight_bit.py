@@ -1,0 +1,173 @@
+#!/usr/bin/env python3
+"""Times 8-bit attention against attnjit's bf16 and cuDNN's FP8, and measures its error.
+
+Run it as: PYTHONPATH=build/python tools/bench/eight_bit.py
+"""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any
+
+import torch
+
+import attnjit
+from cudnn_fp8 import Quantised, cudnn_fp8
+from timing import Attend, Contender, race, times
+
+BF16, INT8 = torch.bfloat16, torch.int8
+E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
+MODES = {
+    "bf16": (BF16, BF16, BF16),
+    "e4m3": (E4M3, E4M3, E4M3),
+    "e5m2": (E5M2, E5M2, E5M2),
+    "int8": (INT8, INT8, INT8),
+    "int8 Q and K, bf16 V": (INT8, INT8, BF16),
+    "int8 Q and K, e4m3 V": (INT8, INT8, E4M3),
+    "e4m3 cache": (BF16, E4M3, E4M3),
+    "e5m2 cache": (BF16, E5M2, E5M2),
+    "int8 cache": (BF16, INT8, INT8),
+}
+BLOCK = 64  # Rows that share a descale, where int8 Q and K stand beside another V.
+
+
+def random(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, device="cuda", dtype=BF16)
+
+
+def quantize_blocks(tensor: torch.Tensor) -> Quantised:
+    blocks = tensor.float().unflatten(1, (-1, BLOCK))
+    descale = blocks.abs().amax((2, 4), keepdim=True) / 127
+    return (blocks / descale).round().to(INT8).flatten(1, 2), descale[:, :, 0, :, 0].transpose(1, 2)
+
+
+def stored(mode: str, *qkv: torch.Tensor) -> dict[str, Any]:
+    """The keywords of a call on these tensors."""
+    dtypes = MODES[mode]
+    keywords: dict[str, Any] = {}
+    for name, tensor, dtype in zip("qkv", qkv, dtypes, strict=True):
+        if dtype == BF16:
+            keywords[name] = tensor
+        elif dtype == INT8 and dtypes[2] != INT8:
+            keywords[name], keywords[f"{name}_descale"] = quantize_blocks(tensor)
+            keywords[f"{name}_descale_block"] = BLOCK
+        else:
+            keywords[name], keywords[f"{name}_descale"] = attnjit.quantize(tensor, dtype)
+    return keywords
+
+
+def dense(keywords: dict[str, Any], causal: bool) -> Attend:
+    return lambda _: attnjit.flash_attn_func(causal=causal, **keywords)
+
+
+def paged(keywords: dict[str, Any], page: int) -> Attend:
+    """Pages are shuffled over the pool."""
+    rest = dict(keywords)
+    q, k, v = (rest.pop(name) for name in "qkv")
+    batch, length = k.shape[:2]
+    k_pool, v_pool = (tensor.view(-1, page, *tensor.shape[2:]) for tensor in (k, v))
+    table = torch.randperm(len(k_pool), device="cuda", dtype=torch.int32).view(batch, -1)
+    used = torch.full((batch,), length, device="cuda", dtype=torch.int32)
+    return lambda _: attnjit.flash_attn_with_kvcache(
+        q, k_pool, v_pool, cache_seqlens=used, block_table=table, causal=True, **rest
+    )
+
+
+def distance(result: torch.Tensor, exact: torch.Tensor) -> float:
+    return float((result.double() - exact.double()).norm() / exact.double().norm())
+
+
+def report_prefill() -> None:
+    print("| 16k tokens | bf16 | e4m3 | Over bf16 | e4m3 output | cuDNN | Over cuDNN |")
+    print("|---|---|---|---|---|---|---|")
+    out_descale = torch.full((1,), 1 / 64, device="cuda")
+    for dim in (128, 256):
+        qkv = [random(1, 16384, 2048 // dim, dim) for _ in range(3)]
+        fp8 = stored("e4m3", *qkv)
+        narrow = {**fp8, "out_dtype": E4M3, "out_descale": out_descale}
+        for causal in (False, True):
+            calls = [dense(keywords, causal) for keywords in (stored("bf16", *qkv), fp8, narrow)]
+            if importlib.util.find_spec("cudnn"):
+                pairs = [(fp8[name], fp8[f"{name}_descale"]) for name in "qkv"]
+                calls.append(cudnn_fp8(pairs, causal, out_descale))
+            field = [Contender(call, 2) for call in calls]
+            race(field)
+            flops = 4 * 2048 * 16384 * (16385 / 2 if causal else 16384)
+            wide, own, own_narrow, *peer = (flops / entry.seconds() / 1e12 for entry in field)
+            if peer and not distance(field[2].outputs[-1], field[3].outputs[-1]) < 0.1:
+                raise SystemExit("attnjit's result differs from cuDNN's")
+            against = f"{peer[0]:.0f} | {own_narrow / peer[0]:.2f}" if peer else "- | -"
+            name = f"d{dim} {'causal' if causal else 'full'}"
+            rates = f"{wide:.0f} | {own:.0f} | {own / wide:.2f} | {own_narrow:.0f}"
+            print(f"| {name} | {rates} | {against} |")
+
+
+def report_decode() -> None:
+    modes = ("e4m3 cache", "int8 cache", "e4m3")
+    print(f"\n| Decode, over bf16 | 8-bit KV, MB | {' | '.join(modes)} |\n|---|---|---|---|---|")
+    for batch, length, page, dim in (
+        (1, 131072, 0, 128),
+        (64, 8192, 0, 128),
+        (32, 4096, 16, 128),
+        (64, 8192, 16, 128),
+        (64, 8192, 64, 64),
+        (64, 4096, 64, 256),
+    ):
+        qkv = random(batch, 1, 32, dim), *(random(batch, length, 8, dim) for _ in range(2))
+        keywords = [stored(mode, *qkv) for mode in ("bf16", *modes)]
+        field = [
+            Contender(paged(each, page) if page else dense(each, True), 8) for each in keywords
+        ]
+        race(field)
+        ratios = " | ".join(f"{field[0].seconds() / entry.seconds():.2f}" for entry in field[1:])
+        name = f"d{dim}, {batch} x {length // 1024}k, {f'pages of {page}' if page else 'dense'}"
+        print(f"| {name} | {2 * qkv[1].numel() / 1e6:.0f} | {ratios} |")
+
+
+def true_size(keywords: dict[str, Any], name: str) -> torch.Tensor:
+    descale = keywords.get(f"{name}_descale", 1)
+    if f"{name}_descale_block" in keywords:
+        descale = descale.repeat_interleave(BLOCK, 2).transpose(1, 2)[..., None]
+    return keywords[name].double() * descale
+
+
+def exact(*qkv: torch.Tensor) -> torch.Tensor:
+    heads_first = (tensor.double().transpose(1, 2) for tensor in qkv)
+    return torch.nn.functional.scaled_dot_product_attention(*heads_first).transpose(1, 2)
+
+
+def report_modes() -> None:
+    print("\n| Mode | Speed | Error, 1k keys | 128k keys | 128k, V near 1 | From bf16 inputs |")
+    print("|---|---|---|---|---|---|")
+    timed = [random(1, 8192, 16, 128) for _ in range(3)]
+    q, k, v = random(1, 256, 2, 128), random(1, 131072, 2, 128), random(1, 131072, 2, 128)
+    for mode in MODES:
+        own, wide = times(dense(stored(mode, *timed), True), dense(stored("bf16", *timed), True))
+        errors = []
+        for qkv in ((q, k[:, :1024], v[:, :1024]), (q, k, v), (q, k, 1 + v / 8)):
+            keywords = stored(mode, *qkv)
+            out = attnjit.flash_attn_func(batch_invariant=True, **keywords)
+            errors.append(distance(out, exact(*(true_size(keywords, name) for name in "qkv"))))
+        errors.append(distance(dense(stored(mode, q, k, v), False)(0), exact(q, k, v)))
+        print(f"| {mode} | {wide / own:.2f} | {' | '.join(f'{error:.2%}' for error in errors)} |")
+
+
+def report_conversion() -> None:
+    wide = random(2**28)
+    narrow, descale = attnjit.quantize(wide, E4M3)
+    own, copy = times(
+        lambda _: attnjit.convert(wide, E4M3, output_descale=descale, out=narrow),
+        lambda _: wide.clone(),
+    )
+    print(f"\nbf16 to e4m3: {3 * 2**28 / own / 1e9:.0f} GB/s; a copy: {4 * 2**28 / copy / 1e9:.0f}")
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        raise SystemExit("the benchmark needs a GPU")
+    torch.manual_seed(0)
+    print(f"{torch.cuda.get_device_name()}\n")
+    report_prefill()
+    report_decode()
+    report_modes()
+    report_conversion()
