@@ -74,12 +74,12 @@ Rule direct_rule(const Spec& spec, Shape shape, bool values_in_keys) {
 }
 
 Rule slim_rule(const Spec& spec) {
-  const int keys = std::max(spec.head_dim, spec.v_head_dim) <= 128 ? 128 : 64;
-  // A block leaves its slot as soon as it is in registers, so three are enough.
+  const int widest = std::max(spec.head_dim, spec.v_head_dim);
+  // A block leaves its slot as soon as it is in registers, so three full ones are enough.
   return {{.warpgroups = 1,
-           .block_keys = keys,
+           .block_keys = widest <= 128 ? 128 : 64,
            .q_stages = 2,
-           .kv_stages = 3,
+           .kv_stages = widest <= 64 ? 4 : 3,
            .split = true,
            .slim = true},
           "so few rows let 8-bit K and V be widened in registers"};

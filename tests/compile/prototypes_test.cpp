@@ -67,7 +67,6 @@ TEST_CASE("our declarations agree with NVIDIA's headers") {
   CHECK(map_type_uint16 == CU_TENSOR_MAP_DATA_TYPE_UINT16);
   CHECK(map_interleave_none == CU_TENSOR_MAP_INTERLEAVE_NONE);
   CHECK(map_swizzle_128 == CU_TENSOR_MAP_SWIZZLE_128B);
-  CHECK(map_l2_promotion_64 == CU_TENSOR_MAP_L2_PROMOTION_L2_64B);
   CHECK(map_l2_promotion_128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
   CHECK(map_fill_zero == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   CHECK(last_default_stream == reinterpret_cast<std::uintptr_t>(CU_STREAM_PER_THREAD));

@@ -155,11 +155,12 @@ def report_modes() -> None:
 def report_conversion() -> None:
     wide = random(2**28)
     narrow, descale = attnjit.quantize(wide, E4M3)
-    own, copy = times(
+    own, peer = times(
         lambda _: attnjit.convert(wide, E4M3, output_descale=descale, out=narrow),
-        lambda _: wide.clone(),
+        lambda _: narrow.copy_(wide),
     )
-    print(f"\nbf16 to e4m3: {3 * 2**28 / own / 1e9:.0f} GB/s; a copy: {4 * 2**28 / copy / 1e9:.0f}")
+    rates = [(wide.nbytes + narrow.nbytes) / seconds / 1e9 for seconds in (own, peer)]
+    print(f"\nbf16 to e4m3: {rates[0]:.0f} GB/s; torch's cast, with no descale: {rates[1]:.0f}")
 
 
 if __name__ == "__main__":

@@ -115,16 +115,13 @@ class CudaDriver final : public Driver {
                              extent(batch_axis)};
     const std::array strides{stride(row_axis), stride(head_axis), stride(batch_axis)};
     const bool bytes = element_bytes(view.dtype) == 1;
-    // A shorter row would bring its neighbour, which another thread block wants at another time.
-    const int promotion =
-        bytes && view.shape[column_axis] <= 64 ? map_l2_promotion_64 : map_l2_promotion_128;
     const std::array<std::uint32_t, 4> box{bytes ? 128U : 64U, static_cast<std::uint32_t>(rows),
                                            static_cast<std::uint32_t>(heads), 1};
     constexpr std::array<std::uint32_t, 4> steps{1, 1, 1, 1};
     api_.check(api_.cuTensorMapEncodeTiled(
                    &map, bytes ? map_type_uint8 : map_type_uint16, extents.size(), view.data,
                    extents.data(), strides.data(), box.data(), steps.data(), map_interleave_none,
-                   map_swizzle_128, promotion, map_fill_zero),
+                   map_swizzle_128, map_l2_promotion_128, map_fill_zero),
                "cuTensorMapEncodeTiled");
   }
 

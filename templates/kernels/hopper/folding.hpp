@@ -92,6 +92,7 @@ class FoldingConsumer {
     ATTNJIT_NO_UNROLL
     for (; !uniform(tiles_.wait().is_end()); tiles_.pop()) {
       const Tile& tile = tiles_.front();
+      turns_.wait();
       scorer_.enter(tile);
       if constexpr (Traits::device_lengths)
         product_.clear_values_from(scorer_.keys_left(tile), warp_);
@@ -100,11 +101,10 @@ class FoldingConsumer {
       for (int step = 0;; ++step) {
         add_block(tile, step);
         if (step + 1 == scorer_.steps()) break;
+        turns_.wait();
         scorer_.wait_for_keys();
         scorer_.start();
-        turns_.pass();
       }
-      turns_.pass();
       write_tile<Traits, 0>(params_, tile, scorer_.totals(), output_, [] {});
     }
   }
@@ -115,11 +115,12 @@ class FoldingConsumer {
     auto& scores = scorer_.weights;
     product_.wait_for_values();
     scorer_.template finish<0>(tile, step);
+    // The turn ends here, because the assembler would move a later barrier into the exponentials.
+    turns_.pass();
     softmax.settle(scores, [&](const float (&factors)[2]) { output_.scale_rows(factors); });
     // No branch lies in what follows, so it can all run under the exponentials.
     softmax.weigh(scores);
     product_.take_weights(scores);
-    turns_.wait();
     product_.add(softmax.gain, output_);
   }
 
