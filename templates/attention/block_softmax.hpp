@@ -17,21 +17,22 @@ class BlockSoftmax : Softmax<Layout, true> {
  public:
   float gain[rows];  ///< What the block's product is multiplied by as it joins the output.
 
+  using Base::Base;
   using Base::finish;
   using Base::reset;
+  using Base::set_scales;
 
   /// The first half of Softmax::weigh(), with all that branches. Calls rescale(factors) if the
   /// output so far must be multiplied by them.
   template <class RescaleOutput>
   ATTNJIT_INLINE void settle(Fragment<Layout>& scores, RescaleOutput rescale) {
-    float peak[rows] = {};
+    float peak[rows];
     float shift[rows];
-    const auto finite_peak = [&](int r) { return peak[r] == -infinity ? 0 : peak[r]; };
     bool unsettled = false;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       peak[r] = Layout::row_max(lane_peak(scores, r));
-      shift[r] = finite_peak(r) * this->scale_[r];
+      shift[r] = Base::finite(peak[r]) * this->scale_[r];
       unsettled |= this->outgrows(peak[r], r);
       unsettled |= abs(shift[r]) > Base::fold_limit;
     }
@@ -40,12 +41,13 @@ class BlockSoftmax : Softmax<Layout, true> {
       float factors[rows];
       this->raise_references(peak, factors);
       rescale(factors);
-      this->choose_shifts(scores, shift, finite_peak);
+      this->choose_shifts(scores, shift, peak);
     }
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       offset_[r] = top_exponent - shift[r];
-      gain[r] = exp2(fma(peak[r] - this->finite_reference(r), this->scale_[r], -top_exponent));
+      gain[r] =
+          exp2(fma(peak[r] - Base::finite(this->reference_[r]), this->scale_[r], -top_exponent));
     }
   }
 

@@ -41,8 +41,10 @@ class ScoreDescale {
     }
   }
 
-  ATTNJIT_INLINE float softmax_scale(int r) const {
-    return joins_scale ? abs(factor_[r]) : params_.score.to_log2;
+  /// Leaves to the softmax what it can apply for free.
+  template <class Softmax>
+  ATTNJIT_INLINE void share_with(Softmax& softmax) const {
+    if constexpr (joins_scale) softmax.set_scales([&](int r) { return abs(factor_[r]); });
   }
 
   /// Each lane reads the descale of sixteen keys, which is best started before the scores are due.

@@ -37,12 +37,22 @@ class Softmax {
   static constexpr float fold_limit = Lazy ? 1024 : 0;
 
  public:
-  /// Begins rows whose scale is scale(r), which must be positive.
+  /// Scales must be positive.
+  ATTNJIT_INLINE explicit Softmax(float scale) {
+    set_scales([=](int) { return scale; });
+    reset();
+  }
+
+  /// For rows that have seen no key yet: row r gets scale(r).
   template <class Scale>
-  ATTNJIT_INLINE void reset(Scale scale) {
+  ATTNJIT_INLINE void set_scales(Scale scale) {
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) scale_[r] = scale(r);
+  }
+
+  ATTNJIT_INLINE void reset() {
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      scale_[r] = scale(r);
       reference_[r] = -infinity;
       sum_[r] = 0;
     }
@@ -57,7 +67,7 @@ class Softmax {
     for (int r = 0; r < rows; ++r) {
       peak[r] = scores(r, 0);
       scores.for_row(r, [&](float score, int) { peak[r] = max(peak[r], score); });
-      shift[r] = finite_reference(r) * scale_[r];
+      shift[r] = finite(reference_[r]) * scale_[r];
       unsettled |= outgrows(peak[r], r);
       unsettled |= abs(shift[r]) > fold_limit;
     }
@@ -65,7 +75,7 @@ class Softmax {
     Rescale<rows> rescale{!Lazy || first || Layout::any(unsettled), {}};
     if (rescale.needed) {
       raise_references(peak, rescale.factor);
-      choose_shifts(scores, shift, [&](int r) { return finite_reference(r); });
+      choose_shifts(scores, shift, reference_);
     }
 
     ATTNJIT_UNROLL
@@ -96,8 +106,8 @@ class Softmax {
   }
 
   /// Keeps -inf - -inf out of the rows that have seen no key yet.
-  ATTNJIT_INLINE float finite_reference(int r) const {
-    return reference_[r] == -infinity ? 0 : reference_[r];
+  ATTNJIT_INLINE static float finite(float reference) {
+    return reference == -infinity ? 0 : reference;
   }
 
   ATTNJIT_INLINE void raise_references(const float (&peak)[rows], float (&factor)[rows]) {
@@ -106,26 +116,25 @@ class Softmax {
       const float previous = reference_[r];
       const float row_peak = Layout::row_max(peak[r]);
       if (outgrows(row_peak, r)) reference_[r] = row_peak;
-      factor[r] = exp2((previous - finite_reference(r)) * scale_[r]);
+      factor[r] = exp2((previous - finite(reference_[r])) * scale_[r]);
       sum_[r] *= factor[r];
     }
   }
 
   /// A reference too large to fold is subtracted from the scores instead.
-  template <class Reference>
   ATTNJIT_INLINE void choose_shifts(Fragment<Layout>& scores, float (&shift)[rows],
-                                    Reference reference) const {
+                                    const float (&reference)[rows]) const {
     bool any_large = false;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      shift[r] = reference(r) * scale_[r];
+      shift[r] = finite(reference[r]) * scale_[r];
       any_large |= abs(shift[r]) > fold_limit;
     }
     if (Lazy && !Layout::any(any_large)) return;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       const bool large = abs(shift[r]) > fold_limit;
-      const float subtracted = large ? reference(r) : 0;
+      const float subtracted = large ? reference[r] : 0;
       scores.for_row(r, [&](float& score, int) { score -= subtracted; });
       if (large) shift[r] = 0;
     }

@@ -16,8 +16,7 @@ using test::OneLane;
 
 template <bool Lazy>
 void check_softmax(const std::vector<float>& scores, float scale) {
-  Softmax<OneLane<1, 4>, Lazy> softmax;
-  softmax.reset([&](int) { return scale; });
+  Softmax<OneLane<1, 4>, Lazy> softmax(scale);
   const double peak = std::ranges::max(scores);
   double output = 0;
   double exact_sum = 0;
@@ -60,8 +59,7 @@ TEST_CASE("online softmax matches fp64 on drifting, masked and huge scores") {
 }
 
 TEST_CASE("a row that sees no key has weight 0 and LSE -inf") {
-  Softmax<OneLane<1, 2>, true> softmax;
-  softmax.reset([](int) { return 1.F; });
+  Softmax<OneLane<1, 2>, true> softmax(1);
   Fragment<OneLane<1, 2>> block{{-infinity, -infinity}};
   softmax.weigh(block);
   CHECK(block(0, 0) == 0);

@@ -19,7 +19,8 @@ class Scorer {
       softmax;
 
   ATTNJIT_INLINE Scorer(const ForwardParams& params, Storage<Traits>& storage, int warp)
-      : params_(params),
+      : softmax(params.score.to_log2),
+        params_(params),
         product_(storage, warp),
         descale_(params),
         function_(params),
@@ -32,11 +33,12 @@ class Scorer {
     product_.take_queries(params_.score.sign);
     function_.enter(tile);
     mask_.enter(tile);
+    softmax.reset();
     wait_for_keys();
     first_block_ = current_step(0).block;
     start();
     descale_.enter(tile, [&](int r) { return product_.unit(r); });
-    softmax.reset([&](int r) { return descale_.softmax_scale(r); });
+    descale_.share_with(softmax);
   }
 
   ATTNJIT_INLINE int steps() const { return blocks_.count; }

@@ -69,8 +69,8 @@ class Kernel {
     descale_.enter(tile_, [](int) { return 1.F; });
     function_.enter(tile_);
     mask_.enter(tile_);
-    Softmax<ScoreLayout, false> softmax;
-    softmax.reset([&](int r) { return descale_.softmax_scale(r); });
+    Softmax<ScoreLayout, false> softmax(params_.score.to_log2);
+    descale_.share_with(softmax);
     Fragment<OutputLayout> output{};
     BlockWalk<Traits, WarpLanes> walk(params_, tile_);
     for (int steps = walk.count(); steps > 0; --steps) {
