@@ -29,6 +29,18 @@ find_path(CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES
 if(CUDA_HEADERS)
   target_include_directories(compile_tests SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
+find_path(HIP_HEADERS hip/hip_runtime_api.h HINTS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES include)
+if(HIP_HEADERS)
+  set_source_files_properties(compile/hip_prototypes_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_include_directories(compile_tests SYSTEM PRIVATE ${HIP_HEADERS})
+endif()
+find_program(CLANG_22 clang++-22)
+find_program(LLVM_OBJDUMP NAMES llvm-objdump-22 llvm-objdump HINTS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES llvm/bin)
+target_compile_definitions(compile_tests PRIVATE
+  ATTNJIT_TEMPLATES="${PROJECT_SOURCE_DIR}/templates"
+  ATTNJIT_TEST_HIPRTC="${PROJECT_BINARY_DIR}/rocm/lib"
+  ATTNJIT_TEST_NVRTC_12="${PROJECT_BINARY_DIR}/nvrtc-12/nvidia/cuda_nvrtc/lib"
+  ATTNJIT_TEST_CLANG="${CLANG_22}" ATTNJIT_TEST_OBJDUMP="${LLVM_OBJDUMP}")
 if(ATTNJIT_FULL_TESTS)
   add_test(NAME "compile: every head dim and 8-bit mode" COMMAND compile_tests [full])
 endif()

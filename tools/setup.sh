@@ -86,6 +86,23 @@ want_test_packages() {
   done
 }
 
+# The compilers for Volta and for AMD. Where one cannot be had, its tests report themselves skipped.
+want_other_compilers() {
+  [[ -d build/nvrtc-12 ]] ||
+    (pip_install --retries 0 --target build/nvrtc-12 nvidia-cuda-nvrtc-cu12==12.9.86) ||
+    echo "tools/dev: going on without NVRTC 12"
+  local conda
+  conda=$(command -v micromamba || command -v mamba || command -v conda || true)
+  if [[ ! -d build/rocm && ! -d ${ROCM_PATH:-/opt/rocm} ]]; then
+    echo "tools/dev: installing HIPRTC from conda-forge"
+    [[ -n $conda ]] &&
+      "$conda" create --yes --quiet --prefix "$PWD/build/rocm" --override-channels --channel conda-forge \
+        hip-runtime-amd=6.3.3 ||
+      echo "tools/dev: going on without HIPRTC; micromamba or conda would install it"
+  fi
+  has "llvm-objdump-$clang_version" || [[ ! -d build/rocm ]] || (apt_install "llvm-$clang_version") || true
+}
+
 find_fuzz_compiler() {
   local name
   for name in "clang++-$clang_version" clang++-18; do

@@ -24,11 +24,18 @@ enum class DType : std::uint8_t {
   boolean = ATTNJIT_BOOL,
   fp8_e4m3 = ATTNJIT_FP8_E4M3,
   fp8_e5m2 = ATTNJIT_FP8_E5M2,
-  int8 = ATTNJIT_INT8
+  int8 = ATTNJIT_INT8,
+  fp8_e4m3_fnuz = ATTNJIT_FP8_E4M3_FNUZ,
+  fp8_e5m2_fnuz = ATTNJIT_FP8_E5M2_FNUZ
 };
 
-/// A main loop: `hopper` runs on the tensor cores of sm_90a, `simt` on anything.
-enum class Family : std::uint8_t { hopper = ATTNJIT_FAMILY_HOPPER, simt = ATTNJIT_FAMILY_SIMT };
+/// A main loop: `hopper` runs on the tensor cores of sm_90a, `warp` on the matrix units of other
+/// GPUs, `simt` on anything.
+enum class Family : std::uint8_t {
+  hopper = ATTNJIT_FAMILY_HOPPER,
+  simt = ATTNJIT_FAMILY_SIMT,
+  warp = ATTNJIT_FAMILY_WARP
+};
 
 enum class CompilePolicy : std::uint8_t {
   allow = ATTNJIT_COMPILE_ALLOW,

@@ -28,7 +28,7 @@ struct Program {
 
 struct Compiled {
   std::string binary;
-  std::string assembly;
+  std::string assembly;  ///< PTX; empty for AMD.
   std::string log;
   int least_driver = 0;
   int spilled_bytes = 0;    ///< Of each thread, arrays that did not fit in registers included.
@@ -57,7 +57,7 @@ class Compiler {
 struct CompilerWanted {
   Target target;
   std::optional<int> driver;    ///< The version that must load the result, if known.
-  std::filesystem::path nvrtc;  ///< A file or folder, the only place to look; or empty.
+  std::filesystem::path place;  ///< A file or folder, the only place to look; or empty.
 };
 
 /// Throws compiler_unavailable, with the places tried.

@@ -9,6 +9,7 @@
 #include "abi/forward.hpp"
 #include "spec/target.hpp"
 #include "spec/view.hpp"
+#include "support/dynamic_library.hpp"
 
 namespace attnjit {
 
@@ -24,6 +25,7 @@ struct Context {
   const Device* device = nullptr;
   bool switched = false;  ///< Another one was current before.
   bool retained = false;  ///< It is a primary context, held for this visit.
+  int previous = 0;       ///< In HIP, the GPU that was current before.
 };
 
 struct Launch {
@@ -40,8 +42,10 @@ class Driver {
  public:
   virtual ~Driver() = default;
 
-  /// 12030 for CUDA 12.3.
+  /// 12030 for CUDA 12.3, and 6030 for HIP 6.3.
   virtual int version() const = 0;
+  virtual const DynamicLibrary& library() const = 0;
+  virtual std::string describe(int result) const = 0;
   virtual std::span<const Device> devices() const = 0;
 
   /// That of the current context, else the first.
@@ -89,6 +93,8 @@ class ContextScope {
   const Driver& driver_;
   Context context_;
 };
+
+inline std::string_view driver_name(Target target) { return target.is_amd() ? "HIP" : "CUDA"; }
 
 /// "12.3" for 12030.
 std::string version_text(int version);

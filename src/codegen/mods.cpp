@@ -63,11 +63,10 @@ std::string mod_source(const Traits& traits) {
   const ModSpec& mods = traits.spec.mods;
   if (mods.empty()) return "";
   // A mask must come out the same in every kernel, so only a score_mod gets the quick tanh.
-  std::string source = R"(#include "arch/mod_prelude.hpp"
-
-// A path with no return, and a return with no value.
-#pragma nv_diag_error 940, 117
-)";
+  std::string source = "#include \"arch/mod_prelude.hpp\"\n";
+  if (!traits.target.is_amd())
+    source +=
+        "\n// A path with no return, and a return with no value.\n#pragma nv_diag_error 940, 117\n";
   const auto add_struct = [&](std::string_view name, bool precise, const ModForm& form,
                               const std::string& body) {
     if (body.empty()) return;

@@ -6,6 +6,27 @@
 
 namespace attnjit {
 
+namespace {
+
+/// Each has a header under arch/units, and a class in it.
+struct UnitSource {
+  std::string_view header, name;
+};
+
+UnitSource source_of(MatrixUnit unit) {
+  constexpr auto all = std::to_array<UnitSource>({{"volta", "Volta"},
+                                                  {"ampere", "Turing"},
+                                                  {"ampere", "Ampere"},
+                                                  {"amd", "Cdna2"},
+                                                  {"amd", "Cdna3"},
+                                                  {"amd", "Cdna4"},
+                                                  {"amd", "Rdna3"},
+                                                  {"amd", "Rdna4"}});
+  return all.at(static_cast<std::size_t>(unit));
+}
+
+}  // namespace
+
 Program generate(const Traits& traits) {
   const Spec& spec = traits.spec;
   std::string members;
@@ -29,10 +50,19 @@ Program generate(const Traits& traits) {
   if (!mods.score.empty()) members += "  using ScoreMod = UserScoreMod;\n";
   if (!mods.mask.empty()) members += "  using MaskMod = UserMaskMod;\n";
   if (traits.hopper.warpgroups > 0) members += wgmma_wrappers(traits);
+  std::string includes;
+  if (traits.family == Family::warp) {
+    const auto [header, unit] = source_of(traits.warp.unit);
+    includes = fmt::format("#include \"arch/units/{}.hpp\"\n", header);
+    members += fmt::format(
+        "  using ScoreUnit = {0}Unit<{1}>;\n  using OutputUnit = {0}Unit<{2}>;\n", unit,
+        dtype_names.of(traits.operands.scores), dtype_names.of(traits.operands.weights));
+  }
 
   const std::string name = kernel_name(traits);
   std::string source =
-      mod_source(traits) + fmt::format(R"(#include "kernels/{group}/{stage}.hpp"
+      mod_source(traits) + includes +
+      fmt::format(R"(#include "kernels/{group}/{stage}.hpp"
 
 using namespace attnjit::device;
 
@@ -40,20 +70,23 @@ struct Traits {{
 {members}}};
 
 extern "C" __global__ void __launch_bounds__(Traits::threads, Traits::least_blocks)
-{name}(const __grid_constant__ {group}::Params params) {{
+{name}(const {in_place}{group}::Params params) {{
   {group}::{stage}<Traits>(params);
 }}
 )",
-                                       fmt::arg("group", kernel_group(traits)),
-                                       fmt::arg("stage", stage_names.of(traits.stage)),
-                                       fmt::arg("members", members), fmt::arg("name", name));
-  // Without the second option, a generic lambda counts as host code.
-  Program program{name,
-                  std::move(source),
-                  embedded_templates(),
-                  {"-std=c++20", "-default-device"},
-                  traits.target,
-                  {}};
+                  fmt::arg("group", kernel_group(traits)),
+                  fmt::arg("stage", stage_names.of(traits.stage)),
+                  fmt::arg("in_place", traits.target.is_amd() ? "" : "__grid_constant__ "),
+                  fmt::arg("members", members), fmt::arg("name", name));
+  Program program{name, std::move(source), embedded_templates(), {"-std=c++20"}, traits.target, {}};
+  if (traits.target.is_amd()) {
+    // HIPRTC's header is slow to read, and only mods need its maths.
+    program.options.insert(
+        program.options.end(),
+        {"-O3", mods.empty() ? "--hiprtc-no-builtin-header" : "-Werror=return-type"});
+  } else {
+    program.options.emplace_back("-default-device");  // Else a generic lambda counts as host code.
+  }
   if (!mods.score.empty()) program.user_files.emplace_back("score_mod");
   if (!mods.mask.empty()) program.user_files.emplace_back("mask_mod");
   return program;

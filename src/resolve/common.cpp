@@ -19,6 +19,17 @@ Layout on_device(Layout layout) { return layout == Layout::paged ? layout : Layo
 
 }  // namespace
 
+Traits merge_traits(const Spec& spec, Target target) {
+  Spec plain{spec.out_dtype(), spec.v_head_dim, spec.v_head_dim};
+  plain.set_out_dtype(plain.dtype);
+  return {.spec = plain,
+          .target = target,
+          .stage = Stage::merge,
+          .threads = merge_threads(target),
+          .least_blocks = 5,  // That leaves it few enough registers to sit beside a split kernel.
+          .hopper = {}};
+}
+
 Traits survey_traits(const Spec& spec, Target target) {
   Traits survey = traits(Stage::survey, on_device(spec.layout), target);
   survey.spec.mask = MaskKind::prefix;

@@ -1,4 +1,4 @@
-// The kernels that belong to no family. Dtypes and head dims are not compiled into them.
+// The kernels that belong to no family. Only the merge has a dtype and a head dim compiled in.
 #pragma once
 
 #include "resolve/traits.hpp"
@@ -6,6 +6,10 @@
 namespace attnjit::common {
 
 inline constexpr int threads = 256;
+
+/// Of the kernel that follows a split one. Specs that differ only in features share it.
+Traits merge_traits(const Spec& spec, Target target);
+inline int merge_threads(Target target) { return 6 * target.warp_lanes(); }
 
 Traits survey_traits(const Spec& spec, Target target);
 

@@ -15,7 +15,7 @@ int row_bytes(int columns, DType dtype) {
   return ceil_div(columns * element_bytes(dtype), 128) * 128;
 }
 
-HopperOperands operands(const Spec& spec, const HopperPlan& plan) {
+Operands operands(const Spec& spec, const HopperPlan& plan) {
   // fp16 holds every 8-bit number, and is the cheapest to make of one.
   const DType v = spec.v_dtype();
   const bool widens_keys = spec.k_dtype() != spec.dtype;
@@ -90,7 +90,7 @@ bool is_short_of_registers(const Spec& spec) {
 }
 
 int stage_bytes(const Spec& spec, const HopperPlan& plan) {
-  const HopperOperands used = operands(spec, plan);
+  const Operands used = operands(spec, plan);
   if (plan.slim)
     return plan.block_keys *
            (row_bytes(spec.head_dim, spec.k_dtype()) + row_bytes(spec.v_head_dim, spec.v_dtype()));
@@ -102,7 +102,7 @@ int stage_bytes(const Spec& spec, const HopperPlan& plan) {
 }
 
 int raw_stage_bytes(const Spec& spec, const HopperPlan& plan) {
-  const HopperOperands used = operands(spec, plan);
+  const Operands used = operands(spec, plan);
   return plan.block_keys *
          ((used.converts_keys ? row_bytes(spec.head_dim, spec.k_dtype()) : 0) +
           (used.converts_values ? row_bytes(spec.v_head_dim, spec.v_dtype()) : 0));
@@ -131,19 +131,6 @@ Traits traits(const Spec& spec, Target target, const HopperPlan& plan) {
           .hopper = plan,
           .operands = operands(spec, plan),
           .registers = divide_registers(spec, plan)};
-}
-
-Traits merge_traits(const Spec& spec, Target target) {
-  Spec plain{spec.out_dtype(), spec.v_head_dim, spec.v_head_dim};
-  plain.set_out_dtype(plain.dtype);
-  return {.spec = plain,
-          .target = target,
-          .family = Family::hopper,
-          .stage = Stage::merge,
-          .tile_rows = warpgroup_rows,
-          .threads = merge_threads,
-          .least_blocks = 5,  // That leaves it few enough registers to sit beside a split kernel.
-          .hopper = {}};
 }
 
 }  // namespace attnjit::hopper

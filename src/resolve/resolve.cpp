@@ -4,35 +4,84 @@
 
 #include "resolve/common.hpp"
 #include "resolve/hopper.hpp"
+#include "resolve/limits.hpp"
 #include "resolve/simt.hpp"
+#include "resolve/warp.hpp"
 
 namespace attnjit {
 namespace {
 
-Resolution choose(const Call& call, Target target, std::optional<Family> forced) {
-  if (forced == Family::simt) {
+/// The target whose limits hold.
+Target model_of(Target target, Family family, const Forced& forced) {
+  if (family != Family::warp || !forced.warp_target) return target;
+  const Target model = *forced.warp_target;
+  const auto kilobytes = [](Target each) {
+    return warp::Hardware::of(each).value().block_kilobytes;
+  };
+  if (model.is_amd() || target.sm < std::min(model.sm, 89) ||
+      kilobytes(target) < kilobytes(model)) {
+    fail(ErrorCode::unsupported, "ATTNJIT_WARP_TARGET", model.name(),
+         fmt::format("name an NVIDIA target whose instructions and shared memory {} has too",
+                     target.name()));
+  }
+  return model;
+}
+
+/// For a family that has no obstacle.
+Resolution tile(const Spec& spec, Target target, const Forced& forced, Shape shape,
+                bool values_in_keys) {
+  if (first_family(target, forced) == Family::hopper) {
+    const hopper::Rule rule = hopper::rule(spec, shape, values_in_keys);
+    return {hopper::traits(spec, target, rule.plan), rule.reason, {}};
+  }
+  const auto hardware = warp::Hardware::of(model_of(target, Family::warp, forced)).value();
+  const Traits traits = warp::traits(spec, target, hardware, shape, values_in_keys);
+  return {traits, warp::reason(traits.warp), {}};
+}
+
+Resolution choose(const Call& call, Target target, const Forced& forced) {
+  const Family family = first_family(target, forced);
+  if (family == Family::simt) {
     if (call.refuse_simt) {
       fail(ErrorCode::unsupported, "refuse_simt", true,
            "clear it, or stop forcing the simt family");
     }
     return {simt::traits(call.spec, target), "the family is forced", {}};
   }
-  if (auto obstacle = hopper::obstacle(call, target)) {
+  const Target model = model_of(target, family, forced);
+  if (auto found = obstacle(family, call, model)) {
     // A batch-invariant call's family must follow from its spec, not from where its tensors lie.
     // Wide heads are exempt, because programs rely on simt taking them.
     const bool varies =
-        call.batch_invariant && !hopper::is_wide(call.spec) && !hopper::obstacle(call.spec, target);
-    if (forced || call.refuse_simt || varies) throw Error(*obstacle);
-    return {simt::traits(call.spec, target), "it takes any call", std::move(obstacle)};
+        call.batch_invariant && !hopper::is_wide(call.spec) && !obstacle(family, call.spec, model);
+    if (forced.family || call.refuse_simt || varies) throw Error(*found);
+    return {simt::traits(call.spec, target), "it takes any call", std::move(found)};
   }
-  const hopper::Rule rule =
-      hopper::rule(call.spec, hopper::classify(call), call.has_values_in_keys());
-  return {hopper::traits(call.spec, target, rule.plan), rule.reason, {}};
+  return tile(call.spec, target, forced, classify(call, family), call.has_values_in_keys());
+}
+
+/// The kernels of a family that has no obstacle, and those that run beside them.
+std::vector<Traits> list_tiled(const Spec& spec, Target target, const Forced& forced) {
+  std::vector<Traits> kernels;
+  for (const Shape shape : all_shapes) {
+    for (const bool values_in_keys : {false, spec.v_head_dim <= spec.head_dim}) {
+      const Traits traits = tile(spec, target, forced, shape, values_in_keys).traits;
+      if (std::ranges::find(kernels, traits) == kernels.end()) kernels.push_back(traits);
+    }
+  }
+  kernels.push_back(common::merge_traits(spec, target));
+  if (kernels.front().family == Family::hopper && hopper::draws_tiles(spec))
+    kernels.push_back(common::reset_traits(target));
+  return kernels;
 }
 
 }  // namespace
 
-Resolution resolve(const Call& call, Target target, std::optional<Family> forced) {
+Family first_family(Target target, const Forced& forced) {
+  return forced.family.value_or(target.is_hopper() ? Family::hopper : Family::warp);
+}
+
+Resolution resolve(const Call& call, Target target, const Forced& forced) {
   require_on_target(call.spec, target);
   Resolution resolution = choose(call, target, forced);
   resolution.tiles = cut_tiles(call, resolution.traits.tile_rows);
@@ -41,31 +90,23 @@ Resolution resolve(const Call& call, Target target, std::optional<Family> forced
     fail(ErrorCode::unsupported, "q.shape", fmt::format("{} tiles large", tiles),
          fmt::format("split the batch into calls of at most {} tiles", max_tiles));
   }
-  if (resolution.traits.family != Family::hopper || resolution.traits.hopper.split)
-    return resolution;
-  if (const auto tiles = hopper::separate_decodes(call)) {
-    const HopperPlan plan =
-        hopper::rule(call.spec, hopper::Shape::split, call.has_values_in_keys()).plan;
-    resolution.decodes = {hopper::traits(call.spec, target, plan), *tiles};
+  const Family family = resolution.traits.family;
+  if (family == Family::simt || resolution.traits.is_split()) return resolution;
+  if (const auto queries = separate_decodes(call, family)) {
+    const Traits traits =
+        tile(call.spec, target, forced, Shape::split, call.has_values_in_keys()).traits;
+    resolution.decodes = {traits, cut_tiles(call, traits.tile_rows, *queries)};
   }
   return resolution;
 }
 
-std::vector<Traits> list_kernels(const Spec& spec, Target target, std::optional<Family> forced) {
+std::vector<Traits> list_kernels(const Spec& spec, Target target, const Forced& forced) {
   require_on_target(spec, target);
   std::vector<Traits> kernels;
-  const auto obstacle = hopper::obstacle(spec, target);
-  if (obstacle && forced == Family::hopper) throw Error(*obstacle);
-  if (!obstacle && forced != Family::simt) {
-    for (const hopper::Shape shape : hopper::all_shapes) {
-      for (const bool values_in_keys : {false, spec.v_head_dim <= spec.head_dim}) {
-        const Traits traits =
-            hopper::traits(spec, target, hopper::rule(spec, shape, values_in_keys).plan);
-        if (std::ranges::find(kernels, traits) == kernels.end()) kernels.push_back(traits);
-      }
-    }
-    kernels.push_back(hopper::merge_traits(spec, target));
-    if (hopper::draws_tiles(spec)) kernels.push_back(common::reset_traits(target));
+  if (const Family family = first_family(target, forced); family != Family::simt) {
+    const auto found = obstacle(family, spec, model_of(target, family, forced));
+    if (found && forced.family) throw Error(*found);
+    if (!found) kernels = list_tiled(spec, target, forced);
   }
   kernels.push_back(simt::traits(spec, target));
   if (spec.is_sparse()) kernels.push_back(common::survey_traits(spec, target));
@@ -77,7 +118,7 @@ std::vector<Traits> list_kernels(const Spec& spec, Target target, std::optional<
 }
 
 std::vector<Traits> list_kernels(const std::vector<Spec>& specs, const std::set<Target>& targets,
-                                 std::optional<Family> forced) {
+                                 const Forced& forced) {
   std::vector<Traits> kernels;
   std::set<Traits> listed;
   for (const Target target : targets) {

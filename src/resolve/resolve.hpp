@@ -11,6 +11,18 @@
 
 namespace attnjit {
 
+/// What overrules the resolver.
+struct Forced {
+  std::optional<Family> family;
+  std::optional<Target> warp_target;  ///< Whose tiles and instructions the warp family takes.
+
+  Forced() = default;
+  Forced(Family only) : family(only) {}  // NOLINT(*-explicit-*)
+};
+
+/// The one that a target tries before simt.
+Family first_family(Target target, const Forced& forced);
+
 /// The sequences of a mixed batch that have at most `tiles.max_q` rows.
 struct Decodes {
   Traits traits;
@@ -28,14 +40,13 @@ struct Resolution {
 // NOLINTEND(readability-redundant-member-init)
 
 /// Throws `unsupported` if the call cannot run as it asks to.
-Resolution resolve(const Call& call, Target target, std::optional<Family> forced = {});
+Resolution resolve(const Call& call, Target target, const Forced& forced = {});
 
 /// Every kernel that resolve() can pick for a spec, and all that may run beside it.
-std::vector<Traits> list_kernels(const Spec& spec, Target target,
-                                 std::optional<Family> forced = {});
+std::vector<Traits> list_kernels(const Spec& spec, Target target, const Forced& forced = {});
 
 /// Those of several specs, each kernel once. A spec's main kernels come before its helpers.
 std::vector<Traits> list_kernels(const std::vector<Spec>& specs, const std::set<Target>& targets,
-                                 std::optional<Family> forced);
+                                 const Forced& forced);
 
 }  // namespace attnjit

@@ -32,7 +32,7 @@ std::string feature_suffix(const Spec& spec) {
 }  // namespace
 
 std::string_view kernel_group(const Traits& traits) {
-  return traits.stage >= Stage::survey ? "common" : family_names.of(traits.family);
+  return traits.stage != Stage::forward ? "common" : family_names.of(traits.family);
 }
 
 std::string kernel_name(const Traits& traits) {
@@ -41,11 +41,12 @@ std::string kernel_name(const Traits& traits) {
   if (traits.stage >= Stage::survey)
     return fmt::format("attnjit_{}{}", stage, feature_suffix(spec));
   std::string name =
-      fmt::format("attnjit_{}_{}_d{}", kernel_group(traits), dtypes_text(spec), spec.head_dim);
+      fmt::format("attnjit_{}_{}_d{}", traits.stage == Stage::merge ? stage : kernel_group(traits),
+                  dtypes_text(spec), spec.head_dim);
   if (spec.v_head_dim != spec.head_dim) name += fmt::format("v{}", spec.v_head_dim);
-  if (traits.stage != Stage::forward) return fmt::format("{}_{}", name, stage);
-  if (traits.hopper.values_in_keys) name += "_latent";
-  if (traits.hopper.wide && traits.hopper.split) name += "_split";
+  if (traits.stage != Stage::forward) return name;
+  if (traits.has_values_in_keys()) name += "_latent";
+  if ((traits.hopper.wide && traits.hopper.split) || traits.warp.split) name += "_split";
   return fmt::format("{}_{}{}_{}x{}", name, mask_names.of(spec.mask), feature_suffix(spec),
                      traits.tile_rows, traits.block_keys);
 }
@@ -76,7 +77,7 @@ std::vector<Constant> constants(const Traits& traits) {
                             flag("dump", spec.dump),
                             flag("block_descales", spec.block_descales),
                             flag("precise", traits.family == Family::simt),
-                            flag("split", traits.hopper.split),
+                            flag("split", traits.is_split()),
                             {"tile_rows", traits.tile_rows},
                             {"tile_columns", traits.tile_columns},
                             {"block_keys", traits.block_keys},
@@ -102,6 +103,14 @@ std::vector<Constant> constants(const Traits& traits) {
                            {"follower_registers", traits.registers.follower},
                            {"producer_registers", traits.registers.producer},
                            {"converter_registers", traits.registers.converter}});
+  }
+  if (traits.family == Family::warp) {
+    const WarpPlan& plan = traits.warp;
+    all.insert(all.end(), {{"column_warps", plan.column_warps},
+                           {"row_patches", plan.row_patches},
+                           flag("holds_queries", plan.holds_queries),
+                           flag("stages_queries", plan.stages_queries),
+                           flag("values_in_keys", plan.values_in_keys)});
   }
   return all;
 }

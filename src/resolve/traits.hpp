@@ -27,14 +27,32 @@ struct HopperPlan {
   auto operator<=>(const HopperPlan&) const = default;
 };
 
-/// What the tensor cores multiply, and which tensors must be rewritten to become that.
-struct HopperOperands {
+/// The instruction sets of the warp family.
+enum class MatrixUnit : std::uint8_t { volta, turing, ampere, cdna2, cdna3, cdna4, rdna3, rdna4 };
+
+/// The choices in the warp family's main loop.
+struct WarpPlan {
+  int row_warps = 0;
+  int column_warps = 0;  ///< They share rows, and divide the output's columns.
+  int row_patches = 0;   ///< A warp has 16 rows for each.
+  int block_keys = 0;
+  bool holds_queries = false;  ///< In registers.
+  bool stages_queries = true;  ///< They go through shared memory.
+  bool split = false;
+  bool values_in_keys = false;
+  MatrixUnit unit{};
+
+  auto operator<=>(const WarpPlan&) const = default;
+};
+
+/// What the matrix units multiply, and which tensors Hopper must rewrite to become that.
+struct Operands {
   DType scores = DType::bf16;  ///< Q and K.
   DType weights = DType::bf16;
   bool converts_keys = false;
   bool converts_values = false;
 
-  auto operator<=>(const HopperOperands&) const = default;
+  auto operator<=>(const Operands&) const = default;
 };
 
 /// For each thread of a warpgroup.
@@ -47,7 +65,7 @@ struct HopperRegisters {
   auto operator<=>(const HopperRegisters&) const = default;
 };
 
-/// What a kernel does. Its name is that of its header and its function. Those from `survey` on
+/// What a kernel does. Its name is that of its header and its function. Those from `merge` on
 /// belong to no family.
 enum class Stage : std::uint8_t { forward, merge, survey, reset, append, merge_states, convert };
 
@@ -73,8 +91,12 @@ struct Traits {
   int least_blocks = 1;  ///< That a multiprocessor must have the registers for.
   int shared_bytes = 0;
   HopperPlan hopper;
-  HopperOperands operands{};
+  Operands operands{};
   HopperRegisters registers{};
+  WarpPlan warp{};
+
+  bool is_split() const { return hopper.split || warp.split; }
+  bool has_values_in_keys() const { return hopper.values_in_keys || warp.values_in_keys; }
 
   auto operator<=>(const Traits&) const = default;
 };

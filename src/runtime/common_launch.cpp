@@ -10,7 +10,7 @@
 namespace attnjit {
 namespace {
 
-constexpr int warp_lanes = 32;
+constexpr int warp_lanes = 32;  // At least.
 constexpr int piece_elements = 8;
 
 bool moves_in_pieces(const View& view) {
@@ -23,6 +23,7 @@ device::Positions pack_positions(const View& view) {
 
 float largest_of(DType quantised) {
   if (quantised == DType::int8) return 127;
+  if (quantised == DType::fp8_e4m3_fnuz) return 240;
   return quantised == DType::fp8_e4m3 ? 448 : 57344;
 }
 

@@ -1,6 +1,5 @@
 #include "runtime/engine.hpp"
 
-#include "resolve/hopper.hpp"
 #include "runtime/common_launch.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/params.hpp"
@@ -10,10 +9,10 @@ namespace attnjit {
 namespace {
 
 Target target_of(const Device& device) {
-  if (device.target < oldest_target) {
+  if (!device.target.is_supported()) {
     fail(ErrorCode::unsupported, "the GPU",
          fmt::format("{} ({})", device.name, device.target.name()),
-         fmt::format("use one from {} on", oldest_target.name()));
+         "use one from sm_70 or gfx900 on");
   }
   return device.target;
 }
@@ -45,7 +44,7 @@ void Engine::prepare(const PrepareArgs& args, void* stream) {
   const Driver& gpu = driver();
   const ContextScope scope(gpu, stream, args.device);
   const std::vector<Traits> kernels =
-      list_kernels(specs, {target_of(*scope.context().device)}, settings_.family);
+      list_kernels(specs, {target_of(*scope.context().device)}, settings_.forced);
   in_parallel(kernels.size(), static_cast<int>(args.jobs),
               [&](std::size_t index) { store_.get(kernels[index], gpu.version()); });
   // The context is current on this thread alone.
@@ -79,7 +78,7 @@ void Engine::forward(const attnjit_forward_args& args, void* stream) {
     if (plan.main.counts) kernels.reset = function(queue, common::reset_traits(target));
     if (resolution.decodes) kernels.decodes = function(queue, resolution.decodes->traits);
     if (plan.main.mergers + plan.decodes.mergers > 0)
-      kernels.merge = function(queue, hopper::merge_traits(call.spec, target));
+      kernels.merge = function(queue, common::merge_traits(call.spec, target));
     launch_forward(queue, call, resolution, plan, kernels);
   });
 }
@@ -133,13 +132,15 @@ attnjit_support Engine::support(const attnjit_forward_args& args,
                                 std::optional<Target> target) const {
   const Call call = Call::checked(args);
   const Resolution resolution = resolve_for(call, target);
-  return {sizeof(attnjit_support), largest_workspace(call, resolution.traits.target),
+  const Target resolved = resolution.traits.target;
+  return {sizeof(attnjit_support),
+          largest_workspace(call, resolved, first_family(resolved, settings_.forced)),
           static_cast<std::int32_t>(resolution.traits.family),
           may_use_workspace(call, resolution) ? 1 : 0};
 }
 
 Resolution Engine::resolve_for(const Call& call, std::optional<Target> target) const {
-  return target ? resolve(call, *target, settings_.family)
+  return target ? resolve(call, *target, settings_.forced)
                 : resolve_on(driver().current_device(), call);
 }
 
@@ -149,7 +150,7 @@ Resolution Engine::resolve_on(const Device& device, const Call& call) const {
            fmt::format("leave at least one of the {} multiprocessors to attention",
                        device.multiprocessors));
   }
-  return resolve(call, target_of(device), settings_.family);
+  return resolve(call, target_of(device), settings_.forced);
 }
 
 void* Engine::function(const Queue& queue, const Traits& traits) {

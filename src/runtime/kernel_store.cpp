@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "backend/driver.hpp"
 #include "codegen/program.hpp"
 #include "runtime/miss.hpp"
 #include "support/hash.hpp"
@@ -20,7 +21,8 @@ class Stopwatch {
 };
 
 KernelOrigin origin_of(const std::filesystem::path& layer, const CacheEntry& entry) {
-  return {layer, entry.compiler, entry.least_driver};
+  return {layer, entry.compiler, entry.least_driver,
+          driver_name(Target::named(entry.target).value_or(Target{}))};
 }
 
 }  // namespace
@@ -58,7 +60,7 @@ KernelStore::Request KernelStore::request_for(const Traits& traits,
   request.query = {cache_key(request.program), std::nullopt, driver};
   if (settings_.compile == CompilePolicy::forbid) return request;
   try {
-    auto compiler = find_compiler({traits.target, driver, settings_.nvrtc});
+    auto compiler = find_compiler({traits.target, driver, settings_.compiler_place(traits.target)});
     // An older compiler is chosen to serve older drivers, which a read-only layer must not undo.
     if (!driver && !settings_.cache.read_only.empty())
       request.query.driver = compiler->least_driver();

@@ -15,6 +15,7 @@ struct KernelOrigin {
   std::filesystem::path layer;
   std::string compiler;
   int least_driver = 0;
+  std::string_view driver;  ///< "CUDA" or "HIP".
 
   auto operator<=>(const KernelOrigin&) const = default;
 };

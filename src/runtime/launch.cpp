@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "resolve/hopper.hpp"
 #include "runtime/common_launch.hpp"
 #include "runtime/params.hpp"
 
@@ -116,8 +115,8 @@ class Launcher {
     driver.launch({function, grid.blocks, traits.threads, traits.shared_bytes,
                    hopper ? static_cast<void*>(&params) : &forward, queue_.stream, hopper});
     if (grid.mergers > 0)
-      driver.launch({kernels_.merge, grid.blocks * grid.mergers, hopper::merge_threads, 0, &forward,
-                     queue_.stream, true});
+      driver.launch({kernels_.merge, grid.blocks * grid.mergers,
+                     common::merge_threads(traits.target), 0, &forward, queue_.stream, hopper});
   }
 
   const Queue& queue_;

@@ -28,10 +28,12 @@ std::string how_to_warm(const Traits& traits, const CacheFinding& finding,
 Error explain_miss(const Traits& traits, std::optional<int> driver, const CacheFinding& finding,
                    const std::optional<Error>& no_compiler, const Settings& settings) {
   if (const auto& entry = finding.for_later_driver; entry && driver) {
-    return {ErrorCode::driver_unavailable, "the driver's CUDA version", version_text(*driver),
-            fmt::format(
-                "the cached {} comes from {}; update the driver to {}, or warm with NVRTC {}",
-                entry->name, entry->compiler, version_text(entry->least_driver), *driver / 1000)};
+    return {ErrorCode::driver_unavailable,
+            fmt::format("the driver's {} version", driver_name(traits.target)),
+            version_text(*driver),
+            fmt::format("the cached {} comes from {}; update the driver to {}, or warm with {} {}",
+                        entry->name, entry->compiler, version_text(entry->least_driver),
+                        traits.target.is_amd() ? "HIPRTC" : "NVRTC", *driver / 1000)};
   }
   const std::string remedy = how_to_warm(traits, finding, settings.cache);
   if (!no_compiler) {

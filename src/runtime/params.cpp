@@ -149,6 +149,7 @@ device::AnyTensorRef any_tensor_ref(const View& view) {
 device::Format format_of(const View& view) {
   static_assert(ATTNJIT_INT64 == static_cast<int>(device::Format::int64));
   static_assert(ATTNJIT_INT8 == static_cast<int>(device::Format::int8));
+  static_assert(ATTNJIT_FP8_E5M2_FNUZ == static_cast<int>(device::Format::fp8_e5m2_fnuz));
   return static_cast<device::Format>(view.dtype);
 }
 

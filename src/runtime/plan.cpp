@@ -4,25 +4,34 @@
 
 #include "attention/tile.hpp"
 #include "resolve/hopper.hpp"
+#include "resolve/limits.hpp"
+#include "resolve/warp.hpp"
 
 namespace attnjit {
 namespace {
 
 using device::ceil_div;
 
-constexpr int most_multiprocessors = 144;  // Of any Hopper GPU.
+constexpr int most_blocks = 1 << 22;  // HIP counts a launch's threads in 32 bits.
 constexpr std::int64_t most_cells = 1 << 20;
 constexpr std::size_t counter_bytes = 16;
 
 std::size_t aligned(std::size_t bytes) { return (bytes + 15) / 16 * 16; }
 
+/// Of a split kernel, on any GPU of the target.
+int most_workers(const Spec& spec, Target target, Family family) {
+  if (family == Family::hopper) return 144;
+  return warp::Hardware::of(target).value().most_multiprocessors *
+         (hopper::is_wide(spec) ? 2 : warp::most_resident);
+}
+
 std::size_t record_bytes(int workers) {
   return aligned(sizeof(device::Tile) * device::slots_per_worker * workers);
 }
 
-std::size_t partial_bytes(const Traits& traits, int workers) {
+std::size_t partial_bytes(const Spec& spec, int workers) {
   return sizeof(float) * device::slots_per_worker * workers * device::slot_rows *
-         device::partial_row_floats(traits.spec.v_head_dim);
+         device::partial_row_floats(spec.v_head_dim);
 }
 
 std::size_t rotated_q_bytes(const Call& call) {
@@ -78,10 +87,14 @@ Grid plan_grid(const Call& call, const Traits& traits, const Tiles& tiles, int w
   const auto up_to = [&](int blocks) {
     return static_cast<int>(std::min<std::int64_t>(tiles.count, blocks));
   };
-  if (traits.family == Family::simt)
-    return {call.sm_margin > 0 ? up_to(workers) : static_cast<int>(tiles.count)};
-  if (!traits.hopper.split)
-    return {.blocks = up_to(workers), .counts = hopper::draws_tiles(call.spec)};
+  // Blocks spread over all multiprocessors, so only one for each can leave some free.
+  if (traits.family == Family::warp && call.sm_margin == 0) workers *= traits.least_blocks;
+  if (!traits.is_split()) {
+    if (traits.family == Family::hopper)
+      return {.blocks = up_to(workers), .counts = hopper::draws_tiles(call.spec)};
+    return {up_to(call.sm_margin > 0 ? workers : most_blocks)};
+  }
+  workers = std::min(workers, most_workers(call.spec, traits.target, traits.family));
   const int team = call.batch.size > 0 ? choose_team(call, tiles, workers) : 1;
   workers -= workers % team;
   if (!is_worth_splitting(call, traits, tiles, workers)) return {up_to(workers), team};
@@ -100,8 +113,7 @@ LaunchPlan plan_launch(const Call& call, const Resolution& resolution, int multi
   const int sharing = split.mergers > 0 ? split.blocks : 0;
   plan.records_offset = plan.main.counts ? counter_bytes : 0;
   plan.partials_offset = plan.records_offset + record_bytes(sharing);
-  plan.cells_offset =
-      plan.partials_offset + partial_bytes(decodes ? decodes->traits : resolution.traits, sharing);
+  plan.cells_offset = plan.partials_offset + partial_bytes(call.spec, sharing);
   plan.rotated_q_offset = plan.cells_offset + aligned(count(plan.cells));
   plan.workspace_bytes = plan.rotated_q_offset + rotated_q_bytes(call);
   return plan;
@@ -109,15 +121,15 @@ LaunchPlan plan_launch(const Call& call, const Resolution& resolution, int multi
 
 bool may_use_workspace(const Call& call, const Resolution& resolution) {
   // Whether a split pays depends on the GPU.
-  return resolution.traits.hopper.split ||
+  return resolution.traits.is_split() ||
          plan_launch(call, resolution, call.sm_margin + 1).workspace_bytes > 0;
 }
 
-std::size_t largest_workspace(const Call& call, Target target) {
+std::size_t largest_workspace(const Call& call, Target target, Family first) {
   std::size_t bytes = (call.spec.has_element_mask() ? most_cells : 0) + rotated_q_bytes(call);
-  if (!hopper::obstacle(call.spec, target)) {
-    bytes += counter_bytes + record_bytes(most_multiprocessors) +
-             partial_bytes(hopper::merge_traits(call.spec, target), most_multiprocessors);
+  if (first != Family::simt && !obstacle(first, call.spec, target)) {
+    const int workers = most_workers(call.spec, target, first);
+    bytes += counter_bytes + record_bytes(workers) + partial_bytes(call.spec, workers);
   }
   return bytes;
 }

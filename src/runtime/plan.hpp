@@ -37,8 +37,8 @@ struct LaunchPlan {
 LaunchPlan plan_launch(const Call& call, const Resolution& resolution, int multiprocessors);
 
 /// These hold for any GPU of the target. The size is enough for any call of the same spec with no
-/// more queries.
+/// more queries, where the target tries the `first` family before simt.
 bool may_use_workspace(const Call& call, const Resolution& resolution);
-std::size_t largest_workspace(const Call& call, Target target);
+std::size_t largest_workspace(const Call& call, Target target, Family first);
 
 }  // namespace attnjit

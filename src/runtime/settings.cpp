@@ -54,8 +54,12 @@ Settings Settings::gather(const RuntimeOptions& options) {
                     file.read_only_caches, cache_limit(options, file, named.empty())};
   settings.compile = options.compile.value_or(
       choice_from("ATTNJIT_COMPILE", compile_policy_names).value_or(file.compile));
-  settings.family = options.family ? options.family : choice_from("ATTNJIT_FAMILY", family_names);
+  settings.forced.family =
+      options.family ? options.family : choice_from("ATTNJIT_FAMILY", family_names);
+  if (const auto name = environment("ATTNJIT_WARP_TARGET"))
+    settings.forced.warp_target = Target::parse("ATTNJIT_WARP_TARGET", *name);
   settings.nvrtc = path_setting("", {}, "ATTNJIT_NVRTC");
+  settings.hiprtc = path_setting("", {}, "ATTNJIT_HIPRTC");
   settings.record = path_setting("record", options.record, "ATTNJIT_RECORD");
   settings.log = Log(choice_from("ATTNJIT_LOG", log_level_names), options.log);
   return settings;

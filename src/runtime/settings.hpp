@@ -7,6 +7,7 @@
 
 #include "cache/disk_cache.hpp"
 #include "config/deployment.hpp"
+#include "resolve/resolve.hpp"
 #include "support/log.hpp"
 
 namespace attnjit {
@@ -15,13 +16,19 @@ struct Settings {
   Deployment deployment;
   CacheLayers cache;
   CompilePolicy compile = CompilePolicy::allow;
-  std::optional<Family> family;
+  Forced forced;
   std::filesystem::path nvrtc;
+  std::filesystem::path hiprtc;
   std::filesystem::path record;
   Log log;
 
   /// An option beats the environment, which beats the deployment file.
   static Settings gather(const RuntimeOptions& options);
+
+  /// Where the user says that the compiler for a target is; empty if they do not.
+  const std::filesystem::path& compiler_place(Target target) const {
+    return target.is_amd() ? hiprtc : nvrtc;
+  }
 };
 
 }  // namespace attnjit

@@ -34,10 +34,15 @@ void check_dtypes(const Spec& spec, const DtypeFields& fields) {
 }
 
 void require_on_target(std::string_view field, DType dtype, Target target) {
-  if (!is_fp8(dtype) || target.has_fp8()) return;
-  fail(ErrorCode::unsupported, field, dtype_name(dtype),
-       fmt::format("use int8 or a wider dtype, since {} has no FP8; targets from sm_89 on do",
-                   target.name()));
+  if (!is_fp8(dtype) || (target.has_fp8() && is_fnuz(dtype) == target.has_fnuz())) return;
+  const std::string remedy =
+      target.has_fp8()
+          ? fmt::format("use fp8_e4m3{0} or fp8_e5m2{0}, the kinds of FP8 that {1} has",
+                        target.has_fnuz() ? "_fnuz" : "", target.name())
+          : fmt::format(
+                "use int8 or a wider dtype, since {} has no FP8; {} do", target.name(),
+                target.is_amd() ? "gfx942, gfx950, gfx1200 and gfx1201" : "targets from sm_89 on");
+  fail(ErrorCode::unsupported, field, dtype_name(dtype), remedy);
 }
 
 void require_on_target(const Spec& spec, Target target) {

@@ -30,8 +30,8 @@ inline constexpr auto layout_names = make_names<Layout>({{"dense", Layout::dense
                                                          {"ragged", Layout::ragged},
                                                          {"paged", Layout::paged},
                                                          {"varlen", Layout::ragged}});
-inline constexpr auto family_names =
-    make_names<Family>({{"hopper", Family::hopper}, {"simt", Family::simt}});
+inline constexpr auto family_names = make_names<Family>(
+    {{"hopper", Family::hopper}, {"warp", Family::warp}, {"simt", Family::simt}});
 inline constexpr auto compile_policy_names =
     make_names<CompilePolicy>({{"allow", CompilePolicy::allow}, {"forbid", CompilePolicy::forbid}});
 

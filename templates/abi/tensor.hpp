@@ -36,7 +36,9 @@ enum class Format : u8 {
   boolean,
   fp8_e4m3,
   fp8_e5m2,
-  int8
+  int8,
+  fp8_e4m3_fnuz,
+  fp8_e5m2_fnuz
 };
 
 /// For the kernels that only move data, which take their dtypes at run time.

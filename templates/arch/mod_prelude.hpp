@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/mods.hpp"
-#include "arch/nvidia.hpp"
+#include "arch/gpu.hpp"
 #include "core/maths.hpp"
 
 // Apart from attnjit::device, whose maths a call with one of these types would otherwise find.

@@ -1,7 +1,7 @@
 // Instructions that every NVIDIA target has.
 #pragma once
 
-#include "arch/conversions.hpp"
+#include "arch/nvidia_conversions.hpp"
 
 namespace attnjit::device {
 
@@ -15,6 +15,18 @@ ATTNJIT_INLINE int lane_index() { return static_cast<int>(threadIdx.x % warp_lan
 ATTNJIT_INLINE void sync_block() { __syncthreads(); }
 ATTNJIT_INLINE void sync_warp() { __syncwarp(); }
 ATTNJIT_INLINE bool any_lane(bool vote) { return __any_sync(~0U, vote) != 0; }
+ATTNJIT_INLINE int count_lanes(bool vote) { return __popc(__ballot_sync(~0U, vote)); }
+
+/// -1 if no lane votes.
+ATTNJIT_INLINE int first_lane(bool vote) {
+  return __ffs(static_cast<int>(__ballot_sync(~0U, vote))) - 1;
+}
+
+/// The value of the given lane, of whose index only the low bits count.
+template <class T>
+ATTNJIT_INLINE T shuffle(T value, int lane) {
+  return __shfl_sync(~0U, value, lane);
+}
 
 /// The value of the lane whose index differs from this one's in the given bits.
 template <class T>
@@ -26,7 +38,7 @@ ATTNJIT_INLINE T exchange(T value, int bits) {
 /// warp's scalar registers.
 template <class T>
 ATTNJIT_INLINE T uniform(T value) {
-  return __shfl_sync(~0U, value, 0);
+  return shuffle(value, 0);
 }
 
 ATTNJIT_INLINE int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_lanes)); }

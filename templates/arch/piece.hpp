@@ -2,19 +2,24 @@
 #pragma once
 
 #include "abi/tensor.hpp"
-#include "arch/nvidia.hpp"
+#include "arch/gpu.hpp"
 #include "core/maths.hpp"
 
 namespace attnjit::device {
 
-/// Calls use(element) with the type of a format that is no index.
+/// Calls use(element) with the type of a format that the target has, and that is no index.
 template <class Use>
 ATTNJIT_INLINE auto with_element(Format format, Use use) {
   if (format == Format::bf16) return use(bf16{});
   if (format == Format::fp16) return use(fp16{});
   if (format == Format::fp32) return use(fp32{});
+#ifdef __gfx942__
+  if (format == Format::fp8_e4m3_fnuz) return use(fp8_e4m3_fnuz{});
+  return format == Format::fp8_e5m2_fnuz ? use(fp8_e5m2_fnuz{}) : use(int8{});
+#else
   if (format == Format::fp8_e4m3) return use(fp8_e4m3{});
   return format == Format::fp8_e5m2 ? use(fp8_e5m2{}) : use(int8{});
+#endif
 }
 
 /// A piece is contiguous, and aligned to its size or to 16 bytes.

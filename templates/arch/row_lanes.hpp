@@ -1,7 +1,7 @@
 // The reductions of a fragment layout whose rows each lie on evenly spaced lanes.
 #pragma once
 
-#include "arch/nvidia.hpp"
+#include "arch/gpu.hpp"
 #include "core/maths.hpp"
 
 namespace attnjit::device {
@@ -24,5 +24,20 @@ struct RowLanes {
 
   ATTNJIT_INLINE static bool any(bool vote) { return any_lane(vote); }
 };
+
+/// Each of four neighbouring lanes holds a row of a matrix, and ends with a column.
+ATTNJIT_INLINE void transpose_in_quad(u32 (&x)[4]) {
+  ATTNJIT_UNROLL
+  for (int bit = 1; bit <= 2; bit *= 2) {
+    const bool upper = (lane_index() & bit) != 0;
+    ATTNJIT_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      if ((i & bit) != 0) continue;
+      const u32 received = exchange(upper ? x[i] : x[i + bit], bit);
+      x[i] = upper ? received : x[i];
+      x[i + bit] = upper ? x[i + bit] : received;
+    }
+  }
+}
 
 }  // namespace attnjit::device

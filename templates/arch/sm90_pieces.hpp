@@ -1,7 +1,7 @@
 // Moves between registers and shared memory, by address and 16 bytes a lane.
 #pragma once
 
-#include "core/types.hpp"
+#include "arch/nvidia_mma.hpp"
 
 namespace attnjit::device {
 
@@ -24,25 +24,7 @@ ATTNJIT_INLINE void clear_byte(u32 address) {
   asm volatile("st.shared.u8 [%0], 0;" ::"r"(address) : "memory");
 }
 
-/// These move four matrices of 8 x 8 pairs of bytes, whose rows the lanes point to in turn. A lane
-/// holds two neighbours of each: in a row, or if `Transposed` in a column.
-template <bool Transposed>
-ATTNJIT_INLINE uint4 load_matrices(u32 row) {
-  uint4 m;
-  if constexpr (Transposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                 : "r"(row)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                 : "r"(row)
-                 : "memory");
-  }
-  return m;
-}
-
+/// The inverse of load_matrices().
 template <bool Transposed>
 ATTNJIT_INLINE void store_matrices(u32 row, const uint4& m) {
   if constexpr (Transposed) {

@@ -7,35 +7,6 @@
 
 namespace attnjit::device {
 
-/// Each hexadecimal digit of `choice` picks one of the eight bytes.
-ATTNJIT_INLINE u32 pick_bytes(u32 low, u32 high, u32 choice) {
-  return __byte_perm(low, high, choice);
-}
-
-/// Four 8-bit elements in fp16, which holds each exactly. `Crossed` swaps the middle two.
-template <class Element, bool Crossed = false>
-ATTNJIT_INLINE uint2 widen_four(u32 four) {
-  if constexpr (is_same<Element, fp8_e4m3>) {
-    u16 low = 0;
-    u16 high = 0;
-    asm("mov.b32 {%0, %1}, %2;"
-        : "=h"(low), "=h"(high)
-        : "r"(Crossed ? pick_bytes(four, 0, 0x3120) : four));
-    return {e4m3_pair_to_fp16(low), e4m3_pair_to_fp16(high)};
-  } else if constexpr (is_same<Element, fp8_e5m2>) {
-    return {pick_bytes(four, 0, Crossed ? 0x2404 : 0x1404),
-            pick_bytes(four, 0, Crossed ? 0x3414 : 0x3424)};
-  } else {
-    // Under a high byte of 0x64, an fp16 is 1024 plus its low byte.
-    const auto pair = [&](u32 choice) {
-      u32 wide = pick_bytes(four ^ 0x80808080, 0x64, choice);
-      asm("sub.f16x2 %0, %0, %1;" : "+r"(wide) : "r"(0x64806480));
-      return wide;
-    };
-    return {pair(Crossed ? 0x4240 : 0x4140), pair(Crossed ? 0x4341 : 0x4342)};
-  }
-}
-
 /// Calls store(i, load(i)) for each i, with `Ahead` loads in flight.
 template <int Count, int Ahead, class Load, class Store>
 ATTNJIT_INLINE void move_pieces(Load load, Store store) {

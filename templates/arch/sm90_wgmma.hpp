@@ -44,22 +44,6 @@ ATTNJIT_INLINE auto& part_of(Sum (&sums)[N], int index) {
   return reinterpret_cast<Sum(&)[Columns / 2]>(sums[Columns / 2 * index]);
 }
 
-/// Two elements in the low bits of a register, rounded as narrow() does.
-template <class Element>
-ATTNJIT_INLINE u32 pack(float low, float high) {
-  u32 pair = 0;
-  if constexpr (is_same<Element, fp16>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else if constexpr (is_same<Element, bf16>) {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else if constexpr (is_same<Element, int8>) {
-    pair = static_cast<u8>(narrow<int8>(low)) | static_cast<u8>(narrow<int8>(high)) << 8;
-  } else {
-    pair = fp8_pair<Element>(low, high);
-  }
-  return pair;
-}
-
 /// Two pairs of 8-bit elements.
 ATTNJIT_INLINE u32 join_pairs(u32 low, u32 high) {
   u32 four = 0;
@@ -69,16 +53,7 @@ ATTNJIT_INLINE u32 join_pairs(u32 low, u32 high) {
   return four;
 }
 
-/// These write consecutive pairs that pack() made, all at once.
-template <class Element>
-ATTNJIT_INLINE void store_pairs(Element* destination, u32 a, u32 b) {
-  if constexpr (is_quantised<Element>) {
-    *reinterpret_cast<u32*>(destination) = join_pairs(a, b);
-  } else {
-    *reinterpret_cast<uint2*>(destination) = {a, b};
-  }
-}
-
+/// Writes consecutive pairs that pack() made, all at once.
 template <class Element>
 ATTNJIT_INLINE void store_pairs(Element* row, int piece, const u32 (&x)[4]) {
   if constexpr (is_quantised<Element>) {
@@ -164,21 +139,6 @@ struct WgmmaLayout : RowLanes<4> {
     for (int j = 0; j < slots; j += 2)
       *reinterpret_cast<float2*>(destination + column(j)) = {values[index(r, j)],
                                                              values[index(r, j + 1)]};
-  }
-
- private:
-  ATTNJIT_INLINE static void transpose_in_quad(u32 (&x)[4]) {
-    ATTNJIT_UNROLL
-    for (int bit = 1; bit <= 2; bit *= 2) {
-      const bool upper = (lane_index() & bit) != 0;
-      ATTNJIT_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        if ((i & bit) != 0) continue;
-        const u32 received = exchange(upper ? x[i] : x[i + bit], bit);
-        x[i] = upper ? received : x[i];
-        x[i + bit] = upper ? x[i + bit] : received;
-      }
-    }
   }
 };
 

@@ -1,7 +1,7 @@
 // A warp as a LaneGroup.
 #pragma once
 
-#include "arch/nvidia.hpp"
+#include "arch/gpu.hpp"
 
 namespace attnjit::device {
 
@@ -9,12 +9,9 @@ struct WarpLanes {
   static constexpr int width = warp_lanes;
 
   ATTNJIT_INLINE static int index() { return lane_index(); }
-  ATTNJIT_INLINE static int from_lane(int x, int lane) { return __shfl_sync(~0U, x, lane); }
-  ATTNJIT_INLINE static int count(bool vote) { return __popc(__ballot_sync(~0U, vote)); }
-
-  ATTNJIT_INLINE static int first(bool vote) {
-    return __ffs(static_cast<int>(__ballot_sync(~0U, vote))) - 1;
-  }
+  ATTNJIT_INLINE static int from_lane(int x, int lane) { return shuffle(x, lane); }
+  ATTNJIT_INLINE static int count(bool vote) { return count_lanes(vote); }
+  ATTNJIT_INLINE static int first(bool vote) { return first_lane(vote); }
 
   ATTNJIT_INLINE static int sum(int x) {
 #if __CUDA_ARCH__ >= 800

@@ -7,8 +7,8 @@ namespace attnjit::device {
 
 /// How the lanes of a kernel share a matrix of scores or outputs. A lane holds `slots` columns of
 /// each of `rows` rows. Slot j of row r is element index(r, j) of its array, and stands at
-/// (first_row() + row(r), first_column() + column(j)) of the tile. For an even j, column(j + i)
-/// is column(j) + column(i).
+/// (first_row() + row(r), first_column() + column(j)) of the tile. Where i and j share no bit,
+/// column(j + i) is column(j) + column(i).
 template <class L>
 concept FragmentLayout = requires(int i, float x, bool vote) {
   L::rows + L::slots + L::index(i, i);

@@ -21,6 +21,16 @@ class Partials {
     return static_cast<Tile*>(workspace_.records)[slot];
   }
 
+  /// For one thread of a worker: the first before its tiles, and the second for each.
+  ATTNJIT_INLINE void clear_records(int worker) const {
+    for (int i = 0; workspace_.records != nullptr && i < slots_per_worker; ++i)
+      record(slots_per_worker * worker + i).split = {};
+  }
+
+  ATTNJIT_INLINE void keep_if_split(const Tile& tile) const {
+    if (tile.split.parts > 0) record(tile.split.slot(tile.split.part)) = tile;
+  }
+
   ATTNJIT_INLINE float* row(int slot, int row) const {
     return workspace_.partials + i64{slot * slot_rows + row} * row_floats;
   }

@@ -60,6 +60,12 @@ class Softmax {
 
   /// Turns scores into weights. `first` spares the check on a row's first block.
   ATTNJIT_INLINE Rescale<rows> weigh(Fragment<Layout>& scores, bool first = false) {
+    return weigh(scores, first, [](const float (&)[rows]) {});
+  }
+
+  /// Calls rescale_now(factors) if they are needed, so that no branch follows the exponentials.
+  template <class RescaleNow>
+  ATTNJIT_INLINE Rescale<rows> weigh(Fragment<Layout>& scores, bool first, RescaleNow rescale_now) {
     float peak[rows];
     float shift[rows];
     bool unsettled = false;
@@ -75,6 +81,7 @@ class Softmax {
     Rescale<rows> rescale{!Lazy || first || Layout::any(unsettled), {}};
     if (rescale.needed) {
       raise_references(peak, rescale.factor);
+      rescale_now(rescale.factor);
       choose_shifts(scores, shift, reference_);
     }
 

@@ -38,31 +38,45 @@ ATTNJIT_INLINE float reciprocal(float x) {
   return x;
 }
 
-/// The instruction is good to about five digits, and exists from sm_75.
-template <bool Precise>
-ATTNJIT_INLINE float tanh(float x) {
-  if constexpr (Precise) {
-    return ::tanhf(x);
-  } else {
-    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-    return x;
-  }
-}
+ATTNJIT_INLINE float precise_tanh(float x) { return ::tanhf(x); }
 
 #else
 
-inline float max(float a, float b) { return __builtin_fmaxf(a, b); }
-inline float abs(float x) { return __builtin_fabsf(x); }
-inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+ATTNJIT_INLINE float max(float a, float b) { return __builtin_fmaxf(a, b); }
+ATTNJIT_INLINE float abs(float x) { return __builtin_fabsf(x); }
+ATTNJIT_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+
+#ifdef __HIP_DEVICE_COMPILE__
+
+extern "C" __device__ float __ocml_tanh_f32(float);  // NOLINT: of AMD's device library
+
+ATTNJIT_INLINE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+ATTNJIT_INLINE float log2(float x) { return __builtin_amdgcn_logf(x); }
+ATTNJIT_INLINE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+ATTNJIT_INLINE float precise_tanh(float x) { return __ocml_tanh_f32(x); }
+
+#else
+
 inline float exp2(float x) { return __builtin_exp2f(x); }
 inline float log2(float x) { return __builtin_log2f(x); }
 inline float reciprocal(float x) { return 1 / x; }
-
-template <bool Precise>
-float tanh(float x) {
-  return __builtin_tanhf(x);
-}
+inline float precise_tanh(float x) { return __builtin_tanhf(x); }
 
 #endif
+#endif
+
+/// The quick kind is good to about five digits.
+template <bool Precise>
+ATTNJIT_INLINE float tanh(float x) {
+  if constexpr (Precise) return precise_tanh(x);
+#if __CUDA_ARCH__ >= 750
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  // Near 0 the difference from 1 would cancel its digits.
+  const float far = fma(-2, reciprocal(exp2(2 * log2_e * x) + 1), 1);
+  return abs(x) < 0.06F ? fma(x * x, x * (-1.F / 3), x) : far;
+#endif
+}
 
 }  // namespace attnjit::device

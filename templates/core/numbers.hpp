@@ -23,6 +23,15 @@ struct fp8_e5m2 {
   u8 bits;
 };
 
+/// CDNA 3's kinds. They have no infinity and no -0, whose bits are the NaN.
+struct fp8_e4m3_fnuz {
+  u8 bits;
+};
+
+struct fp8_e5m2_fnuz {
+  u8 bits;
+};
+
 using int8 = signed char;
 
 /// Such an element stands for its value times a descale.

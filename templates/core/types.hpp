@@ -1,7 +1,17 @@
 // Integer types and the function marker that let one header serve both host and device.
 #pragma once
 
-#ifdef __CUDA_ARCH__
+#if defined(__HIP_DEVICE_COMPILE__) && !defined(__launch_bounds__)
+// HIPRTC is four times as fast without the header that defines these.
+#define __device__ __attribute__((device))
+#define __global__ __attribute__((global))
+#define __shared__ __attribute__((shared))
+#define __forceinline__ inline __attribute__((always_inline))
+#define __launch_bounds__(threads, waves) \
+  __attribute__((amdgpu_flat_work_group_size(1, threads), amdgpu_waves_per_eu(waves)))
+#endif
+
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 // A call that is not inlined would move register arrays to memory.
 #define ATTNJIT_INLINE __device__ __forceinline__
 #define ATTNJIT_UNROLL _Pragma("unroll")
@@ -35,5 +45,11 @@ struct Choice<false, A, B> {
 };
 template <bool First, class A, class B>
 using Choose = typename Choice<First, A, B>::Type;
+
+/// Registers that move to and from memory together.
+template <int Count>
+struct alignas(Count < 4 ? 4 * Count : 16) Words {
+  u32 at[Count];
+};
 
 }  // namespace attnjit::device

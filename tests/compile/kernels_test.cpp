@@ -1,13 +1,9 @@
 // Compiles kernels with the real NVRTC. Nothing here runs them.
 #include <set>
 
-#include "codegen/program.hpp"
-#include "resolve/resolve.hpp"
+#include "compile/compile.hpp"
 #include "resolve/simt.hpp"
 #include "support/eight_bit.hpp"
-#include "support/environment.hpp"
-#include "support/helpers.hpp"
-#include "support/mods.hpp"
 
 namespace attnjit::test {
 namespace {
@@ -23,19 +19,6 @@ std::vector<Spec> feature_combinations() {
                      (bits & 32) != 0, biases[bits / 192]});
   }
   return specs;
-}
-
-constexpr int shaped_kinds = 6;
-
-Spec with_shaped_mask(Spec spec, int kind) {
-  spec.tree_mask = kind == 0;
-  spec.bit_mask = kind == 1;
-  spec.bool_mask = kind == 2;
-  spec.block_mask = kind == 3;
-  if (kind == 4)
-    spec.mods = {"", "return ids(batch, query) == ids(batch, key);", {{"ids", DType::int32, 2}}};
-  if (kind == 5) add_score_mod(spec);
-  return spec;
 }
 
 /// What a kernel contributes to a pairwise cover of the tile shape and the features.
@@ -62,26 +45,10 @@ std::vector<Traits> hopper_kernels(const Spec& spec) {
   return list_kernels(spec, {90}, Family::hopper);
 }
 
-std::unique_ptr<Compiler> compiler_for(Target target) {
-  return find_compiler({target, {}, environment("ATTNJIT_NVRTC").value_or("")});
-}
-
-void check_compiles_cleanly(const Traits& traits) {
-  CAPTURE(kernel_name(traits), traits.target.name());
-  const Compiled compiled = compiler_for(traits.target)->compile(generate(traits));
-  CAPTURE(compiled.log);
-  CHECK_THAT(compiled.log, has(" 0 bytes spill stores") && !has("warning") && !has("C75"));
-  CHECK(compiled.spilled_bytes == 0);
-  CHECK_FALSE(compiled.serialised);
-  if (traits.hopper.warpgroups > 0) {
-    CHECK(compiled.assembly.find("wgmma.mma_async") != std::string::npos);
-    CHECK(compiled.assembly.find("cp.async.bulk.tensor") != std::string::npos);
-  }
-}
-
 void check_hopper(const Spec& spec) {
   for (const Traits& traits : hopper_kernels(spec)) {
-    if (traits.family == Family::hopper) check_compiles_cleanly(traits);
+    if (traits.family == Family::hopper || traits.stage == Stage::merge)
+      check_compiles_cleanly(traits);
   }
 }
 
@@ -198,7 +165,7 @@ TEST_CASE("the kernels of no family compile cleanly, with and without Hopper's i
   for (const Target target : {Target{75}, Target{90}}) {
     for (const Traits& traits :
          list_kernels({DType::bf16, 64, 64, MaskKind::none, Layout::ragged}, target)) {
-      if (traits.stage >= Stage::survey) check_compiles_cleanly(traits);
+      if (traits.stage != Stage::forward) check_compiles_cleanly(traits);
     }
   }
   Spec everything = with_shaped_mask({DType::fp32, 64, 64, MaskKind::prefix, Layout::paged}, 4);
@@ -207,15 +174,18 @@ TEST_CASE("the kernels of no family compile cleanly, with and without Hopper's i
 }
 
 TEST_CASE("an error in a mod names the mod and the user's own line") {
-  const auto error = [](const ModSpec& mods) {
+  const Target target = GENERATE(Target{90}, Target{.gfx = 0x942});
+  if (target.is_amd() && !lack_of_compiler(target).empty()) return;
+  const auto error = [&](const ModSpec& mods) {
     Spec spec{DType::fp32, 8, 8};
     spec.mods = mods;
-    return error_of([&] { compiler_for({90})->compile(generate(simt::traits(spec, {90}))); });
+    return error_of([&] { compiler_for(target)->compile(generate(simt::traits(spec, target))); });
   };
   CHECK_THAT(error({"return score;", "int a = 1;\n\nreturn kye < a;"}).what(),
              has("mask_mod is wrong at line 3") && has("return kye < a;"));
-  CHECK_THAT(error({"if (key > 0) return score;"}).what(),
-             has("score_mod is wrong") && has("missing return"));
+  CHECK_THAT(
+      error({"if (key > 0) return score;"}).what(),
+      has("score_mod is wrong") && has(target.is_amd() ? "does not return" : "missing return"));
   CHECK_THAT(error({"return ids(1, 2);", "", {{"ids", DType::int32, 1}}}).what(),
              has("score_mod is wrong at line 1"));
   CHECK_THAT(error({"{ return score;"}).what(), has("score_mod is rejected") && has("braces"));
@@ -240,6 +210,8 @@ TEST_CASE("a mod's score and numbers act as floats") {
       "",
       {{"x", DType::fp32, 0}}};
   check_compiles_cleanly(simt::traits(spec, {90}));
+  if (const Target amd{.gfx = 0x942}; lack_of_compiler(amd).empty())
+    check_compiles_cleanly(simt::traits(spec, amd));
 }
 
 TEST_CASE("simt kernels compile cleanly for each generation") {

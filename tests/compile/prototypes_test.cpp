@@ -6,46 +6,17 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
-#include <type_traits>
-
 #include "abi/forward.hpp"
 #include "backend/cuda/nvrtc_api.hpp"
-#include "harness/gpu.hpp"
+#include "compile/prototypes.hpp"
 
 namespace attnjit::cuda {
-namespace {
 
-/// Whether a value of our type can stand for one of theirs. Opaque structs are void to us.
-template <class Ours, class Theirs>
-constexpr bool stands_for() {
-  using OurTarget = std::remove_cv_t<std::remove_pointer_t<Ours>>;
-  using TheirTarget = std::remove_cv_t<std::remove_pointer_t<Theirs>>;
-  if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>) {
-    return false;
-  } else if constexpr (!std::is_pointer_v<Ours>) {
-    return sizeof(Ours) == sizeof(Theirs) &&
-           std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs>;
-  } else if constexpr (std::is_void_v<OurTarget>) {
-    return std::is_void_v<TheirTarget> || std::is_class_v<TheirTarget>;
-  } else {
-    return stands_for<OurTarget, TheirTarget>();
-  }
-}
-
-template <class... Ours, class TheirResult, class... Theirs>
-constexpr bool agree(Result (* /*ours*/)(Ours...), TheirResult (* /*theirs*/)(Theirs...)) {
-  return stands_for<Result, TheirResult>() && (stands_for<Ours, Theirs>() && ...);
-}
-
-}  // namespace
-
-#define ATTNJIT_CHECK_FUNCTION(symbol, ...)                  \
-  CHECK(agree(static_cast<Result (*)(__VA_ARGS__)>(nullptr), \
-              static_cast<decltype(&::symbol)>(nullptr)));
+#define ATTNJIT_CHECK_CUDA(name, cuda, hip, ...) ATTNJIT_CHECK_FUNCTION(cuda, __VA_ARGS__)
 
 TEST_CASE("our declarations agree with NVIDIA's headers") {
   ATTNJIT_DRIVER_FUNCTIONS(ATTNJIT_CHECK_FUNCTION)
-  ATTNJIT_HARNESS_FUNCTIONS(ATTNJIT_CHECK_FUNCTION)
+  ATTNJIT_HARNESS_FUNCTIONS(ATTNJIT_CHECK_CUDA)
   ATTNJIT_NVRTC_FUNCTIONS(ATTNJIT_CHECK_FUNCTION)
 
   CHECK(success == CUDA_SUCCESS);

@@ -5,13 +5,23 @@ function(add_emulator_library name)
   target_link_libraries(${name} PRIVATE fmt::fmt-header-only ${CMAKE_DL_LIBS})
 endfunction()
 
-add_emulator_library(emulated_driver driver.cpp grid.cpp ../stand_ins/contexts.cpp)
-set_target_properties(emulated_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+add_emulator_library(emulator machine.cpp grid.cpp matrices.cpp)
 # A fortified longjmp refuses to change stacks.
-target_compile_options(emulated_driver PRIVATE -O2 -U_FORTIFY_SOURCE)
+target_compile_options(emulator PRIVATE -O2 -U_FORTIFY_SOURCE)
+
+add_emulator_library(emulated_cuda cuda.cpp ../stand_ins/contexts.cpp)
+add_emulator_library(emulated_hip hip.cpp)
+add_emulator_library(emulated_comgr comgr.cpp)
+add_emulator_library(emulated_compiler host_compiler.cpp ../stand_ins/nvrtc_functions.cpp)
+foreach(name cuda hip comgr compiler)
+  target_link_libraries(emulated_${name} PRIVATE emulator)
+endforeach()
+set_target_properties(emulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+set_target_properties(emulated_hip PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6)
+set_target_properties(emulated_comgr PROPERTIES OUTPUT_NAME amd_comgr SOVERSION 2)
 
 # Undefined behaviour traps. The folders come after CPATH, by which a test swaps a header.
-string(JOIN " " command "'${CMAKE_CXX_COMPILER}'" -std=c++20 -O2 -g1 -march=native -w
+string(JOIN " " command "'${CMAKE_CXX_COMPILER}'" -std=c++20 -O1 -g1 -march=native -w
   -shared -fPIC -fvisibility=hidden -fno-exceptions -fno-strict-aliasing
   -fsanitize=alignment,bounds,integer-divide-by-zero,shift,signed-integer-overflow
   -fsanitize-undefined-trap-on-error
@@ -24,22 +34,27 @@ foreach(header ${headers})
   string(MD5 digest "${digest}${text}")
 endforeach()
 
-foreach(lanes 32 64)
-  add_emulator_library(emulated_nvrtc_${lanes} compiler.cpp ../stand_ins/nvrtc_functions.cpp)
-  target_compile_definitions(emulated_nvrtc_${lanes} PRIVATE EMULATED_DIGEST="${digest}"
-    EMULATED_COMMAND="${command} -DEMULATED_WARP_LANES=${lanes}"
-    EMULATED_DRIVER="'$<TARGET_FILE:emulated_driver>'")
-endforeach()
+target_compile_definitions(emulated_compiler PRIVATE EMULATED_DIGEST="${digest}"
+  EMULATED_COMMAND="${command}" EMULATED_MACHINE="'$<TARGET_FILE:emulator>'")
 
 configure_file(emulate.in emulate @ONLY)
-function(add_emulated name lanes)
-  add_test(NAME "emulated: ${name}" COMMAND ${CMAKE_CURRENT_BINARY_DIR}/emulate ${lanes} ${ARGN})
-  set_tests_properties("emulated: ${name}" PROPERTIES LABELS emulated TIMEOUT 10000 COST 50
+function(add_emulated name target)
+  add_test(NAME "emulated: ${target}, ${name}" COMMAND ${CMAKE_CURRENT_BINARY_DIR}/emulate ${target} ${ARGN})
+  set_tests_properties("emulated: ${target}, ${name}" PROPERTIES LABELS emulated TIMEOUT 20000 COST 50
                        FAIL_REGULAR_EXPRESSION "No test")
 endfunction()
 
-add_emulated("32 lanes" 32 $<TARGET_FILE:gpu_tests> "~[hardware]~[large]")
-add_emulated("64 lanes" 64 $<TARGET_FILE:gpu_tests> "[lanes]")
-if(ATTNJIT_FULL_TESTS)
-  add_emulated("large cases" 32 $<TARGET_FILE:gpu_tests> "[large]")
-endif()
+add_executable(hip_tests hip_test.cpp)
+target_link_libraries(hip_tests PRIVATE test_main attnjit_harness attnjit_core)
+add_emulated("the launch path" gfx942 $<TARGET_FILE:hip_tests>)
+
+# One target for each instruction set, and one that has only simt.
+foreach(target sm_70 sm_75 sm_89 gfx90a gfx942 gfx950 gfx1100 gfx1201 gfx1030)
+  if(ATTNJIT_FULL_TESTS)
+    add_emulated("all cases" ${target} $<TARGET_FILE:gpu_tests> "~[hardware]")
+  elseif(target STREQUAL sm_89)
+    add_emulated("the smaller cases" ${target} $<TARGET_FILE:gpu_tests> "~[hardware]~[large]")
+  else()
+    add_emulated("its instructions" ${target} $<TARGET_FILE:gpu_tests> "[instructions]")
+  endif()
+endforeach()

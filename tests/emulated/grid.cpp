@@ -85,6 +85,7 @@ bool run_block() {
 int thread_index() { return block.thread; }
 int block_index() { return block.index; }
 int block_count() { return block.grid.blocks; }
+int thread_count() { return block.grid.threads; }
 void* shared_memory() { return block.shared; }
 void sync_block() { stop(Stop::for_block); }
 
@@ -93,6 +94,9 @@ const Word* gather(Word value) {
   stop(Stop::for_warp);
   return block.gathered.data();
 }
+
+// NOLINTNEXTLINE(misc-use-internal-linkage): amd_builtins.hpp has kernels declare it
+extern "C" [[gnu::visibility("default")]] void* emulated_shared_memory() { return block.shared; }
 
 bool run(const Kernel& kernel, const Grid& grid, const void* params) {
   const GuardedMemory shared(grid.shared_bytes, 16);

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 SIMT = "kernels/simt/forward.hpp"
-CALL = "run --batch 1 --q-len 40 --kv-len 100 --heads 2 --head-dim 40 --check"
+CALL = "run --batch 1 --q-len 70 --kv-len 200 --heads 2 --head-dim 40 --dtype fp16 --check"
 WRONG = 1, "DIFFERS from"
 STUCK = 1, "threads wait for others"
 TRAPPED = {-signal.SIGILL, -signal.SIGTRAP}
@@ -15,14 +15,19 @@ TRAPPED = {-signal.SIGILL, -signal.SIGTRAP}
 
 @pytest.fixture
 def mutant(root, build, tmp_path):
-    def run(old, new):
-        text = (root / "templates" / SIMT).read_text()
+    def run(old, new, header=SIMT, target="sm_89"):
+        text = (root / "templates" / header).read_text()
         assert text.count(old) == 1
-        (tmp_path / SIMT).parent.mkdir(parents=True)
-        (tmp_path / SIMT).write_text(text.replace(old, new))
+        (tmp_path / header).parent.mkdir(parents=True)
+        (tmp_path / header).write_text(text.replace(old, new))
+        variables = {
+            "CPATH": tmp_path,
+            "ATTNJIT_CACHE_DIR": tmp_path / "cache",
+            "ATTNJIT_FAMILY": "simt" if header == SIMT else "warp",
+        }
         return subprocess.run(
-            [build / "tests/emulated/emulate", "32", build / "attnjit", *CALL.split()],
-            env=os.environ | {"CPATH": tmp_path, "ATTNJIT_CACHE_DIR": tmp_path / "cache"},
+            [build / "tests/emulated/emulate", target, build / "attnjit", *CALL.split()],
+            env=os.environ | variables,
             cwd=tmp_path,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -56,3 +61,38 @@ def test_a_read_past_a_tensor_faults(mutant):
 
 def test_an_index_past_an_array_in_shared_memory_traps(mutant):
     assert mutant("storage_.v[term][column]", "storage_.v[term][column + 2]").returncode in TRAPPED
+
+
+@pytest.mark.parametrize(
+    ("target", "unit", "old", "new"),
+    [
+        ("sm_70", "volta", "(i / 2 * 8 ^ left())", "(i / 2 * 8)"),
+        ("sm_75", "ampere", "{left.z, left.w}, right.y", "{left.z, left.w}, right.z"),
+        ("sm_80", "ampere", "lane_index() / 8 % 2", "lane_index() / 16"),
+        ("gfx90a", "amd", "group() * slots;", "group();"),
+        ("gfx942", "amd", "values.odd, weights", "values.even, weights"),
+        ("gfx950", "amd", "i / Patch::slots * patch_size + i % Patch::slots", "i"),
+        ("gfx1100", "amd", "low_halves(even, odd)", "low_halves(odd, even)"),
+        ("gfx1201", "amd", "2 * Patch::first_row()", "Patch::first_row() / 2 * 2"),
+    ],
+)
+def test_a_wrong_layout_is_reported(mutant, target, unit, old, new):
+    result = mutant(old, new, f"arch/units/{unit}.hpp", target)
+    assert result.returncode == WRONG[0], result.stdout
+    assert WRONG[1] in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("target", "old", "new", "code", "words"),
+    [
+        ("sm_80", "#pragma once", "", 0, "matches the fp64 reference"),
+        ("gfx942", "#pragma once", "", 0, "matches the fp64 reference"),
+        ("sm_80", "value_copy_.finish(values(index));", "", *WRONG),
+        ("gfx942", "(values(index));\n        sync_block();", "(values(index));", *WRONG),
+    ],
+    ids=["none on NVIDIA", "none on AMD", "wait for a copy", "barrier"],
+)
+def test_a_fault_in_the_warp_loop_is_reported(mutant, target, old, new, code, words):
+    result = mutant(old, new, "kernels/warp/loop.hpp", target)
+    assert result.returncode == code, result.stdout
+    assert words in result.stdout

@@ -12,7 +12,8 @@ namespace {
 class Random : public Gpu {
  protected:
   /// Cases of a spec, in each family.
-  static void check(const Spec& spec, int count = 50) {
+  static void check(const Spec& wanted, int count = 50) {
+    const Spec spec = native(wanted);
     RandomCases cases(seed_of(spec));
     for (int index = 0; index < count; ++index) {
       const RandomCase drawn =
@@ -24,11 +25,13 @@ class Random : public Gpu {
       const DeviceArray fault(Array::integers({0}));
       device.args.fault = fault.tensor();
       CAPTURE(config_entry(spec), index, drawn.describe(), device.args.sm_margin);
-      for_each_family([&](const Runtime& runtime) {
-        runtime.forward(device.args);
-        check_matches(drawn.problem, device.answer(), 200);
-        device.poison_outputs();
-      });
+      for_each_family(
+          [&](const Runtime& runtime) {
+            runtime.forward(device.args);
+            check_matches(drawn.problem, device.answer(), 200);
+            device.poison_outputs();
+          },
+          spec.dtype);
       CHECK(fault.download().values[0] == 0);
     }
   }
@@ -98,7 +101,8 @@ class Random : public Gpu {
   }
 
   /// What only simt takes: fp32, odd dims and any strides.
-  static void check_irregular(const Spec& spec, int count = 20) {
+  static void check_irregular(const Spec& wanted, int count = 20) {
+    const Spec spec = native(wanted);
     RandomCases cases(seed_of(spec));
     const Runtime runtime(shared_cache(Family::simt));
     for (int index = 0; index < count; ++index) {
@@ -116,10 +120,18 @@ class Random : public Gpu {
 
 }  // namespace
 
-TEST_CASE_METHOD(Random, "a few random cases of every kind match", "[lanes]") {
+TEST_CASE_METHOD(Random, "a few random cases of every kind match") {
   check_features(24, 16, 13, 6);
   check_shaped(16, 8, 8, 4);
   check_irregular({DType::fp32, 35, 5, MaskKind::window, Layout::ragged}, 4);
+}
+
+TEST_CASE_METHOD(Random, "a few random cases match with each matrix instruction",
+                 "[instructions]") {
+  check({DType::bf16, 72, 40, MaskKind::causal, Layout::paged}, 5);
+  Spec spec{DType::bf16, 32, 48, MaskKind::window, Layout::ragged, true};
+  spec.bool_mask = true;
+  check(modes[11].on(spec), 3);
 }
 
 TEST_CASE_METHOD(Random, "a few random cases of the usual 8-bit modes match") {
@@ -208,7 +220,7 @@ TEST_CASE_METHOD(Gpu, "long 8-bit prefill and decode match on a full GPU", "[har
        {Sizes{2, 2100, 3000, 8, 2}, Sizes{9, 1, 3000, 16, 4}, Sizes{9, 9, 3000, 16, 4}}) {
     Problem problem = Problem::random(DType::bf16, sizes, Mask::causal());
     problem.kv_lens.assign(sizes.batch, 2990);
-    problem.quantise(mode.on({}));
+    problem.quantise(native(mode.on({})));
     Storage storage;
     storage.page_size = 16;
     const Answer answer = run(runtime, problem, storage);

@@ -18,7 +18,8 @@ Tensor flat(const DeviceArray& array) {
 
 }  // namespace
 
-TEST_CASE_METHOD(Gpu, "append_kv writes each token to its slot and nothing else", "[lanes]") {
+TEST_CASE_METHOD(Gpu, "append_kv writes each token to its slot and nothing else",
+                 "[instructions]") {
   const DType dtype = GENERATE(DType::bf16, DType::fp16, DType::fp32);
   const auto [dim, pairs] =
       GENERATE(std::pair(128, 0), std::pair(128, 64), std::pair(72, 16), std::pair(59, 13));
@@ -68,7 +69,7 @@ TEST_CASE_METHOD(Gpu, "append_kv writes each token to its slot and nothing else"
 }
 
 TEST_CASE_METHOD(Gpu, "append_kv quantises by each head's descale, and saturates") {
-  const DType dtype = GENERATE(DType::fp8_e4m3, DType::fp8_e5m2, DType::int8);
+  const DType dtype = native(GENERATE(DType::fp8_e4m3, DType::fp8_e5m2, DType::int8));
   const int dim = GENERATE(64, 59);
   const Problem tokens = Problem::random(DType::bf16, {1, 2, 2, 3, 3, dim});
   const Array k_descale{DType::fp32, {3}, {0.3F, 1e-6F, 0.017F}};

@@ -3,8 +3,10 @@
 namespace attnjit::test {
 namespace {
 
-constexpr std::array real_dtypes{DType::fp32,     DType::fp16,     DType::bf16,
-                                 DType::fp8_e4m3, DType::fp8_e5m2, DType::int8};
+struct Conversions : Gpu {
+  std::array<DType, 6> real_dtypes{DType::fp32,  DType::fp16,  DType::bf16,
+                                   native(e4m3), native(e5m2), DType::int8};
+};
 
 Array number(float value) { return Array::filled(DType::fp32, {1}, value); }
 
@@ -36,7 +38,8 @@ void check_rounded(const Array& output, const Array& input, float multiplier = 1
 
 }  // namespace
 
-TEST_CASE_METHOD(Gpu, "every 8-bit and 16-bit pattern converts to every dtype") {
+TEST_CASE_METHOD(Conversions, "every 8-bit and 16-bit pattern converts to every dtype",
+                 "[instructions]") {
   const Runtime runtime(shared_cache());
   for (const DType from : std::span(real_dtypes).subspan(1)) {
     const Array all = every_value(from);
@@ -50,8 +53,8 @@ TEST_CASE_METHOD(Gpu, "every 8-bit and 16-bit pattern converts to every dtype") 
   }
 }
 
-TEST_CASE_METHOD(Gpu, "fp32 rounds to 8 bits once, also beside each tie") {
-  const DType dtype = GENERATE(DType::fp8_e4m3, DType::fp8_e5m2, DType::int8);
+TEST_CASE_METHOD(Gpu, "fp32 rounds to 8 bits once, also beside each tie", "[instructions]") {
+  const DType dtype = native(GENERATE(DType::fp8_e4m3, DType::fp8_e5m2, DType::int8));
   Array near{DType::fp32, {}, {1e30F, -1e30F, 1e-40F}};
   for (const float value : every_value(dtype).values) {
     if (!std::isfinite(value)) continue;
@@ -67,7 +70,8 @@ TEST_CASE_METHOD(Gpu, "fp32 rounds to 8 bits once, also beside each tie") {
   check_rounded(output.download(), near);
 }
 
-TEST_CASE_METHOD(Gpu, "K16: a conversion writes every element of any count, at any alignment") {
+TEST_CASE_METHOD(Conversions,
+                 "K16: a conversion writes every element of any count, at any alignment") {
   const std::int64_t count = GENERATE(0, 1, 2, 3, 4097);
   const Placement placement{.offset = GENERATE(0, 1)};
   const Runtime runtime(shared_cache());
@@ -91,18 +95,22 @@ TEST_CASE_METHOD(Gpu, "K16: a conversion reaches past 2^31 elements", "[hardware
   const DeviceBuffer output(count + 1);
   input.write(count - 1, "\x08");
   const DeviceArray amax(number(0));
+  const DType dtype = native(e4m3);
+  std::string wanted(3, '\xff');
+  store(dtype, -1, wanted.data());
+  store(dtype, 8, &wanted[1]);
   Runtime(shared_cache())
       .convert({.input = {input.data(), DType::int8, {count}},
-                .output = {output.data(), DType::fp8_e4m3, {count}},
+                .output = {output.data(), dtype, {count}},
                 .amax = amax.tensor()});
   const std::string bytes = output.read(0, count + 1);
-  CHECK(bytes.find_first_not_of('\xb8') == count - 1);
-  CHECK(bytes.substr(count - 1) == "\x50\xff");
+  CHECK(bytes.find_first_not_of(wanted[0]) == count - 1);
+  CHECK(bytes.substr(count - 1) == wanted.substr(1));
   CHECK(amax.download().values[0] == 8);
 }
 
-TEST_CASE_METHOD(Gpu, "a derived descale makes the largest magnitude just fit", "[lanes]") {
-  const DType dtype = GENERATE(DType::fp8_e4m3, DType::fp8_e5m2, DType::int8);
+TEST_CASE_METHOD(Gpu, "a derived descale makes the largest magnitude just fit", "[instructions]") {
+  const DType dtype = native(GENERATE(DType::fp8_e4m3, DType::fp8_e5m2, DType::int8));
   const float largest = GENERATE(0.F, 77.F, NAN);
   Array values = Array::normal(DType::bf16, {3, 5000}, 1);
   if (largest == 0) std::ranges::fill(values.values, 0);

@@ -24,7 +24,7 @@ TEST_CASE_METHOD(Gpu, "K13: the error of FP8 does not grow with the length", "[h
     // With this many rows, the keys are not split.
     Problem problem = Problem::random(DType::bf16, {1, 130, keys, 64, 1, head_dim});
     for (float& value : problem.v.values) value = 1 + value / 8;
-    problem.quantise(Mode{e4m3, e4m3, e4m3, DType::fp16}.on({}));
+    problem.quantise(native(Mode{e4m3, e4m3, e4m3, DType::fp16}.on({})));
     errors.push_back(judge(problem, run(runtime, problem), 8).error);
   }
   CAPTURE(errors);
@@ -33,7 +33,8 @@ TEST_CASE_METHOD(Gpu, "K13: the error of FP8 does not grow with the length", "[h
   CHECK(errors[0] < 0.01);
 }
 
-TEST_CASE_METHOD(Gpu, "FP8 keeps many small weights beside one large one", "[large]") {
+TEST_CASE_METHOD(Gpu, "FP8, or else fp16, keeps many small weights beside one large one",
+                 "[large]") {
   // The last key, which is visited first, is e^13 times as heavy as each of the others.
   constexpr std::int64_t keys = 32768;
   Problem problem = Problem::random(DType::bf16, {1, 1, keys, 1, 1, 16});
@@ -43,11 +44,17 @@ TEST_CASE_METHOD(Gpu, "FP8 keeps many small weights beside one large one", "[lar
   std::ranges::fill(problem.v.values, 1);
   problem.k.row(0, keys - 1, 0)[0] = 13;
   std::fill_n(problem.v.row(0, keys - 1, 0), 16, 0);
-  problem.quantise(modes[0].on({}));
-  for_each_family([&](const Runtime& runtime) {
-    const double light = (keys - 1) / (keys - 1 + std::exp(13));
-    CHECK(std::abs(run_unsplit(runtime, problem).out.values[0] / light - 1) < 0.02);
-  });
+  if (target().has_fp8()) {
+    problem.quantise(native(modes[0].on({})));
+  } else {
+    problem.q.dtype = problem.k.dtype = problem.v.dtype = DType::fp16;
+  }
+  for_each_family(
+      [&](const Runtime& runtime) {
+        const double light = (keys - 1) / (keys - 1 + std::exp(13));
+        CHECK(std::abs(run_unsplit(runtime, problem).out.values[0] / light - 1) < 0.02);
+      },
+      problem.q.dtype);
 }
 
 TEST_CASE_METHOD(Gpu, "bf16 queries beyond fp16's range work over an 8-bit cache") {
@@ -56,12 +63,12 @@ TEST_CASE_METHOD(Gpu, "bf16 queries beyond fp16's range work over an 8-bit cache
   for (float& value : problem.q.values) value *= size;
   std::fill_n(problem.q.row(0, 1, 0), 32, 0);
   problem.scale = 0.2F / size;
-  problem.quantise(modes[1].on({}));
+  problem.quantise(Mode{DType::bf16, native(e4m3), native(e4m3), DType::bf16}.on({}));
   check_each_family(problem);
 }
 
 TEST_CASE_METHOD(Gpu, "every 8-bit number of a cache reaches the output exactly") {
-  const DType dtype = GENERATE(DType::fp8_e4m3, DType::fp8_e5m2, DType::int8);
+  const DType dtype = native(GENERATE(DType::fp8_e4m3, DType::fp8_e5m2, DType::int8));
   Problem problem = Problem::random(DType::fp16, {1, 1, 1, 2, 2, 128});
   problem.quantise(Mode{DType::fp16, dtype, dtype, DType::fp16}.on({}));
   problem.descales.v = Array::filled(DType::fp32, {1, 1, 1}, 1);
@@ -69,14 +76,16 @@ TEST_CASE_METHOD(Gpu, "every 8-bit number of a cache reaches the output exactly"
     const char byte = static_cast<char>(bits);
     problem.v.values[bits] = load(dtype, &byte);
   }
-  for_each_family([&](const Runtime& runtime) {
-    const Array out = run(runtime, problem).out;
-    for (int bits = 0; bits < 256; ++bits) {
-      CAPTURE(bits);
-      const float value = problem.v.values[bits];
-      CHECK((std::isnan(value) ? std::isnan(out.values[bits]) : out.values[bits] == value));
-    }
-  });
+  for_each_family(
+      [&](const Runtime& runtime) {
+        const Array out = run(runtime, problem).out;
+        for (int bits = 0; bits < 256; ++bits) {
+          CAPTURE(bits);
+          const float value = problem.v.values[bits];
+          CHECK((std::isnan(value) ? std::isnan(out.values[bits]) : out.values[bits] == value));
+        }
+      },
+      DType::fp16);
 }
 
 TEST_CASE_METHOD(Gpu, "a batch of no sequences needs no descales to clear its padding") {
@@ -110,7 +119,7 @@ TEST_CASE_METHOD(Gpu, "appending to a cache of no heads does nothing") {
 TEST_CASE_METHOD(Gpu, "K17: descale blocks that do not cover a sequence are reported") {
   Problem problem = Problem::random(DType::bf16, {1, 1, 100, 1, 1, 32});
   problem.kv_lens = {100};
-  problem.quantise(modes[1].on({}));
+  problem.quantise(native(modes[1].on({})));
   problem.descales.k = Array::filled(DType::fp32, {1, 1, 2}, 1);
   problem.descales.k_block = 32;
   DeviceProblem device(problem);

@@ -1,5 +1,6 @@
 // These tests run kernels, and are skipped where there is no GPU. The emulator runs them too, but
-// for those tagged [hardware], and [large] ones only in a full run. [lanes] adds a run at 64 lanes.
+// for those tagged [hardware], and [large] ones only in a full run. Those tagged [instructions] run
+// on every instruction set.
 #pragma once
 
 #include <algorithm>
@@ -8,6 +9,9 @@
 
 #include "backend/driver.hpp"
 #include "harness/device_problem.hpp"
+#include "resolve/limits.hpp"
+#include "runtime/settings.hpp"
+#include "support/eight_bit.hpp"
 #include "support/helpers.hpp"
 #include "support/shapes.hpp"
 
@@ -64,12 +68,25 @@ class Gpu {
             .family = family};
   }
 
-  /// Calls test(runtime) for simt, and for hopper where the GPU has it. Forcing the family makes
-  /// sure that no call quietly takes the other.
+  static Target target() { return driver().current_device().target; }
+
+  /// The one whose instructions the warp family takes here.
+  static Target warp_target() { return Settings::gather({}).forced.warp_target.value_or(target()); }
+
+  template <class DtypeOrSpec>
+  static DtypeOrSpec native(const DtypeOrSpec& wanted) {
+    return nearest_on(warp_target(), wanted);
+  }
+
+  /// Calls test(runtime) for each family that the GPU has for a dtype, or the one that
+  /// ATTNJIT_FAMILY names. Forcing the family makes sure that no call quietly takes another.
   template <class Test>
-  static void for_each_family(Test test) {
-    for (const Family family : {Family::hopper, Family::simt}) {
-      if (family == Family::hopper && !driver().current_device().target.is_hopper()) continue;
+  static void for_each_family(Test test, DType dtype = DType::bf16) {
+    const std::optional<Family> only = Settings::gather({}).forced.family;
+    for (const Family family : {Family::hopper, Family::warp, Family::simt}) {
+      const Target model = family == Family::warp ? warp_target() : target();
+      if (family != only.value_or(family)) continue;
+      if (family != Family::simt && obstacle(family, Spec{dtype, 64, 64}, model)) continue;
       CAPTURE(family_names.of(family));
       test(Runtime(shared_cache(family)));
     }
@@ -83,7 +100,8 @@ class Gpu {
 
   static void check_each_family(const Problem& problem, const Storage& storage = {}) {
     for_each_family(
-        [&](const Runtime& runtime) { check_matches(problem, run(runtime, problem, storage)); });
+        [&](const Runtime& runtime) { check_matches(problem, run(runtime, problem, storage)); },
+        problem.q.dtype);
   }
 };
 

@@ -36,7 +36,7 @@ TEST_CASE_METHOD(Gpu, "the merged results of shards match attention over all key
 }
 
 TEST_CASE_METHOD(Gpu, "a state with an LSE of -inf is neutral, whatever its output holds",
-                 "[lanes]") {
+                 "[instructions]") {
   const Array values = Array::normal(DType::fp16, {3, 2, 8}, 0);
   const Array lse{DType::fp32, {2, 3}, {1, 2, 3, -4, 5, -HUGE_VALF}};
   const DeviceArray out(values);

@@ -17,7 +17,9 @@ struct ExtraApi {
   Result (*count_nodes)(Handle, Handle*, std::size_t*) = nullptr;
 
   ExtraApi() {
-    const DynamicLibrary& library = gpu().library;
+    if (driver().current_device().target.is_amd())
+      skip("this test is of CUDA's contexts and memory");
+    const DynamicLibrary& library = driver().library();
     library.bind(create_context, "cuCtxCreate_v2");
     library.bind(destroy_context, "cuCtxDestroy_v2");
     library.bind(allocate_async, "cuMemAllocAsync");
@@ -30,7 +32,9 @@ struct ExtraApi {
 
 Handle current_context() {
   Handle context = nullptr;
-  ATTNJIT_GPU(cuCtxGetCurrent, &context);
+  Result (*get)(Handle*) = nullptr;
+  driver().library().bind(get, "cuCtxGetCurrent");
+  GpuApi::check(get(&context), "cuCtxGetCurrent");
   return context;
 }
 
@@ -69,13 +73,13 @@ TEST_CASE_METHOD(OneProblem, "a dense prefill is one kernel, with no allocation 
                  "[hardware]") {
   const Stream stream;
   Handle graph = nullptr;
-  ATTNJIT_GPU(cuStreamBeginCapture_v2, stream.get(), cuda::capture_mode_global);
+  ATTNJIT_GPU(begin_capture, stream.get(), vendor::capture_mode_global);
   runtime.forward(device.args, stream.get());
-  ATTNJIT_GPU(cuStreamEndCapture, stream.get(), &graph);
+  ATTNJIT_GPU(end_capture, stream.get(), &graph);
   std::size_t nodes = 0;
-  REQUIRE(extra.count_nodes(graph, nullptr, &nodes) == cuda::success);
+  REQUIRE(extra.count_nodes(graph, nullptr, &nodes) == vendor::success);
   CHECK(nodes == 1);
-  ATTNJIT_GPU(cuGraphDestroy, graph);
+  ATTNJIT_GPU(destroy_graph, graph);
 }
 
 TEST_CASE_METHOD(OneProblem,
@@ -93,7 +97,7 @@ TEST_CASE_METHOD(OneProblem,
 TEST_CASE_METHOD(OneProblem, "R3: stream-ordered memory, which has no context, is taken",
                  "[hardware]") {
   void* memory = nullptr;
-  REQUIRE(extra.allocate_async(&memory, 2 * problem.q.values.size(), nullptr) == cuda::success);
+  REQUIRE(extra.allocate_async(&memory, 2 * problem.q.values.size(), nullptr) == vendor::success);
   ForwardArgs first = device.args;
   first.out = moved(first.out, memory);
   runtime.forward(first);
@@ -101,7 +105,7 @@ TEST_CASE_METHOD(OneProblem, "R3: stream-ordered memory, which has no context, i
   second.q = first.out;
   std::async(std::launch::async, [&] { runtime.forward(second); }).get();
   const Answer answer = device.answer();
-  REQUIRE(extra.free_async(memory, nullptr) == cuda::success);
+  REQUIRE(extra.free_async(memory, nullptr) == vendor::success);
   problem.q = run(runtime, problem).out;
   check_matches(problem, answer);
 }
@@ -112,11 +116,11 @@ TEST_CASE_METHOD(OneProblem,
   const Stream primary_stream;
   for (int round = 0; round < 2; ++round) {
     Handle context = nullptr;
-    REQUIRE(extra.create_context(&context, 0, 0) == cuda::success);
+    REQUIRE(extra.create_context(&context, 0, 0) == vendor::success);
     check_matches(problem, run(runtime, problem));
     runtime.forward(device.args, primary_stream.get());
     CHECK(current_context() == context);
-    REQUIRE(extra.destroy_context(context) == cuda::success);
+    REQUIRE(extra.destroy_context(context) == vendor::success);
     check_matches(problem, device.answer());
     device.poison_outputs();
   }
@@ -125,17 +129,17 @@ TEST_CASE_METHOD(OneProblem,
 TEST_CASE_METHOD(OneProblem, "R3: tensors of one context are reached with another current",
                  "[hardware]") {
   Handle context = nullptr;
-  REQUIRE(extra.create_context(&context, 0, 0) == cuda::success);
+  REQUIRE(extra.create_context(&context, 0, 0) == vendor::success);
   runtime.forward(device.args);
   CHECK(current_context() == context);
-  ATTNJIT_GPU(cuCtxSynchronize);
-  REQUIRE(extra.destroy_context(context) == cuda::success);
+  ATTNJIT_GPU(synchronise);
+  REQUIRE(extra.destroy_context(context) == vendor::success);
   check_matches(problem, device.answer());
 }
 
 TEST_CASE_METHOD(OneProblem, "R3 and R7: refused calls leave the context working", "[hardware]") {
   void* pinned = nullptr;
-  REQUIRE(extra.allocate_pinned(&pinned, 2 * problem.k.values.size()) == cuda::success);
+  REQUIRE(extra.allocate_pinned(&pinned, 2 * problem.k.values.size()) == vendor::success);
   for (const void* bad :
        {static_cast<const void*>(pinned), static_cast<const void*>(problem.k.values.data()),
         static_cast<const void*>(nullptr)}) {
@@ -143,7 +147,7 @@ TEST_CASE_METHOD(OneProblem, "R3 and R7: refused calls leave the context working
     args.k = moved(args.k, bad);
     CHECK(error_of([&] { runtime.forward(args); }).field() == "k.data");
   }
-  REQUIRE(extra.free_pinned(pinned) == cuda::success);
+  REQUIRE(extra.free_pinned(pinned) == vendor::success);
   ForwardArgs in_place = device.args;
   in_place.out = in_place.q;
   CHECK(error_of([&] { runtime.forward(in_place); }).field() == "out.data");
@@ -183,14 +187,14 @@ TEST_CASE_METHOD(Gpu, "a kernel that starts early still waits for the one before
   if (kind > 0) problem.kv_lens = {1900};
   if (kind == 3) problem.shaped.booleans = Array::coins({1, 1, 1, 2000}, 0);
   const Runtime runtime(shared_cache());
-  const DeviceBuffer workspace(std::size_t{1} << 24);
+  const DeviceBuffer workspace(runtime.query(DeviceProblem(problem).args).workspace_bytes + 16);
   const Stream stream;
   const auto chain = [&](const DeviceProblem& device, bool wait) {
     ForwardArgs args = device.args;
     args.workspace = {workspace.data(), workspace.size()};
     for (int call = 0; call < 9; ++call) {
       runtime.forward(args, stream.get());
-      if (wait) ATTNJIT_GPU(cuCtxSynchronize);
+      if (wait) ATTNJIT_GPU(synchronise);
       std::swap(args.q, args.out);
     }
   };

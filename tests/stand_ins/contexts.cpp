@@ -1,7 +1,5 @@
 #include "stand_ins/contexts.hpp"
 
-#include <elf.h>
-
 #include <algorithm>
 #include <atomic>
 #include <deque>
@@ -78,14 +76,6 @@ void set_version(int version) { driver_version = version; }
 void set_capturing(bool capturing) { is_capturing = capturing; }
 bool breaks_capture() { return is_capturing && capture_mode != capture_mode_relaxed; }
 bool started() { return is_started; }
-
-std::string_view elf_at(const void* image) {
-  const auto& elf = *static_cast<const Elf64_Ehdr*>(image);
-  if (elf.e_ident[EI_CLASS] != ELFCLASS64) return {};
-  return {static_cast<const char*>(image),
-          std::max(elf.e_phoff + std::size_t{elf.e_phnum} * elf.e_phentsize,
-                   elf.e_shoff + std::size_t{elf.e_shnum} * elf.e_shentsize)};
-}
 
 }  // namespace stand_in
 

@@ -1,9 +1,8 @@
 // What every stand-in for libcuda.so.1 shares: contexts, streams and the owners of memory.
 #pragma once
 
-#include <string_view>
-
 #include "backend/cuda/driver_api.hpp"
+#include "stand_ins/results.hpp"
 
 #pragma GCC visibility push(default)
 namespace stand_in {
@@ -34,15 +33,6 @@ void set_version(int version);
 void set_capturing(bool capturing);
 bool breaks_capture();  ///< A call that is unsafe during a capture, from this thread.
 bool started();
-
-/// The driver is given only the start of a binary. Empty unless it is 64-bit ELF.
-std::string_view elf_at(const void* image);
-
-template <class T, class Value>
-attnjit::cuda::Result give(T* destination, Value value) {
-  *destination = value;
-  return attnjit::cuda::success;
-}
 
 }  // namespace stand_in
 #pragma GCC visibility pop

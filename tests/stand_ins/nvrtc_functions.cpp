@@ -1,5 +1,8 @@
 #include "stand_ins/nvrtc_functions.hpp"
 
+#include <algorithm>
+#include <array>
+
 namespace {
 
 using namespace attnjit::cuda;
@@ -30,14 +33,12 @@ Result nvrtcVersion(int* major, int* minor) {
 }
 
 Result nvrtcGetNumSupportedArchs(int* count) {
-  *count = 3;
+  *count = 6;
   return success;
 }
 
 Result nvrtcGetSupportedArchs(int* targets) {
-  targets[0] = 70;
-  targets[1] = 80;
-  targets[2] = 89;
+  std::ranges::copy(std::array{70, 75, 80, 86, 89, 120}, targets);
   return success;
 }
 
@@ -62,6 +63,15 @@ Result nvrtcGetPTXSize(Handle program, std::size_t* size) { return measure(progr
 Result nvrtcGetPTX(Handle program, char* ptx) { return copy(program, ptx); }
 Result nvrtcGetCUBINSize(Handle program, std::size_t* size) { return measure(program, size); }
 Result nvrtcGetCUBIN(Handle program, char* cubin) { return copy(program, cubin); }
+
+// HIPRTC's differ only in name.
+[[gnu::alias("nvrtcCreateProgram")]] decltype(nvrtcCreateProgram) hiprtcCreateProgram;
+[[gnu::alias("nvrtcDestroyProgram")]] decltype(nvrtcDestroyProgram) hiprtcDestroyProgram;
+[[gnu::alias("nvrtcCompileProgram")]] decltype(nvrtcCompileProgram) hiprtcCompileProgram;
+[[gnu::alias("nvrtcGetProgramLogSize")]] decltype(nvrtcGetProgramLogSize) hiprtcGetProgramLogSize;
+[[gnu::alias("nvrtcGetProgramLog")]] decltype(nvrtcGetProgramLog) hiprtcGetProgramLog;
+[[gnu::alias("nvrtcGetCUBINSize")]] decltype(nvrtcGetCUBINSize) hiprtcGetCodeSize;
+[[gnu::alias("nvrtcGetCUBIN")]] decltype(nvrtcGetCUBIN) hiprtcGetCode;
 }
 #pragma GCC visibility pop
 // NOLINTEND(readability-identifier-naming, readability-named-parameter)

@@ -41,4 +41,20 @@ inline constexpr std::array<Mode, 13> modes{{
     {DType::bf16, DType::bf16, DType::bf16, e4m3},
 }};
 
+/// The nearest that a target's matrix units take.
+inline DType nearest_on(Target target, DType dtype) {
+  if (dtype == DType::bf16 && target.sm / 10 == 7) return DType::fp16;
+  if (!is_fp8(dtype)) return dtype;
+  if (!target.has_fp8()) return DType::int8;
+  if (!target.has_fnuz()) return dtype;
+  return dtype == e4m3 ? DType::fp8_e4m3_fnuz : DType::fp8_e5m2_fnuz;
+}
+
+inline Spec nearest_on(Target target, const Spec& spec) {
+  const auto near = [&](DType dtype) { return nearest_on(target, dtype); };
+  return Mode{near(spec.dtype), near(spec.k_dtype()), near(spec.v_dtype()), near(spec.out_dtype()),
+              spec.block_descales}
+      .on(spec);
+}
+
 }  // namespace attnjit::test

@@ -28,7 +28,7 @@ TEST_CASE("a query needs no pointers, no GPU and no compiler") {
   ForwardArgs args = args_for({.q_len = 100, .kv_len = 100});
   CHECK(runtime.query(args, "sm_90a").family == Family::hopper);
   CHECK(runtime.query(args, "sm_90a").workspace_bytes < 10'000'000);
-  CHECK(runtime.query(args, "sm_80").family == Family::simt);
+  CHECK(runtime.query(args, "sm_80").family == Family::warp);
   args.refuse_simt = true;
   CHECK_FALSE(runtime.query(args, "sm_80"));
   const auto refusal = runtime.query(args, "sm_80").refusal;

@@ -68,8 +68,8 @@ TEST_CASE("FP8 is refused where the target lacks it, and int8 is not") {
   CHECK(error.code() == ErrorCode::unsupported);
   CHECK_THAT(error.what(), has("the dtype of k is fp8_e4m3") && has("sm_80") && has("sm_89"));
   CHECK(error_of([&] { list_kernels(fp8.spec, {86}); }).code() == ErrorCode::unsupported);
-  CHECK(resolve(fp8, {89}).traits.family == Family::simt);
-  CHECK(resolve(call_of(args_in(modes[2], {})), {70}).traits.family == Family::simt);
+  CHECK(resolve(fp8, {89}).traits.family == Family::warp);
+  CHECK(resolve(call_of(args_in(modes[2], {})), {70}).traits.family == Family::warp);
 }
 
 TEST_CASE("every 8-bit kernel that a call gets is listed, and fits a multiprocessor") {

@@ -2,12 +2,26 @@
 
 #include <random>
 
+#include "runtime/plan.hpp"
+#include "support/eight_bit.hpp"
 #include "support/helpers.hpp"
 #include "support/shapes.hpp"
 
 namespace attnjit::test {
 
 constexpr Target hopper{90};
+constexpr auto warp_targets = std::to_array<Target>({{70},
+                                                     {75},
+                                                     {80},
+                                                     {86},
+                                                     {89},
+                                                     {100},
+                                                     {120},
+                                                     {0, 0x90a},
+                                                     {0, 0x942},
+                                                     {0, 0x950},
+                                                     {0, 0x1100},
+                                                     {0, 0x1201}});
 
 TEST_CASE("aligned 16-bit calls take the hopper family") {
   const DType dtype = GENERATE(DType::fp16, DType::bf16);
@@ -18,18 +32,47 @@ TEST_CASE("aligned 16-bit calls take the hopper family") {
   }
 }
 
+TEST_CASE("aligned calls take the warp family on every other target with matrix units") {
+  for (const Target target : warp_targets) {
+    for (const auto& [dim, v_dim] :
+         {std::pair(64, 64), {192, 128}, {72, 72}, {576, 512}, {512, 8}}) {
+      const Sizes sizes{.q_len = 700, .kv_len = 999, .head_dim = dim, .v_head_dim = v_dim};
+      CHECK(resolve(call_of(args_for(sizes, DType::fp16)), target).traits.family == Family::warp);
+    }
+  }
+}
+
+TEST_CASE("the warp family can take another target's tiles and instructions, if the GPU has them") {
+  const Call call = call_of(args_for({.q_len = 700, .kv_len = 999}, DType::fp16));
+  Forced forced = Family::warp;
+  forced.warp_target = {75};
+  Traits traits = resolve(call, hopper, forced).traits;
+  CHECK(traits.target == hopper);
+  traits.target = {75};
+  CHECK(traits == resolve(call, {75}).traits);
+  for (const Target lacking : {Target{80}, Target{89}, Target{0, 0x942}, Target{0, 0x1030}}) {
+    forced.warp_target = lacking;
+    CHECK(error_of([&] { resolve(call, {86}, forced); }).field() == "ATTNJIT_WARP_TARGET");
+  }
+}
+
 TEST_CASE("a call that falls to simt says why, and can refuse to") {
   const auto expect = [](ForwardArgs args, Target target, const std::string& field) {
     CAPTURE(field);
     const Resolution resolution = resolve(call_of(args), target);
     CHECK(resolution.traits.family == Family::simt);
     CHECK((resolution.obstacle && resolution.obstacle->field() == field));
-    CHECK(error_of([&] { resolve(call_of(args), target, Family::hopper); }).field() == field);
+    CHECK(error_of([&] { resolve(call_of(args), target, first_family(target, {})); }).field() ==
+          field);
     args.refuse_simt = true;
     CHECK(error_of([&] { resolve(call_of(args), target); }).code() == ErrorCode::unsupported);
   };
   const Sizes sizes{.q_len = 8, .kv_len = 8};
-  expect(args_for(sizes), {80}, "the target");
+  expect(args_for(sizes), {0, 0x1030}, "the target");
+  expect(args_for(sizes, DType::bf16), {75}, "dtype");
+  expect(args_for({.head_dim = 59}), {80}, "head_dim");
+  CHECK(error_of([&] { resolve(call_of(args_for(sizes)), {80}, Family::hopper); }).field() ==
+        "the target");
   expect(args_for(sizes, DType::fp32), hopper, "dtype");
   expect(args_for({.head_dim = 59}), hopper, "head_dim");
   expect(args_for({.v_head_dim = 520}), hopper, "v_head_dim");
@@ -42,7 +85,7 @@ TEST_CASE("a call that falls to simt says why, and can refuse to") {
   expect(args, hopper, "q.data");
 }
 
-TEST_CASE("every kernel that a call can get is in its spec's list") {
+TEST_CASE("every kernel that a call can get is in its spec's list, and fits the workspace") {
   std::mt19937 random(2);
   const auto pick = [&](std::initializer_list<int> values) {
     return values.begin()[random() % values.size()];
@@ -60,10 +103,13 @@ TEST_CASE("every kernel that a call can get is in its spec's list") {
     args.mask.sink_tokens = pick({0, 0, 4});
     args.batch_invariant = pick({0, 0, 1}) == 1;
     if (pick({0, 1}) == 1) args.lengths.seqused_k = {nullptr, DType::int32, {args.q.shape()[0]}};
-    const Target target{pick({80, 90})};
+    const Target target = pick({0, 1}) == 0 ? hopper : warp_targets[random() % warp_targets.size()];
     const Call call = call_of(args);
     const std::vector<Traits> listed = list_kernels(call.spec, target);
-    REQUIRE(std::ranges::count(listed, resolve(call, target).traits) == 1);
+    const Resolution resolution = resolve(call, target);
+    REQUIRE(std::ranges::count(listed, resolution.traits) == 1);
+    REQUIRE(plan_launch(call, resolution, pick({1, 108, 1000})).workspace_bytes <=
+            largest_workspace(call, target, first_family(target, {})));
   }
 }
 
@@ -78,6 +124,38 @@ TEST_CASE("every kernel fits the shared memory of its targets") {
   }
 }
 
+TEST_CASE("every kernel of the warp family fits the shared memory of its target") {
+  constexpr std::array kilobytes{96, 64, 163, 99, 99, 227, 99, 64, 64, 160, 64, 64};
+  std::mt19937 random(3);
+  for (std::size_t i = 0; i < warp_targets.size(); ++i) {
+    for (int dim = 16; dim <= 576; dim += 16) {
+      for (int v_dim = 16; v_dim <= 512; v_dim += 16) {
+        Spec spec{DType::bf16, dim, v_dim, MaskKind::window};
+        if (random() % 2 == 0) spec = modes.at(random() % modes.size()).on(spec);
+        for (const Traits& traits :
+             list_kernels(nearest_on(warp_targets[i], spec), warp_targets[i], Family::warp)) {
+          if (traits.shared_bytes > kilobytes[i] * 1024)
+            FAIL(kernel_name(traits) << " on " << traits.target.name());
+        }
+      }
+    }
+    SUCCEED();
+  }
+}
+
+TEST_CASE("each target takes its own kinds of FP8, and names them") {
+  const auto refusal = [](DType dtype, Target target) {
+    return error_of([&] {
+             list_kernels(Mode{dtype, dtype, dtype, DType::bf16}.on({DType::bf16, 64, 64}), target);
+           })
+        .remedy();
+  };
+  CHECK_THAT(refusal(e4m3, {0, 0x942}), has("use fp8_e4m3_fnuz"));
+  CHECK_THAT(refusal(DType::fp8_e5m2_fnuz, {0, 0x950}), has("use fp8_e4m3 or"));
+  CHECK_THAT(refusal(DType::fp8_e4m3_fnuz, hopper), has("use fp8_e4m3 or"));
+  CHECK_THAT(refusal(e4m3, {0, 0x1100}), has("gfx1100 has no FP8"));
+}
+
 TEST_CASE("a call with more tiles than can be counted is refused") {
   const Call call = call_of(args_for({.batch = 1 << 20, .heads = 1 << 20, .head_dim = 8}));
   CHECK(error_of([&] { resolve(call, hopper); }).field() == "q.shape");
@@ -86,9 +164,11 @@ TEST_CASE("a call with more tiles than can be counted is refused") {
 TEST_CASE("targets are read as people write them") {
   for (const char* name : {"sm_90a", "sm_90", "sm90", " SM_90A "})
     CHECK(Target::parse("t", name).name() == "sm_90a");
+  for (const char* name : {"gfx90a", " GFX90A", "gfx90a:sramecc+:xnack-"})
+    CHECK(Target::parse("t", name).name() == "gfx90a");
   CHECK(Target::parse("t", "sm_120").name() == "sm_120");
-  for (const char* name :
-       {"", "sm", "sm_", "sm_61", "sm_9x", "sm_-90", "gfx942", "sm_99999999999"}) {
+  for (const char* name : {"", "sm", "sm_", "sm_61", "sm_9x", "sm_-90", "gfx803", "gfx", "gfx94",
+                           "gfxa00", "gfx-942", "gfx942x", "sm_99999999999"}) {
     CHECK(error_of([&] { Target::parse("t", name); }).field() == "t");
   }
 }

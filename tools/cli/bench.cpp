@@ -50,7 +50,7 @@ template <class Work>
 double host_seconds_each(int rounds, Work work) {
   constexpr int calls = 100;
   return median(rounds, [&] {
-    ATTNJIT_GPU(cuCtxSynchronize);
+    ATTNJIT_GPU(synchronise);
     return host_seconds([&] {
              for (int i = 0; i < calls; ++i) work();
            }) /
@@ -58,17 +58,21 @@ double host_seconds_each(int rounds, Work work) {
   });
 }
 
-/// The host time of launching a kernel that takes nothing and does nothing.
-double bare_launch_seconds(int rounds, const Stream& stream) {
-  constexpr const char* empty_kernel =
-      ".version 7.0\n.target sm_70\n.address_size 64\n.entry empty() { ret; }";
-  harness::Handle module = nullptr;
-  harness::Handle function = nullptr;
-  ATTNJIT_GPU(cuModuleLoadData, &module, empty_kernel);
-  ATTNJIT_GPU(cuModuleGetFunction, &function, module, "empty");
-  const cuda::LaunchConfig config{{1, 1, 1}, {32, 1, 1}, 0, stream.get(), nullptr, 0};
-  return host_seconds_each(
-      rounds, [&] { ATTNJIT_GPU(cuLaunchKernelEx, &config, function, nullptr, nullptr); });
+/// The host time of launching a kernel that does nothing.
+double bare_launch_seconds(int rounds, const Stream& stream, const Settings& settings) {
+  const Driver& gpu = driver();
+  const ContextScope scope(gpu, stream.get(), std::nullopt);
+  const Target target = scope.context().device->target;
+  const Program empty{"empty", R"(extern "C" __global__ void empty(int) {})", {}, {}, target, {}};
+  const std::string binary =
+      target.is_amd()
+          ? find_compiler({target, gpu.version(), settings.hiprtc})->compile(empty).binary
+          : ".version 7.0\n.target sm_70\n.address_size 64\n.entry empty(.param .u32 unused) { "
+            "ret; }";
+  int unused = 0;
+  const Launch launch{
+      gpu.load(scope.context(), binary, empty.entry, 0), 1, 32, 0, &unused, stream.get(), false};
+  return host_seconds_each(rounds, [&] { gpu.launch(launch); });
 }
 
 }  // namespace
@@ -105,7 +109,8 @@ Report bench(const CommonOptions& common, const CallOptions& call, const BenchOp
   if (options.latency) {
     const bool compiled = runtime->stats().compiles > 0;
     const double warm_call = host_seconds_each(options.rounds, forward);
-    const double bare_launch = bare_launch_seconds(options.rounds, stream);
+    const double bare_launch =
+        bare_launch_seconds(options.rounds, stream, Settings::gather(common.runtime()));
     report.json["latency"] = {{"first_call_ms", first_call * 1e3},
                               {"first_call_compiled", compiled},
                               {"warm_call_us", warm_call * 1e6},

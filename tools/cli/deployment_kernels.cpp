@@ -56,7 +56,7 @@ DeploymentKernels::DeploymentKernels(const CommonOptions& common, const Deployme
          fmt::format("{} targets for {} combinations", targets.size(), coverage.specs.size()),
          fmt::format("keep their product to {}", max_specs_of_all_targets));
   }
-  kernels = list_kernels(coverage.specs, targets, settings.family);
+  kernels = list_kernels(coverage.specs, targets, settings.forced);
 }
 
 /// Of what lets a build pass and its image fail.
@@ -68,16 +68,21 @@ std::vector<std::string> DeploymentKernels::warnings(bool uses_writable_layer) c
     warnings.emplace_back(
         "kernels are in this user's default cache; to ship them, set cache.dir or --cache-dir");
   }
-  if (settings.family) {
+  if (settings.forced.family) {
     warnings.push_back(fmt::format("ATTNJIT_FAMILY leaves out all but the {} family",
-                                   family_names.of(*settings.family)));
+                                   family_names.of(*settings.forced.family)));
   }
-  if (settings.nvrtc.empty() || settings.compile == CompilePolicy::forbid) return warnings;
-  try {
-    find_compiler({*targets.begin(), std::nullopt, settings.nvrtc});
-  } catch (const Error& error) {
-    warnings.push_back(
-        fmt::format("{} is {}, so any compiler's kernels count", error.field(), error.value()));
+  if (settings.compile == CompilePolicy::forbid) return warnings;
+  std::set<std::filesystem::path> asked;
+  for (const Target target : targets) {
+    const std::filesystem::path& place = settings.compiler_place(target);
+    try {
+      if (!place.empty() && asked.insert(place).second)
+        find_compiler({target, std::nullopt, place});
+    } catch (const Error& error) {
+      warnings.push_back(
+          fmt::format("{} is {}, so any compiler's kernels count", error.field(), error.value()));
+    }
   }
   return warnings;
 }
@@ -103,8 +108,8 @@ void DeploymentKernels::describe(Report& report,
                                       {"least_driver", origin.least_driver},
                                       {"kernels", count}});
     report.text +=
-        fmt::format("{} in {}, by {}, for drivers from CUDA {}\n", count, origin.layer.string(),
-                    origin.compiler, version_text(origin.least_driver));
+        fmt::format("{} in {}, by {}, for drivers from {} {}\n", count, origin.layer.string(),
+                    origin.compiler, origin.driver, version_text(origin.least_driver));
   }
   const std::vector<std::string> all = warnings(uses_writable_layer);
   report.json["warnings"] = all;

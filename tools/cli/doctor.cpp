@@ -17,7 +17,8 @@ std::optional<int> examine_driver(Report& report) {
   try {
     const Driver& gpu = driver();
     report.json["driver"] = {{"version", version_text(gpu.version())}};
-    report.text += fmt::format("driver    CUDA {}\n", version_text(gpu.version()));
+    report.text += fmt::format("driver    {} {}\n", driver_name(gpu.current_device().target),
+                               version_text(gpu.version()));
     for (const Device& device : gpu.devices()) {
       report.json["gpus"].push_back({{"name", device.name},
                                      {"target", device.target.name()},
@@ -72,8 +73,9 @@ Report doctor(const CommonOptions& common) {
   const Settings settings = Settings::gather(common.runtime());
   Report report{{{"version", version()}}, fmt::format("attnjit   {}\n", version())};
   const std::optional<int> driver_version = examine_driver(report);
+  const Target target = target_or_default("");
   const bool can_compile =
-      examine_compiler(report, {target_or_default(""), driver_version, settings.nvrtc});
+      examine_compiler(report, {target, driver_version, settings.compiler_place(target)});
   examine_cache(report, settings.cache);
 
   const bool can_run = driver_version.has_value();

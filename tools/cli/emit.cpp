@@ -21,20 +21,22 @@ void write_output(const std::string& path, const std::string& contents) {
 }  // namespace
 
 Report emit(const CommonOptions& common, const CallOptions& call, const EmitOptions& options) {
-  if (options.what == "cubin" && options.output.empty()) {
-    refuse("--output", "missing", "name a file for the cubin, which is binary");
-  }
+  const bool is_binary = options.what == "binary" || options.what == "cubin";
+  if (is_binary && options.output.empty())
+    refuse("--output", "missing", "name a file for the binary");
   const Settings settings = Settings::gather(common.runtime());
   const Target target = target_or_default(options.target);
+  if (target.is_amd() && options.what != "source" && options.what != "binary")
+    refuse("the form", options.what, "ask for source or binary, the forms of an AMD kernel");
   const Program program =
-      generate(resolve(Call::checked(call.shapes().to_c()), target, settings.family).traits);
+      generate(resolve(Call::checked(call.shapes().to_c()), target, settings.forced).traits);
 
   Report report{{{"kernel", program.entry}, {"target", target.name()}}, ""};
   std::string contents = program.source;
   if (options.what != "source") {
     const Compiled compiled =
-        find_compiler({target, std::nullopt, settings.nvrtc})->compile(program);
-    contents = options.what == "ptx" ? compiled.assembly : compiled.binary;
+        find_compiler({target, std::nullopt, settings.compiler_place(target)})->compile(program);
+    contents = is_binary ? compiled.binary : compiled.assembly;
     report.json["spilled_bytes"] = compiled.spilled_bytes;
     report.json["serialised"] = compiled.serialised;
     report.json["log"] = compiled.log;

@@ -187,7 +187,7 @@ class CommandLine {
                                  [&] { return emit(common_, call_, emit_); });
     command.add_option("what", emit_.what, "The form")
         ->required()
-        ->check(CLI::IsMember({"source", "ptx", "cubin"}));
+        ->check(CLI::IsMember({"source", "binary", "ptx", "cubin"}));
     add_call_flags(command, common_, call_);
     add_target(command);
     command.add_option("-o,--output", emit_.output, "A file; by default standard output");

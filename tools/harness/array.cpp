@@ -23,6 +23,8 @@ Format format_of(DType dtype) {
   if (dtype == DType::fp16) return {10, -14};
   if (dtype == DType::fp8_e4m3) return {3, -6};
   if (dtype == DType::fp8_e5m2) return {2, -14};
+  if (dtype == DType::fp8_e4m3_fnuz) return {3, -7};
+  if (dtype == DType::fp8_e5m2_fnuz) return {2, -15};
   if (dtype == DType::int8) return {7, 7};  // Its numbers are spaced as subnormals are.
   return {dtype == DType::bf16 ? 7 : 23, -126};
 }
@@ -59,13 +61,16 @@ const std::array<float, 256>& fp8_values(DType dtype) {
       values[bits] = value;
       values[bits + 128] = -value;
     }
+    if (is_fnuz(fp8)) values[128] = NAN;
     return values;
   };
-  static const std::array all{list(DType::fp8_e4m3), list(DType::fp8_e5m2)};
-  return all[dtype == DType::fp8_e4m3 ? 0 : 1];
+  static const std::array all{list(DType::fp8_e4m3), list(DType::fp8_e5m2),
+                              list(DType::fp8_e4m3_fnuz), list(DType::fp8_e5m2_fnuz)};
+  return all[(is_fnuz(dtype) ? 2 : 0) + (format_of(dtype).fraction_bits == 3 ? 0 : 1)];
 }
 
 char to_fp8(DType dtype, float value) {
+  if (is_fnuz(dtype) && (std::isnan(value) || value == 0)) return value == 0 ? '\0' : '\x80';
   const auto& values = fp8_values(dtype);
   const auto below = [&](float known) { return known < std::abs(value); };
   const auto bits =
@@ -79,7 +84,8 @@ char to_fp8(DType dtype, float value) {
 
 float largest_of(DType quantised) {
   if (quantised == DType::fp8_e4m3) return 0x1.cp8F;
-  return quantised == DType::fp8_e5m2 ? 0x1.cp15F : 127;
+  if (quantised == DType::fp8_e4m3_fnuz) return 0x1.ep7F;
+  return is_fp8(quantised) ? 0x1.cp15F : 127;
 }
 
 double unit_in_last_place(DType dtype, double magnitude) {
@@ -99,7 +105,8 @@ float round_to(DType dtype, double value) {
   if (!std::isfinite(value)) return static_cast<float>(value);
   const double unit = unit_in_last_place(dtype, value);
   const double rounded = std::nearbyint(value / unit) * unit;
-  if (is_quantised(dtype)) return static_cast<float>(dtype == DType::int8 ? rounded + 0 : rounded);
+  const bool has_one_zero = dtype == DType::int8 || is_fnuz(dtype);
+  if (is_quantised(dtype)) return static_cast<float>(has_one_zero ? rounded + 0 : rounded);
   const bool overflows = std::abs(rounded) >= std::ldexp(1.0, 2 - format_of(dtype).least_exponent);
   return static_cast<float>(overflows ? rounded * HUGE_VAL : rounded);
 }

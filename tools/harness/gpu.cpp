@@ -7,96 +7,108 @@ namespace {
 
 std::shared_ptr<void> make_event() {
   Handle event = nullptr;
-  ATTNJIT_GPU(cuEventCreate, &event, 0);
-  return {event, gpu().cuEventDestroy_v2};
+  ATTNJIT_GPU(create_event, &event, 0);
+  return {event, gpu().destroy_event};
+}
+
+/// HIP needs no such step.
+void use_primary_context(const DynamicLibrary& cuda) {
+  Result (*retain)(Handle*, int) = nullptr;
+  Result (*make_current)(Handle) = nullptr;
+  cuda.bind(retain, "cuDevicePrimaryCtxRetain");
+  cuda.bind(make_current, "cuCtxSetCurrent");
+  Handle context = nullptr;
+  GpuApi::check(retain(&context, 0), "cuDevicePrimaryCtxRetain");
+  GpuApi::check(make_current(context), "cuCtxSetCurrent");
 }
 
 }  // namespace
 
+void GpuApi::check(Result result, std::string_view call) {
+  if (result == vendor::success) return;
+  fail(ErrorCode::driver_failed, fmt::format("the result of {}", call), driver().describe(result),
+       "check the stream, and whether earlier work on this GPU failed");
+}
+
 const GpuApi& gpu() {
   static const GpuApi api = [] {
-    driver();
-    GpuApi started;
-    Handle context = nullptr;
-    started.check(started.cuDevicePrimaryCtxRetain(&context, 0), "cuDevicePrimaryCtxRetain");
-    started.check(started.cuCtxSetCurrent(context), "cuCtxSetCurrent");
-    return started;
+    const DynamicLibrary& library = driver().library();
+    const bool amd = driver().current_device().target.is_amd();
+    GpuApi bound;
+#define ATTNJIT_BIND_EITHER(name, cuda, hip, ...) library.bind(bound.name, amd ? #hip : #cuda);
+    ATTNJIT_HARNESS_FUNCTIONS(ATTNJIT_BIND_EITHER)
+    if (!amd) use_primary_context(library);
+    return bound;
   }();
   return api;
 }
 
 DeviceBuffer::DeviceBuffer(std::size_t bytes) : bytes_(bytes) {
-  DevicePointer memory = 0;
-  if (const Result result = gpu().cuMemAlloc_v2(&memory, bytes); result != cuda::success) {
+  void* memory = nullptr;
+  if (const Result result = gpu().allocate(&memory, bytes); result != vendor::success) {
     fail(ErrorCode::driver_failed, fmt::format("the result of allocating {} bytes", bytes),
-         gpu().describe(result), "use smaller tensors, or free memory on the GPU");
+         driver().describe(result), "use smaller tensors, or free memory on the GPU");
   }
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers
-  memory_.reset(reinterpret_cast<char*>(memory), [memory](char*) { gpu().cuMemFree_v2(memory); });
+  memory_.reset(static_cast<char*>(memory), gpu().release);
   poison();
 }
 
-DevicePointer DeviceBuffer::address(std::size_t offset) const {
-  return reinterpret_cast<DevicePointer>(data()) + offset;
-}
-
 void DeviceBuffer::poison() const {
-  ATTNJIT_GPU(cuCtxSynchronize);
-  ATTNJIT_GPU(cuMemsetD8_v2, address(0), 0xff, bytes_);
-  ATTNJIT_GPU(cuCtxSynchronize);
+  ATTNJIT_GPU(synchronise);
+  ATTNJIT_GPU(fill, data(), 0xff, bytes_);
+  ATTNJIT_GPU(synchronise);
 }
 
 void DeviceBuffer::write(std::size_t offset, const std::string& bytes) const {
-  ATTNJIT_GPU(cuCtxSynchronize);
-  ATTNJIT_GPU(cuMemcpyHtoD_v2, address(offset), bytes.data(), bytes.size());
-  ATTNJIT_GPU(cuCtxSynchronize);
+  ATTNJIT_GPU(synchronise);
+  ATTNJIT_GPU(upload, data() + offset, bytes.data(), bytes.size());
+  ATTNJIT_GPU(synchronise);
 }
 
 std::string DeviceBuffer::read(std::size_t offset, std::size_t bytes) const {
   std::string copy(bytes, '\0');
-  ATTNJIT_GPU(cuCtxSynchronize);
-  ATTNJIT_GPU(cuMemcpyDtoH_v2, copy.data(), address(offset), bytes);
+  ATTNJIT_GPU(synchronise);
+  ATTNJIT_GPU(download, copy.data(), data() + offset, bytes);
   return copy;
 }
 
 Stream::Stream() {
   constexpr unsigned non_blocking = 1;
   Handle stream = nullptr;
-  ATTNJIT_GPU(cuStreamCreate, &stream, non_blocking);
-  stream_.reset(stream, gpu().cuStreamDestroy_v2);
+  ATTNJIT_GPU(create_stream, &stream, non_blocking);
+  stream_.reset(stream, gpu().destroy_stream);
 }
 
 double Stream::time(const std::function<void()>& work) const {
   const auto start = make_event();
   const auto end = make_event();
-  ATTNJIT_GPU(cuEventRecord, start.get(), get());
+  ATTNJIT_GPU(record_event, start.get(), get());
   work();
-  ATTNJIT_GPU(cuEventRecord, end.get(), get());
-  ATTNJIT_GPU(cuCtxSynchronize);
+  ATTNJIT_GPU(record_event, end.get(), get());
+  ATTNJIT_GPU(synchronise);
   float milliseconds = 0;
-  ATTNJIT_GPU(cuEventElapsedTime, &milliseconds, start.get(), end.get());
+  ATTNJIT_GPU(elapsed_time, &milliseconds, start.get(), end.get());
   return milliseconds / 1e3;
 }
 
 Graph::Graph(const Stream& stream, const std::function<void()>& work) {
-  ATTNJIT_GPU(cuStreamBeginCapture_v2, stream.get(), cuda::capture_mode_global);
+  ATTNJIT_GPU(begin_capture, stream.get(), vendor::capture_mode_global);
   Handle graph = nullptr;
   try {
     work();
   } catch (...) {
-    if (gpu().cuStreamEndCapture(stream.get(), &graph) == cuda::success)
-      gpu().cuGraphDestroy(graph);
+    if (gpu().end_capture(stream.get(), &graph) == vendor::success) gpu().destroy_graph(graph);
     throw;
   }
-  ATTNJIT_GPU(cuStreamEndCapture, stream.get(), &graph);
-  const std::shared_ptr<void> captured(graph, gpu().cuGraphDestroy);
+  ATTNJIT_GPU(end_capture, stream.get(), &graph);
+  const std::shared_ptr<void> captured(graph, gpu().destroy_graph);
   Handle executable = nullptr;
-  ATTNJIT_GPU(cuGraphInstantiateWithFlags, &executable, graph, 0);
-  executable_.reset(executable, gpu().cuGraphExecDestroy);
+  ATTNJIT_GPU(instantiate, &executable, graph, 0);
+  executable_.reset(executable, gpu().destroy_instance);
 }
 
 void Graph::replay(const Stream& stream) const {
-  ATTNJIT_GPU(cuGraphLaunch, executable_.get(), stream.get());
+  ATTNJIT_GPU(launch_graph, executable_.get(), stream.get());
 }
 
 }  // namespace attnjit::harness

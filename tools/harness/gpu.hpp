@@ -5,46 +5,50 @@
 #include <memory>
 #include <string>
 
-#include "backend/cuda/driver_api.hpp"
+#include "backend/vendor.hpp"
 
 namespace attnjit::harness {
 
-using cuda::DevicePointer;
-using cuda::Handle;
-using cuda::Result;
+using vendor::Handle;
+using vendor::Result;
 
-#define ATTNJIT_HARNESS_FUNCTIONS(X)                                  \
-  X(cuCtxSetCurrent, Handle)                                          \
-  X(cuCtxSynchronize, void)                                           \
-  X(cuMemAlloc_v2, DevicePointer*, std::size_t)                       \
-  X(cuMemFree_v2, DevicePointer)                                      \
-  X(cuMemsetD8_v2, DevicePointer, unsigned char, std::size_t)         \
-  X(cuMemcpyHtoD_v2, DevicePointer, const void*, std::size_t)         \
-  X(cuMemcpyDtoH_v2, void*, DevicePointer, std::size_t)               \
-  X(cuStreamCreate, Handle*, unsigned)                                \
-  X(cuStreamDestroy_v2, Handle)                                       \
-  X(cuStreamBeginCapture_v2, Handle, int)                             \
-  X(cuStreamEndCapture, Handle, Handle*)                              \
-  X(cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long) \
-  X(cuGraphLaunch, Handle, Handle)                                    \
-  X(cuGraphDestroy, Handle)                                           \
-  X(cuGraphExecDestroy, Handle)                                       \
-  X(cuEventCreate, Handle*, unsigned)                                 \
-  X(cuEventDestroy_v2, Handle)                                        \
-  X(cuEventRecord, Handle, Handle)                                    \
-  X(cuEventElapsedTime, float*, Handle, Handle)
+/// X(name, CUDA's symbol, HIP's symbol, parameters...). CUDA declares addresses as integers, which
+/// are passed alike.
+#define ATTNJIT_HARNESS_FUNCTIONS(X)                                                         \
+  X(synchronise, cuCtxSynchronize, hipDeviceSynchronize, void)                               \
+  X(allocate, cuMemAlloc_v2, hipMalloc, void**, std::size_t)                                 \
+  X(release, cuMemFree_v2, hipFree, void*)                                                   \
+  X(fill, cuMemsetD8_v2, hipMemsetD8, void*, unsigned char, std::size_t)                     \
+  X(upload, cuMemcpyHtoD_v2, hipMemcpyHtoD, void*, const void*, std::size_t)                 \
+  X(download, cuMemcpyDtoH_v2, hipMemcpyDtoH, void*, void*, std::size_t)                     \
+  X(create_stream, cuStreamCreate, hipStreamCreateWithFlags, Handle*, unsigned)              \
+  X(destroy_stream, cuStreamDestroy_v2, hipStreamDestroy, Handle)                            \
+  X(begin_capture, cuStreamBeginCapture_v2, hipStreamBeginCapture, Handle, int)              \
+  X(end_capture, cuStreamEndCapture, hipStreamEndCapture, Handle, Handle*)                   \
+  X(instantiate, cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags, Handle*, Handle, \
+    unsigned long long)                                                                      \
+  X(launch_graph, cuGraphLaunch, hipGraphLaunch, Handle, Handle)                             \
+  X(destroy_graph, cuGraphDestroy, hipGraphDestroy, Handle)                                  \
+  X(destroy_instance, cuGraphExecDestroy, hipGraphExecDestroy, Handle)                       \
+  X(create_event, cuEventCreate, hipEventCreateWithFlags, Handle*, unsigned)                 \
+  X(destroy_event, cuEventDestroy_v2, hipEventDestroy, Handle)                               \
+  X(record_event, cuEventRecord, hipEventRecord, Handle, Handle)                             \
+  X(elapsed_time, cuEventElapsedTime, hipEventElapsedTime, float*, Handle, Handle)
 
-struct GpuApi : cuda::DriverApi {
-  ATTNJIT_HARNESS_FUNCTIONS(ATTNJIT_DECLARE_FUNCTION)
+#define ATTNJIT_DECLARE_EITHER(name, cuda, hip, ...) ATTNJIT_DECLARE_FUNCTION(name, __VA_ARGS__)
 
-  GpuApi() { ATTNJIT_HARNESS_FUNCTIONS(ATTNJIT_BIND_FUNCTION) }
+struct GpuApi {
+  ATTNJIT_HARNESS_FUNCTIONS(ATTNJIT_DECLARE_EITHER)
+
+  /// Throws driver_failed unless the call succeeded.
+  static void check(Result result, std::string_view call);
 };
 
-/// Its first use makes the primary context of GPU 0 current. Throws driver_unavailable.
+/// Its first use makes GPU 0 current. Throws driver_unavailable.
 const GpuApi& gpu();
 
 #define ATTNJIT_GPU(function, ...) \
-  ::attnjit::harness::gpu().check(::attnjit::harness::gpu().function(__VA_ARGS__), #function)
+  ::attnjit::harness::GpuApi::check(::attnjit::harness::gpu().function(__VA_ARGS__), #function)
 
 /// Bytes of 0xFF at first, which is NaN in every dtype. Copies wait for all work on the GPU.
 class DeviceBuffer {
@@ -58,8 +62,6 @@ class DeviceBuffer {
   std::string read(std::size_t offset, std::size_t bytes) const;
 
  private:
-  DevicePointer address(std::size_t offset) const;
-
   std::size_t bytes_;
   std::shared_ptr<char> memory_;
 };

@@ -1,19 +1,16 @@
-#include "backend/compiler.hpp"
-
 #include <algorithm>
 #include <charconv>
-#include <fstream>
 
 #include <fmt/ranges.h>
 
+#include "backend/compile_job.hpp"
 #include "backend/cuda/nvrtc_api.hpp"
 #include "backend/cuda/nvrtc_search.hpp"
-#include "backend/driver.hpp"
-#include "support/hash.hpp"
+#include "backend/library_search.hpp"
+#include "backend/vendors.hpp"
 #include "support/once_table.hpp"
 
-namespace attnjit {
-namespace cuda {
+namespace attnjit::cuda {
 namespace {
 
 namespace fs = std::filesystem;
@@ -51,55 +48,6 @@ Nvrtc load(const NvrtcInstall& install) {
   return nvrtc;
 }
 
-/// One nvrtcProgram.
-class Job {
- public:
-  Job(const NvrtcApi& api, const Program& program) : api_(api) {
-    std::vector<const char*> names;
-    std::vector<const char*> texts;
-    for (const Header& header : program.headers) {
-      names.push_back(header.name);
-      texts.push_back(header.text);
-    }
-    const Result result =
-        api_.nvrtcCreateProgram(&handle_, program.source.c_str(), "kernel.cu",
-                                static_cast<int>(names.size()), texts.data(), names.data());
-    if (result != success) {
-      fail(ErrorCode::compile_failed, "the result of nvrtcCreateProgram", result,
-           "check the free memory");
-    }
-  }
-
-  ~Job() { api_.nvrtcDestroyProgram(&handle_); }
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-
-  Result compile(const std::vector<std::string>& options) {
-    std::vector<const char*> pointers(options.size());
-    std::ranges::transform(options, pointers.begin(), &std::string::c_str);
-    return api_.nvrtcCompileProgram(handle_, static_cast<int>(pointers.size()), pointers.data());
-  }
-
-  std::string log() const {
-    return as_text(fetch(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog));
-  }
-  std::string ptx() const { return as_text(fetch(api_.nvrtcGetPTXSize, api_.nvrtcGetPTX)); }
-  std::string cubin() const { return fetch(api_.nvrtcGetCUBINSize, api_.nvrtcGetCUBIN); }
-
- private:
-  std::string fetch(Result (*measure)(Handle, std::size_t*), Result (*copy)(Handle, char*)) const {
-    std::size_t size = 0;
-    if (measure(handle_, &size) != success) return {};
-    std::string bytes(size, '\0');
-    return copy(handle_, bytes.data()) == success ? bytes : std::string();
-  }
-
-  static std::string as_text(const std::string& bytes) { return bytes.substr(0, bytes.find('\0')); }
-
-  const NvrtcApi& api_;
-  Handle handle_ = nullptr;
-};
-
 /// The 8 of "8 bytes stack frame".
 int number_before(std::string_view log, std::string_view label) {
   const std::size_t end = log.find(label);
@@ -110,45 +58,12 @@ int number_before(std::string_view log, std::string_view label) {
   return number;
 }
 
-/// NVRTC starts each of its messages with "file(line): ".
-[[noreturn]] void blame_user_source(const Program& program, std::string_view log) {
-  const std::size_t place_end = std::min(log.find("): error"), log.find("): catastrophic error"));
-  const std::size_t begin =
-      place_end == std::string_view::npos ? 0 : log.rfind('\n', place_end) + 1;
-  const std::string_view place = log.substr(begin, place_end - begin);
-  const std::string_view message = log.substr(begin, log.find("\n\n", begin) - begin);
-  for (const std::string& file : program.user_files) {
-    if (!place.starts_with(file + "(")) continue;
-    fail(ErrorCode::compile_failed, file,
-         fmt::format("wrong at line {}", place.substr(file.size() + 1)),
-         fmt::format("correct it. The compiler says:\n{}", message));
-  }
-  fail(ErrorCode::compile_failed, fmt::format("{}", fmt::join(program.user_files, " or ")),
-       "rejected by the compiler",
-       fmt::format("check that its braces and comments close, and that no input is named by a C++ "
-                   "keyword. The compiler says:\n{}",
-                   message));
-}
-
 class NvrtcCompiler final : public Compiler {
  public:
   NvrtcCompiler(NvrtcInstall install, std::optional<int> driver)
       : install_(std::move(install)), driver_(driver) {}
 
-  /// The file's size and its two ends, which hold the linker's build id and the section table.
-  std::string build_id() const override {
-    std::ifstream file(install_.library, std::ios::binary | std::ios::ate);
-    const std::streamoff size = std::max<std::streamoff>(file.tellg(), 0);
-    std::string end(std::min<std::streamoff>(size, 4096), '\0');
-    const std::streamsize length = std::ssize(end);
-    Hasher hasher;
-    hasher.field(fmt::to_string(size));
-    for (const std::streamoff offset : {std::streamoff{0}, size - length}) {
-      file.seekg(offset).read(end.data(), length);
-      hasher.field(end);
-    }
-    return hasher.digest().hex().substr(0, 16);
-  }
+  std::string build_id() const override { return build_id_of({install_.library}); }
 
   fs::path path() const override { return install_.library; }
 
@@ -167,9 +82,14 @@ class NvrtcCompiler final : public Compiler {
       options.insert(options.end(), {"-arch=" + program.target.name(), "--ptxas-options=-v"});
       if (nvrtc.version >= 12090) options.emplace_back("--no-cache");  // It would start the driver.
 
-      Job job(nvrtc.api, program);
+      const NvrtcApi& api = nvrtc.api;
+      CompileJob job({api.nvrtcCreateProgram, api.nvrtcCompileProgram, api.nvrtcDestroyProgram},
+                     program);
       const Result result = job.compile(options);
-      Compiled compiled{job.cubin(), job.ptx(), job.log(), nvrtc.least_driver()};
+      Compiled compiled{job.bytes({api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN}),
+                        job.text({api.nvrtcGetPTXSize, api.nvrtcGetPTX}),
+                        job.text({api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog}),
+                        nvrtc.least_driver()};
       if (result != success || compiled.binary.empty())
         throw_failure(nvrtc, program, result, compiled.log);
       compiled.spilled_bytes = number_before(compiled.log, " bytes stack frame");
@@ -181,11 +101,7 @@ class NvrtcCompiler final : public Compiler {
  private:
   template <class Use>
   std::invoke_result_t<Use, const Nvrtc&> with_nvrtc(Use use) const {
-    if (in_compiler.inherited()) {
-      fail(ErrorCode::compiler_unavailable, "this process", "forked during a compile",
-           "NVRTC would deadlock here; fork before the first call, spawn the process, or warm the "
-           "cache");
-    }
+    refuse_if_forked_in(in_compiler, "NVRTC");
     const ForkHazard::Visit visit(in_compiler);
     return use(loaded.get(install_.library, [&] { return load(install_); }));
   }
@@ -229,10 +145,9 @@ class NvrtcCompiler final : public Compiler {
 };
 
 }  // namespace
-}  // namespace cuda
 
 std::unique_ptr<Compiler> find_compiler(const CompilerWanted& wanted) {
-  return std::make_unique<cuda::NvrtcCompiler>(cuda::find_nvrtc(wanted), wanted.driver);
+  return std::make_unique<NvrtcCompiler>(find_nvrtc(wanted), wanted.driver);
 }
 
-}  // namespace attnjit
+}  // namespace attnjit::cuda

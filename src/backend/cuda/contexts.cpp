@@ -4,7 +4,7 @@
 
 namespace attnjit::cuda {
 
-Contexts::Home Contexts::locate(const View& tensor) const {
+Home Contexts::locate(const View& tensor) const {
   Home home{.tensor = &tensor};
   int memory_type = 0;
   int managed = 0;
@@ -16,30 +16,12 @@ Contexts::Home Contexts::locate(const View& tensor) const {
       api_.cuPointerGetAttributes(names.size(), names.data(), values.data(), tensor.address()),
       "cuPointerGetAttributes");
   home.managed = managed != 0;
-  if (memory_type != memory_type_device && !home.managed) {
-    refuse(fmt::format("{}.data", tensor.name),
-           fmt::format("{}, which is not device memory", tensor.data),
-           "copy the tensor to the GPU");
-  }
+  if (memory_type != memory_type_device && !home.managed) home.refuse_host_memory();
   return home;
 }
 
-Contexts::Home Contexts::common_home(std::span<const View* const> tensors) const {
-  Home common;
-  for (const View* tensor : tensors) {
-    if (tensor->empty()) continue;
-    const Home home = locate(*tensor);
-    if (common.tensor == nullptr || (common.managed && !home.managed)) common = home;
-    if (!home.managed && home.device != common.device) {
-      refuse(fmt::format("{}.data", tensor->name), fmt::format("on GPU {}", home.device),
-             fmt::format("move it to GPU {}, where {} is", common.device, common.tensor->name));
-    }
-  }
-  return common;
-}
-
 Handle Contexts::retain_primary(int device) const {
-  const RelaxedCapture relaxed(api_);
+  const RelaxedCapture relaxed(api_.cuThreadExchangeStreamCaptureMode);
   const auto retain = [&] {
     Handle context = nullptr;
     api_.check(api_.cuDevicePrimaryCtxRetain(&context, device), "cuDevicePrimaryCtxRetain");
@@ -57,14 +39,11 @@ int Contexts::current_ordinal() const {
 }
 
 Context Contexts::enter(void* stream, std::span<const View* const> tensors) const {
-  return enter(stream, common_home(tensors));
+  return enter(stream, Home::of(tensors, [&](const View& tensor) { return locate(tensor); }));
 }
 
 Context Contexts::enter_device(void* stream, std::optional<int> ordinal) const {
-  const int device = ordinal.value_or(0);
-  if (device < 0 || device >= std::ssize(devices_))
-    refuse("device", device, fmt::format("name a GPU from 0 to {}", devices_.size() - 1));
-  return enter(stream, Home{.device = device, .managed = !ordinal});
+  return enter(stream, Home::of(ordinal, devices_));
 }
 
 Context Contexts::enter(void* stream, const Home& home) const {
@@ -88,13 +67,7 @@ Context Contexts::enter(void* stream, const Home& home) const {
       context.switched = true;
     }
     if (context.switched || device < 0) api_.check(api_.cuCtxGetDevice(&device), "cuCtxGetDevice");
-    if (device != home.device && !home.managed) {
-      refuse("stream", fmt::format("on GPU {}", device),
-             home.tensor == nullptr
-                 ? fmt::format("pass a stream of GPU {}, the device given", home.device)
-                 : fmt::format("pass a stream of GPU {}, where {} is", home.device,
-                               home.tensor->name));
-    }
+    home.check_stream(device);
     unsigned long long id = 0;
     api_.check(api_.cuCtxGetId(wanted, &id), "cuCtxGetId");
     context.id = id;

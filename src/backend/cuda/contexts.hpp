@@ -2,25 +2,10 @@
 #pragma once
 
 #include "backend/cuda/driver_api.hpp"
-#include "backend/driver.hpp"
+#include "backend/home.hpp"
 #include "support/once_table.hpp"
 
 namespace attnjit::cuda {
-
-/// Lets this thread make calls that a graph capture in global mode would otherwise forbid.
-class RelaxedCapture {
- public:
-  explicit RelaxedCapture(const DriverApi& api) : api_(api) { exchange(); }
-  ~RelaxedCapture() { exchange(); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-
- private:
-  void exchange() { api_.cuThreadExchangeStreamCaptureMode(&mode_); }
-
-  const DriverApi& api_;
-  int mode_ = capture_mode_relaxed;
-};
 
 class Contexts {
  public:
@@ -36,15 +21,7 @@ class Contexts {
   int current_ordinal() const;
 
  private:
-  struct Home {
-    const View* tensor = nullptr;  ///< Null where a GPU is named by its ordinal.
-    int device = -1;
-    Handle context = nullptr;  ///< Null for stream-ordered and mapped memory.
-    bool managed = false;      ///< Any device can reach it.
-  };
-
   Home locate(const View& tensor) const;
-  Home common_home(std::span<const View* const> tensors) const;
   Handle retain_primary(int device) const;
   Context enter(void* stream, const Home& home) const;
 

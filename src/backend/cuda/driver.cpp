@@ -1,24 +1,18 @@
-#include "backend/driver.hpp"
-
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <variant>
 #include <vector>
 
 #include "backend/cuda/contexts.hpp"
+#include "backend/vendors.hpp"
 #include "spec/call.hpp"
 #include "support/hash.hpp"
 
-namespace attnjit {
-namespace cuda {
+namespace attnjit::cuda {
 namespace {
 
 /// The first that loads modules during a graph capture.
 constexpr int least_version = 12030;
-
-constexpr std::string_view fork_remedy =
-    "CUDA does not work in a child forked after it started; fork earlier, or spawn the process";
 
 int start(const DriverApi& api) {
   int version = 0;
@@ -57,16 +51,11 @@ std::vector<Device> list_devices(const DriverApi& api) {
   return devices;
 }
 
-/// The default pool gives its memory back at every synchronisation, which makes the next call slow.
 Handle create_pool(const DriverApi& api, int device) {
-  const PoolProperties properties{.type = pool_pinned,
-                                  .handle_types = 0,
-                                  .location_type = location_device,
-                                  .device = device,
-                                  .rest = {}};
+  const PoolProperties properties{.device = device};
   Handle pool = nullptr;
   api.check(api.cuMemPoolCreate(&pool, &properties), "cuMemPoolCreate");
-  std::uint64_t kept_bytes = 64 << 20;
+  std::uint64_t kept_bytes = pool_kept_bytes;
   api.check(api.cuMemPoolSetAttribute(pool, pool_release_threshold, &kept_bytes),
             "cuMemPoolSetAttribute");
   return pool;
@@ -75,6 +64,8 @@ Handle create_pool(const DriverApi& api, int device) {
 class CudaDriver final : public Driver {
  public:
   int version() const override { return version_; }
+  const DynamicLibrary& library() const override { return api_.library; }
+  std::string describe(Result result) const override { return api_.describe(result); }
   std::span<const Device> devices() const override { return devices_; }
 
   const Device& current_device() const override {
@@ -95,7 +86,7 @@ class CudaDriver final : public Driver {
              int shared_bytes) const override {
     // Shared by all runtimes, so that making one after another does not pile up modules.
     return functions_.get({context.id, Hasher().bytes(binary).digest()}, [&] {
-      const RelaxedCapture relaxed(api_);
+      const RelaxedCapture relaxed(api_.cuThreadExchangeStreamCaptureMode);
       Handle module = nullptr;
       Handle function = nullptr;
       api_.check(api_.cuModuleLoadData(&module, binary.data()), "cuModuleLoadData");
@@ -126,7 +117,7 @@ class CudaDriver final : public Driver {
   }
 
   void* allocate(const Context& context, std::size_t bytes, void* stream) const override {
-    const RelaxedCapture relaxed(api_);
+    const RelaxedCapture relaxed(api_.cuThreadExchangeStreamCaptureMode);
     Handle pool = pools_.get(context.device->ordinal,
                              [&] { return create_pool(api_, context.device->ordinal); });
     DevicePointer memory = 0;
@@ -136,7 +127,7 @@ class CudaDriver final : public Driver {
   }
 
   void release(void* memory, void* stream) const noexcept override {
-    const RelaxedCapture relaxed(api_);
+    const RelaxedCapture relaxed(api_.cuThreadExchangeStreamCaptureMode);
     api_.cuMemFreeAsync(reinterpret_cast<DevicePointer>(memory), stream);
   }
 
@@ -162,33 +153,8 @@ class CudaDriver final : public Driver {
   mutable OnceTable<int, Handle> pools_;  ///< By device.
 };
 
-struct Started {
-  std::unique_ptr<Driver> driver;
-  int generation;
-};
-
-auto& started = immortal_table<std::monostate, Started>();
-ForkHazard starting;
-
 }  // namespace
-}  // namespace cuda
 
-const Driver& driver() {
-  const auto refuse_child = [] {
-    fail(ErrorCode::driver_unavailable, "this process", "forked from one that uses CUDA",
-         cuda::fork_remedy);
-  };
-  const cuda::Started& started = cuda::started.get({}, [&] {
-    if (cuda::starting.inherited()) refuse_child();
-    const ForkHazard::Visit visit(cuda::starting);
-    return cuda::Started{std::make_unique<cuda::CudaDriver>(), fork_generation()};
-  });
-  if (started.generation != fork_generation()) refuse_child();
-  return *started.driver;
-}
+std::unique_ptr<Driver> start_driver() { return std::make_unique<CudaDriver>(); }
 
-std::string version_text(int version) {
-  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
-}
-
-}  // namespace attnjit
+}  // namespace attnjit::cuda

@@ -4,10 +4,12 @@ namespace attnjit::cuda {
 
 DriverApi::DriverApi()
     : library("libcuda.so.1", ErrorCode::driver_unavailable,
-              "running a kernel needs an NVIDIA GPU and a driver for CUDA 12.3 or later"){
-          ATTNJIT_DRIVER_FUNCTIONS(ATTNJIT_BIND_FUNCTION)}
+              "running a kernel needs an NVIDIA GPU and a driver for CUDA 12.3 or later, or an AMD "
+              "GPU and ROCm 6 or later") {
+  ATTNJIT_DRIVER_FUNCTIONS(ATTNJIT_BIND_FUNCTION);
+}
 
-      std::string DriverApi::describe(Result result) const {
+std::string DriverApi::describe(Result result) const {
   const char* name = nullptr;
   const char* text = nullptr;
   if (cuGetErrorName(result, &name) != success || cuGetErrorString(result, &text) != success) {

@@ -5,15 +5,13 @@
 #include <cstdint>
 #include <string_view>
 
-#include "support/dynamic_library.hpp"
+#include "backend/vendor.hpp"
 
 namespace attnjit::cuda {
 
-using Result = int;
-using Handle = void*;
+using namespace vendor;
 using DevicePointer = unsigned long long;
 
-inline constexpr Result success = 0;
 inline constexpr Result error_not_initialized = 3;
 
 inline constexpr int device_multiprocessors = 16;
@@ -25,8 +23,6 @@ inline constexpr int pointer_is_managed = 8;
 inline constexpr int pointer_device = 9;
 inline constexpr int memory_type_device = 2;
 inline constexpr int function_max_dynamic_shared = 8;
-inline constexpr int capture_mode_global = 0;
-inline constexpr int capture_mode_relaxed = 2;
 inline constexpr int launch_programmatic_serialization = 6;
 inline constexpr int map_type_uint8 = 0;
 inline constexpr int map_type_uint16 = 1;
@@ -34,18 +30,6 @@ inline constexpr int map_interleave_none = 0;
 inline constexpr int map_swizzle_128 = 3;
 inline constexpr int map_l2_promotion_128 = 2;
 inline constexpr int map_fill_zero = 0;
-inline constexpr int pool_pinned = 1;
-inline constexpr int pool_release_threshold = 4;
-inline constexpr int location_device = 1;
-inline constexpr std::uintptr_t last_default_stream = 2;  ///< Null, legacy and per-thread.
-
-struct PoolProperties {
-  int type;
-  int handle_types;
-  int location_type;
-  int device;
-  std::uint64_t rest[9];
-};
 
 struct LaunchAttribute {
   int id;
@@ -90,9 +74,6 @@ struct LaunchConfig {
   X(cuMemAllocFromPoolAsync, DevicePointer*, std::size_t, Handle, Handle)                 \
   X(cuMemFreeAsync, DevicePointer, Handle)                                                \
   X(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)
-
-#define ATTNJIT_DECLARE_FUNCTION(symbol, ...) Result (*symbol)(__VA_ARGS__) = nullptr;
-#define ATTNJIT_BIND_FUNCTION(symbol, ...) library.bind(symbol, #symbol);
 
 struct DriverApi {
   ATTNJIT_DRIVER_FUNCTIONS(ATTNJIT_DECLARE_FUNCTION)

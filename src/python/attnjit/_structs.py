@@ -25,6 +25,8 @@ DTYPES = {
     "bool": 7,
     "float8_e4m3fn": 8,
     "float8_e5m2": 9,
+    "float8_e4m3fnuz": 11,
+    "float8_e5m2fnuz": 12,
     "int8": 10,
 }
 

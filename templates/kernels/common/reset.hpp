@@ -3,7 +3,7 @@
 #pragma once
 
 #include "abi/workspace.hpp"
-#include "arch/nvidia.hpp"
+#include "arch/gpu.hpp"
 
 namespace attnjit::device::common {
 

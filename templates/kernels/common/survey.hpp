@@ -1,7 +1,7 @@
 // Derives a block mask from a call's other masks. A warp looks at each cell.
 #pragma once
 
-#include "arch/nvidia.hpp"
+#include "arch/gpu.hpp"
 #include "attention/element_mask.hpp"
 #include "attention/mask.hpp"
 

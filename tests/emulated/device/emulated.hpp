@@ -10,6 +10,7 @@ using Word = unsigned long long;
 struct Kernel {
   void (*run)(const void* params);
   unsigned long params_bytes;
+  int most_threads;
   int warp_lanes;
 };
 
@@ -17,6 +18,7 @@ struct Kernel {
 [[gnu::const]] int thread_index();
 [[gnu::const]] int block_index();
 [[gnu::const]] int block_count();
+[[gnu::const]] int thread_count();
 [[gnu::const]] void* shared_memory();
 
 void sync_block();

@@ -1,39 +1,24 @@
-// Takes the place of the header of this name in templates/, for warps of any width.
+// Takes the place of the header of this name in templates/.
 #pragma once
 
-#include "arch/conversions.hpp"
-#include "emulated.hpp"
+#include "arch/nvidia_conversions.hpp"
+#include "lanes.hpp"
 
 namespace attnjit::device {
 
-inline constexpr int warp_lanes = EMULATED_WARP_LANES;
-
 using emulated::block_count;
 using emulated::block_index;
+using emulated::lane_index;
+using emulated::shuffle;
 using emulated::sync_block;
 using emulated::thread_index;
+using emulated::warp_lanes;
 
-inline int lane_index() { return thread_index() % warp_lanes; }
 inline void sync_warp() { emulated::gather(0); }
-
-/// A bit for each lane.
-inline u64 ballot(bool vote) {
-  const emulated::Word* votes = emulated::gather(vote ? 1 : 0);
-  u64 bits = 0;
-  for (int lane = 0; lane < warp_lanes; ++lane) bits |= votes[lane] << lane;
-  return bits;
-}
-
-inline bool any_lane(bool vote) { return ballot(vote) != 0; }
-
-/// As in the instruction, only the low bits of `lane` count.
-template <class T>
-T shuffle(T value, int lane) {
-  static_assert(sizeof(T) <= sizeof(emulated::Word));
-  emulated::Word word = 0;
-  __builtin_memcpy(&word, &value, sizeof value);
-  __builtin_memcpy(&value, emulated::gather(word) + (lane & (warp_lanes - 1)), sizeof value);
-  return value;
+inline bool any_lane(bool vote) { return emulated::ballot(vote) != 0; }
+inline int count_lanes(bool vote) { return __builtin_popcountll(emulated::ballot(vote)); }
+inline int first_lane(bool vote) {
+  return __builtin_ffsll(static_cast<i64>(emulated::ballot(vote))) - 1;
 }
 
 template <class T>
@@ -57,6 +42,10 @@ inline void let_next_kernel_start() {}
 template <class T>
 T& shared_memory() {
   return *static_cast<T*>(emulated::shared_memory());
+}
+
+inline u32 shared_address(const void* pointer) {
+  return static_cast<u32>(static_cast<const char*>(pointer) - &shared_memory<char>());
 }
 
 }  // namespace attnjit::device

@@ -1,32 +1,34 @@
-// The class of shape that a call has in the hopper family.
+#include "resolve/shapes.hpp"
+
 #include "resolve/hopper.hpp"
 
-namespace attnjit::hopper {
+namespace attnjit {
 namespace {
 
-int most_decode_queries(const Call& call) { return std::max(warpgroup_rows / call.group(), 4); }
+int most_decode_queries(const Call& call) { return std::max(device::slot_rows / call.group(), 4); }
 
-/// The split schedule counts blocks in 32 bits.
-bool has_countable_blocks(const Call& call, std::int64_t tiles) {
-  return tiles <= View::max_extent / (call.batch.kv_capacity / 32 + 2);
+/// The split schedule counts blocks in 32 bits. The warp family's tiles and blocks can be smaller.
+bool has_countable_blocks(const Call& call, Family family, std::int64_t tiles) {
+  return tiles <=
+         View::max_extent / (family == Family::warp ? 16 : 1) / (call.batch.kv_capacity / 32 + 2);
 }
 
 /// Decode, or any call with long keys and too few tiles to fill half a GPU.
-bool suits_split(const Call& call) {
+bool suits_split(const Call& call, Family family) {
   const Batch& batch = call.batch;
-  const std::int64_t tiles = cut_tiles(call, warpgroup_rows).count;
-  if (!has_countable_blocks(call, tiles)) return false;
+  const std::int64_t tiles = cut_tiles(call, device::slot_rows).count;
+  if (!has_countable_blocks(call, family, tiles)) return false;
   if (batch.max_q <= most_decode_queries(call)) return true;
   return tiles <= 128 && batch.max_k >= 2048 && batch.max_k / 8 >= batch.max_q;
 }
 
 }  // namespace
 
-Shape classify(const Call& call) {
+Shape classify(const Call& call, Family family) {
   // One plan and no split, so that a row's sums never depend on the rest of the batch.
   if (call.batch_invariant) return Shape::plain;
   const std::int64_t rows = std::int64_t{call.batch.max_q} * call.group();
-  if (suits_split(call)) return rows <= slim_rows ? Shape::slim : Shape::split;
+  if (suits_split(call, family)) return rows <= slim_rows ? Shape::slim : Shape::split;
 
   const Masking& mask = call.mask;
   constexpr int narrow_keys = 256;
@@ -34,7 +36,9 @@ Shape classify(const Call& call) {
       mask.left >= 0 && mask.right >= 0 && mask.left <= narrow_keys - mask.right;
   if (narrow_window || (mask.chunk > 0 && mask.chunk <= narrow_keys)) return Shape::narrow;
 
-  if (has_fp8_weights(call.spec)) return call.batch.max_k >= 1024 ? Shape::large : Shape::plain;
+  if (family == Family::warp) return Shape::plain;
+  if (hopper::has_fp8_weights(call.spec))
+    return call.batch.max_k >= 1024 ? Shape::large : Shape::plain;
 
   // Taller tiles are about a fifth faster, which their padding must not eat. On a diagonal they
   // also compute more hidden scores, and only long rows make up for that.
@@ -44,18 +48,18 @@ Shape classify(const Call& call) {
   return little_padding && little_hidden ? Shape::large : Shape::plain;
 }
 
-std::optional<Tiles> separate_decodes(const Call& call) {
+std::optional<int> separate_decodes(const Call& call, Family family) {
   // With shorter keys, an unsplit decode holds the call up by less than two more launches cost.
   constexpr int long_keys = 8192;
   const Batch& batch = call.batch;
   const bool may_mix = batch.q_starts.given() && batch.size > 1 && batch.max_k > batch.max_q;
   if (call.batch_invariant || !may_mix || batch.max_k < long_keys) return std::nullopt;
   const int queries = most_decode_queries(call);
-  const Tiles tiles = cut_tiles(call, warpgroup_rows, queries);
+  const Tiles tiles = cut_tiles(call, device::slot_rows, queries);
   const std::int64_t each = std::int64_t{tiles.packs} * ((queries - 1) / tiles.packing.queries + 1);
-  if (!has_countable_blocks(call, std::min(each, View::max_extent) * (batch.size + 1)))
+  if (!has_countable_blocks(call, family, std::min(each, View::max_extent) * (batch.size + 1)))
     return std::nullopt;
-  return tiles;
+  return queries;
 }
 
-}  // namespace attnjit::hopper
+}  // namespace attnjit

@@ -52,4 +52,18 @@ Element narrow(float x) {
   }
 }
 
+template <class Element>
+u32 pack(float low, float high) {
+  const Element pair[4 / sizeof(Element)]{narrow<Element>(low), narrow<Element>(high)};
+  return __builtin_bit_cast(u32, pair);
+}
+
+template <class Wide, class Element>
+Words<2> widen_to(u32 four) {
+  const auto at = [&](int i) {
+    return widen(__builtin_bit_cast(Element, static_cast<u8>(four >> 8 * i)));
+  };
+  return {{pack<Wide>(at(0), at(1)), pack<Wide>(at(2), at(3))}};
+}
+
 }  // namespace attnjit::device

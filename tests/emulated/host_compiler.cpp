@@ -1,25 +1,32 @@
-// An NVRTC that runs the host's compiler, and so makes what the emulated driver loads.
+// For an NVRTC and a HIPRTC that run the host's compiler, and so make what the emulator loads.
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
 
+#include "emulated/machine.hpp"
 #include "stand_ins/nvrtc_functions.hpp"
 
 namespace {
 
 constexpr attnjit::cuda::Result compilation_failed = 6;
 
-constexpr const char* compile_kernel =
-    EMULATED_COMMAND " kernel.cpp -o kernel.so " EMULATED_DRIVER " 2>log";
-
 /// It changes this library's build id, and so keeps kernels of older headers from being found.
 [[gnu::used]] constexpr char headers_digest[] = EMULATED_DIGEST;
 
 std::string entry_of(const std::string& source) {
-  const std::size_t end = source.rfind("(const __grid_constant__");
+  const std::size_t end = source.rfind("(const ");
   const std::size_t begin = source.rfind('\n', end) + 1;
   return source.substr(begin, end - begin);
+}
+
+/// What AMD's compiler would define, and its built-in functions.
+std::string target_options() {
+  const std::string target = emulated::target();
+  if (target.starts_with("sm_")) return "";
+  const std::string generation = target.substr(3, target.size() - 5);
+  return fmt::format("-D__HIP_DEVICE_COMPILE__ -D__{}__ -D__GFX{}__ -include amd_builtins.hpp",
+                     target, generation);
 }
 
 std::string contents(const std::string& path) {
@@ -36,7 +43,9 @@ attnjit::cuda::Result stand_in::compile(std::string& text) {
     return compilation_failed;
   }
   std::ofstream(folder + "/kernel.cpp") << text << "EMULATED_EXPORT(" << entry_of(text) << ");\n";
-  const std::string command = "cd '" + folder + "' && " + compile_kernel;
+  const std::string command =
+      fmt::format("cd '{}' && {} {} kernel.cpp -o kernel.so {} 2>log", folder, EMULATED_COMMAND,
+                  target_options(), EMULATED_MACHINE);
   const bool compiled = std::system(command.c_str()) == 0;  // NOLINT(bugprone-command-processor)
   text = contents(folder + (compiled ? "/kernel.so" : "/log"));
   std::filesystem::remove_all(folder);

@@ -2,13 +2,18 @@
 // here: the workers that shared a tile share its merging too.
 #pragma once
 
-#include "arch/sm90_wgmma.hpp"
+#include "arch/pairs.hpp"
 #include "attention/merged_state.hpp"
 #include "attention/partials.hpp"
 
-namespace attnjit::device::hopper {
+namespace attnjit::device::common {
 
 using Params = ForwardParams;
+
+template <int Count>
+struct alignas(4 * Count) Floats {
+  float at[Count];
+};
 
 /// Four columns of one row, over every `stride`-th part from `first`.
 template <class Traits>
@@ -19,20 +24,20 @@ ATTNJIT_INLINE MergedState<4> merge_parts(const Params& params, const Split& spl
   MergedState<4> merged;
   ATTNJIT_NO_UNROLL
   for (; first < split.parts; first += batch * stride) {
-    float2 totals[batch];
-    float4 values[batch];
+    Floats<2> totals[batch];
+    Floats<4> values[batch];
     ATTNJIT_UNROLL
     for (int i = 0; i < batch; ++i) {
       const float* source = partials.row(split.slot(min(first + i * stride, split.parts - 1)), row);
-      totals[i] = *reinterpret_cast<const float2*>(source + partials.peak_column);
-      values[i] = *reinterpret_cast<const float4*>(source + column);
+      totals[i] = *reinterpret_cast<const Floats<2>*>(source + partials.peak_column);
+      values[i] = *reinterpret_cast<const Floats<4>*>(source + column);
     }
     ATTNJIT_UNROLL
     for (int i = 0; i < batch; ++i) {
-      const auto [peak, sum] = totals[i];
+      const auto [peak, sum] = totals[i].at;
+      const float* part = values[i].at;
       if (first + i * stride < split.parts)
-        merged.add(peak, sum,
-                   {values[i].x * sum, values[i].y * sum, values[i].z * sum, values[i].w * sum});
+        merged.add(peak, sum, {part[0] * sum, part[1] * sum, part[2] * sum, part[3] * sum});
     }
   }
   return merged;
@@ -66,9 +71,9 @@ ATTNJIT_INLINE void merge_tile(const Params& params, const Tile& tile, int warp,
     }
 
     if (lane >= RowLanes || column >= Traits::v_head_dim) continue;
-    store_pairs(row.address<Element>(params.out) + column,
-                pack<Element>(merged.value(0), merged.value(1)),
-                pack<Element>(merged.value(2), merged.value(3)));
+    store_run(row.address<Element>(params.out) + column,
+              {pack<Element>(merged.value(0), merged.value(1)),
+               pack<Element>(merged.value(2), merged.value(3))});
     if (column == 0 && params.lse.data != nullptr) *row.address<float>(params.lse) = merged.lse();
   }
 }
@@ -89,4 +94,4 @@ ATTNJIT_INLINE void merge(const Params& params) {
   }
 }
 
-}  // namespace attnjit::device::hopper
+}  // namespace attnjit::device::common

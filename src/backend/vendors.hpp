@@ -1,0 +1,24 @@
+// Each vendor's way in. Only driver() and find_compiler() choose among them.
+#pragma once
+
+#include "backend/compiler.hpp"
+#include "backend/driver.hpp"
+
+namespace attnjit {
+
+inline constexpr std::string_view fork_remedy =
+    "a GPU does not work in a child forked after its driver started; fork earlier, or spawn the "
+    "process";
+
+namespace cuda {
+std::unique_ptr<Driver> start_driver();
+std::unique_ptr<Compiler> find_compiler(const CompilerWanted& wanted);
+}  // namespace cuda
+
+namespace hip {
+bool is_installed();
+std::unique_ptr<Driver> start_driver();
+std::unique_ptr<Compiler> find_compiler(const CompilerWanted& wanted);
+}  // namespace hip
+
+}  // namespace attnjit

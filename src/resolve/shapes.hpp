@@ -1,0 +1,28 @@
+// The classes of shape that call for tiles of their own, in the families that use matrix units.
+#pragma once
+
+#include <optional>
+
+#include "resolve/packing.hpp"
+
+namespace attnjit {
+
+enum class Shape : std::uint8_t {
+  plain,
+  large,   ///< It has the rows to fill tiles of 192; with FP8 weights, the keys for blocks of 256.
+  narrow,  ///< Each query sees few keys.
+  split,   ///< It has few queries,
+  slim,    ///< and they fit 16 rows.
+};
+inline constexpr std::array all_shapes{Shape::plain, Shape::large, Shape::narrow, Shape::split,
+                                       Shape::slim};
+
+inline constexpr int slim_rows = 16;
+
+Shape classify(const Call& call, Family family);
+
+/// For a call that is not split: the most queries of its decodes, if they deserve a split kernel of
+/// their own.
+std::optional<int> separate_decodes(const Call& call, Family family);
+
+}  // namespace attnjit

@@ -1,0 +1,8 @@
+// The instructions that kernels use under the same names on every GPU.
+#pragma once
+
+#ifdef __HIP_DEVICE_COMPILE__
+#include "arch/amd.hpp"
+#else
+#include "arch/nvidia.hpp"
+#endif

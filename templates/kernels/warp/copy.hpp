@@ -1,0 +1,176 @@
+// Brings rows of Q, K or V into shared memory, while the warps work on something else.
+#pragma once
+
+#include "attention/kv_source.hpp"
+#include "kernels/warp/layout.hpp"
+
+namespace attnjit::device::warp {
+
+/// A row that is not `present` is not read, and becomes zeros.
+struct SourceRow {
+  const void* data;
+  bool present;
+};
+
+/// Each warp takes a band of the tile's rows, 16 bytes a lane. What must be widened waits in
+/// registers, as does everything on a GPU that cannot copy by itself. Columns past `Columns`
+/// become zeros.
+template <class Traits, class Source, int Columns, class Tile>
+class RowCopy {
+  using Element = typename Tile::Element;
+  static constexpr bool widens = !is_same<Source, Element>;
+  static constexpr bool direct = Traits::ScoreUnit::copies_async && !widens;
+  static constexpr int piece = 16 / sizeof(Source);
+  static constexpr int pieces = Tile::columns / piece;
+  static constexpr int band = Tile::rows / Warps<Traits>::count;
+  static constexpr int across = max(pieces % 8 == 0 ? 8 : 4, warp_lanes / band);
+  static constexpr int down = warp_lanes / across;
+  static constexpr int passes = ceil_div(pieces, across);
+
+ public:
+  /// locate(own, more) gives row own + more of the warp's band. All lanes call it together.
+  template <class Locate>
+  ATTNJIT_INLINE void start(Tile& tile, Locate locate) {
+    ATTNJIT_UNROLL
+    for (int row = 0; row < band; row += down) {
+      const SourceRow source = locate(own_row(), row);
+      const auto* own = static_cast<const Words<4>*>(source.data) + lane_index() % across;
+      if constexpr (direct) own = Traits::ScoreUnit::settled(own);
+      for_each_pass([&](int pass, int column) {
+        const bool reads = source.present && is_before(Columns, column);
+        if constexpr (direct) {
+          const int offset =
+              Tile::View::offset(first_row(), own_column()) + Tile::View::offset(row, column);
+          Traits::ScoreUnit::copy_async(&tile, offset, own + pass * across, reads);
+        } else {
+          Words<4>& held = held_[row / down][pass] = {};
+          if (reads) held = own[pass * across];
+        }
+      });
+    }
+  }
+
+  /// Other warps' rows are there after the next barrier.
+  ATTNJIT_INLINE void finish(Tile& tile) {
+    if constexpr (direct) {
+      Traits::ScoreUnit::wait_for_copies();
+    } else {
+      ATTNJIT_UNROLL
+      for (int row = 0; row < band; row += down) {
+        for_each_pass([&](int pass, int column) {
+          tile.from(first_row(), own_column()).template words<widens ? 8 : 4>(row, column) =
+              widened(held_[row / down][pass]);
+        });
+      }
+    }
+  }
+
+ private:
+  ATTNJIT_INLINE static int own_row() { return lane_index() / across; }
+  ATTNJIT_INLINE static int own_column() { return lane_index() % across * piece; }
+  ATTNJIT_INLINE static int first_row() { return Warps<Traits>::own() * band + own_row(); }
+
+  /// Of this lane's piece in the pass that starts at `column`.
+  ATTNJIT_INLINE static bool is_before(int end, int column) {
+    return column + across * piece <= end || column + own_column() < end;
+  }
+
+  template <class Visit>
+  ATTNJIT_INLINE static void for_each_pass(Visit visit) {
+    ATTNJIT_UNROLL
+    for (int pass = 0; pass < passes; ++pass) {
+      if (is_before(Tile::columns, pass * across * piece)) visit(pass, pass * across * piece);
+    }
+  }
+
+  ATTNJIT_INLINE static auto widened(const Words<4>& narrow) {
+    if constexpr (widens) {
+      Words<8> wide;
+      ATTNJIT_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const Words<2> four = widen_to<Element, Source>(narrow.at[i]);
+        wide.at[2 * i] = four.at[0];
+        wide.at[2 * i + 1] = four.at[1];
+      }
+      return wide;
+    } else {
+      return narrow;
+    }
+  }
+
+  Words<4> held_[direct ? 1 : band / down][passes];
+};
+
+/// Q where it lies, in the guise of a tile, for units whose lanes each read a run of one row.
+template <class Traits>
+struct QueriesInPlace {
+  const ForwardParams& params;
+  const Tile& tile;
+  int first_row = 0;
+  int first_column = 0;
+
+  ATTNJIT_INLINE QueriesInPlace from(int row, int column) const {
+    return {params, tile, first_row + row, first_column + column};
+  }
+
+  template <int Count>
+  ATTNJIT_INLINE Words<Count> words(int index, int column) const {
+    using Element = typename Traits::Element;
+    const Row row(tile, params.packing, first_row + index);
+    Words<Count> all{};
+    ATTNJIT_UNROLL
+    for (int first = 0; first < Count; first += 4) {
+      const int own = first_column + column + first * 4 / int{sizeof(Element)};
+      if (!row.is_query() || own >= Traits::head_dim) continue;
+      const auto piece = *reinterpret_cast<const Words<4>*>(row.address<Element>(params.q) + own);
+      ATTNJIT_UNROLL
+      for (int i = 0; i < 4; ++i) all.at[first + i] = piece.at[i];
+    }
+    return all;
+  }
+};
+
+/// The keys of one block that a warp copies. With pages, each lane looks one up ahead of time.
+/// Without, their place is worked out at each use, which spares registers.
+template <class Traits>
+class KeyBand {
+  static constexpr int size = Traits::block_keys / Warps<Traits>::count;
+  static constexpr int nowhere = KvSource<Traits>::nowhere;
+  static_assert(size <= warp_lanes);
+
+ public:
+  ATTNJIT_INLINE KeyBand(const ForwardParams& params, const Tile& tile, int block) : block_(block) {
+    const int key = first_key() + lane_index() % size;
+    if (Traits::paged && key < tile.sequence.kv_len)
+      page_ = KvSource<Traits>(params, tile.sequence).locate(key, 1);
+  }
+
+  /// What RowCopy::start() wants, for K or V.
+  template <class Element>
+  ATTNJIT_INLINE auto rows(const TensorRef& tensor, const Tile& tile) const {
+    if constexpr (Traits::paged) {
+      return [&tensor, page = page_, head = tile.kv_head](int own, int more) {
+        const int index = shuffle(page.batch, own + more);
+        return SourceRow{tensor.row<Element>(max(index, 0), shuffle(page.row, own + more), head),
+                         index != nowhere};
+      };
+    } else {
+      return [&tensor, origin = tile.sequence.kv, head = tile.kv_head, first = first_key(),
+              end = tile.sequence.kv_len](int own, int more) {
+        return SourceRow{tensor.row<Element>(origin.batch, origin.row + first + own, head) +
+                             more * tensor.row_stride,
+                         more < end - first - own};
+      };
+    }
+  }
+
+ private:
+  ATTNJIT_INLINE int first_key() const {
+    return block_ * Traits::block_keys + Warps<Traits>::own() * size;
+  }
+
+  int block_;
+  Origin page_{nowhere, 0};
+};
+
+}  // namespace attnjit::device::warp

@@ -1,0 +1,86 @@
+// Forward attention on the matrix instructions of a single warp, on NVIDIA and on AMD. Several
+// thread blocks share a multiprocessor, and so fill each other's waits.
+#pragma once
+
+#include "attention/schedule/ragged.hpp"
+#include "attention/schedule/split.hpp"
+#include "kernels/warp/loop.hpp"
+
+namespace attnjit::device::warp {
+
+using Params = ForwardParams;
+
+/// All warps make it, and the first alone follows it.
+template <class Traits>
+class SplitTiles {
+ public:
+  ATTNJIT_INLINE SplitTiles(const Params& params, Storage<Traits>& storage)
+      : partials_(params), schedule_(params, block_index()) {
+    if constexpr (Traits::device_lengths) {
+      const int warp = Warps<Traits>::own();
+      const int units = schedule_.template weigh_section<Warps<Traits>::count>(warp);
+      if (lane_index() == 0) storage.section_units[warp] = units;
+      sync_block();
+      schedule_.plan(storage.section_units);
+    } else {
+      schedule_.plan_equal_sequences();
+    }
+    if (thread_index() == 0) partials_.clear_records(schedule_.worker());
+  }
+
+  ATTNJIT_INLINE Tile next() {
+    const Tile tile = schedule_.next();
+    if (thread_index() == 0) partials_.keep_if_split(tile);
+    return tile;
+  }
+
+ private:
+  Partials<Traits> partials_;
+  SplitSchedule<Traits, WarpLanes> schedule_;
+};
+
+/// A launch usually has a block for each, and the GPU deals them out. So no schedule is kept from
+/// one to the next.
+template <class Traits>
+class WholeTiles {
+ public:
+  ATTNJIT_INLINE WholeTiles(const Params& params, Storage<Traits>& storage)
+      : params_(params), number_(storage.tile_number) {
+    if (thread_index() == 0) number_ = block_index();
+  }
+
+  ATTNJIT_INLINE Tile next() {
+    int number = 0;
+    if (lane_index() == 0) {
+      number = number_;
+      number_ += block_count();
+    }
+    return RaggedSchedule<Traits, WarpLanes>(params_).tile(shuffle(number, 0));
+  }
+
+ private:
+  const Params& params_;
+  int& number_;
+};
+
+template <class Traits>
+ATTNJIT_INLINE void forward(const Params& params) {
+  static_assert(sizeof(Storage<Traits>) <= Traits::shared_bytes);
+  auto& storage = shared_memory<Storage<Traits>>();
+  Choose<Traits::split, SplitTiles<Traits>, WholeTiles<Traits>> tiles(params, storage);
+  ATTNJIT_NO_UNROLL
+  while (true) {
+    if (Warps<Traits>::own() == 0) {
+      Tile tile = tiles.next();
+      if constexpr (Traits::sparse)
+        tile.sparse_steps = BlockWalk<Traits, WarpLanes>(params, tile).count();
+      if (lane_index() == 0) storage.tile = tile;
+    }
+    sync_block();
+    if (uniform(storage.tile.blocks.count) == 0) return;
+    Loop<Traits>(params, storage).run();
+    sync_block();
+  }
+}
+
+}  // namespace attnjit::device::warp

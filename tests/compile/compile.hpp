@@ -1,0 +1,59 @@
+// What the tests that use the real compilers share.
+#pragma once
+
+#include "codegen/program.hpp"
+#include "resolve/resolve.hpp"
+#include "runtime/settings.hpp"
+#include "support/helpers.hpp"
+#include "support/mods.hpp"
+
+namespace attnjit::test {
+
+inline constexpr int shaped_kinds = 6;
+
+inline Spec with_shaped_mask(Spec spec, int kind) {
+  spec.tree_mask = kind == 0;
+  spec.bit_mask = kind == 1;
+  spec.bool_mask = kind == 2;
+  spec.block_mask = kind == 3;
+  if (kind == 4)
+    spec.mods = {"", "return ids(batch, query) == ids(batch, key);", {{"ids", DType::int32, 2}}};
+  if (kind == 5) add_score_mod(spec);
+  return spec;
+}
+
+inline std::unique_ptr<Compiler> compiler_for(Target target) {
+  const fs::path given = Settings::gather({}).compiler_place(target);
+  // tools/dev installs these two where it can.
+  const fs::path own =
+      target.is_amd() ? ATTNJIT_TEST_HIPRTC : (target.sm < 75 ? ATTNJIT_TEST_NVRTC_12 : "");
+  return find_compiler({target, {}, given.empty() && fs::exists(own) ? own : given});
+}
+
+/// Why the installed compilers cannot serve a target; empty if they can.
+inline std::string lack_of_compiler(Target target) {
+  try {
+    compiler_for(target)->compile({"", "", {}, {}, target, {}});
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::compiler_unavailable) return error.what();
+  }
+  return "";
+}
+
+inline Compiled check_compiles_cleanly(const Traits& traits) {
+  CAPTURE(kernel_name(traits), traits.target.name());
+  const Compiled compiled = compiler_for(traits.target)->compile(generate(traits));
+  CAPTURE(compiled.log);
+  CHECK_THAT(compiled.log, !has("warning #") && !has("warning :") && !has(" warning generated") &&
+                               !has(" warnings generated") && !has("C75"));
+  if (!traits.target.is_amd()) CHECK_THAT(compiled.log, has(" 0 bytes spill stores"));
+  CHECK(compiled.spilled_bytes == 0);
+  CHECK_FALSE(compiled.serialised);
+  if (traits.hopper.warpgroups > 0) {
+    CHECK(compiled.assembly.find("wgmma.mma_async") != std::string::npos);
+    CHECK(compiled.assembly.find("cp.async.bulk.tensor") != std::string::npos);
+  }
+  return compiled;
+}
+
+}  // namespace attnjit::test

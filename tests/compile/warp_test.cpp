@@ -1,0 +1,185 @@
+// Compiles the warp family for each target that the installed compilers know.
+#include "resolve/warp.hpp"
+
+#include <random>
+
+#include "compile/compile.hpp"
+#include "resolve/simt.hpp"
+#include "support/eight_bit.hpp"
+#include "support/file.hpp"
+
+namespace attnjit::test {
+namespace {
+
+Traits warp_kernel(Target target, const Spec& spec, Shape shape, bool values_in_keys = false) {
+  return warp::traits(nearest_on(target, spec), target, warp::Hardware::of(target).value(), shape,
+                      values_in_keys);
+}
+
+/// Each dtype, layout, kind of mask, score feature and class of shape occurs in one.
+std::vector<Traits> covering_kernels(Target target) {
+  using enum MaskKind;
+  constexpr DType bf16 = DType::bf16;
+  Spec tree{DType::fp16, 72, 72, prefix, Layout::ragged};
+  tree.tree_mask = true;
+  tree.bias = DType::fp32;
+  Spec mods = with_shaped_mask({bf16, 96, 96, none}, 2);
+  add_mask_mod(mods);
+  add_score_mod(mods);
+  return {warp_kernel(target, {bf16, 128, 128, causal}, Shape::plain),
+          warp_kernel(target, {DType::fp16, 64, 64, none}, Shape::plain),
+          warp_kernel(target, {bf16, 256, 256, window, Layout::ragged, true, true, true},
+                      Shape::narrow),
+          warp_kernel(target, {bf16, 576, 512, causal, Layout::paged}, Shape::split, true),
+          warp_kernel(target, tree, Shape::split),
+          warp_kernel(target, mods, Shape::plain),
+          warp_kernel(target, modes[7].on({bf16, 128, 128, causal}), Shape::plain),
+          warp_kernel(target, modes[3].on({bf16, 64, 64, none}), Shape::plain),
+          warp_kernel(target, modes[1].on({bf16, 128, 128, causal, Layout::paged}), Shape::slim)};
+}
+
+/// As the vendor's manual names it.
+std::string score_instruction(const Traits& traits) {
+  const DType dtype = traits.operands.scores;
+  const std::string half = dtype == DType::bf16 ? "bf16" : "f16";
+  const auto pick = [&](const std::string& in_16_bits, const char* in_int8, const char* in_fp8) {
+    if (!is_quantised(traits.spec.dtype) || in_int8 == nullptr) return in_16_bits;
+    return std::string(dtype == DType::int8 ? in_int8 : in_fp8);
+  };
+  const int gfx = traits.target.gfx;
+  if (gfx == 0x90a) return "v_mfma_f32_16x16x16" + half;
+  if (gfx == 0x1100) return "v_wmma_f32_16x16x16_" + half;
+  if (gfx == 0x1201)
+    return pick("v_wmma_f32_16x16x16_" + half, "v_wmma_i32_16x16x16_iu8",
+                "v_wmma_f32_16x16x16_fp8_fp8");
+  if (gfx != 0)
+    return pick((gfx == 0x950 ? "v_mfma_f32_16x16x32_" : "v_mfma_f32_16x16x16_") + half,
+                "v_mfma_i32_16x16x32_i8", "v_mfma_f32_16x16x32_fp8_fp8");
+  if (traits.target.sm < 80)
+    return traits.target.sm == 70 ? "mma.sync.aligned.m8n8k4" : "mma.sync.aligned.m16n8k8";
+  return pick("m16n8k16.row.col.f32." + half, "m16n8k32.row.col.s32.s8",
+              "m16n8k32.row.col.f32.e4m3");
+}
+
+std::string output_of(const TempFolder& folder, const std::string& command) {
+  const std::string line =
+      fmt::format("cd '{}' && {} >output 2>&1", folder.path().string(), command);
+  const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
+  const std::string output = read_file(folder.path() / "output", 1 << 26);
+  if (status != 0) FAIL(command << " failed:\n" << output.substr(0, 2000));
+  return output;
+}
+
+void check_target(const char* name) {
+  const Target target = Target::parse("", name);
+  if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
+  if (target.is_amd() && !fs::exists(ATTNJIT_TEST_OBJDUMP)) skip("no llvm-objdump");
+  for (const Traits& traits : covering_kernels(target)) {
+    const Compiled compiled = check_compiles_cleanly(traits);
+    const TempFolder folder;
+    folder.write("kernel", compiled.binary);
+    const std::string assembly =
+        target.is_amd() ? output_of(folder, ATTNJIT_TEST_OBJDUMP " -d kernel") : compiled.assembly;
+    CAPTURE(kernel_name(traits), score_instruction(traits));
+    CHECK(assembly.find(score_instruction(traits)) != std::string::npos);
+    if (target.sm >= 80) CHECK(assembly.find("cp.async") != std::string::npos);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("the warp family compiles cleanly for sm_70") { check_target("sm_70"); }
+TEST_CASE("the warp family compiles cleanly for sm_75") { check_target("sm_75"); }
+TEST_CASE("the warp family compiles cleanly for sm_80") { check_target("sm_80"); }
+TEST_CASE("the warp family compiles cleanly for sm_86") { check_target("sm_86"); }
+TEST_CASE("the warp family compiles cleanly for sm_89") { check_target("sm_89"); }
+TEST_CASE("the warp family compiles cleanly for sm_90a") { check_target("sm_90a"); }
+TEST_CASE("the warp family compiles cleanly for sm_100") { check_target("sm_100"); }
+TEST_CASE("the warp family compiles cleanly for sm_120") { check_target("sm_120"); }
+TEST_CASE("the warp family compiles cleanly for gfx90a") { check_target("gfx90a"); }
+TEST_CASE("the warp family compiles cleanly for gfx942") { check_target("gfx942"); }
+TEST_CASE("the warp family compiles cleanly for gfx950") { check_target("gfx950"); }
+TEST_CASE("the warp family compiles cleanly for gfx1100") { check_target("gfx1100"); }
+TEST_CASE("the warp family compiles cleanly for gfx1201") { check_target("gfx1201"); }
+
+// HIPRTC knows this target only from ROCm 7.
+TEST_CASE("the warp family compiles cleanly for gfx950 with clang") {
+  if (!fs::exists(ATTNJIT_TEST_CLANG)) skip("no clang 22");
+  for (const Traits& traits : covering_kernels({.gfx = 0x950})) {
+    if (!traits.spec.mods.empty()) continue;  // They need HIPRTC's header.
+    const TempFolder folder;
+    folder.write("kernel.hip", generate(traits).source);
+    const std::string assembly =
+        output_of(folder, ATTNJIT_TEST_CLANG
+                  " -x hip --cuda-device-only -nogpuinc -nogpulib --offload-arch=gfx950 -std=c++20 "
+                  "-O3 -Werror -S -o - -I '" ATTNJIT_TEMPLATES "' kernel.hip");
+    CAPTURE(kernel_name(traits), score_instruction(traits));
+    CHECK(assembly.find(score_instruction(traits)) != std::string::npos);
+    CHECK(assembly.find(".private_segment_fixed_size: 0\n") != std::string::npos);
+  }
+}
+
+TEST_CASE("simt and the kernels of no family compile cleanly for AMD") {
+  for (const Target target : {Target{.gfx = 0x942}, Target{.gfx = 0x1030}}) {
+    if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
+    const Spec spec =
+        with_shaped_mask({DType::bf16, 64, 64, MaskKind::prefix, Layout::ragged, true}, 1);
+    for (const Traits& traits : list_kernels(spec, target)) {
+      if (traits.family != Family::warp) check_compiles_cleanly(traits);
+    }
+  }
+}
+
+TEST_CASE("HIPRTC's output is the same each time, and a spill in it is noticed") {
+  const Target target{.gfx = 0x1100};
+  if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
+  Traits traits = warp_kernel(target, {DType::fp16, 128, 128}, Shape::plain);
+  traits.least_blocks = 16;
+  const Compiled compiled = compiler_for(target)->compile(generate(traits));
+  CHECK(compiled.spilled_bytes > 0);
+  CHECK((compiler_for(target)->compile(generate(traits)).binary == compiled.binary));
+}
+
+TEST_CASE("a target that HIPRTC does not know is an error that lists those that it does") {
+  if (const std::string lack = lack_of_compiler({.gfx = 0x942}); !lack.empty()) skip(lack);
+  CHECK_THAT(lack_of_compiler({.gfx = 0x19ff}), has("gfx942") && has("but not gfx19ff"));
+}
+
+TEST_CASE("random kernels of the warp family compile, and few of them spill", "[.full]") {
+  const std::string name = GENERATE("sm_70", "sm_75", "sm_80", "sm_89", "sm_90a", "sm_120",
+                                    "gfx90a", "gfx942", "gfx1100", "gfx1201");
+  const Target target = Target::parse("", name);
+  if (!lack_of_compiler(target).empty()) return;
+  std::mt19937 random(target.sm + target.gfx);
+  const auto below = [&](std::size_t count) { return static_cast<int>(random() % count); };
+  std::vector<std::string> spilling;
+  for (int trial = 0; trial < 60; ++trial) {
+    const auto [dim, v_dim] = std::to_array<std::pair<int, int>>({{64, 64},
+                                                                  {128, 128},
+                                                                  {128, 128},
+                                                                  {256, 256},
+                                                                  {96, 96},
+                                                                  {192, 128},
+                                                                  {80, 80},
+                                                                  {576, 512}})[below(8)];
+    Spec spec{DType::bf16,
+              dim,
+              v_dim,
+              static_cast<MaskKind>(below(4)),
+              static_cast<Layout>(below(3)),
+              below(5) == 0,
+              below(5) == 0,
+              below(5) == 0};
+    if (below(8) == 0) spec.bias = DType::bf16;
+    spec = with_shaped_mask(spec, below(3 * shaped_kinds));
+    if (below(4) == 0) spec = modes.at(below(modes.size())).on(spec);
+    const Shape shape = std::array{Shape::plain, Shape::plain, Shape::split, Shape::slim}[below(4)];
+    const Traits traits = warp_kernel(target, spec, shape, below(2) == 0);
+    if (compiler_for(target)->compile(generate(traits)).spilled_bytes > 0)
+      spilling.push_back(kernel_name(traits));
+  }
+  CAPTURE(name, spilling);
+  CHECK(spilling.size() <= 6);
+}
+
+}  // namespace attnjit::test

@@ -1,0 +1,49 @@
+// The emulated GPU, under either vendor's driver. Work is done as it is queued, or as its graph
+// replays.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "backend/vendor.hpp"
+#include "emulated/grid.hpp"
+
+#pragma GCC visibility push(default)
+namespace emulated {
+
+using attnjit::vendor::Handle;
+using attnjit::vendor::Result;
+
+// Both vendors number these alike.
+inline constexpr Result invalid_argument = 1;
+inline constexpr Result invalid_image = 200;
+inline constexpr Result launch_failed = 719;
+inline constexpr Result not_supported = 801;
+
+inline constexpr int multiprocessors = 8;
+
+/// From EMULATED_TARGET.
+std::string target();
+
+/// For one thread block of that target, by its vendor's tables.
+unsigned shared_memory_limit();
+
+/// It holds NaN.
+void* allocate(std::size_t bytes, Handle stream);
+
+/// A graph that was captured with the memory keeps it.
+Result release(void* memory, Handle stream);
+
+Result load_module(Handle* module, std::string_view binary);
+Result find_kernel(Handle* function, Handle module, const char* name);
+Result launch(Handle function, const Grid& grid, const void* params, Handle stream);
+
+bool is_capturing();
+Result begin_capture(Handle stream);
+Result end_capture(Handle stream, Handle* graph);
+Result copy_graph(Handle* copy, Handle graph);
+Result replay(Handle graph, Handle stream);
+Result destroy_graph(Handle graph);
+
+}  // namespace emulated
+#pragma GCC visibility pop
