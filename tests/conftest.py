@@ -19,7 +19,7 @@ def pytest_sessionfinish(session):
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    for name in ("CONFIG", "CACHE_DIR", "CACHE_MAX_SIZE", "COMPILE", "FAMILY", "LOG", "RECORD", "WARP_TARGET"):
+    for name in ("CONFIG", "CACHE_DIR", "CACHE_MAX_SIZE", "COMPILE", "FAMILY", "LOG", "RECORD"):
         monkeypatch.delenv(f"ATTNJIT_{name}", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
 

@@ -16,7 +16,8 @@ Target model_of(Target target, Family family, const Forced& forced) {
   if (family != Family::warp || !forced.warp_target) return target;
   const Target model = *forced.warp_target;
   const auto kilobytes = [](Target each) {
-    return warp::Hardware::of(each).value().block_kilobytes;
+    const auto hardware = warp::Hardware::of(each);
+    return hardware ? hardware->block_kilobytes : 0;
   };
   if (model.is_amd() || target.sm < std::min(model.sm, 89) ||
       kilobytes(target) < kilobytes(model)) {
@@ -78,7 +79,7 @@ std::vector<Traits> list_tiled(const Spec& spec, Target target, const Forced& fo
 }  // namespace
 
 Family first_family(Target target, const Forced& forced) {
-  return forced.family.value_or(target.is_hopper() ? Family::hopper : Family::warp);
+  return forced.family.value_or(target.is_hopper() && !forced.warp_target ? Family::hopper : Family::warp);
 }
 
 Resolution resolve(const Call& call, Target target, const Forced& forced) {

@@ -6,8 +6,10 @@ import attnjit
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(
-    not torch.cuda.is_available() or torch.cuda.get_device_capability() < (8, 9),
-    reason="no GPU with FP8",
+    not torch.cuda.is_available()
+    or torch.version.hip is not None
+    or torch.cuda.get_device_capability() < (8, 9),
+    reason="no NVIDIA GPU with FP8",
 )
 
 E4M3 = torch.float8_e4m3fn

@@ -30,9 +30,9 @@ TEST_CASE("a query needs no pointers, no GPU and no compiler") {
   CHECK(runtime.query(args, "sm_90a").workspace_bytes < 10'000'000);
   CHECK(runtime.query(args, "sm_80").family == Family::warp);
   args.refuse_simt = true;
-  CHECK_FALSE(runtime.query(args, "sm_80"));
-  const auto refusal = runtime.query(args, "sm_80").refusal;
-  CHECK((refusal && refusal->code() == ErrorCode::unsupported && refusal->value() == "sm_80"));
+  CHECK_FALSE(runtime.query(args, "gfx1030"));
+  const auto refusal = runtime.query(args, "gfx1030").refusal;
+  CHECK((refusal && refusal->code() == ErrorCode::unsupported && refusal->value() == "gfx1030"));
 }
 
 TEST_CASE("the C ABI takes structs of a later header, unless they use what it lacks") {

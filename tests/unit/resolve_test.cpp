@@ -44,7 +44,7 @@ TEST_CASE("aligned calls take the warp family on every other target with matrix 
 
 TEST_CASE("the warp family can take another target's tiles and instructions, if the GPU has them") {
   const Call call = call_of(args_for({.q_len = 700, .kv_len = 999}, DType::fp16));
-  Forced forced = Family::warp;
+  Forced forced;
   forced.warp_target = {75};
   Traits traits = resolve(call, hopper, forced).traits;
   CHECK(traits.target == hopper);

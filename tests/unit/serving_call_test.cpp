@@ -100,7 +100,7 @@ TEST_CASE("the workspace that a query gives holds any derived block mask, and ro
                    .rotary = {table, table}};
     const Call call = call_of(args);
     CHECK(plan_launch(call, resolve(call, {90}), 144).workspace_bytes <=
-          largest_workspace(call, {90}));
+          largest_workspace(call, {90}, Family::hopper));
   }
 }
 

@@ -98,4 +98,6 @@ def stream_of(tensor: torch.Tensor) -> int:
 def target_of(device: torch.device) -> bytes:
     import torch
 
+    if torch.version.hip:
+        return str(torch.cuda.get_device_properties(device).gcnArchName).encode()
     return b"sm_%d%d" % torch.cuda.get_device_capability(device)
