@@ -291,7 +291,8 @@ ATTNJIT_API void attnjit_runtime_destroy(attnjit_runtime* runtime);
 ATTNJIT_API attnjit_status attnjit_prepare(attnjit_runtime* runtime,
                                            const attnjit_prepare_args* args, void* stream);
 
-/* Queues attention on `stream`, a CUstream, cudaStream_t or hipStream_t; null is the default stream. */
+/* Queues attention on `stream`, a CUstream, cudaStream_t or hipStream_t; null is the default
+ * stream. */
 ATTNJIT_API attnjit_status attnjit_forward(attnjit_runtime* runtime,
                                            const attnjit_forward_args* args, void* stream);
 

@@ -79,8 +79,8 @@ class Runtime {
     check(attnjit_prepare(handle_.get(), &c_args, stream));
   }
 
-  /// Queues attention on `stream`, a CUstream, cudaStream_t or hipStream_t; null is the default stream.
-  /// The first call of a configuration reads its kernel from the cache, or compiles it.
+  /// Queues attention on `stream`, a CUstream, cudaStream_t or hipStream_t; null is the default
+  /// stream. The first call of a configuration reads its kernel from the cache, or compiles it.
   void forward(const ForwardArgs& args, void* stream = nullptr) const {
     const attnjit_forward_args c_args = args.to_c();
     check(attnjit_forward(handle_.get(), &c_args, stream));

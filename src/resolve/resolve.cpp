@@ -79,7 +79,8 @@ std::vector<Traits> list_tiled(const Spec& spec, Target target, const Forced& fo
 }  // namespace
 
 Family first_family(Target target, const Forced& forced) {
-  return forced.family.value_or(target.is_hopper() && !forced.warp_target ? Family::hopper : Family::warp);
+  return forced.family.value_or(target.is_hopper() && !forced.warp_target ? Family::hopper
+                                                                          : Family::warp);
 }
 
 Resolution resolve(const Call& call, Target target, const Forced& forced) {

@@ -11,7 +11,7 @@ VERBS = ["warm", "check", "run", "merge", "bench", "explain", "emit", "doctor", 
 
 @pytest.fixture
 def config(tmp_path):
-    """Five kernels: two of attention, two that append and one that merges states."""
+    """Six kernels: two of attention, and four of no family."""
     path = tmp_path / "deploy.json"
     entry = {"dtype": "bf16", "head_dim": [7, 9]}
     document = {"version": 1, "targets": "sm_80", "cache": {"dir": "kernels"}, "attention": [entry]}
@@ -82,7 +82,7 @@ def test_a_bad_config_exits_2_with_field_value_and_remedy(cli, config):
         (["explain", "--heads", 7, "--kv-heads", 2], "--kv-heads is 2"),
         (["explain", "--head-dim", 0], "--head-dim"),
         (["explain", "--align", "top-left"], "add --mask causal"),
-        (["explain", "--target", "gfx942"], "--target"),
+        (["explain", "--target", "gfx803"], "--target"),
         (["emit", "cubin"], "--output is missing"),
         (["run", "--q", "q.npy"], "requires"),
         (["run", "--q", "q", "--k", "k", "--v", "v", "--batch", 2], "excludes"),
@@ -147,6 +147,21 @@ def test_emit_gives_source_ptx_and_cubin(cli, tmp_path):
     report = cli("emit", "cubin", *call, "-o", tmp_path / "k.cubin", "--json").json
     assert report["spilled_bytes"] == 0
     assert (tmp_path / "k.cubin").read_bytes().startswith(b"\x7fELF")
+
+
+def test_amd_and_nvidia_kernels_share_a_cache(cli, config, build, tmp_path):
+    own = build / "rocm/lib"
+    variables = {"ATTNJIT_HIPRTC": str(own)} if own.exists() else {}
+    if not variables and not os.path.exists(os.environ.get("ROCM_PATH", "/opt/rocm")):
+        pytest.skip("no HIPRTC")
+    both = [config, "--target", "gfx90a", "--target", "sm_80", "--json"]
+    assert counts(cli("warm", *both, **variables)) == [12, 12, 0, 0]
+    cli("check", *both, ATTNJIT_NVRTC="/nowhere", ATTNJIT_HIPRTC="/nowhere")
+    call = ["--target", "gfx90a", "--head-dim", 32]
+    cli("emit", "binary", *call, "-o", tmp_path / "k.co", **variables)
+    assert b"amdgcn-amd-amdhsa--gfx90a" in (tmp_path / "k.co").read_bytes()
+    unknown = cli("warm", config, "--target", "gfx19ff", code=1, **variables)
+    assert "but not gfx19ff" in unknown.stdout
 
 
 def test_doctor_says_what_the_machine_can_do(cli):

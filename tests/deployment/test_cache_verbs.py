@@ -62,15 +62,15 @@ def test_verify_finds_what_prune_removes(cli, deployment, cache):
 
 @pytest.mark.usefixtures("cache")
 def test_prune_keeps_what_was_used_last(cli, start, deployment):
-    cli("warm", deployment([7, 8, 9]))
+    cli("warm", deployment([7, 9, 11]))
     for age, entry in enumerate(listed(cli)):
         os.utime(entry["path"], (0, 1000 + age))
-    cli("check", deployment([7, 8, 9]))
-    start(layers=[{"head_dim": 8}]).finish()
+    cli("check", deployment([7, 9, 11]))
+    start(layers=[{"head_dim": 9}]).finish()
     [used] = [entry for entry in listed(cli) if not entry["last_used"].startswith("1970")]
     cli("cache", "prune", "--max-size", used["bytes"])
     assert listed(cli) == [used]
-    assert "_d8_" in used["name"]
+    assert "_d9_" in used["name"]
 
 
 @pytest.mark.usefixtures("cache")
@@ -79,9 +79,9 @@ def test_warm_evicts_older_kernels_and_fails_if_its_own_do_not_fit(cli, deployme
     for entry in listed(cli):
         os.utime(entry["path"], (0, 1000))
     size = sum(entry["bytes"] for entry in listed(cli))
-    cli("warm", deployment([7, 8, 9], max_size=size))
+    cli("warm", deployment([7, 9, 11], max_size=size))
     assert len(listed(cli)) == 7
-    cli("check", deployment([7, 8, 9]))
+    cli("check", deployment([7, 9, 11]))
     assert (
         "raise cache.max_size"
         in cli("warm", deployment([1, 2, 3, 4], max_size=size), code=1).stdout

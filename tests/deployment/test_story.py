@@ -79,7 +79,7 @@ def test_prepare_names_a_driver_that_is_too_old(start, cli, cache, tmp_path):
 def test_the_recording_of_eight_ranks_covers_them_all(start, cli, build, tmp_path):
     recording = tmp_path / "recorded.json"
     instant = {"ATTNJIT_NVRTC": str(build / "tests/stand_ins/libstand_in_nvrtc.so")}
-    jobs = [[{"head_dim": 10 * rank + dim} for dim in range(1, 11)] for rank in range(8)]
+    jobs = [[{"head_dim": 20 * rank + dim} for dim in range(1, 20, 2)] for rank in range(8)]
     variables = instant | {"ATTNJIT_RECORD": recording}
     for rank in [start(variables, layers=layers) for layers in jobs]:
         assert rank.finish()["warnings"] == []

@@ -69,7 +69,7 @@ def test_an_index_past_an_array_in_shared_memory_traps(mutant):
         ("sm_70", "volta", "(i / 2 * 8 ^ left())", "(i / 2 * 8)"),
         ("sm_75", "ampere", "{left.z, left.w}, right.y", "{left.z, left.w}, right.z"),
         ("sm_80", "ampere", "lane_index() / 8 % 2", "lane_index() / 16"),
-        ("gfx90a", "amd", "group() * slots;", "group();"),
+        ("gfx90a", "amd", "group() * slots;", "(group() ^ 1) * slots;"),
         ("gfx942", "amd", "values.odd, weights", "values.even, weights"),
         ("gfx950", "amd", "i / Patch::slots * patch_size + i % Patch::slots", "i"),
         ("gfx1100", "amd", "low_halves(even, odd)", "low_halves(odd, even)"),

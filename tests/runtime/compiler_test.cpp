@@ -32,7 +32,7 @@ TEST_CASE_METHOD(QuickCompiler,
                  "R8: an NVRTC too old for the target is reported with its version") {
   CHECK_THAT(error_of([&] { Runtime(options).forward(call_on(hopper_gpu)); }).what(),
              has("NVRTC 12.3") && has(fs::canonical(ATTNJIT_STAND_IN_NVRTC)) &&
-                 has("sm_70, sm_80, sm_89 but not sm_90a"));
+                 has("sm_70, sm_75, sm_80, sm_86, sm_89, sm_120 but not sm_90a"));
 }
 
 TEST_CASE_METHOD(QuickCompiler, "R8: an NVRTC without its builtins is reported with its log") {

@@ -69,7 +69,7 @@ TEST_CASE_METHOD(ColdCache, "R4: the host never touches what a call points to") 
   const auto launches = stand_in::launches();
   REQUIRE(launches.size() == 2);
   CHECK_THAT(launches[0].kernel, has("hopper"));
-  CHECK_THAT(launches[1].kernel, has("simt"));
+  CHECK_THAT(launches[1].kernel, has("warp"));
 }
 
 TEST_CASE_METHOD(ColdCache, "sm_margin leaves multiprocessors free, with no recompile") {

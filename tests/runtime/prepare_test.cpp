@@ -6,11 +6,11 @@
 namespace attnjit::test {
 namespace {
 
-/// Its deployment has five kernels on the sm_80 GPU.
+/// Its deployment has six kernels on the sm_80 GPU.
 struct Deployed : QuickCompiler {
   Deployed() {
     options.config = files.write(
-        "deploy.json", R"({"version": 1, "attention": {"dtype": "bf16", "head_dim": [16, 32]}})");
+        "deploy.json", R"({"version": 1, "attention": {"dtype": "bf16", "head_dim": [15, 31]}})");
     options.log = [this](const Event& event) {
       const std::scoped_lock lock(mutex);
       events.push_back(event);
@@ -34,7 +34,7 @@ TEST_CASE_METHOD(Deployed, "after prepare, a call reads, compiles and loads noth
   CHECK(stand_in::current_context() == nullptr);
   CHECK(stand_in::modules_loaded() == 6);
   fs::remove_all(cache.path());
-  runtime.forward(call_on(ampere_gpu, 32));
+  runtime.forward(call_on(ampere_gpu, 31));
   CHECK(stand_in::modules_loaded() == 6);
   CHECK(runtime.stats().compiles == 6);
   CHECK(runtime.stats().disk_hits == 0);
@@ -61,7 +61,7 @@ TEST_CASE_METHOD(Deployed, "prepare refuses what it cannot do") {
   CHECK(error_of([&] { Runtime().prepare(); }).field() == "the deployment");
   options.compile = CompilePolicy::forbid;
   CHECK_THAT(error_of([&] { Runtime(options).prepare({.device = ampere_gpu}); }).what(),
-             has(R"({"dtype": "bf16", "head_dim": 16, "mask": "none"})") && has(cache.path()));
+             has(R"({"dtype": "bf16", "head_dim": 15, "mask": "none"})") && has(cache.path()));
 }
 
 TEST_CASE_METHOD(Deployed, "the counters and the log agree on hits, misses and compile time") {

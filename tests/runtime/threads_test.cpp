@@ -29,7 +29,7 @@ TEST_CASE_METHOD(ColdCache, "R1: 16 threads on a cold cache compile each key onc
 TEST_CASE_METHOD(QuickCompiler, "R1: runtimes prepare, record and evict side by side") {
   const TempFolder files;
   options.config = files.write(
-      "deploy.json", R"({"version": 1, "attention": {"dtype": "bf16", "head_dim": [8, 16, 24]}})");
+      "deploy.json", R"({"version": 1, "attention": {"dtype": "bf16", "head_dim": [7, 15, 23]}})");
   options.record = files.path() / "recorded.json";
   options.cache_max_bytes = 5000;
   std::vector<std::future<Stats>> results(4);

@@ -47,7 +47,7 @@ TEST_CASE("the C ABI takes structs of a later header, unless they use what it la
 
   later.args.size = sizeof later;
   CHECK(query() == ATTNJIT_OK);
-  CHECK(support.family == ATTNJIT_FAMILY_SIMT);
+  CHECK(support.family == ATTNJIT_FAMILY_WARP);
   later.later_field = 1;
   CHECK(query() == ATTNJIT_UNSUPPORTED);
   later.args.size = 0;
