@@ -27,10 +27,11 @@ int feature_registers(const Spec& spec, const WarpPlan& plan, int scores) {
   const bool mod_has_tensors = std::ranges::any_of(
       spec.mods.inputs, [](const ModInputType& input) { return input.rank > 0; });
   const bool loads_for_each_score = spec.bias || (!spec.mods.score.empty() && mod_has_tensors);
-  const int for_each_patch =
-      (spec.alibi ? 8 : 0) + (spec.tree_mask ? 24 : 0) + (spec.is_sparse() ? 8 : 0) +
-      (spec.has_element_mask() ? 12 : 0) + (spec.mask >= MaskKind::window ? 4 : 0) +
-      (spec.mods.score.empty() ? 0 : 6) + (is_quantised(spec.k_dtype()) ? 4 : 0);
+  const int for_each_patch = (spec.alibi ? 8 : 0) + (spec.tree_mask ? 24 : 0) +
+                             (spec.is_sparse() ? 8 : 0) + (spec.has_element_mask() ? 12 : 0) +
+                             (spec.mask >= MaskKind::window ? 4 : 0) +
+                             (spec.mods.score.empty() ? 0 : 6) + (spec.mods.mask.empty() ? 0 : 16) +
+                             (is_quantised(spec.k_dtype()) ? 4 : 0);
   return 56 + (spec.layout == Layout::paged ? 12 : 0) + (plan.split ? 24 : 0) +
          plan.row_patches * for_each_patch + (loads_for_each_score ? 16 + scores : 0);
 }
@@ -40,8 +41,10 @@ int operand_registers(const Hardware& hardware, const WarpPlan& plan, DType scor
   // Hopper and Blackwell widen FP8 operands in registers.
   if (hardware.unit == MatrixUnit::ampere && is_fp8(scores)) return 32 + 2 * queries;
   if (hardware.unit == MatrixUnit::ampere) return scores == DType::int8 ? 16 : 0;
-  if (hardware.is_cdna()) return 16;
-  return (hardware.repeats_operands() ? 24 + queries / 2 : 0) + 16 + 24 * (plan.row_patches - 1);
+  if (hardware.is_cdna()) return is_fp8(scores) ? 32 : 16;
+  if (hardware.unit == MatrixUnit::rdna3) return 56 + queries + 24 * (plan.row_patches - 1);
+  if (hardware.unit == MatrixUnit::volta) return 40 + queries / 2 + 24 * (plan.row_patches - 1);
+  return 24 + 32 * (plan.row_patches - 1);
 }
 
 }  // namespace
@@ -70,7 +73,8 @@ Budget Budget::of(const Spec& spec, const Hardware& hardware, const WarpPlan& pl
   const auto copied = [&](DType stored, DType operand, int width) {
     if (hardware.unit == MatrixUnit::ampere && stored == operand) return 0;
     const int warps = plan.row_warps * plan.column_warps;
-    return plan.block_keys * padded(width * element_bytes(stored), 64) / 4 / (warps * lanes);
+    const int words = plan.block_keys * padded(width * element_bytes(stored), 64) / 4;
+    return words / (warps * lanes) + (stored == operand ? 0 : 16);
   };
   const int copies = std::max(copied(spec.k_dtype(), used.scores, key_columns),
                               copied(spec.v_dtype(), used.weights, columns));
