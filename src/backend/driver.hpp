@@ -96,6 +96,11 @@ class ContextScope {
 
 inline std::string_view driver_name(Target target) { return target.is_amd() ? "HIP" : "CUDA"; }
 
+enum class Backend : std::uint8_t { cuda, hip };
+
+/// The one that ATTNJIT_BACKEND asks for, if any.
+std::optional<Backend> named_backend();
+
 /// "12.3" for 12030.
 std::string version_text(int version);
 

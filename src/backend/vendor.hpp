@@ -1,4 +1,4 @@
-// What the APIs of CUDA and HIP have alike. A test holds it to both vendors' headers.
+// What the APIs of CUDA and HIP have alike. Tests hold it to the headers that are installed.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,8 @@ inline constexpr int location_device = 1;
 inline constexpr std::uintptr_t last_default_stream = 2;  ///< Null, legacy and per-thread.
 
 /// The default pool gives its memory back at every synchronisation, which makes the next call slow.
-inline constexpr std::uint64_t pool_kept_bytes = 64 << 20;
+/// Ours keeps up to this much of what it was asked for, which holds any GPU's split decode.
+inline constexpr std::uint64_t pool_kept_bytes = 256 << 20;
 
 struct PoolProperties {
   int type = pool_pinned;

@@ -19,10 +19,8 @@ ForkHazard starting;
 
 /// NVIDIA's, unless only AMD's starts.
 std::unique_ptr<Driver> start_any_driver() {
-  if (const auto name = environment("ATTNJIT_BACKEND")) {
-    constexpr auto is_hip = make_names<bool>({{"cuda", false}, {"hip", true}});
-    return is_hip.parse("ATTNJIT_BACKEND", *name) ? hip::start_driver() : cuda::start_driver();
-  }
+  if (const auto backend = named_backend())
+    return backend == Backend::hip ? hip::start_driver() : cuda::start_driver();
   try {
     return cuda::start_driver();
   } catch (const Error& nvidia) {
@@ -37,6 +35,12 @@ std::unique_ptr<Driver> start_any_driver() {
 }
 
 }  // namespace
+
+std::optional<Backend> named_backend() {
+  constexpr auto names = make_names<Backend>({{"cuda", Backend::cuda}, {"hip", Backend::hip}});
+  const auto name = environment("ATTNJIT_BACKEND");
+  return name ? std::optional(names.parse("ATTNJIT_BACKEND", *name)) : std::nullopt;
+}
 
 const Driver& driver() {
   const auto refuse_child = [] {

@@ -12,7 +12,7 @@ namespace attnjit {
 namespace {
 
 /// The target whose limits hold.
-Target model_of(Target target, Family family, const Forced& forced) {
+Target model_of(const Spec& spec, Target target, Family family, const Forced& forced) {
   if (family != Family::warp || !forced.warp_target) return target;
   const Target model = *forced.warp_target;
   const auto kilobytes = [](Target each) {
@@ -22,9 +22,12 @@ Target model_of(Target target, Family family, const Forced& forced) {
   if (model.is_amd() || target.sm < std::min(model.sm, 89) ||
       kilobytes(target) < kilobytes(model)) {
     fail(ErrorCode::unsupported, "ATTNJIT_WARP_TARGET", model.name(),
-         fmt::format("name an NVIDIA target whose instructions and shared memory {} has too",
-                     target.name()));
+         target.is_amd()
+             ? "unset it for an AMD target"
+             : fmt::format("name an NVIDIA target whose instructions and shared memory {} has too",
+                           target.name()));
   }
+  require_on_target(spec, model);
   return model;
 }
 
@@ -35,7 +38,7 @@ Resolution tile(const Spec& spec, Target target, const Forced& forced, Shape sha
     const hopper::Rule rule = hopper::rule(spec, shape, values_in_keys);
     return {hopper::traits(spec, target, rule.plan), rule.reason, {}};
   }
-  const auto hardware = warp::Hardware::of(model_of(target, Family::warp, forced)).value();
+  const auto hardware = warp::Hardware::of(model_of(spec, target, Family::warp, forced)).value();
   const Traits traits = warp::traits(spec, target, hardware, shape, values_in_keys);
   return {traits, warp::reason(traits.warp), {}};
 }
@@ -49,7 +52,7 @@ Resolution choose(const Call& call, Target target, const Forced& forced) {
     }
     return {simt::traits(call.spec, target), "the family is forced", {}};
   }
-  const Target model = model_of(target, family, forced);
+  const Target model = model_of(call.spec, target, family, forced);
   if (auto found = obstacle(family, call, model)) {
     // A batch-invariant call's family must follow from its spec, not from where its tensors lie.
     // Wide heads are exempt, because programs rely on simt taking them.
@@ -106,7 +109,7 @@ std::vector<Traits> list_kernels(const Spec& spec, Target target, const Forced& 
   require_on_target(spec, target);
   std::vector<Traits> kernels;
   if (const Family family = first_family(target, forced); family != Family::simt) {
-    const auto found = obstacle(family, spec, model_of(target, family, forced));
+    const auto found = obstacle(family, spec, model_of(spec, target, family, forced));
     if (found && forced.family) throw Error(*found);
     if (!found) kernels = list_tiled(spec, target, forced);
   }

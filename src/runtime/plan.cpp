@@ -83,6 +83,14 @@ int choose_mergers(const Call& call, const Traits& traits, const Tiles& tiles) {
   return std::clamp(static_cast<int>(rows * traits.spec.v_head_dim / 768), 1, 8);
 }
 
+/// With a block for each tile the GPU levels the load. But where only the device knows the lengths,
+/// each block reads them all, so a larger batch gets fewer.
+int warp_blocks(const Call& call, int workers) {
+  constexpr int lengths_for_each_worker = 1024;
+  if (call.spec.layout == Layout::dense) return most_blocks;
+  return workers * std::max(lengths_for_each_worker / std::max(call.batch.size, 1), 2);
+}
+
 Grid plan_grid(const Call& call, const Traits& traits, const Tiles& tiles, int workers) {
   const auto up_to = [&](int blocks) {
     return static_cast<int>(std::min<std::int64_t>(tiles.count, blocks));
@@ -92,7 +100,8 @@ Grid plan_grid(const Call& call, const Traits& traits, const Tiles& tiles, int w
   if (!traits.is_split()) {
     if (traits.family == Family::hopper)
       return {.blocks = up_to(workers), .counts = hopper::draws_tiles(call.spec)};
-    return {up_to(call.sm_margin > 0 ? workers : most_blocks)};
+    if (call.sm_margin > 0) return {up_to(workers)};
+    return {up_to(traits.family == Family::warp ? warp_blocks(call, workers) : most_blocks)};
   }
   workers = std::min(workers, most_workers(call.spec, traits.target, traits.family));
   const int team = call.batch.size > 0 ? choose_team(call, tiles, workers) : 1;

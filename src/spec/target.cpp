@@ -20,7 +20,10 @@ std::optional<Target> Target::named(std::string_view text) {
     if (read(target.sm, 10, 999)) return target;
   } else if (digits.starts_with("gfx")) {
     // A kernel that is compiled for no particular features runs with any.
-    digits = digits.substr(3, digits.find(':') - 3);
+    for (const std::string_view feature : {":xnack+", ":xnack-", ":sramecc+", ":sramecc-"}) {
+      if (digits.ends_with(feature)) digits.remove_suffix(feature.size());
+    }
+    digits.remove_prefix(3);
     if (read(target.gfx, 16, 0x19ff) && target.gfx / 0x100 % 0x10 <= 9) return target;
   }
   return std::nullopt;

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -152,7 +153,7 @@ def test_emit_gives_source_ptx_and_cubin(cli, tmp_path):
 def test_amd_and_nvidia_kernels_share_a_cache(cli, config, build, tmp_path):
     own = build / "rocm/lib"
     variables = {"ATTNJIT_HIPRTC": str(own)} if own.exists() else {}
-    if not variables and not os.path.exists(os.environ.get("ROCM_PATH", "/opt/rocm")):
+    if not variables and not Path(os.environ.get("ROCM_PATH", "/opt/rocm")).exists():
         pytest.skip("no HIPRTC")
     both = [config, "--target", "gfx90a", "--target", "sm_80", "--json"]
     assert counts(cli("warm", *both, **variables)) == [12, 12, 0, 0]
@@ -162,6 +163,21 @@ def test_amd_and_nvidia_kernels_share_a_cache(cli, config, build, tmp_path):
     assert b"amdgcn-amd-amdhsa--gfx90a" in (tmp_path / "k.co").read_bytes()
     unknown = cli("warm", config, "--target", "gfx19ff", code=1, **variables)
     assert "but not gfx19ff" in unknown.stdout
+    report = cli("doctor", "--target", "gfx90a", "--json", **variables).json
+    assert report["compiler"]["version"].startswith("HIPRTC")
+
+
+def test_the_back_end_sets_the_default_target(cli):
+    hidden = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
+    assert cli("explain", "--json", ATTNJIT_BACKEND="hip", **hidden).json["target"] == "gfx942"
+    assert cli("explain", "--json", ATTNJIT_BACKEND="cuda", **hidden).json["target"] == "sm_90a"
+    for verb in ("explain", "doctor"):
+        assert "ATTNJIT_BACKEND" in cli(verb, code=2, ATTNJIT_BACKEND="rocm").stderr
+
+
+def test_check_warns_of_kernels_with_another_targets_tiles(cli, config):
+    result = cli("check", config, "--target", "sm_90a", code=1, ATTNJIT_WARP_TARGET="sm_80")
+    assert "warning: ATTNJIT_WARP_TARGET" in result.stdout
 
 
 def test_doctor_says_what_the_machine_can_do(cli):

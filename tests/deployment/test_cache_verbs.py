@@ -79,9 +79,9 @@ def test_warm_evicts_older_kernels_and_fails_if_its_own_do_not_fit(cli, deployme
     for entry in listed(cli):
         os.utime(entry["path"], (0, 1000))
     size = sum(entry["bytes"] for entry in listed(cli))
-    cli("warm", deployment([7, 9, 11], max_size=size))
+    cli("warm", deployment([3, 7, 9], max_size=size))
     assert len(listed(cli)) == 7
-    cli("check", deployment([7, 9, 11]))
+    cli("check", deployment([3, 7, 9]))
     assert (
         "raise cache.max_size"
         in cli("warm", deployment([1, 2, 3, 4], max_size=size), code=1).stdout

@@ -36,6 +36,8 @@ std::string contents(const std::string& path) {
 
 }  // namespace
 
+int stand_in::minor_version() { return 8; }
+
 attnjit::cuda::Result stand_in::compile(std::string& text) {
   std::string folder = std::filesystem::temp_directory_path() / "attnjit-emulated-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) {

@@ -120,6 +120,15 @@ TEST_CASE_METHOD(Gpu, "K5: a ragged batch may have empty sequences") {
   check_each_family(problem, paged(16));
 }
 
+TEST_CASE_METHOD(Gpu, "a ragged prefill of many short sequences matches") {
+  constexpr int sequences = 700;
+  Problem problem = Problem::random(DType::bf16, {sequences, 70, 70, 1, 1}, Mask::causal());
+  for (int batch = 0; batch < sequences; ++batch)
+    problem.q_lens.push_back(batch % 100 == 0 ? 70 : batch * 7 % 5);
+  problem.kv_lens = problem.q_lens;
+  check_each_family(problem, ragged());
+}
+
 TEST_CASE_METHOD(Gpu, "K7: bias rows of 361 elements, and Q off by one element, match") {
   Problem problem = Problem::random(DType::bf16, {2, 361, 361});
   problem.bias = Array::normal(DType::bf16, {1, 4, 361, 361}, 1);

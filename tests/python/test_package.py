@@ -12,7 +12,7 @@ import sys
 import pytest
 
 import attnjit
-from attnjit import _abi, _structs
+from attnjit import _abi, _runtime, _structs
 
 
 def test_import_loads_neither_torch_nor_cuda():
@@ -120,3 +120,9 @@ def test_configure_refuses_a_bad_setting_by_name(setting):
     with pytest.raises(attnjit.Error) as caught:
         attnjit.configure(**setting)
     assert [caught.value.field] == list(setting)
+
+
+def test_configure_takes_every_family_of_the_c_header(root):
+    header = (root / "include/attnjit/attnjit.h").read_text()
+    codes = {name.lower(): int(code) for name, code in re.findall(r"_FAMILY_(\w+) = (\d+)", header)}
+    assert codes == {"auto": 0, **_runtime._FAMILIES}

@@ -35,6 +35,20 @@ TEST_CASE_METHOD(QuickCompiler,
                  has("sm_70, sm_75, sm_80, sm_86, sm_89, sm_120 but not sm_90a"));
 }
 
+TEST_CASE_METHOD(QuickCompiler, "R8: sm_89 asks for the first NVRTC that has its FP8 products") {
+  const auto compiler = find_compiler({{89}, {}, ATTNJIT_STAND_IN_NVRTC});
+  CHECK_THAT(error_of([&] { compiler->compile({"", "", {}, {}, {89}, {}}); }).what(),
+             has("NVRTC 12.3") && has("NVRTC 12.4 or later"));
+}
+
+TEST_CASE("R8: a HIPRTC before 6.3 is refused by its name") {
+  const TempFolder rocm;
+  rocm.write("libamd_comgr.so.2", "");
+  const auto compiler =
+      find_compiler({{.gfx = 0x942}, {}, rocm.write("libhiprtc.so.6.1.60100", "")});
+  CHECK_THAT(error_of([&] { compiler->version(); }).what(), has("ROCm 6.3 or later"));
+}
+
 TEST_CASE_METHOD(QuickCompiler, "R8: an NVRTC without its builtins is reported with its log") {
   stand_in::lose_builtins();
   CHECK_THAT(

@@ -22,6 +22,8 @@ void release_compiles() {
   holding.notify_all();
 }
 
+int minor_version() { return 3; }
+
 attnjit::cuda::Result compile(std::string& text) {
   if (holding) {
     held = true;

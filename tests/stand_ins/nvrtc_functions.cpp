@@ -28,7 +28,7 @@ extern "C" {
 
 Result nvrtcVersion(int* major, int* minor) {
   *major = 12;
-  *minor = 3;
+  *minor = stand_in::minor_version();
   return success;
 }
 

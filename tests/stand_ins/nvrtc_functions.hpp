@@ -1,4 +1,4 @@
-// What every stand-in for NVRTC shares: the functions of version 12.3, for sm_70 and sm_80.
+// What every stand-in for NVRTC shares: the functions of a version 12 that lacks sm_90a.
 #pragma once
 
 #include <string>
@@ -6,6 +6,8 @@
 #include "backend/cuda/nvrtc_api.hpp"
 
 namespace stand_in {
+
+int minor_version();
 
 /// Each stand-in has its own. It turns a source into a binary; or, if it fails, into a log.
 attnjit::cuda::Result compile(std::string& text);

@@ -54,6 +54,10 @@ TEST_CASE("the warp family can take another target's tiles and instructions, if 
     forced.warp_target = lacking;
     CHECK(error_of([&] { resolve(call, {86}, forced); }).field() == "ATTNJIT_WARP_TARGET");
   }
+  forced.warp_target = {80};
+  CHECK_THAT(error_of([&] { resolve(call, {.gfx = 0x942}, forced); }).what(), has("unset it"));
+  CHECK_THAT(error_of([&] { list_kernels({DType::fp8_e4m3, 64, 64}, hopper, forced); }).what(),
+             has("sm_80 has no FP8"));
 }
 
 TEST_CASE("a call that falls to simt says why, and can refuse to") {
@@ -168,7 +172,7 @@ TEST_CASE("targets are read as people write them") {
     CHECK(Target::parse("t", name).name() == "gfx90a");
   CHECK(Target::parse("t", "sm_120").name() == "sm_120");
   for (const char* name : {"", "sm", "sm_", "sm_61", "sm_9x", "sm_-90", "gfx803", "gfx", "gfx94",
-                           "gfxa00", "gfx-942", "gfx942x", "sm_99999999999"}) {
+                           "gfxa00", "gfx-942", "gfx942x", "gfx942:bogus", "sm_99999999999"}) {
     CHECK(error_of([&] { Target::parse("t", name); }).field() == "t");
   }
 }

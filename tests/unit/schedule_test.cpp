@@ -120,6 +120,25 @@ TEST_CASE("the ragged schedule deals every row once, padding included") {
   }
 }
 
+TEST_CASE("a ragged schedule that starts from a bookmark finds the same tiles") {
+  std::mt19937 random(8);
+  for (int trial = 0; trial < 30; ++trial) {
+    const RaggedBatch batch(random, 200);
+    device::RaggedSchedule<RaggedTraits, LaneAlone> kept(batch.params);
+    device::Bookmark mark{};
+    for (int number = trial; !kept.tile(number).is_end(); number += 1 + trial) {
+      device::RaggedSchedule<RaggedTraits, LaneAlone> fresh(batch.params);
+      fresh.skip_to(mark);
+      const auto place = [](const Tile& tile) {
+        return std::tuple(tile.sequence.index, tile.first_query, tile.heads.begin);
+      };
+      REQUIRE((place(fresh.tile(number)) == place(kept.tile(number))));
+      mark = fresh.bookmark();
+      REQUIRE(mark.sequence >= kept.tile(number).sequence.index);  // Padding has the index 0.
+    }
+  }
+}
+
 TEST_CASE("the split schedule levels the blocks, and its parts find each other") {
   std::mt19937 random(7);
   for (int trial = 0; trial < 300; ++trial) {

@@ -47,7 +47,7 @@ inline std::vector<CLI::Option*> add_call_flags(CLI::App& command, CommonOptions
   const CLI::Range size(std::int64_t{0}, View::max_extent);
   const CLI::Range count(std::int64_t{1}, View::max_extent);
   const CLI::Range dim(1, max_head_dim);
-  command.add_option("--family", common.family, "Force hopper or simt");
+  command.add_option("--family", common.family, "Force hopper, warp or simt");
   command.add_option("--dtype", call.dtype,
                      "fp16, bf16, fp32, fp8_e4m3, fp8_e5m2, their _fnuz kinds or int8; by default "
                      "bf16, or that of the files");

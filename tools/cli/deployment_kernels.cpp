@@ -30,7 +30,8 @@ std::set<Target> choose_targets(const Deployment& deployment, const DeploymentOp
   if (!targets.empty()) return targets;
   try {
     for (const Device& device : driver().devices()) targets.insert(device.target);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.field() == "ATTNJIT_BACKEND") throw;
     fail(ErrorCode::invalid_config, "/targets", "missing, and this machine has no GPU to ask",
          R"(pass --target sm_90a, or add "targets": ["sm_90a"] to the deployment file)");
   }
@@ -71,6 +72,11 @@ std::vector<std::string> DeploymentKernels::warnings(bool uses_writable_layer) c
   if (settings.forced.family) {
     warnings.push_back(fmt::format("ATTNJIT_FAMILY leaves out all but the {} family",
                                    family_names.of(*settings.forced.family)));
+  }
+  if (settings.forced.warp_target) {
+    warnings.push_back(
+        fmt::format("ATTNJIT_WARP_TARGET puts kernels with {}'s tiles in place of the usual ones",
+                    settings.forced.warp_target->name()));
   }
   if (settings.compile == CompilePolicy::forbid) return warnings;
   std::set<std::filesystem::path> asked;

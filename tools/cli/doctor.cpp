@@ -69,13 +69,16 @@ void examine_cache(Report& report, const CacheLayers& cache) {
 
 }  // namespace
 
-Report doctor(const CommonOptions& common) {
+Report doctor(const CommonOptions& common, const std::string& target_name) {
   const Settings settings = Settings::gather(common.runtime());
   Report report{{{"version", version()}}, fmt::format("attnjit   {}\n", version())};
   const std::optional<int> driver_version = examine_driver(report);
-  const Target target = target_or_default("");
-  const bool can_compile =
-      examine_compiler(report, {target, driver_version, settings.compiler_place(target)});
+  const Target target = target_or_default(target_name);
+  // A driver says nothing of the other vendor's compiler.
+  const bool is_loaded_here = target.is_amd() == target_or_default("").is_amd();
+  const bool can_compile = examine_compiler(
+      report,
+      {target, is_loaded_here ? driver_version : std::nullopt, settings.compiler_place(target)});
   examine_cache(report, settings.cache);
 
   const bool can_run = driver_version.has_value();

@@ -29,8 +29,7 @@ class CommandLine {
     add_explain();
     add_emit();
     add_cache();
-    add_settings(add_verb("doctor", "Show the GPUs, compiler and cache that attnjit finds",
-                          [&] { return doctor(common_); }));
+    add_doctor();
   }
 
   int execute(int argc, char** argv) {
@@ -100,8 +99,17 @@ class CommandLine {
     add_cache_dir(command);
   }
 
+  void add_doctor() {
+    CLI::App& command = add_verb("doctor", "Show the GPUs, compiler and cache that attnjit finds",
+                                 [&] { return doctor(common_, emit_.target); });
+    add_settings(command);
+    add_target(command);
+  }
+
   void add_target(CLI::App& command) {
-    command.add_option("--target", emit_.target, "By default the GPU's, or sm_90a with no GPU");
+    command.add_option(
+        "--target", emit_.target,
+        "By default the GPU's; with none sm_90a, or gfx942 if ATTNJIT_BACKEND is hip");
   }
 
   void add_deployment_verb(const char* name, const char* description,

@@ -194,10 +194,11 @@ harness::DeviceProblem CallOptions::upload(const harness::Problem& problem) cons
 
 Target target_or_default(const std::string& name) {
   if (!name.empty()) return Target::parse("--target", name);
+  const Target usual = named_backend() == Backend::hip ? Target{.gfx = 0x942} : Target{90};
   try {
     return driver().current_device().target;
   } catch (const Error&) {
-    return {90};
+    return usual;
   }
 }
 

@@ -54,7 +54,7 @@ Report merge(const CommonOptions& common, const MergeOptions& options);
 Report bench(const CommonOptions& common, const CallOptions& call, const BenchOptions& options);
 Report explain(const CommonOptions& common, const CallOptions& call, const std::string& target);
 Report emit(const CommonOptions& common, const CallOptions& call, const EmitOptions& options);
-Report doctor(const CommonOptions& common);
+Report doctor(const CommonOptions& common, const std::string& target_name);
 Report cache_list(const CommonOptions& common);
 Report cache_verify(const CommonOptions& common);
 Report cache_prune(const CommonOptions& common, const std::optional<std::string>& max_size);

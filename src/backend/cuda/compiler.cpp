@@ -114,7 +114,10 @@ class NvrtcCompiler final : public Compiler {
     const auto unsuited = [&](std::string_view remedy) {
       fail(ErrorCode::compiler_unavailable, "the compiler", describe(nvrtc), remedy);
     };
-    if (nvrtc.version < least_nvrtc) unsuited("set ATTNJIT_NVRTC to NVRTC 12.3 or later");
+    if (const int least = least_nvrtc(target); nvrtc.version < least) {
+      unsuited(fmt::format("for {}, set ATTNJIT_NVRTC to NVRTC {} or later", target.name(),
+                           version_text(least)));
+    }
     if (std::ranges::find(nvrtc.targets, target.sm) == nvrtc.targets.end()) {
       unsuited(fmt::format("it knows sm_{} but not {}; set ATTNJIT_NVRTC to a release that does",
                            fmt::join(nvrtc.targets, ", sm_"), target.name()));

@@ -47,7 +47,7 @@ NvrtcInstall inspect(const fs::path& library) {
 bool suits(int version, const CompilerWanted& wanted) {
   const int sm = wanted.target.sm;
   if (wanted.driver && version / 1000 > *wanted.driver / 1000) return false;
-  if (version < least_nvrtc) return false;
+  if (version < least_nvrtc(wanted.target)) return false;
   if (sm < 75) return version < 13000;  // CUDA 13 dropped Volta.
   return sm < 100 || version >= 12080;
 }

@@ -8,8 +8,8 @@
 
 namespace attnjit::cuda {
 
-/// The first that compiles the templates.
-inline constexpr int least_nvrtc = 12030;
+/// The first that compiles the templates. Ada's FP8 products came with 12.4.
+inline int least_nvrtc(Target target) { return target.sm == 89 ? 12040 : 12030; }
 
 struct NvrtcInstall {
   std::filesystem::path library;

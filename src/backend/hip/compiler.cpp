@@ -17,7 +17,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view install_remedy =
-    "set ATTNJIT_HIPRTC to the lib folder of ROCm 6 or later";
+    "set ATTNJIT_HIPRTC to the lib folder of ROCm 6.3 or later";
+/// Releases 6.0 and 6.1 cannot leave out their built-in header, and 6.2 is untried.
+constexpr int least_hiprtc = 6030;
 
 struct Hiprtc {
   ATTNJIT_HIPRTC_FUNCTIONS(ATTNJIT_DECLARE_FUNCTION)
@@ -61,7 +63,7 @@ class HiprtcCompiler final : public Compiler {
   /// From the file's name, since hiprtcVersion() does not tell the release.
   std::string version() const override {
     const int version = version_in_name(hiprtc_);
-    if (version != 0 && version < least_version)
+    if (version != 0 && version < least_hiprtc)
       fail(ErrorCode::compiler_unavailable, "the compiler", hiprtc_.string(), install_remedy);
     return with_hiprtc(
         [&](const Hiprtc&) { return version == 0 ? "HIPRTC" : "HIPRTC " + version_text(version); });

@@ -55,9 +55,11 @@ std::vector<Device> list_gpus(const RuntimeApi& api) {
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     DeviceProperties properties{};
     api.check(api.hipGetDevicePropertiesR0600(&properties, ordinal), "hipGetDeviceProperties");
+    const std::string_view architecture = properties.architecture;  // With features after a colon.
     devices.push_back({.ordinal = ordinal,
                        .name = properties.name,
-                       .target = Target::named(properties.architecture).value_or(Target{.gfx = 1}),
+                       .target = Target::named(architecture.substr(0, architecture.find(':')))
+                                     .value_or(Target{.gfx = 1}),
                        .multiprocessors = properties.multiprocessors});
   }
   return devices;

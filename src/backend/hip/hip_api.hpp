@@ -1,5 +1,5 @@
-// The parts of ROCm that attnjit uses, declared here so that the build needs no install. A test
-// holds them to AMD's headers.
+// The parts of ROCm that attnjit uses, declared here so that the build needs no install. Where
+// there is one, a test holds them to AMD's headers.
 #pragma once
 
 #include <cstddef>

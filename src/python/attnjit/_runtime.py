@@ -20,7 +20,7 @@ _Path = str | os.PathLike[str] | None
 
 _EVENT_KINDS = {1: "warning", 2: "hit", 3: "miss", 4: "compiled"}
 _POLICIES = {"allow": 1, "forbid": 2}
-_FAMILIES = {"hopper": 1, "simt": 2}
+_FAMILIES = {"hopper": 1, "simt": 2, "warp": 3}
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,10 @@ class RaggedSchedule {
   ATTNJIT_INLINE explicit RaggedSchedule(const ForwardParams& params)
       : tiling_(params), walk_(params) {}
 
+  /// These let a new schedule go on where another stopped.
+  ATTNJIT_INLINE Bookmark bookmark() const { return walk_.bookmark(); }
+  ATTNJIT_INLINE void skip_to(Bookmark mark) { walk_.skip_to(mark); }
+
   /// `number` may not fall from one call to the next.
   ATTNJIT_INLINE Tile tile(int number) {
     const auto place = walk_.find(number, [&](const Sequence& sequence) {

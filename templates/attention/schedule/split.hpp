@@ -40,7 +40,7 @@ class SplitSchedule {
     int before = 0;
     ATTNJIT_UNROLL
     for (int i = 0; i < Sections; ++i) {
-      if (before <= next_) walk_.skip_to(i * section_size<Sections>(), before);
+      if (before <= next_) walk_.skip_to({i * section_size<Sections>(), before});
       before += section_units[i];
     }
   }

@@ -6,6 +6,12 @@
 
 namespace attnjit::device {
 
+/// A sequence, and the units of all before it.
+struct Bookmark {
+  int sequence;
+  int units;
+};
+
 /// Each sequence has weigh(sequence) units, and the units are numbered through the batch. The lanes
 /// weigh a sequence each.
 template <class Traits, LaneGroup Lanes>
@@ -28,11 +34,14 @@ class Walk {
     return Lanes::sum(units);
   }
 
-  /// Before the first find(), passes over the sequences before this one, which have these units.
-  ATTNJIT_INLINE void skip_to(int sequence, int units) {
-    first_ = sequence - Lanes::width;
-    end_ = units;
+  /// Only before the first find().
+  ATTNJIT_INLINE void skip_to(Bookmark mark) {
+    first_ = mark.sequence - Lanes::width;
+    end_ = mark.units;
   }
+
+  /// At or before the unit that was last found.
+  ATTNJIT_INLINE Bookmark bookmark() const { return {first_, Lanes::from_lane(end_ - weight_, 0)}; }
 
   /// `unit` may not fall from one call to the next.
   template <class Weigh>

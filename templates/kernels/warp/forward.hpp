@@ -39,28 +39,41 @@ class SplitTiles {
   SplitSchedule<Traits, WarpLanes> schedule_;
 };
 
-/// A launch usually has a block for each, and the GPU deals them out. So no schedule is kept from
-/// one to the next.
+/// Takes every block_count()th tile. Between two, the schedule is only a bookmark in shared memory,
+/// which spares the main loop its registers.
 template <class Traits>
 class WholeTiles {
  public:
   ATTNJIT_INLINE WholeTiles(const Params& params, Storage<Traits>& storage)
-      : params_(params), number_(storage.tile_number) {
-    if (thread_index() == 0) number_ = block_index();
+      : params_(params), storage_(storage) {
+    if (thread_index() != 0) return;
+    storage.tile_number = block_index();
+    if constexpr (Traits::device_lengths) storage.bookmark = {};
   }
 
   ATTNJIT_INLINE Tile next() {
-    int number = 0;
-    if (lane_index() == 0) {
-      number = number_;
-      number_ += block_count();
-    }
-    return RaggedSchedule<Traits, WarpLanes>(params_).tile(shuffle(number, 0));
+    RaggedSchedule<Traits, WarpLanes> schedule(params_);
+    if constexpr (Traits::device_lengths)
+      schedule.skip_to({read(storage_.bookmark.sequence), read(storage_.bookmark.units)});
+    const int number = read(storage_.tile_number);
+    const Tile tile = schedule.tile(number);
+    if constexpr (Traits::device_lengths) write(storage_.bookmark, schedule.bookmark());
+    write(storage_.tile_number, number + block_count());
+    return tile;
   }
 
  private:
+  // Only the first lane touches these words, so they need no barrier.
+  ATTNJIT_INLINE static int read(const int& word) {
+    return shuffle(lane_index() == 0 ? word : 0, 0);
+  }
+  template <class T>
+  ATTNJIT_INLINE static void write(T& place, T value) {
+    if (lane_index() == 0) place = value;
+  }
+
   const Params& params_;
-  int& number_;
+  Storage<Traits>& storage_;
 };
 
 template <class Traits>

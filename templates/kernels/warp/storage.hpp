@@ -1,6 +1,7 @@
 // A thread block's shared memory.
 #pragma once
 
+#include "attention/schedule/walk.hpp"
 #include "attention/tile.hpp"
 #include "kernels/warp/layout.hpp"
 
@@ -34,6 +35,7 @@ struct Storage {
   // Here these take no registers.
   Tile tile;
   int tile_number;
+  Bookmark bookmark;
   int section_units[Warps<Traits>::count];
   Keys k;
   Choose<Traits::holds_queries, InTurn, Apart> rest;
