@@ -40,7 +40,8 @@ ATTNJIT_INLINE u8 nearest_fp8(float x) {
   constexpr bool fnuz = is_same<Element, fp8_e4m3_fnuz> || is_same<Element, fp8_e5m2_fnuz>;
   constexpr int dropped = is_e4m3<Element> ? 20 : 21;  // Bits of fp32's fraction.
   constexpr u32 least_normal = ((is_e4m3<Element> ? 121U : 113U) - (fnuz ? 1 : 0)) << 23;
-  constexpr u32 largest = fnuz ? 0x7f : (is_e4m3<Element> ? 0x7e : 0x7b);
+  constexpr u32 largest_ocp = is_e4m3<Element> ? 0x7e : 0x7b;
+  constexpr u32 largest = fnuz ? 0x7f : largest_ocp;
 
   const u32 magnitude = bits_of(abs(x));
   if (magnitude > bits_of(infinity)) return fnuz ? 0x80 : 0x7f;

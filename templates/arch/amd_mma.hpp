@@ -17,10 +17,10 @@ ATTNJIT_INLINE auto as_vector(const Words<Count>& words) {
   typename VectorOf<u32, Count>::Type whole;
   ATTNJIT_UNROLL
   for (int i = 0; i < Count; ++i) whole[i] = words.at[i];
-  return reinterpret_cast<typename VectorOf<Element, 4 * Count / sizeof(Element)>::Type>(whole);
+  return reinterpret_cast<typename VectorOf<Element, sizeof whole / sizeof(Element)>::Type>(whole);
 }
 
-#if defined(__GFX9__)
+#ifdef __GFX9__
 
 /// Of the widest instruction for an element.
 template <class Element>

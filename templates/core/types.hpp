@@ -3,12 +3,14 @@
 
 #if defined(__HIP_DEVICE_COMPILE__) && !defined(__launch_bounds__)
 // HIPRTC is four times as fast without the header that defines these.
+// NOLINTBEGIN(bugprone-reserved-identifier)
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
 #define __shared__ __attribute__((shared))
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(threads, waves) \
   __attribute__((amdgpu_flat_work_group_size(1, threads), amdgpu_waves_per_eu(waves)))
+// NOLINTEND(bugprone-reserved-identifier)
 #endif
 
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)

@@ -25,8 +25,8 @@ inline Spec with_shaped_mask(Spec spec, int kind) {
 inline std::unique_ptr<Compiler> compiler_for(Target target) {
   const fs::path given = Settings::gather({}).compiler_place(target);
   // tools/dev installs these two where it can.
-  const fs::path own =
-      target.is_amd() ? ATTNJIT_TEST_HIPRTC : (target.sm < 75 ? ATTNJIT_TEST_NVRTC_12 : "");
+  fs::path own;
+  if (target.sm < 75) own = target.is_amd() ? ATTNJIT_TEST_HIPRTC : ATTNJIT_TEST_NVRTC_12;
   return find_compiler({target, {}, given.empty() && fs::exists(own) ? own : given});
 }
 

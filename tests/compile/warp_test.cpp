@@ -171,7 +171,7 @@ TEST_CASE("random kernels of the warp family compile, and few of them spill", "[
               below(5) == 0,
               below(5) == 0};
     if (below(8) == 0) spec.bias = DType::bf16;
-    spec = with_shaped_mask(spec, below(3 * shaped_kinds));
+    spec = with_shaped_mask(spec, below(std::size_t{3} * shaped_kinds));
     if (below(4) == 0) spec = modes.at(below(modes.size())).on(spec);
     const Shape shape = std::array{Shape::plain, Shape::plain, Shape::split, Shape::slim}[below(4)];
     const Traits traits = warp_kernel(target, spec, shape, below(2) == 0);

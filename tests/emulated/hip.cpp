@@ -47,7 +47,7 @@ Result rejected(const char* condition) {
 }
 
 #define REQUIRE_THAT(condition) \
-  if (!(condition)) return rejected(#condition)
+  if (const bool holds = (condition); !holds) return rejected(#condition)
 
 Result create(Handle* handle, Kind kind, int device, Handle inner = nullptr) {
   REQUIRE_THAT(initialised && handle != nullptr);
@@ -132,9 +132,10 @@ Result hipThreadExchangeStreamCaptureMode(int* mode) {
 Result hipPointerGetAttributes(PointerAttributes* attributes, const void* pointer) {
   const std::scoped_lock lock(state_mutex);
   const auto* byte = static_cast<const char*>(pointer);
-  auto found = allocations.upper_bound(byte);
-  if (found == allocations.begin() || byte >= (--found)->first + found->second.bytes)
-    return last_error = error_invalid_value;
+  const auto next = allocations.upper_bound(byte);
+  if (next == allocations.begin()) return last_error = error_invalid_value;
+  const auto found = std::prev(next);
+  if (byte >= found->first + found->second.bytes) return last_error = error_invalid_value;
   return give(attributes,
               PointerAttributes{memory_type_device, found->second.device, nullptr, nullptr, 0, 0});
 }

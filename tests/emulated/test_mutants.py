@@ -67,7 +67,7 @@ def test_an_index_past_an_array_in_shared_memory_traps(mutant):
     ("target", "unit", "old", "new"),
     [
         ("sm_70", "volta", "(i / 2 * 8 ^ left())", "(i / 2 * 8)"),
-        ("sm_75", "ampere", "{left.z, left.w}, right.y", "{left.z, left.w}, right.z"),
+        ("sm_75", "ampere", "{rows.z, rows.w}, columns.y", "{rows.z, rows.w}, columns.z"),
         ("sm_80", "ampere", "lane_index() / 8 % 2", "lane_index() / 16"),
         ("gfx90a", "amd", "group() * slots;", "(group() ^ 1) * slots;"),
         ("gfx942", "amd", "values.odd, weights", "values.even, weights"),

@@ -68,6 +68,12 @@ class Gpu {
             .family = family};
   }
 
+  /// For calls that must be free to fall to simt.
+  static Runtime unforced_runtime() {
+    const ScopedVariable any_family("ATTNJIT_FAMILY", "");
+    return Runtime(shared_cache());
+  }
+
   static Target target() { return driver().current_device().target; }
 
   /// The one whose instructions the warp family takes here.

@@ -141,7 +141,7 @@ TEST_CASE_METHOD(Gpu, "the scores and probabilities that a call writes out are t
   const DeviceArray probabilities(DType::fp32, {2, 2, 50, 150});
   device.args.scores = scores.tensor();
   device.args.probabilities = probabilities.tensor();
-  Runtime(shared_cache()).forward(device.args);
+  unforced_runtime().forward(device.args);
   const Answer answer = device.answer();
   check_matches(problem, answer);
 

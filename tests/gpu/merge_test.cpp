@@ -11,7 +11,7 @@ TEST_CASE_METHOD(Gpu, "the merged results of shards match attention over all key
   const bool in_place = GENERATE(false, true);
   Problem whole = Problem::random(dtype, {1, 300, 280, 4, 2, dim}, Mask::causal());
   whole.sinks = Array::normal(DType::fp32, {4}, 1);
-  const Runtime runtime(shared_cache());
+  const Runtime runtime = unforced_runtime();
 
   // The first rows see no key at all, and many see none of the later shards.
   std::deque<DeviceProblem> shards;

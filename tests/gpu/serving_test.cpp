@@ -120,7 +120,7 @@ TEST_CASE_METHOD(Gpu, "K5: a ragged batch may have empty sequences") {
   check_each_family(problem, paged(16));
 }
 
-TEST_CASE_METHOD(Gpu, "a ragged prefill of many short sequences matches") {
+TEST_CASE_METHOD(Gpu, "a ragged prefill of many short sequences matches", "[large]") {
   constexpr int sequences = 700;
   Problem problem = Problem::random(DType::bf16, {sequences, 70, 70, 1, 1}, Mask::causal());
   for (int batch = 0; batch < sequences; ++batch)
@@ -135,7 +135,7 @@ TEST_CASE_METHOD(Gpu, "K7: bias rows of 361 elements, and Q off by one element, 
   check_each_family(problem);
   Storage storage;
   storage.q.offset = 1;
-  check_matches(problem, run(Runtime(shared_cache()), problem, storage));
+  check_matches(problem, run(unforced_runtime(), problem, storage));
 }
 
 TEST_CASE_METHOD(Gpu, "K9: odd head dims match, with NaN in the row padding", "[large]") {
@@ -143,7 +143,7 @@ TEST_CASE_METHOD(Gpu, "K9: odd head dims match, with NaN in the row padding", "[
   const Problem problem = Problem::random(DType::bf16, {2, 150, 200, 2, 2, head_dim});
   Storage storage;
   storage.q.padding = storage.k.padding = storage.v.padding = storage.out.padding = 8;
-  check_matches(problem, run(Runtime(shared_cache()), problem, storage));
+  check_matches(problem, run(unforced_runtime(), problem, storage));
 }
 
 TEST_CASE_METHOD(Gpu, "K10: decode matches for every ratio of heads", "[large]") {

@@ -21,7 +21,7 @@ inline std::string_view elf_at(const void* image) {
 
 template <class T, class Value>
 attnjit::vendor::Result give(T* destination, Value value) {
-  *destination = value;
+  *destination = value;  // NOLINT(bugprone-multi-level-implicit-pointer-conversion): a handle
   return attnjit::vendor::success;
 }
 

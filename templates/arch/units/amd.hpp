@@ -89,7 +89,8 @@ class AmdUnit {
         weights.at[i] = low_halves(even, odd);
         weights.at[i + 1] = high_halves(even, odd);
       } else {
-        weights.at[i] = pack_weights(patches[2 * i], patches[2 * i + 1]);
+        const int slot = 2 * i;
+        weights.at[i] = pack_weights(patches[slot], patches[slot + 1]);
       }
     }
     return weights;

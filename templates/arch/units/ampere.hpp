@@ -47,8 +47,8 @@ struct AmpereUnit {
   }
 
   ATTNJIT_INLINE static uint4 to_weights(const float* patch) {
-    const auto pair = [&](int i) { return pack<Element>(patch[2 * i], patch[2 * i + 1]); };
-    return {pair(0), pair(1), pair(2), pair(3)};
+    const auto pair = [&](int i) { return pack<Element>(patch[i], patch[i + 1]); };
+    return {pair(0), pair(2), pair(4), pair(6)};
   }
 
   ATTNJIT_INLINE static void add_scores(Sum* patch, uint4 queries, uint4 keys) {
@@ -87,15 +87,15 @@ struct AmpereUnit {
   }
 
   template <class AnySum>
-  ATTNJIT_INLINE static void multiply(AnySum* patch, uint4 left, uint4 right) {
+  ATTNJIT_INLINE static void multiply(AnySum* patch, uint4 rows, uint4 columns) {
     if constexpr (HalfDepth) {
-      mma_16x8x8(patch, {left.x, left.y}, right.x);
-      mma_16x8x8(patch + 4, {left.x, left.y}, right.z);
-      mma_16x8x8(patch, {left.z, left.w}, right.y);
-      mma_16x8x8(patch + 4, {left.z, left.w}, right.w);
+      mma_16x8x8(patch, {rows.x, rows.y}, columns.x);
+      mma_16x8x8(patch + 4, {rows.x, rows.y}, columns.z);
+      mma_16x8x8(patch, {rows.z, rows.w}, columns.y);
+      mma_16x8x8(patch + 4, {rows.z, rows.w}, columns.w);
     } else {
-      mma_16x8<Element>(patch, left, {right.x, right.y});
-      mma_16x8<Element>(patch + 4, left, {right.z, right.w});
+      mma_16x8<Element>(patch, rows, {columns.x, columns.y});
+      mma_16x8<Element>(patch + 4, rows, {columns.z, columns.w});
     }
   }
 };

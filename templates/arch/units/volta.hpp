@@ -64,8 +64,9 @@ class VoltaUnit {
     for (int i = 0; i < steps; ++i) {
       const View own = tile.from((i / 2 * 8 ^ left()) + lane_index() % 4, left() + own_four());
       const Words<2> four = own.template words<2>(key + i % 2 * 4, column);
-      values.at[2 * i] = four.at[0];
-      values.at[2 * i + 1] = four.at[1];
+      const int word = 2 * i;
+      values.at[word] = four.at[0];
+      values.at[word + 1] = four.at[1];
     }
     return values;
   }
@@ -76,8 +77,9 @@ class VoltaUnit {
     Terms weights;
     ATTNJIT_UNROLL
     for (int i = 0; i < steps; i += 2) {
-      const u32 upper = pack<Element>(patch[2 * i], patch[2 * i + 1]);
-      const u32 lower = pack<Element>(patch[2 * i + 2], patch[2 * i + 3]);
+      const int slot = 2 * i;
+      const u32 upper = pack<Element>(patch[slot], patch[slot + 1]);
+      const u32 lower = pack<Element>(patch[slot + 2], patch[slot + 3]);
       const u32 received = exchange(second ? upper : lower, 2);
       weights.at[i] = second ? received : upper;
       weights.at[i + 1] = second ? lower : received;

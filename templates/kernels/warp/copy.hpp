@@ -41,10 +41,10 @@ class RowCopy {
         if constexpr (direct) {
           const int offset =
               Tile::View::offset(first_row(), own_column()) + Tile::View::offset(row, column);
-          Traits::ScoreUnit::copy_async(&tile, offset, own + pass * across, reads);
+          Traits::ScoreUnit::copy_async(&tile, offset, own + column / piece, reads);
         } else {
           Words<4>& held = held_[row / down][pass] = {};
-          if (reads) held = own[pass * across];
+          if (reads) held = own[column / piece];
         }
       });
     }
@@ -87,10 +87,10 @@ class RowCopy {
     if constexpr (widens) {
       Words<8> wide;
       ATTNJIT_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const Words<2> four = widen_to<Element, Source>(narrow.at[i]);
-        wide.at[2 * i] = four.at[0];
-        wide.at[2 * i + 1] = four.at[1];
+      for (int i = 0; i < 8; i += 2) {
+        const Words<2> four = widen_to<Element, Source>(narrow.at[i / 2]);
+        wide.at[i] = four.at[0];
+        wide.at[i + 1] = four.at[1];
       }
       return wide;
     } else {

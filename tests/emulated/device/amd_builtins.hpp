@@ -12,8 +12,8 @@
 // With this, the templates' declaration of an array becomes one of a function that returns it.
 #define attnjit_shared_memory (*emulated_shared_memory())
 
-inline int __builtin_amdgcn_workitem_id_x() { return emulated::thread_index(); }
-inline int __builtin_amdgcn_workgroup_id_x() { return emulated::block_index(); }
+inline unsigned __builtin_amdgcn_workitem_id_x() { return emulated::thread_index(); }
+inline unsigned __builtin_amdgcn_workgroup_id_x() { return emulated::block_index(); }
 inline unsigned __builtin_amdgcn_workgroup_size_x() { return emulated::thread_count(); }
 inline unsigned __builtin_amdgcn_grid_size_x() {
   return emulated::block_count() * __builtin_amdgcn_workgroup_size_x();
@@ -72,23 +72,27 @@ inline constexpr Number f16 = Number::fp16;
 
 /// Of 16 x 16, where a lane has `Count` elements of each operand.
 template <int Count>
-inline constexpr MatrixLayout operand_layout{Count, [](int lane, int i) {
-#if defined(__GFX11__)
-                                               return Place{lane % 16, i};
-#elif defined(__GFX12__)
-  return Place{lane % 16, i / 4 * 8 + lane / 16 * 4 + i % 4};
-#else
-  return Place{lane % 16, lane / 16 * Count + i};
-#endif
-                                             }};
-
-inline constexpr MatrixLayout sum_layout{256 / warp_lanes, [](int lane, int i) {
+Place operand_place(int lane, int i) {
 #ifdef __GFX11__
-                                           return Place{2 * i + lane / 16, lane % 16};
+  return {lane % 16, i};
+#elif defined(__GFX12__)
+  return {lane % 16, i / 4 * 8 + lane / 16 * 4 + i % 4};
 #else
-  return Place{256 / warp_lanes * (lane / 16) + i, lane % 16};
+  return {lane % 16, lane / 16 * Count + i};
 #endif
-                                         }};
+}
+
+inline Place sum_place(int lane, int i) {
+#ifdef __GFX11__
+  return {2 * i + lane / 16, lane % 16};
+#else
+  return {256 / warp_lanes * (lane / 16) + i, lane % 16};
+#endif
+}
+
+template <int Count>
+inline constexpr MatrixLayout operand_layout{Count, operand_place<Count>};
+inline constexpr MatrixLayout sum_layout{256 / warp_lanes, sum_place};
 
 template <int Depth, Number Kind, class Operand, class Sums>
 Sums product(Operand a, Operand b, Sums sums, int /*broadcast*/ = 0, int /*of*/ = 0,
