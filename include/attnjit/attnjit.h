@@ -194,7 +194,26 @@ typedef struct attnjit_forward_args {
   attnjit_tensor out_descale;
   int32_t q_descale_block; /* Queries in such a block. */
   int32_t k_descale_block; /* Keys; a multiple of 16. */
+
+  attnjit_tensor dropout_seed; /* int64 [1], on the device. */
+  double dropout_rate;         /* The share of the weights that are dropped; below 1. */
 } attnjit_forward_args;
+
+/* Each gradient has the shape of its tensor, and all of it is written. docs/training.md has more. */
+typedef struct attnjit_backward_args {
+  size_t size;
+  /* The call to differentiate. Its `out` and `lse` are read, and its workspace is this call's. */
+  const attnjit_forward_args* forward;
+  attnjit_tensor d_out;
+  attnjit_tensor d_q;
+  attnjit_tensor d_k;
+  attnjit_tensor d_v;
+  attnjit_tensor d_lse;   /* Optional input, fp32. */
+  attnjit_tensor d_bias;  /* Optional: fp32 [batch, heads, q_len, kv_len]; sums over axes of 1. */
+  attnjit_tensor d_sinks; /* Optional: fp32 [heads] */
+  const char* score_mod_derivative; /* By the score; a body like that of the score_mod. */
+  int64_t deterministic;            /* Repeated calls give the same bits. */
+} attnjit_backward_args;
 
 typedef struct attnjit_append_args {
   size_t size;
@@ -296,6 +315,10 @@ ATTNJIT_API attnjit_status attnjit_prepare(attnjit_runtime* runtime,
 ATTNJIT_API attnjit_status attnjit_forward(attnjit_runtime* runtime,
                                            const attnjit_forward_args* args, void* stream);
 
+/* Queues the gradients of a forward call. */
+ATTNJIT_API attnjit_status attnjit_backward(attnjit_runtime* runtime,
+                                            const attnjit_backward_args* args, void* stream);
+
 /* Fills args->block_mask from the call's other masks and its lengths, so that many calls can share
  * it. It reads none of q, k, v and out, whose pointers may be null. */
 ATTNJIT_API attnjit_status attnjit_derive_block_mask(attnjit_runtime* runtime,
@@ -318,6 +341,11 @@ ATTNJIT_API attnjit_status attnjit_convert(attnjit_runtime* runtime,
  * `target` is a name such as "sm_90a", or null for the current GPU. Needs no compiler. */
 ATTNJIT_API attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_args* args,
                                          const char* target, attnjit_support* support);
+
+/* Likewise for a backward call, which always uses its workspace. */
+ATTNJIT_API attnjit_status attnjit_query_backward(attnjit_runtime* runtime,
+                                                  const attnjit_backward_args* args,
+                                                  const char* target, attnjit_support* support);
 
 ATTNJIT_API attnjit_status attnjit_get_stats(attnjit_runtime* runtime, attnjit_stats* stats);
 

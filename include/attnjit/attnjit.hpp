@@ -11,6 +11,7 @@
 
 #include <attnjit/append_args.hpp>
 #include <attnjit/attnjit.h>
+#include <attnjit/backward_args.hpp>
 #include <attnjit/convert_args.hpp>
 #include <attnjit/error.hpp>
 #include <attnjit/forward_args.hpp>
@@ -86,6 +87,14 @@ class Runtime {
     check(attnjit_forward(handle_.get(), &c_args, stream));
   }
 
+  /// Queues the gradients of a forward call. That call's `out` and `lse` are read, and its
+  /// workspace is this one's.
+  void backward(const ForwardArgs& forward, const BackwardArgs& args, void* stream = nullptr) const {
+    const attnjit_forward_args c_forward = forward.to_c();
+    const attnjit_backward_args c_args = args.to_c(c_forward);
+    check(attnjit_backward(handle_.get(), &c_args, stream));
+  }
+
   /// Fills args.mask.blocks from the call's other masks and its lengths, so that many calls can
   /// share it. It reads none of q, k, v and out, whose pointers may be null.
   void derive_block_mask(const ForwardArgs& args, void* stream = nullptr) const {
@@ -119,18 +128,14 @@ class Runtime {
   /// Needs no pointers and no compiler. `target` is a name such as "sm_90a"; without one the
   /// answer is for the current GPU.
   Support query(const ForwardArgs& args, const std::string& target = {}) const {
-    const attnjit_forward_args c_args = args.to_c();
-    attnjit_support answer{};
-    answer.size = sizeof answer;
-    Support support;
-    if (attnjit_query(handle_.get(), &c_args, target.empty() ? nullptr : target.c_str(), &answer) ==
-        ATTNJIT_OK) {
-      support.family = static_cast<Family>(answer.family);
-      support.workspace_bytes = answer.workspace_bytes;
-    } else {
-      support.refusal = last_error();
-    }
-    return support;
+    return ask(attnjit_query, args.to_c(), target);
+  }
+
+  /// Likewise for a backward call.
+  Support query_backward(const ForwardArgs& forward, const BackwardArgs& args,
+                         const std::string& target = {}) const {
+    const attnjit_forward_args c_forward = forward.to_c();
+    return ask(attnjit_query_backward, args.to_c(c_forward), target);
   }
 
   Stats stats() const {
@@ -154,6 +159,20 @@ class Runtime {
           {static_cast<EventKind>(event->kind), event->message, event->kernel, event->seconds});
     } catch (...) {  // NOLINT(bugprone-empty-catch): it may not cross the C ABI
     }
+  }
+
+  template <class Query, class Args>
+  Support ask(Query query, const Args& args, const std::string& target) const {
+    attnjit_support answer{};
+    answer.size = sizeof answer;
+    Support support;
+    if (query(handle_.get(), &args, target.empty() ? nullptr : target.c_str(), &answer) == ATTNJIT_OK) {
+      support.family = static_cast<Family>(answer.family);
+      support.workspace_bytes = answer.workspace_bytes;
+    } else {
+      support.refusal = last_error();
+    }
+    return support;
   }
 
   static Error last_error() {

@@ -132,6 +132,11 @@ struct Descales {
   int k_block = 0;  ///< Keys; a multiple of 16.
 };
 
+struct Dropout {
+  double rate = 0;  ///< The share of the weights that are dropped; below 1.
+  Tensor seed{};    ///< int64 [1], on the device.
+};
+
 struct Workspace {
   void* data = nullptr;
   std::size_t bytes = 0;
@@ -162,6 +167,7 @@ struct ForwardArgs {
   Tensor scores{};  ///< For debugging: fp32 [batch, heads, q_len, kv_len].
   Tensor probabilities{};
   Descales descales{};
+  Dropout dropout{};
 
   /// It borrows from `mods`.
   attnjit_forward_args to_c() const {
@@ -235,7 +241,9 @@ struct ForwardArgs {
             .v_descale = descales.v.to_c(),
             .out_descale = descales.out.to_c(),
             .q_descale_block = descales.q_block,
-            .k_descale_block = descales.k_block};
+            .k_descale_block = descales.k_block,
+.dropout_seed = dropout.seed.to_c(),
+.dropout_rate = dropout.rate};
   }
 };
 

@@ -74,10 +74,14 @@ std::string mod_source(const Traits& traits) {
     add_mod(source, form, body, mods);
     source += "};\n";
   };
-  add_struct("UserScoreMod", traits.family == Family::simt,
-             {"score_mod", "float", "modify", "attnjit::mod::Score score, ",
-              "float score, float scale, ", "attnjit::mod::Score(score, scale), "},
-             mods.score);
+  const auto add_of_score = [&](std::string_view name, std::string_view file, const std::string& body) {
+    add_struct(name, traits.family == Family::simt,
+               {file, "float", "modify", "attnjit::mod::Score score, ", "float score, float scale, ",
+                "attnjit::mod::Score(score, scale), "},
+               body);
+  };
+  add_of_score("UserScoreMod", "score_mod", mods.score);
+  add_of_score("UserScoreDerivative", "score_mod_derivative", mods.derivative);
   add_struct("UserMaskMod", true, {"mask_mod", "bool", "keeps", "", "", ""}, mods.mask);
   return source + "\n";
 }

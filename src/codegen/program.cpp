@@ -48,8 +48,9 @@ Program generate(const Traits& traits) {
   }
   const ModSpec& mods = spec.mods;
   if (!mods.score.empty()) members += "  using ScoreMod = UserScoreMod;\n";
+  if (!mods.derivative.empty()) members += "  using ScoreDerivative = UserScoreDerivative;\n";
   if (!mods.mask.empty()) members += "  using MaskMod = UserMaskMod;\n";
-  if (traits.hopper.warpgroups > 0) members += wgmma_wrappers(traits);
+  if (traits.family == Family::hopper && traits.stage <= Stage::backward) members += wgmma_wrappers(traits);
   std::string includes;
   if (traits.family == Family::warp) {
     const auto [header, unit] = source_of(traits.warp.unit);
@@ -88,6 +89,7 @@ extern "C" __global__ void __launch_bounds__(Traits::threads, Traits::least_bloc
     program.options.emplace_back("-default-device");  // Else a generic lambda counts as host code.
   }
   if (!mods.score.empty()) program.user_files.emplace_back("score_mod");
+  if (!mods.derivative.empty()) program.user_files.emplace_back("score_mod_derivative");
   if (!mods.mask.empty()) program.user_files.emplace_back("mask_mod");
   return program;
 }

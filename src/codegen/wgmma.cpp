@@ -17,6 +17,7 @@ struct Wgmma {
   int widest;  ///< Of one instruction.
   bool a_in_registers;
   bool b_transposed = false;
+  bool a_transposed = false;
 };
 
 std::string numbered(std::string_view before, int first, int count, std::string_view after = "") {
@@ -28,11 +29,11 @@ std::string numbered(std::string_view before, int first, int count, std::string_
 }
 
 /// Only floats have signs for A and B, and only 16-bit ones can be transposed.
-std::string_view modifiers(const Wgmma& wgmma) {
+std::string modifiers(const Wgmma& wgmma) {
   if (wgmma.a == DType::int8) return "";
   if (is_fp8(wgmma.a)) return ", 1, 1";
-  if (!wgmma.a_in_registers) return ", 1, 1, 0, 0";
-  return wgmma.b_transposed ? ", 1, 1, 1" : ", 1, 1, 0";
+  if (wgmma.a_in_registers) return fmt::format(", 1, 1, {:d}", wgmma.b_transposed);
+  return fmt::format(", 1, 1, {:d}, {:d}", wgmma.a_transposed, wgmma.b_transposed);
 }
 
 /// One instruction, for `columns` of the product from `first` on.
@@ -69,14 +70,32 @@ std::string wrapper(const Wgmma& wgmma, bool accumulate) {
 }
 
 std::string instruction(std::string_view name, const Wgmma& wgmma) {
-  const bool assigns = !wgmma.b_transposed;
+  const bool assigns = !wgmma.b_transposed || wgmma.a_transposed;
   return fmt::format("\n  struct {} {{\n    static constexpr int columns = {};\n{}{}  }};\n", name,
                      wgmma.columns, assigns ? wrapper(wgmma, false) : "", wrapper(wgmma, true));
+}
+
+/// The warpgroups divide the columns of a matrix that has only 64 rows.
+std::string backward_wrappers(const Traits& traits) {
+  const Spec& spec = traits.spec;
+  const auto product = [&](int columns, bool a_in_registers, bool b_transposed, bool a_transposed) {
+    return Wgmma{spec.dtype, spec.dtype, columns, columns, a_in_registers, b_transposed, a_transposed};
+  };
+  const bool shared = traits.block_keys == 64;
+  const auto key_sums = [&](int dim, int padded) {
+    return product(shared ? padded / 2 : dim, !shared, true, false);
+  };
+  const int query_columns = traits.tile_columns / (traits.tile_rows == 64 ? 2 : 1);
+  return instruction("ScoreInstruction", product(traits.tile_rows / (shared ? 2 : 1), false, false, false)) +
+         instruction("KeyInstruction", key_sums(spec.head_dim, traits.tile_columns)) +
+         instruction("ValueInstruction", key_sums(spec.v_head_dim, traits.backward.value_columns)) +
+         instruction("QueryInstruction", product(query_columns, false, true, true));
 }
 
 }  // namespace
 
 std::string wgmma_wrappers(const Traits& traits) {
+  if (traits.stage == Stage::backward) return backward_wrappers(traits);
   const auto [scores, weights] = std::pair(traits.operands.scores, traits.operands.weights);
   if (traits.hopper.slim) {
     const int rows = traits.tile_rows;

@@ -10,6 +10,7 @@ constexpr int copy_alignment = 16;  // Bytes, for the copies and for the output'
 constexpr std::int64_t copy_stride_limit = std::int64_t{1} << 40;
 constexpr int widest_keys = 576;
 constexpr int widest_values = 512;
+constexpr int widest_backward = 256;
 
 template <class Value>
 Error unsupported(Family family, std::string field, const Value& value, std::string_view need) {
@@ -49,10 +50,16 @@ std::optional<Error> obstacle(Family family, const Spec& spec, Target target) {
         (spec.dtype == DType::bf16 || spec.v_dtype() == DType::bf16))
       return unsupported(family, spec.dtype == DType::bf16 ? "dtype" : "the dtype of v", "bf16",
                          "fp16 before sm_80");
+    if (spec.backward && spec.dtype == DType::fp16 && hardware->unit == MatrixUnit::cdna2)
+      return unsupported(family, "dtype", "fp16",
+                         "bf16 for gradients on gfx90a, which takes small fp16 numbers for 0");
   }
   if (spec.dtype == DType::fp32) return unsupported(family, "dtype", "fp32", "16 or 8 bits");
   if (spec.dump)
     return unsupported(family, "scores or probabilities", "given", "to keep them in registers");
+  if (spec.backward && std::max(spec.head_dim, spec.v_head_dim) > widest_backward)
+    return unsupported(family, spec.head_dim > widest_backward ? "head_dim" : "v_head_dim",
+                       std::max(spec.head_dim, spec.v_head_dim), "at most 256 for gradients");
   if (spec.head_dim % 8 != 0 || spec.head_dim > widest_keys)
     return unsupported(family, "head_dim", spec.head_dim, "a multiple of 8 up to 576");
   if (spec.v_head_dim % 8 != 0 || spec.v_head_dim > widest_values)
@@ -71,6 +78,14 @@ std::optional<Error> obstacle(Family family, const Spec& spec, Target target) {
 std::optional<Error> obstacle(Family family, const Call& call, Target target) {
   if (auto found = obstacle(family, call.spec, target)) return found;
   for (const View* view : {&call.q, &call.k, &call.v, &call.out}) {
+    if (auto found = layout_obstacle(family, *view)) return found;
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> obstacle(Family family, const BackwardCall& call, Target target) {
+  if (auto found = obstacle(family, call.forward.spec, target)) return found;
+  for (const View* view : call.matrices()) {
     if (auto found = layout_obstacle(family, *view)) return found;
   }
   return std::nullopt;

@@ -3,11 +3,12 @@
 
 #include <optional>
 
-#include "spec/call.hpp"
+#include "spec/backward_call.hpp"
 
 namespace attnjit {
 
 std::optional<Error> obstacle(Family family, const Spec& spec, Target target);
 std::optional<Error> obstacle(Family family, const Call& call, Target target);
+std::optional<Error> obstacle(Family family, const BackwardCall& call, Target target);
 
 }  // namespace attnjit

@@ -9,6 +9,13 @@ namespace attnjit {
 
 using device::ceil_div;
 
+void require_countable(std::string_view field, std::int64_t tiles) {
+  constexpr std::int64_t max_tiles = 1 << 29;
+  if (tiles <= max_tiles) return;
+  fail(ErrorCode::unsupported, field, fmt::format("{} tiles large", tiles),
+       fmt::format("split the batch into calls of at most {} tiles", max_tiles));
+}
+
 Tiles cut_tiles(const Call& call, int tile_rows, int max_q) {
   const int group = call.group();
   const auto tiles_per_group = [&](int heads) {

@@ -13,6 +13,9 @@ struct Tiles {
   int max_q;
 };
 
+/// Throws `unsupported` for more tiles than a schedule can count.
+void require_countable(std::string_view field, std::int64_t tiles);
+
 /// For sequences of up to `max_q` queries.
 Tiles cut_tiles(const Call& call, int tile_rows, int max_q);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "resolve/backward.hpp"
 #include "resolve/common.hpp"
 #include "resolve/hopper.hpp"
 #include "resolve/limits.hpp"
@@ -10,26 +11,6 @@
 
 namespace attnjit {
 namespace {
-
-/// The target whose limits hold.
-Target model_of(const Spec& spec, Target target, Family family, const Forced& forced) {
-  if (family != Family::warp || !forced.warp_target) return target;
-  const Target model = *forced.warp_target;
-  const auto kilobytes = [](Target each) {
-    const auto hardware = warp::Hardware::of(each);
-    return hardware ? hardware->block_kilobytes : 0;
-  };
-  if (model.is_amd() || target.sm < std::min(model.sm, 89) ||
-      kilobytes(target) < kilobytes(model)) {
-    fail(ErrorCode::unsupported, "ATTNJIT_WARP_TARGET", model.name(),
-         target.is_amd()
-             ? "unset it for an AMD target"
-             : fmt::format("name an NVIDIA target whose instructions and shared memory {} has too",
-                           target.name()));
-  }
-  require_on_target(spec, model);
-  return model;
-}
 
 /// For a family that has no obstacle.
 Resolution tile(const Spec& spec, Target target, const Forced& forced, Shape shape,
@@ -46,10 +27,7 @@ Resolution tile(const Spec& spec, Target target, const Forced& forced, Shape sha
 Resolution choose(const Call& call, Target target, const Forced& forced) {
   const Family family = first_family(target, forced);
   if (family == Family::simt) {
-    if (call.refuse_simt) {
-      fail(ErrorCode::unsupported, "refuse_simt", true,
-           "clear it, or stop forcing the simt family");
-    }
+    require_simt_allowed(call);
     return {simt::traits(call.spec, target), "the family is forced", {}};
   }
   const Target model = model_of(call.spec, target, family, forced);
@@ -86,15 +64,35 @@ Family first_family(Target target, const Forced& forced) {
                                                                           : Family::warp);
 }
 
+void require_simt_allowed(const Call& call) {
+  if (!call.refuse_simt) return;
+  fail(ErrorCode::unsupported, "refuse_simt", true, "clear it, or stop forcing the simt family");
+}
+
+Target model_of(const Spec& spec, Target target, Family family, const Forced& forced) {
+  if (family != Family::warp || !forced.warp_target) return target;
+  const Target model = *forced.warp_target;
+  const auto kilobytes = [](Target each) {
+    const auto hardware = warp::Hardware::of(each);
+    return hardware ? hardware->block_kilobytes : 0;
+  };
+  if (model.is_amd() || target.sm < std::min(model.sm, 89) ||
+      kilobytes(target) < kilobytes(model)) {
+    fail(ErrorCode::unsupported, "ATTNJIT_WARP_TARGET", model.name(),
+         target.is_amd()
+             ? "unset it for an AMD target"
+             : fmt::format("name an NVIDIA target whose instructions and shared memory {} has too",
+                           target.name()));
+  }
+  require_on_target(spec, model);
+  return model;
+}
+
 Resolution resolve(const Call& call, Target target, const Forced& forced) {
   require_on_target(call.spec, target);
   Resolution resolution = choose(call, target, forced);
   resolution.tiles = cut_tiles(call, resolution.traits.tile_rows);
-  constexpr std::int64_t max_tiles = 1 << 29;  // Schedulers count in 32 bits.
-  if (const std::int64_t tiles = resolution.tiles.count; tiles > max_tiles) {
-    fail(ErrorCode::unsupported, "q.shape", fmt::format("{} tiles large", tiles),
-         fmt::format("split the batch into calls of at most {} tiles", max_tiles));
-  }
+  require_countable("q.shape", resolution.tiles.count);
   const Family family = resolution.traits.family;
   if (family == Family::simt || resolution.traits.is_split()) return resolution;
   if (const auto queries = separate_decodes(call, family)) {
@@ -108,6 +106,11 @@ Resolution resolve(const Call& call, Target target, const Forced& forced) {
 std::vector<Traits> list_kernels(const Spec& spec, Target target, const Forced& forced) {
   require_on_target(spec, target);
   std::vector<Traits> kernels;
+  if (spec.backward) {
+    kernels = list_kernels(spec.forward(), target, forced);
+    std::ranges::copy(list_backward_kernels(spec, target, forced), std::back_inserter(kernels));
+    return kernels;
+  }
   if (const Family family = first_family(target, forced); family != Family::simt) {
     const auto found = obstacle(family, spec, model_of(spec, target, family, forced));
     if (found && forced.family) throw Error(*found);

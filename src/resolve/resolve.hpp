@@ -23,6 +23,12 @@ struct Forced {
 /// The one that a target tries before simt.
 Family first_family(Target target, const Forced& forced);
 
+/// Where that is simt.
+void require_simt_allowed(const Call& call);
+
+/// The target whose limits hold.
+Target model_of(const Spec& spec, Target target, Family family, const Forced& forced);
+
 /// The sequences of a mixed batch that have at most `tiles.max_q` rows.
 struct Decodes {
   Traits traits;

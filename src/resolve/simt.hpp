@@ -7,4 +7,7 @@ namespace attnjit::simt {
 
 Traits traits(const Spec& spec, Target target);
 
+/// With blocks of these keys, and slices of at least these columns.
+Traits traits(const Spec& spec, Target target, int keys, int least_columns);
+
 }  // namespace attnjit::simt

@@ -32,19 +32,19 @@ std::string feature_suffix(const Spec& spec) {
 }  // namespace
 
 std::string_view kernel_group(const Traits& traits) {
-  return traits.stage != Stage::forward ? "common" : family_names.of(traits.family);
+  return traits.stage >= Stage::merge ? "common" : family_names.of(traits.family);
 }
 
 std::string kernel_name(const Traits& traits) {
   const Spec& spec = traits.spec;
   const std::string_view stage = stage_names.of(traits.stage);
-  if (traits.stage >= Stage::survey)
-    return fmt::format("attnjit_{}{}", stage, feature_suffix(spec));
-  std::string name =
-      fmt::format("attnjit_{}_{}_d{}", traits.stage == Stage::merge ? stage : kernel_group(traits),
-                  dtypes_text(spec), spec.head_dim);
+  if (traits.stage >= Stage::sink_gradient)
+    return fmt::format("attnjit_{}{}", stage, feature_suffix(spec.forward()));
+  const bool is_main = traits.stage <= Stage::backward;
+  std::string name = fmt::format("attnjit_{}_{}_d{}", is_main ? kernel_group(traits) : stage,
+                                 dtypes_text(spec), spec.head_dim);
   if (spec.v_head_dim != spec.head_dim) name += fmt::format("v{}", spec.v_head_dim);
-  if (traits.stage != Stage::forward) return name;
+  if (!is_main) return name + feature_suffix(spec.forward());
   if (traits.has_values_in_keys()) name += "_latent";
   if ((traits.hopper.wide && traits.hopper.split) || traits.warp.split) name += "_split";
   return fmt::format("{}_{}{}_{}x{}", name, mask_names.of(spec.mask), feature_suffix(spec),
@@ -76,6 +76,7 @@ std::vector<Constant> constants(const Traits& traits) {
                             flag("score_mod", !spec.mods.score.empty()),
                             flag("dump", spec.dump),
                             flag("block_descales", spec.block_descales),
+flag("dropout", spec.dropout),
                             flag("precise", traits.family == Family::simt),
                             flag("split", traits.is_split()),
                             {"tile_rows", traits.tile_rows},
@@ -103,6 +104,14 @@ std::vector<Constant> constants(const Traits& traits) {
                            {"follower_registers", traits.registers.follower},
                            {"producer_registers", traits.registers.producer},
                            {"converter_registers", traits.registers.converter}});
+  }
+  if (const HopperBackwardPlan& plan = traits.backward; plan.q_stages > 0) {
+    all.insert(all.end(), {{"q_stages", plan.q_stages},
+                           {"value_columns", plan.value_columns},
+                           flag("early_values", plan.early_values),
+                           flag("stages_sums", plan.stages_sums),
+                           {"consumer_registers", traits.registers.consumer},
+                           {"producer_registers", traits.registers.producer}});
   }
   if (traits.family == Family::warp) {
     const WarpPlan& plan = traits.warp;

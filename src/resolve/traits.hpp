@@ -27,6 +27,16 @@ struct HopperPlan {
   auto operator<=>(const HopperPlan&) const = default;
 };
 
+/// The choices in the Hopper backward loop. Q and K are padded to the traits' tile_columns.
+struct HopperBackwardPlan {
+  int q_stages = 0;
+  int value_columns = 0;      ///< What V and dO are padded to.
+  bool early_values = false;  ///< dV starts before the gradients of the scores are worked out.
+  bool stages_sums = false;   ///< dQ goes through shared memory and the copy engine.
+
+  auto operator<=>(const HopperBackwardPlan&) const = default;
+};
+
 /// The instruction sets of the warp family.
 enum class MatrixUnit : std::uint8_t { volta, turing, ampere, cdna2, cdna3, cdna4, rdna3, rdna4 };
 
@@ -67,10 +77,14 @@ struct HopperRegisters {
 
 /// What a kernel does. Its name is that of its header and its function. Those from `merge` on
 /// belong to no family.
-enum class Stage : std::uint8_t { forward, merge, survey, reset, append, merge_states, convert };
+enum class Stage : std::uint8_t { forward, backward, round_queries, merge, deltas, sink_gradient, survey, reset, append, merge_states, convert };
 
 inline constexpr auto stage_names = make_names<Stage>({{"forward", Stage::forward},
-                                                       {"merge", Stage::merge},
+                                                       {"backward", Stage::backward},
+{"round_queries", Stage::round_queries},
+{"merge", Stage::merge},
+{"deltas", Stage::deltas},
+{"sink_gradient", Stage::sink_gradient},
                                                        {"survey", Stage::survey},
                                                        {"reset", Stage::reset},
                                                        {"append", Stage::append},
@@ -94,6 +108,7 @@ struct Traits {
   Operands operands{};
   HopperRegisters registers{};
   WarpPlan warp{};
+  HopperBackwardPlan backward{};
 
   bool is_split() const { return hopper.split || warp.split; }
   bool has_values_in_keys() const { return hopper.values_in_keys || warp.values_in_keys; }

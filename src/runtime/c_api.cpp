@@ -76,6 +76,8 @@ template <>
 constexpr std::size_t first_size<attnjit_prepare_args> = 24;
 template <>
 constexpr std::size_t first_size<attnjit_convert_args> = 496;
+template <>
+constexpr std::size_t first_size<attnjit_backward_args> = 704;
 
 template <class Struct>
 std::size_t checked_size(std::string_view name, const Struct* given) {
@@ -152,6 +154,15 @@ PrepareArgs read_prepare_args(const attnjit_prepare_args* given) {
   return {std::nullopt, args.jobs};
 }
 
+BackwardCall read_backward_call(const attnjit_backward_args* given) {
+  const attnjit_backward_args args = read_struct("args", given);
+  return BackwardCall::checked(args, read_struct("args.forward", args.forward));
+}
+
+std::optional<Target> read_target(const char* name) {
+  return name == nullptr ? std::nullopt : std::optional(Target::parse("target", name));
+}
+
 }  // namespace
 }  // namespace attnjit
 
@@ -186,6 +197,12 @@ attnjit_status attnjit_forward(attnjit_runtime* runtime, const attnjit_forward_a
   return guarded([&] { required("runtime", runtime).forward(read_struct("args", args), stream); });
 }
 
+attnjit_status attnjit_backward(attnjit_runtime* runtime, const attnjit_backward_args* args,
+                                void* stream) {
+  return guarded(
+      [&] { required("runtime", runtime).backward(attnjit::read_backward_call(args), stream); });
+}
+
 attnjit_status attnjit_derive_block_mask(attnjit_runtime* runtime, const attnjit_forward_args* args,
                                          void* stream) {
   return guarded(
@@ -212,10 +229,18 @@ attnjit_status attnjit_convert(attnjit_runtime* runtime, const attnjit_convert_a
 attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_args* args,
                              const char* target, attnjit_support* support) {
   return guarded([&] {
-    std::optional<attnjit::Target> parsed;
-    if (target != nullptr) parsed = attnjit::Target::parse("target", target);
+    const auto parsed = attnjit::read_target(target);
     const attnjit::Engine& engine = required("runtime", runtime);
     write_struct("support", support, engine.support(read_struct("args", args), parsed));
+  });
+}
+
+attnjit_status attnjit_query_backward(attnjit_runtime* runtime, const attnjit_backward_args* args,
+                                      const char* target, attnjit_support* support) {
+  return guarded([&] {
+    const auto parsed = attnjit::read_target(target);
+    const attnjit::Engine& engine = required("runtime", runtime);
+    write_struct("support", support, engine.support(attnjit::read_backward_call(args), parsed));
   });
 }
 

@@ -13,10 +13,6 @@ namespace {
 constexpr int warp_lanes = 32;  // At least.
 constexpr int piece_elements = 8;
 
-bool moves_in_pieces(const View& view) {
-  return has_aligned_rows(view) && view.shape[column_axis] % piece_elements == 0;
-}
-
 device::Positions pack_positions(const View& view) {
   return {any_tensor_ref(view), RotaryTables::counts_keys(view)};
 }
@@ -72,6 +68,10 @@ void append(const Queue& queue, void* function, const device::ForwardParams& for
 }
 
 }  // namespace
+
+bool moves_in_pieces(const View& view) {
+  return has_aligned_rows(view) && view.shape[column_axis] % piece_elements == 0;
+}
 
 void launch_survey(const Queue& queue, void* function, device::ForwardParams& params) {
   const device::BlockMaskParams& mask = params.block_mask;

@@ -8,6 +8,9 @@
 
 namespace attnjit {
 
+/// Whether these kernels can take its rows eight elements at a time.
+bool moves_in_pieces(const View& view);
+
 void launch_survey(const Queue& queue, void* function, device::ForwardParams& params);
 
 /// `rotated_q` is where the queries go, if the call rotates them.

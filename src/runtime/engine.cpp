@@ -1,5 +1,6 @@
 #include "runtime/engine.hpp"
 
+#include "runtime/backward_launch.hpp"
 #include "runtime/common_launch.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/params.hpp"
@@ -15,6 +16,21 @@ Target target_of(const Device& device) {
          "use one from sm_70 or gfx900 on");
   }
   return device.target;
+}
+
+void check_margin(const Call& call, const Device& device) {
+  if (call.sm_margin < device.multiprocessors) return;
+  refuse("sm_margin", call.sm_margin,
+         fmt::format("leave at least one of the {} multiprocessors to attention",
+                     device.multiprocessors));
+}
+
+/// Without a target, that of the current GPU.
+Target target_for(const Call& call, std::optional<Target> target) {
+  if (target) return *target;
+  const Device& device = driver().current_device();
+  check_margin(call, device);
+  return target_of(device);
 }
 
 }  // namespace
@@ -66,7 +82,8 @@ void Engine::forward(const attnjit_forward_args& args, void* stream) {
       return;
     }
 
-    const Resolution resolution = resolve_on(*queue.context.device, call);
+    check_margin(call, *queue.context.device);
+    const Resolution resolution = resolve(call, target, settings_.forced);
     const LaunchPlan plan = plan_launch(call, resolution, queue.context.device->multiprocessors);
     if (resolution.obstacle) warn_once_of_slow_kernel(resolution.traits, *resolution.obstacle);
     // All are loaded before any runs, so that a failed call leaves K and V as they were. The main
@@ -80,6 +97,25 @@ void Engine::forward(const attnjit_forward_args& args, void* stream) {
     if (plan.main.mergers + plan.decodes.mergers > 0)
       kernels.merge = function(queue, common::merge_traits(call.spec, target));
     launch_forward(queue, call, resolution, plan, kernels);
+  });
+}
+
+void Engine::backward(const BackwardCall& call, void* stream) {
+  const Call& forward = call.forward;
+  const ViewList tensors = call.checked_tensors();
+  if (call.writes_nothing()) return;
+  on_stream(stream, tensors, &forward.spec, [&](const Queue& queue, Target target) {
+    check_margin(forward, *queue.context.device);
+    const Resolution resolution = resolve(call, target, settings_.forced);
+    const Traits& main = resolution.traits;
+    if (resolution.obstacle) warn_once_of_slow_kernel(main, *resolution.obstacle);
+    BackwardKernels kernels{function(queue, main), function(queue, deltas_traits(main))};
+    if (plan_cells(forward).size > 0)
+      kernels.survey = function(queue, common::survey_traits(forward.spec, target));
+    if (call.d_sinks.given()) kernels.sink_gradient = function(queue, sink_gradient_traits(main));
+    if (main.family == Family::hopper)
+      kernels.round_queries = function(queue, round_queries_traits(main));
+    launch_backward(queue, call, resolution, kernels);
   });
 }
 
@@ -139,18 +175,17 @@ attnjit_support Engine::support(const attnjit_forward_args& args,
           may_use_workspace(call, resolution) ? 1 : 0};
 }
 
-Resolution Engine::resolve_for(const Call& call, std::optional<Target> target) const {
-  return target ? resolve(call, *target, settings_.forced)
-                : resolve_on(driver().current_device(), call);
+attnjit_support Engine::support(const BackwardCall& call, std::optional<Target> target) const {
+  const Target resolved = target_for(call.forward, target);
+  const Family family = resolve(call, resolved, settings_.forced).traits.family;
+  std::size_t bytes = 0;
+  for (const Traits& main : list_main_backward_kernels(call.forward.spec, resolved, settings_.forced))
+    bytes = std::max(bytes, backward_workspace_bytes(call.forward, main));
+  return {sizeof(attnjit_support), bytes, static_cast<std::int32_t>(family), 1};
 }
 
-Resolution Engine::resolve_on(const Device& device, const Call& call) const {
-  if (call.sm_margin >= device.multiprocessors) {
-    refuse("sm_margin", call.sm_margin,
-           fmt::format("leave at least one of the {} multiprocessors to attention",
-                       device.multiprocessors));
-  }
-  return resolve(call, target_of(device), settings_.forced);
+Resolution Engine::resolve_for(const Call& call, std::optional<Target> target) const {
+  return resolve(call, target_for(call, target), settings_.forced);
 }
 
 void* Engine::function(const Queue& queue, const Traits& traits) {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "backend/driver.hpp"
-#include "resolve/resolve.hpp"
+#include "resolve/backward.hpp"
 #include "runtime/kernel_store.hpp"
 #include "runtime/queue.hpp"
 #include "runtime/recorder.hpp"
@@ -19,6 +19,7 @@ class Engine {
   void prepare(const PrepareArgs& args, void* stream);
 
   void forward(const attnjit_forward_args& args, void* stream);
+  void backward(const BackwardCall& call, void* stream);
   void derive_block_mask(const attnjit_forward_args& args, void* stream);
   void append_kv(const attnjit_append_args& args, void* stream);
   void merge_states(const attnjit_merge_args& args, void* stream);
@@ -28,11 +29,11 @@ class Engine {
   Resolution query(const attnjit_forward_args& args, std::optional<Target> target) const;
 
   attnjit_support support(const attnjit_forward_args& args, std::optional<Target> target) const;
+  attnjit_support support(const BackwardCall& call, std::optional<Target> target) const;
 
   Stats stats() const { return store_.stats(); }
 
  private:
-  Resolution resolve_on(const Device& device, const Call& call) const;
   Resolution resolve_for(const Call& call, std::optional<Target> target) const;
 
   /// Calls work(queue, target) in the context that the stream and the tensors belong to, then

@@ -123,6 +123,12 @@ device::ScoreParams pack_score(const Call& call) {
   return params;
 }
 
+device::DropoutParams pack_dropout(const Scoring& score) {
+  return {pointer<device::u64>(score.dropout_seed),
+          static_cast<device::u32>(std::lround(score.dropout_rate * (1 << 16))),
+          static_cast<float>(1 / (1 - score.dropout_rate))};
+}
+
 device::DescaleParams pack_descales(const Call& call) {
   const auto pack = [&](const DescaleView& view, int heads) -> device::Descale {
     if (!view.given()) return {{}, {}, {View::max_extent, 0, 0}, 1};
@@ -201,7 +207,8 @@ device::ForwardParams pack_params(const Call& call, const Tiles& tiles, int bloc
       .dump = {tensor_ref(call.scores), tensor_ref(call.probabilities),
                std::max(call.scores.shape[column_axis], call.probabilities.shape[column_axis])},
       .mod_inputs = {},
-      .descales = pack_descales(call)};
+      .descales = pack_descales(call),
+      .dropout = pack_dropout(call.score)};
   if (mask.cells.given())
     params.block_mask = pack_block_mask(call, mask.cells, mask.cell_queries, mask.cell_keys);
   for (std::size_t i = 0; i < call.mod_values.size(); ++i)

@@ -13,10 +13,6 @@ namespace {
 using device::ceil_div;
 
 constexpr int most_blocks = 1 << 22;  // HIP counts a launch's threads in 32 bits.
-constexpr std::int64_t most_cells = 1 << 20;
-constexpr std::size_t counter_bytes = 16;
-
-std::size_t aligned(std::size_t bytes) { return (bytes + 15) / 16 * 16; }
 
 /// Of a split kernel, on any GPU of the target.
 int most_workers(const Spec& spec, Target target, Family family) {
@@ -26,7 +22,7 @@ int most_workers(const Spec& spec, Target target, Family family) {
 }
 
 std::size_t record_bytes(int workers) {
-  return aligned(sizeof(device::Tile) * device::slots_per_worker * workers);
+  return whole_pieces(sizeof(device::Tile) * device::slots_per_worker * workers);
 }
 
 std::size_t partial_bytes(const Spec& spec, int workers) {
@@ -41,22 +37,12 @@ std::size_t rotated_q_bytes(const Call& call) {
   return bytes;
 }
 
-std::int64_t count(const DerivedCells& cells) {
-  return std::int64_t{cells.shape[0]} * cells.shape[1] * cells.shape[2] * cells.shape[3];
-}
-
-/// Cells as small as a block of keys, or as large as it takes to bound the workspace.
-DerivedCells plan_cells(const Call& call) {
-  if (!call.spec.has_element_mask() || call.mask.cells.given()) return {};
-  int batch = std::max(call.batch.size, 1);
-  int heads = call.masks_heads_apart() ? call.heads() : 1;
-  if (std::int64_t{batch} * heads > most_cells) batch = heads = 1;
-  for (int size = 64;; size *= 2) {
-    const int rows = std::max(ceil_div(call.batch.max_q, size), 1);
-    const int columns = std::max(ceil_div(call.batch.max_k, size), 1);
-    if (std::int64_t{rows} * columns <= most_cells / batch / heads)
-      return {{batch, rows, heads, columns}, size};
-  }
+/// With a block for each tile the GPU levels the load. But where only the device knows the lengths,
+/// each block reads them all, so a larger batch gets fewer.
+int warp_blocks(const Call& call, int workers) {
+  constexpr int lengths_for_each_worker = 1024;
+  if (call.spec.layout == Layout::dense) return most_blocks;
+  return workers * std::max(lengths_for_each_worker / std::max(call.batch.size, 1), 2);
 }
 
 /// Neighbouring tiles read the same keys, or the same pages of memory. So the more of them that go
@@ -83,34 +69,44 @@ int choose_mergers(const Call& call, const Traits& traits, const Tiles& tiles) {
   return std::clamp(static_cast<int>(rows * traits.spec.v_head_dim / 768), 1, 8);
 }
 
-/// With a block for each tile the GPU levels the load. But where only the device knows the lengths,
-/// each block reads them all, so a larger batch gets fewer.
-int warp_blocks(const Call& call, int workers) {
-  constexpr int lengths_for_each_worker = 1024;
-  if (call.spec.layout == Layout::dense) return most_blocks;
-  return workers * std::max(lengths_for_each_worker / std::max(call.batch.size, 1), 2);
-}
-
 Grid plan_grid(const Call& call, const Traits& traits, const Tiles& tiles, int workers) {
-  const auto up_to = [&](int blocks) {
-    return static_cast<int>(std::min<std::int64_t>(tiles.count, blocks));
-  };
+  if (!traits.is_split()) {
+    return {.blocks = unsplit_blocks(call, traits, tiles.count, workers),
+            .counts = traits.family == Family::hopper && hopper::draws_tiles(call.spec)};
+  }
   // Blocks spread over all multiprocessors, so only one for each can leave some free.
   if (traits.family == Family::warp && call.sm_margin == 0) workers *= traits.least_blocks;
-  if (!traits.is_split()) {
-    if (traits.family == Family::hopper)
-      return {.blocks = up_to(workers), .counts = hopper::draws_tiles(call.spec)};
-    if (call.sm_margin > 0) return {up_to(workers)};
-    return {up_to(traits.family == Family::warp ? warp_blocks(call, workers) : most_blocks)};
-  }
   workers = std::min(workers, most_workers(call.spec, traits.target, traits.family));
   const int team = call.batch.size > 0 ? choose_team(call, tiles, workers) : 1;
   workers -= workers % team;
-  if (!is_worth_splitting(call, traits, tiles, workers)) return {up_to(workers), team};
+  if (!is_worth_splitting(call, traits, tiles, workers)) return {static_cast<int>(std::min<std::int64_t>(tiles.count, workers)), team};
   return {workers, team, choose_mergers(call, traits, tiles)};
 }
 
 }  // namespace
+
+DerivedCells plan_cells(const Call& call) {
+  if (!call.spec.has_element_mask() || call.mask.cells.given()) return {};
+  int batch = std::max(call.batch.size, 1);
+  int heads = call.masks_heads_apart() ? call.heads() : 1;
+  if (std::int64_t{batch} * heads > most_cells) batch = heads = 1;
+  for (int size = 64;; size *= 2) {
+    const int rows = std::max(ceil_div(call.batch.max_q, size), 1);
+    const int columns = std::max(ceil_div(call.batch.max_k, size), 1);
+    if (std::int64_t{rows} * columns <= most_cells / batch / heads)
+      return {{batch, rows, heads, columns}, size};
+  }
+}
+
+int unsplit_blocks(const Call& call, const Traits& traits, std::int64_t tiles, int workers) {
+  int blocks = most_blocks;
+  if (traits.family == Family::hopper || call.sm_margin > 0) {
+    blocks = workers;
+  } else if (traits.family == Family::warp) {
+    blocks = warp_blocks(call, workers * traits.least_blocks);
+  }
+  return static_cast<int>(std::min<std::int64_t>(tiles, blocks));
+}
 
 LaunchPlan plan_launch(const Call& call, const Resolution& resolution, int multiprocessors) {
   const int workers = multiprocessors - call.sm_margin;
@@ -123,7 +119,7 @@ LaunchPlan plan_launch(const Call& call, const Resolution& resolution, int multi
   plan.records_offset = plan.main.counts ? counter_bytes : 0;
   plan.partials_offset = plan.records_offset + record_bytes(sharing);
   plan.cells_offset = plan.partials_offset + partial_bytes(call.spec, sharing);
-  plan.rotated_q_offset = plan.cells_offset + aligned(count(plan.cells));
+  plan.rotated_q_offset = plan.cells_offset + whole_pieces(plan.cells.count());
   plan.workspace_bytes = plan.rotated_q_offset + rotated_q_bytes(call);
   return plan;
 }

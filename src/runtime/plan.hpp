@@ -7,11 +7,25 @@
 
 namespace attnjit {
 
+inline constexpr std::int64_t most_cells = 1 << 20;
+inline constexpr std::size_t counter_bytes = 16;
+
+/// Each part of a workspace starts at a multiple of 16 bytes.
+inline std::size_t whole_pieces(std::size_t bytes) { return (bytes + 15) / 16 * 16; }
+
 /// The block mask that a call with element masks derives, if it was given none.
 struct DerivedCells {
   std::array<int, View::max_rank> shape{};  ///< With the axes of Q.
   int size = 0;                             ///< Queries and keys of a cell; 0 if there are none.
+
+  std::int64_t count() const { return std::int64_t{shape[0]} * shape[1] * shape[2] * shape[3]; }
 };
+
+/// Cells as small as a block of keys, or as large as it takes to bound the workspace.
+DerivedCells plan_cells(const Call& call);
+
+/// For a kernel that takes whole tiles, on this many multiprocessors.
+int unsplit_blocks(const Call& call, const Traits& traits, std::int64_t tiles, int workers);
 
 /// Of one attention kernel.
 struct Grid {

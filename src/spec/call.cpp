@@ -88,6 +88,7 @@ Call Call::checked(const attnjit_forward_args& args) {
   check_shaped_masks(args, call);
   check_score(args, call);
   check_dtypes(call.spec, {"k.dtype", "v.dtype", "out.dtype", "bias.dtype", {}});
+  check_training(call.spec, {"dropout_rate", {}, {}});
   check_descales(args, call);
   check_new_keys(args, call);
   check_dump(call.scores, "scores", args.scores, call);
@@ -105,37 +106,26 @@ Call Call::checked(const attnjit_forward_args& args) {
   return call;
 }
 
-ViewList Call::checked_tensors() const {
+ViewList Call::tensors() const {
   const RotaryTables& rotary = append.rotary;
-  ViewList tensors;
-  tensors.add({&q,
-               &k,
-               &out,
-               &lse,
-               &workspace,
-               &score.bias,
-               &score.slopes,
-               &score.sinks,
-               &scores,
-               &probabilities,
-               &append.k,
-               &append.v,
-               &rotary.cos,
-               &rotary.sin,
-               &rotary.q_positions,
-               &rotary.k_positions,
-               &descales.q,
-               &descales.k,
-               &descales.v,
-               &descales.out});
-  if (!has_values_in_keys() || append.v.given()) tensors.add({&v});
-  add_mask_tensors(*this, tensors);
+  ViewList list;
+  list.add({&q, &k, &out, &lse, &workspace, &scores, &probabilities});
+  list.add({&score.bias, &score.slopes, &score.sinks, &score.dropout_seed});
+  list.add({&append.k, &append.v, &rotary.cos, &rotary.sin, &rotary.q_positions, &rotary.k_positions});
+  list.add({&descales.q, &descales.k, &descales.v, &descales.out});
+  if (!has_values_in_keys() || append.v.given()) list.add({&v});
+  add_mask_tensors(*this, list);
+  return list;
+}
+
+ViewList Call::checked_tensors() const {
+  const ViewList all = tensors();
   ViewList outputs;
   outputs.add({&out, &lse, &fault, &workspace, &scores, &probabilities});
   if (append.k.given()) outputs.add({&k});
   if (append.v.given()) outputs.add({&v});
-  check_memory(tensors, outputs);
-  return tensors;
+  check_memory(all, outputs);
+  return all;
 }
 
 ViewList Call::checked_mask_tensors() const {

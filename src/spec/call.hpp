@@ -75,6 +75,8 @@ struct Scoring {
   View sinks;
   int alibi_heads = 0;
   int alibi_first_head = 0;
+  double dropout_rate = 0;
+  View dropout_seed;
 };
 
 /// With the axes of Q, and blocks for rows.
@@ -106,6 +108,8 @@ struct Call {
 
   /// Checks all but the pointers.
   static Call checked(const attnjit_forward_args& args);
+
+  ViewList tensors() const;
 
   /// These check what can be known of the pointers without a driver, and list the tensors: of a
   /// forward call, or of one that only derives its block mask.

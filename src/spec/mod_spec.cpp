@@ -93,6 +93,7 @@ std::string checked_mod_source(std::string_view field, std::string_view source) 
 std::string config_keys(const ModSpec& mods) {
   std::string keys;
   if (!mods.score.empty()) keys += R"(, "score_mod": )" + as_json(mods.score);
+  if (!mods.derivative.empty()) keys += R"(, "score_mod_derivative": )" + as_json(mods.derivative);
   if (!mods.mask.empty()) keys += R"(, "mask_mod": )" + as_json(mods.mask);
   nlohmann::json inputs;
   for (const ModInputType& input : mods.inputs) inputs.push_back(input.text() + " " + input.name);

@@ -45,6 +45,17 @@ void check_default_slopes(const attnjit_forward_args& args, int heads, Scoring& 
   }
 }
 
+void check_dropout(const attnjit_forward_args& args, Call& call) {
+  const double rate = call.score.dropout_rate = args.dropout_rate;
+  if (!(rate >= 0 && rate < 1)) refuse("dropout_rate", rate, "pass at least 0, and less than 1");
+  call.spec.dropout = rate > 0;
+  if (call.spec.dropout && !is_given(args.dropout_seed))
+    refuse("dropout_seed", "missing", "pass one int64 on the device, with dropout_rate");
+  if (!call.spec.dropout && is_given(args.dropout_seed))
+    refuse("dropout_seed", "given", "pass it only with a dropout_rate above 0");
+  check_vector(call.score.dropout_seed, "dropout_seed", args.dropout_seed, DType::int64, 1, "one seed");
+}
+
 }  // namespace
 
 void check_score(const attnjit_forward_args& args, Call& call) {
@@ -62,6 +73,7 @@ void check_score(const attnjit_forward_args& args, Call& call) {
   if (is_given(args.alibi_slopes)) score.slopes = checked_slopes(args.alibi_slopes, call);
   check_default_slopes(args, call.heads(), score);
   check_vector(score.sinks, "sinks", args.sinks, DType::fp32, call.heads(), "the number of heads");
+  check_dropout(args, call);
   call.spec.softcap = score.softcap > 0;
   call.spec.alibi = is_given(args.alibi_slopes) || score.alibi_heads > 0;
   call.spec.sinks = is_given(args.sinks);

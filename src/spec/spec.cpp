@@ -33,6 +33,27 @@ void check_dtypes(const Spec& spec, const DtypeFields& fields) {
     refuse(fields.block_descales, "given", "pass it only with an 8-bit k");
 }
 
+void check_training(const Spec& spec, const TrainingFields& fields) {
+  const auto require_floats = [&](std::string_view field) {
+    if (is_float(spec.k_dtype()) && is_float(spec.out_dtype())) return;
+    fail(ErrorCode::unsupported, field, "given with 8-bit tensors", "train in fp16, bf16 or fp32");
+  };
+  if (spec.dropout) require_floats(fields.dropout);
+  if (spec.backward) require_floats(fields.backward);
+  if (spec.backward && (spec.layout == Layout::paged || spec.dump)) {
+    fail(ErrorCode::unsupported, fields.backward,
+         spec.dump ? "given with scores or probabilities" : "given with pages",
+         "leave them out, since they have no gradient");
+  }
+  const bool wanted = spec.backward && !spec.mods.score.empty();
+  if (wanted && spec.mods.derivative.empty()) {
+    refuse(fields.derivative, "missing",
+           "pass C++ that returns the derivative of the score_mod by its score");
+  }
+  if (!wanted && !spec.mods.derivative.empty())
+    refuse(fields.derivative, "given", "pass it only for the backward pass of a score_mod");
+}
+
 void require_on_target(std::string_view field, DType dtype, Target target) {
   if (!is_fp8(dtype) || (target.has_fp8() && is_fnuz(dtype) == target.has_fnuz())) return;
   const std::string remedy =

@@ -57,6 +57,8 @@ struct Spec {
   /// Unset where they are as usual, so that equal specs compare equal.
   std::optional<DType> unusual_k{}, unusual_v{}, unusual_out{};
   bool block_descales = false;
+  bool dropout = false;
+  bool backward = false;  ///< As an entry of a deployment, it covers the forward kernels too.
 
   DType k_dtype() const { return unusual_k.value_or(dtype); }
   DType v_dtype() const { return unusual_v.value_or(k_dtype()); }
@@ -78,6 +80,14 @@ struct Spec {
   bool has_element_mask() const { return bit_mask || bool_mask || !mods.mask.empty(); }
   bool is_sparse() const { return block_mask || has_element_mask(); }
 
+  /// Without what only the backward kernels need.
+  Spec forward() const {
+    Spec plain = *this;
+    plain.backward = false;
+    plain.mods.derivative.clear();
+    return plain;
+  }
+
   auto operator<=>(const Spec&) const = default;
 };
 // NOLINTEND(readability-redundant-member-init)
@@ -88,7 +98,7 @@ struct SpecFlag {
   bool Spec::* member;
 };
 
-inline constexpr std::array<SpecFlag, 9> spec_flags{{{"softcap", &Spec::softcap},
+inline constexpr std::array<SpecFlag, 11> spec_flags{{{"softcap", &Spec::softcap},
                                                      {"alibi", &Spec::alibi},
                                                      {"sinks", &Spec::sinks},
                                                      {"tree_mask", &Spec::tree_mask},
@@ -96,7 +106,9 @@ inline constexpr std::array<SpecFlag, 9> spec_flags{{{"softcap", &Spec::softcap}
                                                      {"bool_mask", &Spec::bool_mask},
                                                      {"block_mask", &Spec::block_mask},
                                                      {"scores", &Spec::dump},
-                                                     {"block_descales", &Spec::block_descales}}};
+                                                     {"block_descales", &Spec::block_descales},
+{"dropout", &Spec::dropout},
+{"backward", &Spec::backward}}};
 
 /// What the caller calls the parts of a spec that must suit each other.
 struct DtypeFields {
@@ -104,6 +116,13 @@ struct DtypeFields {
 };
 
 void check_dtypes(const Spec& spec, const DtypeFields& fields);
+
+/// Likewise for those that training needs, or cannot have.
+struct TrainingFields {
+  std::string_view dropout, backward, derivative;
+};
+
+void check_training(const Spec& spec, const TrainingFields& fields);
 
 /// Throws `unsupported` if the target has no instructions for the dtype.
 void require_on_target(std::string_view field, DType dtype, Target target);

@@ -75,6 +75,12 @@ struct DumpParams {
   int keys;
 };
 
+struct DropoutParams {
+  const u64* seed;
+  u32 threshold;  ///< A weight is dropped if its draw of 16 bits is below this.
+  float gain;     ///< Of the weights that are kept.
+};
+
 struct ForwardParams {
   TensorRef q, k, v, out;
   TensorRef lse;  ///< One column. Its data is null where the caller wants none.
@@ -99,6 +105,7 @@ struct ForwardParams {
   DumpParams dump;
   ModInput mod_inputs[max_mod_inputs];
   DescaleParams descales;
+  DropoutParams dropout;
 };
 
 struct HopperForwardParams {

@@ -44,6 +44,7 @@ ATTNJIT_INLINE T uniform(T value) {
 ATTNJIT_INLINE int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_lanes)); }
 
 ATTNJIT_INLINE void atomic_max(u32* word, u32 value) { atomicMax(word, value); }
+ATTNJIT_INLINE void atomic_add(float* sum, float value) { atomicAdd(sum, value); }
 
 /// A kernel that was launched to start early must not touch global memory until this returns.
 ATTNJIT_INLINE void wait_for_previous_kernel() {

@@ -36,19 +36,7 @@ struct Piece {
     with_element(format, [&](auto type) { store_as<decltype(type)>(data, offset); });
   }
 
-  /// Rounds once, which a multiplication by the reciprocal would not.
-  ATTNJIT_INLINE void divide(float divisor) {
-    if (divisor == 1) return;
-    ATTNJIT_UNROLL
-    for (int i = 0; i < Width; ++i) values[i] /= divisor;
-  }
-
- private:
-  template <class Element>
-  struct alignas(min<u64>(Width * sizeof(Element), 16)) Stored {
-    Element elements[Width];
-  };
-
+  /// Likewise where the type is known.
   template <class Element>
   ATTNJIT_INLINE static Piece load_as(const void* data, i64 offset) {
     const auto stored =
@@ -66,6 +54,20 @@ struct Piece {
     for (int i = 0; i < Width; ++i) stored.elements[i] = narrow<Element>(values[i]);
     *reinterpret_cast<Stored<Element>*>(static_cast<Element*>(data) + offset) = stored;
   }
+
+  /// Rounds once, which a multiplication by the reciprocal would not.
+  ATTNJIT_INLINE void divide(float divisor) {
+    if (divisor == 1) return;
+    ATTNJIT_UNROLL
+    for (int i = 0; i < Width; ++i) values[i] /= divisor;
+  }
+
+ private:
+  template <class Element>
+  struct alignas(min<u64>(Width * sizeof(Element), 16)) Stored {
+    Element elements[Width];
+  };
+
 };
 
 }  // namespace attnjit::device

@@ -34,6 +34,16 @@ ATTNJIT_INLINE void copy_box_once(u32 destination, const TensorMap& map, int col
       : "memory");
 }
 
+/// Contiguous memory, with the one arrival that the barrier needs for it.
+ATTNJIT_INLINE void copy_bytes(void* destination, const void* source, int bytes, Barrier& loaded) {
+  loaded.arrive_expecting(bytes);
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+          shared_address(destination)),
+      "l"(source), "r"(bytes), "r"(loaded.address())
+      : "memory");
+}
+
 /// The columns come in chunks. A chunk's rows are 128 bytes, made of eight 16-byte pieces whose
 /// index is XORed with the row's, which spreads a column over the banks.
 template <class Element, int Rows, int Columns>
@@ -100,9 +110,10 @@ class alignas(1024) SharedTile {
   }
 
   /// The transposed 16-bit wgmma operand that sums over rows [16 * step, 16 * step + 16), with the
-  /// columns from `column`, which starts a chunk.
+  /// columns from `column`. They start a chunk, or stay within one.
   ATTNJIT_INLINE u64 row_operand(int step, int column) const {
-    return descriptor(column / chunk_columns * chunk_bytes, chunk_bytes) + step * row_bytes;
+    const int offset = column / chunk_columns * chunk_bytes + column % chunk_columns * 2;
+    return descriptor(offset, chunk_bytes) + step * row_bytes;
   }
 
   /// A warp replaces each pair of elements in its 16 rows with change(pair).

@@ -112,10 +112,10 @@ struct WgmmaLayout : RowLanes<4> {
     }
   }
 
-  /// Writes row r, eight elements a lane. `destination` must be aligned to that.
+  /// Writes the first `columns` of row r, eight a lane. `destination` must be aligned to that.
   template <class Element>
   ATTNJIT_INLINE static void store_row(const float (&values)[Columns / 2], int r,
-                                       Element* destination, bool enabled) {
+                                       Element* destination, bool enabled, int columns = Columns) {
     constexpr int pieces = Columns / 8;
     const int quad_lane = lane_index() % 4;
     ATTNJIT_UNROLL
@@ -127,7 +127,7 @@ struct WgmmaLayout : RowLanes<4> {
         pairs[i] = pack<Element>(values[index(r, j)], values[index(r, j + 1)]);
       }
       transpose_in_quad(pairs);
-      if (enabled && (first + 4 <= pieces || first + quad_lane < pieces))
+      if (enabled && (first + 4 <= columns / 8 || first + quad_lane < columns / 8))
         store_pairs(destination, first + quad_lane, pairs);
     }
   }

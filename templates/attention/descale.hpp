@@ -102,7 +102,7 @@ class ScoreDescale {
 /// What a row of the output is multiplied by, beside the softmax's sum.
 template <class Traits>
 ATTNJIT_INLINE float output_descale(const ForwardParams& params, const Tile& tile, const Row& row) {
-  float factor = 1;
+  float factor = Traits::dropout ? params.dropout.gain : 1;
   if constexpr (is_quantised<typename Traits::Value>)
     factor = params.descales.v.of_head(tile.sequence.index, tile.kv_head);
   if constexpr (is_quantised<typename Traits::Out>)

@@ -9,11 +9,11 @@
 
 namespace attnjit::device {
 
-template <class Traits, FragmentLayout Layout>
+template <class Traits, RowLayout Layout>
 class Epilogue {
   using Element = typename Traits::Out;
   static constexpr int rows = Layout::rows;
-  static constexpr bool descales = is_quantised<typename Traits::Value> || is_quantised<Element>;
+  static constexpr bool descales = Traits::dropout || is_quantised<typename Traits::Value> || is_quantised<Element>;
 
  public:
   ATTNJIT_INLINE Epilogue(const ForwardParams& params, const Tile& tile,

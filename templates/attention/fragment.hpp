@@ -10,13 +10,32 @@ namespace attnjit::device {
 /// (first_row() + row(r), first_column() + column(j)) of the tile. Where i and j share no bit,
 /// column(j + i) is column(j) + column(i).
 template <class L>
-concept FragmentLayout = requires(int i, float x, bool vote) {
+concept FragmentLayout = requires(int i) {
   L::rows + L::slots + L::index(i, i);
   L::first_row() + L::row(i);
   L::first_column() + L::column(i);
+};
+
+/// One that softmax can run on.
+template <class L>
+concept RowLayout = FragmentLayout<L> && requires(float x, bool vote) {
   x = L::row_max(x);    // Over the lanes that share a row.
   x = L::row_sum(x);    // Likewise.
   vote = L::any(vote);  // Over the lanes that must branch together.
+};
+
+/// The same registers, with rows for columns.
+template <FragmentLayout L>
+struct Transposed {
+  static constexpr int rows = L::slots;
+  static constexpr int slots = L::rows;
+  static constexpr bool one_head = true;
+
+  ATTNJIT_INLINE static constexpr int index(int r, int j) { return L::index(j, r); }
+  ATTNJIT_INLINE static constexpr int row(int r) { return L::column(r); }
+  ATTNJIT_INLINE static constexpr int column(int j) { return L::row(j); }
+  ATTNJIT_INLINE static int first_row() { return L::first_column(); }
+  ATTNJIT_INLINE static int first_column() { return L::first_row(); }
 };
 
 /// One lane's share of a matrix.
@@ -33,6 +52,20 @@ struct Fragment {
   ATTNJIT_INLINE void for_row(int r, Visitor visit) {
     ATTNJIT_UNROLL
     for (int j = 0; j < Layout::slots; ++j) visit((*this)(r, j), j);
+  }
+
+  /// The same registers in another layout.
+  template <class Other>
+  ATTNJIT_INLINE Fragment<Other> as() const {
+    Fragment<Other> other;
+    ATTNJIT_UNROLL
+    for (int i = 0; i < size; ++i) other.values[i] = values[i];
+    return other;
+  }
+
+  ATTNJIT_INLINE void scale(float factor) {
+    ATTNJIT_UNROLL
+    for (float& value : values) value *= factor;
   }
 
   ATTNJIT_INLINE void clear() {

@@ -40,15 +40,37 @@ class ScoreFunction {
                             Widen widen) const {
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      if constexpr (Traits::softcap) {
-        scores.for_row(r, [&](float& score, int) {
-          score = tanh<Traits::precise>(score * score_.before_cap);
-        });
-      }
-      if constexpr (Traits::biased) add_bias(tile, block, scores, r, widen);
-      if constexpr (Traits::alibi) add_alibi(tile, block, scores, r);
-      if constexpr (Traits::score_mod) modify(tile, block, scores, r);
+      cap(scores, r);
+      add_terms(tile, block, scores, r, widen);
+      if constexpr (Traits::score_mod) modify<typename Traits::ScoreMod>(tile, block, scores, r);
     }
+  }
+
+  /// These three are its steps, for one row. A capped score is left as its tanh.
+  ATTNJIT_INLINE void cap(Fragment<Layout>& scores, int r) const {
+    if constexpr (Traits::softcap) {
+      scores.for_row(
+          r, [&](float& score, int) { score = tanh<Traits::precise>(score * score_.before_cap); });
+    }
+  }
+
+  template <class Widen>
+  ATTNJIT_INLINE void add_terms(const Tile& tile, int block, Fragment<Layout>& scores, int r,
+                                [[maybe_unused]] Widen widen) const {
+    if constexpr (Traits::biased) add_bias(tile, block, scores, r, widen);
+    if constexpr (Traits::alibi) add_alibi(tile, block, scores, r);
+  }
+
+  template <class Mod>
+  ATTNJIT_INLINE void modify(const Tile& tile, int block, Fragment<Layout>& scores, int r) const {
+    const Row row = lane_row<Layout>(params_, tile, r);
+    const ModRow at = mod_row<Traits>(params_, tile.sequence, row.query(), row.head());
+    const int origin = block * Traits::block_keys + Layout::first_column();
+    const float to_natural = Traits::biased || Traits::alibi ? 1 : score_.before_add;
+    scores.for_row(r, [&](float& score, int j) {
+      score = Mod::modify(score, to_natural, at, origin + Layout::column(j),
+                                       params_.mod_inputs);
+    });
   }
 
  private:
@@ -82,17 +104,6 @@ class ScoreFunction {
                                 ? fma(slope_[r], column, -slope_[r] * ahead)
                                 : -slope_[r] * abs(ahead - column);
       score = fma(score, to_natural, penalty);
-    });
-  }
-
-  ATTNJIT_INLINE void modify(const Tile& tile, int block, Fragment<Layout>& scores, int r) const {
-    const Row row = lane_row<Layout>(params_, tile, r);
-    const ModRow at = mod_row<Traits>(params_, tile.sequence, row.query(), row.head());
-    const int origin = block * Traits::block_keys + Layout::first_column();
-    const float to_natural = Traits::biased || Traits::alibi ? 1 : score_.before_add;
-    scores.for_row(r, [&](float& score, int j) {
-      score = Traits::ScoreMod::modify(score, to_natural, at, origin + Layout::column(j),
-                                       params_.mod_inputs);
     });
   }
 

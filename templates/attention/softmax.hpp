@@ -27,7 +27,7 @@ struct RowTotals {
 /// Weights are exp2((score - reference) * scale), where a row's reference is one of its scores.
 /// A Lazy softmax keeps the reference until a score far outgrows it, so most blocks need no
 /// exchange between lanes and no rescaling. A row's result never depends on other rows.
-template <FragmentLayout Layout, bool Lazy>
+template <RowLayout Layout, bool Lazy>
 class Softmax {
  protected:
   static constexpr int rows = Layout::rows;

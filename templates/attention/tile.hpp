@@ -97,10 +97,16 @@ class Row {
   int spare_steps_;  ///< Not positive in the rows that nothing is packed into.
 };
 
+/// Whether a layout serves only tiles of one head, which spares its rows all packing arithmetic.
+template <class Layout>
+inline constexpr bool has_one_head = requires { Layout::one_head; };
+
 /// Row r of this lane's fragment.
 template <class Layout>
 ATTNJIT_INLINE Row lane_row(const ForwardParams& params, const Tile& tile, int r) {
-  return {tile, params.packing, Layout::first_row() + Layout::row(r)};
+  const int row = Layout::first_row() + Layout::row(r);
+  if constexpr (has_one_head<Layout>) return {tile, {1, params.packing.queries, 1 << 16}, row};
+  return {tile, params.packing, row};
 }
 
 }  // namespace attnjit::device

@@ -16,6 +16,7 @@ ATTNJIT_INLINE constexpr Integer min(Integer a, Integer b) {
 ATTNJIT_INLINE constexpr int max(int a, int b) { return a > b ? a : b; }
 ATTNJIT_INLINE constexpr int clamp(int x, int low, int high) { return min(max(x, low), high); }
 ATTNJIT_INLINE constexpr int ceil_div(int x, int divisor) { return (x + divisor - 1) / divisor; }
+ATTNJIT_INLINE constexpr int round_up(int x, int step) { return ceil_div(x, step) * step; }
 
 #ifdef __CUDA_ARCH__
 

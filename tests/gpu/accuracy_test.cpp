@@ -3,7 +3,6 @@
 #include "gpu/fixture.hpp"
 #include "gpu/random_cases.hpp"
 #include "support/eight_bit.hpp"
-#include "support/hash.hpp"
 #include "support/mods.hpp"
 
 namespace attnjit::test {
@@ -110,11 +109,6 @@ class Random : public Gpu {
       CAPTURE(config_entry(spec), index, drawn.describe());
       check_matches(drawn.problem, run(runtime, drawn.problem, drawn.storage), 200);
     }
-  }
-
- private:
-  static std::uint32_t seed_of(const Spec& spec) {
-    return Hasher().bytes(config_entry(spec)).digest().words[0];
   }
 };
 

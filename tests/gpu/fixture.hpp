@@ -87,12 +87,12 @@ class Gpu {
   /// Calls test(runtime) for each family that the GPU has for a dtype, or the one that
   /// ATTNJIT_FAMILY names. Forcing the family makes sure that no call quietly takes another.
   template <class Test>
-  static void for_each_family(Test test, DType dtype = DType::bf16) {
+  static void for_each_family(Test test, DType dtype = DType::bf16, bool backward = false) {
     const std::optional<Family> only = Settings::gather({}).forced.family;
     for (const Family family : {Family::hopper, Family::warp, Family::simt}) {
       const Target model = family == Family::warp ? warp_target() : target();
       if (family != only.value_or(family)) continue;
-      if (family != Family::simt && obstacle(family, Spec{dtype, 64, 64}, model)) continue;
+      if (family != Family::simt && obstacle(family, Spec{.dtype = dtype, .head_dim = 64, .v_head_dim = 64, .backward = backward}, model)) continue;
       CAPTURE(family_names.of(family));
       test(Runtime(shared_cache(family)));
     }

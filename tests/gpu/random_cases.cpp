@@ -40,7 +40,9 @@ std::string RandomCase::describe() const {
 }
 
 RandomCase RandomCases::draw(const Spec& spec, int alignment) {
-  const Sizes sizes = draw_sizes(spec);
+  Sizes sizes = draw_sizes(spec);
+  // No sample of rows gives the gradients of the keys, so the reference must do all.
+  while (spec.backward && element_count(sizes.lse()) * sizes.kv_len > most_scores_) sizes = draw_sizes(spec);
   const Mask mask = draw_mask(spec.mask);
   RandomCase drawn{Problem::random(spec.float_dtype(), sizes, mask, random_()), {}};
   if (one_in(3)) add_drift(drawn.problem.k, one_in(2));
@@ -137,6 +139,10 @@ void RandomCases::draw_scores(const Spec& spec, Problem& problem) {
   // Large scales make the weights peaked.
   problem.scale = pick<std::optional<float>>({{}, {}, {}, 1.F, 8.F, -0.2F, 0.F});
   if (spec.softcap) problem.softcap = pick({1.5F, 30.F, 50.F});
+  if (spec.dropout) {
+    problem.dropout_rate = pick({0.1, 0.5, 0.9});
+    problem.dropout_seed = between(0, 1 << 23);
+  }
   if (spec.sinks) problem.sinks = Array::normal(DType::fp32, {sizes.heads}, random_(), 4);
   if (spec.alibi && one_in(2)) {
     problem.alibi_first_head = between(0, 9);
@@ -158,14 +164,14 @@ void RandomCases::draw_cache(const Spec& spec, RandomCase& drawn) {
   Storage& storage = drawn.storage;
   const Sizes sizes = problem.sizes();
   if (spec.layout == Layout::ragged && !storage.ragged_kv) {
-    storage.indexed_cache = one_in(2);
+    storage.indexed_cache = one_in(2) && !spec.backward;
     if (one_in(2)) problem.left_pads = draw_each(sizes, 0, 70);
   }
   storage.values_in_keys =
       !spec.unusual_v && sizes.v_head_dim <= sizes.head_dim && one_in(sizes.head_dim > 256 ? 2 : 8);
   if (storage.values_in_keys) problem.share_values();
 
-  if (!one_in(3) || sizes.q_len > sizes.kv_len) return;
+  if (!one_in(3) || sizes.q_len > sizes.kv_len || spec.backward) return;
   const bool one_each = storage.ragged_q || !problem.q_lens.empty() || !one_in(4);
   problem.append.count =
       one_each ? static_cast<int>(sizes.q_len) : between(1, static_cast<int>(sizes.kv_len));

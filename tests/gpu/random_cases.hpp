@@ -6,6 +6,7 @@
 
 #include "harness/device_problem.hpp"
 #include "spec/spec.hpp"
+#include "support/hash.hpp"
 
 namespace attnjit::test {
 
@@ -16,9 +17,14 @@ struct RandomCase {
   std::string describe() const;
 };
 
+inline std::uint32_t seed_of(const Spec& spec) {
+  return Hasher().bytes(config_entry(spec)).digest().words[0];
+}
+
 class RandomCases {
  public:
-  explicit RandomCases(std::uint32_t seed) : random_(seed) {}
+  /// `most_scores` bounds the cases of a backward spec.
+  explicit RandomCases(std::uint32_t seed, std::int64_t most_scores = 0) : random_(seed), most_scores_(most_scores) {}
 
   int between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
   bool one_in(int n) { return random_() % n == 0; }
@@ -45,6 +51,7 @@ class RandomCases {
   std::vector<int> draw_each(const harness::Sizes& sizes, int low, int high);
 
   std::mt19937 random_;
+  std::int64_t most_scores_;
 };
 
 }  // namespace attnjit::test

@@ -13,6 +13,7 @@ inline void add_score_mod(Spec& spec) {
 return cap * tanh(score / cap) + table(head, distance % table.size(1)) + (query + batch) % 3 * 0.25f;)";
   spec.mods.add_input("", {"cap", DType::fp32, 0});
   spec.mods.add_input("", {"table", DType::fp16, 2});
+  if (spec.backward) spec.mods.derivative = "const float t = tanh(score / cap); return 1 - t * t;";
 }
 
 inline void add_mask_mod(Spec& spec) {
@@ -36,6 +37,9 @@ inline harness::HostMods host_mods(const Spec& spec, const harness::Sizes& sizes
              static_cast<double>((at.query + at.batch) % 3) / 4;
     };
   }
+  mods.derivative = spec.mods.derivative;
+  if (!mods.derivative.empty())
+    mods.differentiate = [](double score, const Place&) { return std::pow(std::cosh(score / 6), -2); };
   if (!mods.mask.empty()) {
     const std::int64_t span = std::array{5, 128, 200}[seed % 3];
     Array ids = Array::coins({sizes.batch, sizes.kv_len}, seed, seed % 2 == 0 ? 0.8 : 0.998);

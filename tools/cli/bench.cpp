@@ -80,35 +80,45 @@ double bare_launch_seconds(int rounds, const Stream& stream, const Settings& set
 Report bench(const CommonOptions& common, const CallOptions& call, const BenchOptions& options) {
   const harness::Problem problem = call.random_problem(0);
   harness::DeviceProblem device = call.upload(problem);
-  const harness::DeviceBuffer workspace(
-      Runtime(common.runtime()).query(device.args).workspace_bytes + 16);
+  const Runtime first(common.runtime());
+  if (call.backward) first.forward(device.args);
+  const Support support =
+      call.backward ? first.query_backward(device.args, device.backward) : first.query(device.args);
+  const harness::DeviceBuffer workspace(support.workspace_bytes + 16);
+  ATTNJIT_GPU(synchronise);
   device.args.workspace = {workspace.data(), workspace.size()};
   const Stream stream;
   std::unique_ptr<Runtime> runtime;
-  const auto forward = [&] { runtime->forward(device.args, stream.get()); };
+  const auto attend = [&] {
+    if (call.backward) {
+      runtime->backward(device.args, device.backward, stream.get());
+    } else {
+      runtime->forward(device.args, stream.get());
+    }
+  };
   const double first_call = host_seconds([&] {
     runtime = std::make_unique<Runtime>(common.runtime());
-    forward();
+    attend();
   });
 
   // A graph of a few milliseconds keeps the host out of the figure.
-  const int calls = static_cast<int>(std::clamp(3e-3 / stream.time(forward), 1.0, 64.0));
+  const int calls = static_cast<int>(std::clamp(3e-3 / stream.time(attend), 1.0, 64.0));
   const Graph graph(stream, [&] {
-    for (int i = 0; i < calls; ++i) forward();
+    for (int i = 0; i < calls; ++i) attend();
   });
   const double seconds =
       median(options.rounds, [&] { return stream.time([&] { graph.replay(stream); }) / calls; });
 
-  const double tflops = count_flops(problem) / seconds / 1e12;
-  const std::string kernel =
-      kernel_name(Engine(common.runtime()).query(device.args.to_c(), std::nullopt).traits);
+  // Backward has five products for forward's two.
+  const double tflops = (call.backward ? 2.5 : 1) * count_flops(problem) / seconds / 1e12;
+  const std::string kernel = call.kernel_on_gpu(device.args, common);
   const std::string& gpu = driver().current_device().name;
   Report report{
       {{"kernel", kernel}, {"gpu", gpu}, {"microseconds", seconds * 1e6}, {"tflops", tflops}},
       fmt::format("{} on {}: {:.1f} us, {:.1f} TFLOP/s\n", kernel, gpu, seconds * 1e6, tflops)};
   if (options.latency) {
     const bool compiled = runtime->stats().compiles > 0;
-    const double warm_call = host_seconds_each(options.rounds, forward);
+    const double warm_call = host_seconds_each(options.rounds, attend);
     const double bare_launch =
         bare_launch_seconds(options.rounds, stream, Settings::gather(common.runtime()));
     report.json["latency"] = {{"first_call_ms", first_call * 1e3},

@@ -29,7 +29,7 @@ Report emit(const CommonOptions& common, const CallOptions& call, const EmitOpti
   if (target.is_amd() && options.what != "source" && options.what != "binary")
     refuse("the form", options.what, "ask for source or binary, the forms of an AMD kernel");
   const Program program =
-      generate(resolve(Call::checked(call.shapes().to_c()), target, settings.forced).traits);
+      generate(call.resolve(call.shapes(), target, settings.forced).traits);
 
   Report report{{{"kernel", program.entry}, {"target", target.name()}}, ""};
   std::string contents = program.source;

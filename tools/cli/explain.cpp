@@ -6,7 +6,7 @@ namespace attnjit::cli {
 
 Report explain(const CommonOptions& common, const CallOptions& call, const std::string& target) {
   const Resolution resolution =
-      Engine(common.runtime()).query(call.shapes().to_c(), target_or_default(target));
+      call.resolve(call.shapes(), target_or_default(target), Settings::gather(common.runtime()).forced);
   const Traits& traits = resolution.traits;
 
   Report report;

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "backend/driver.hpp"
+#include "runtime/settings.hpp"
 #include "spec/call.hpp"
 
 namespace attnjit::cli {
@@ -100,6 +101,7 @@ ForwardArgs CallOptions::shapes(DType fallback, const harness::Sizes& size) cons
                    .softcap = softcap,
                    .batch_invariant = batch_invariant};
   if (alibi) args.alibi.heads = static_cast<int>(size.heads);
+  if (dropout != 0) args.dropout = {dropout, {nullptr, DType::int64, {1}}};
   if (sinks) args.sinks = {nullptr, DType::fp32, {size.heads}};
   if (bias) args.bias = {nullptr, types.float_dtype(), {1, 1, size.q_len, size.kv_len}};
   describe_layout(args, size);
@@ -154,7 +156,8 @@ void CallOptions::describe_layout(ForwardArgs& args, const harness::Sizes& size)
 
 harness::Problem CallOptions::random_problem(std::uint32_t seed) const {
   const Call call = Call::checked(shapes().to_c());
-  driver();  // With no GPU, say so before filling gigabytes.
+  // With no GPU, or no gradient, say so before filling gigabytes.
+  resolve(shapes(), driver().current_device().target, {});
   harness::Problem plain = harness::Problem::random(call.spec.float_dtype(), sizes(), {}, seed);
   return problem_of(std::move(plain.q), std::move(plain.k), std::move(plain.v), seed);
 }
@@ -181,15 +184,47 @@ harness::Problem CallOptions::problem_of(harness::Array q, harness::Array k, har
         harness::Array::normal(types.float_dtype(), {1, 1, size.q_len, size.kv_len}, seed);
   problem.q_lens = q_lens;
   problem.kv_lens = kv_lens;
+  problem.dropout_rate = dropout;
+  problem.dropout_seed = static_cast<int>(seed % (1 << 24));
   if (v_in_k) problem.share_values();
   extras.add_to(problem, seed);
+  problem.mods.derivative = score_mod_derivative;
   return problem;
 }
 
 harness::DeviceProblem CallOptions::upload(const harness::Problem& problem) const {
   harness::DeviceProblem device(problem, storage());
   device.args.batch_invariant = batch_invariant;
+  if (backward) {
+    device.add_gradients(problem, upstream(problem), storage());
+    device.backward.deterministic = deterministic;
+  }
   return device;
+}
+
+harness::Upstream CallOptions::upstream(const harness::Problem& problem) {
+  return harness::Upstream::random(problem, 0);
+}
+
+Resolution CallOptions::resolve(const ForwardArgs& args, Target target, const Forced& forced) const {
+  const Call call = Call::checked(args.to_c());
+  if (!backward) return attnjit::resolve(call, target, forced);
+  const auto like = [](const Tensor& tensor) { return Tensor(nullptr, tensor.dtype(), tensor.shape()); };
+  ForwardArgs with_lse = args;
+  if (!call.lse.given())
+    with_lse.lse = {nullptr, DType::fp32, {call.batch.size, call.heads(), call.q.shape[row_axis]}};
+  const attnjit_forward_args forward = with_lse.to_c();
+  const BackwardArgs gradients{.d_out = like(args.out),
+                               .d_q = like(args.q),
+                               .d_k = like(args.k),
+                               .d_v = like(args.v),
+                               .score_mod_derivative = score_mod_derivative};
+  return attnjit::resolve(BackwardCall::checked(gradients.to_c(forward), forward), target, forced);
+}
+
+std::string CallOptions::kernel_on_gpu(const ForwardArgs& args, const CommonOptions& common) const {
+  const Forced forced = Settings::gather(common.runtime()).forced;
+  return kernel_name(resolve(args, driver().current_device().target, forced).traits);
 }
 
 Target target_or_default(const std::string& name) {

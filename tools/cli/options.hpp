@@ -10,7 +10,7 @@
 
 #include "cli/extras.hpp"
 #include "harness/device_problem.hpp"
-#include "spec/target.hpp"
+#include "resolve/backward.hpp"
 
 namespace attnjit::cli {
 
@@ -48,6 +48,10 @@ struct CallOptions {
   bool batch_invariant = false;
   bool compressed_table = false;
   bool v_in_k = false;
+  double dropout = 0;
+  bool backward = false;
+  bool deterministic = false;
+  std::string score_mod_derivative;
   std::vector<int> q_lens, kv_lens;
   ExtraOptions extras;
 
@@ -69,6 +73,13 @@ struct CallOptions {
                               std::uint32_t seed) const;
 
   harness::DeviceProblem upload(const harness::Problem& problem) const;
+
+  /// What upload() gives a backward call.
+  static harness::Upstream upstream(const harness::Problem& problem);
+
+  /// Of the forward call, or with `backward` of that.
+  Resolution resolve(const ForwardArgs& args, Target target, const Forced& forced) const;
+  std::string kernel_on_gpu(const ForwardArgs& args, const CommonOptions& common) const;
 
  private:
   harness::Storage storage() const;

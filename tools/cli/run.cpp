@@ -65,33 +65,45 @@ std::int64_t affordable_rows(const harness::Sizes& sizes) {
       16, products / ((sizes.kv_len + 1) * (sizes.head_dim + sizes.v_head_dim + 64)));
 }
 
+void check_gradients(const Problem& problem, const harness::DeviceProblem& device, Report& report) {
+  const harness::GradientVerdict verdict = judge(problem, CallOptions::upstream(problem), device.gradients());
+  report.succeeded = report.succeeded && verdict.passed;
+  report.json["check"]["passed"] = report.succeeded;
+  report.json["check"]["gradients"] = verdict.text;
+  report.text += fmt::format("the gradients {}: {}\n", verdict.passed ? "match" : "DIFFER", verdict.text);
+}
+
 }  // namespace
 
 Report run(const CommonOptions& common, const CallOptions& call, const RunOptions& options) {
   if (options.check && !(call.extras.score_mod + call.extras.mask_mod).empty())
     refuse("--check", "given with a mod", "leave it out, since the reference cannot run C++ text");
-  Engine engine(common.runtime());
+  const Runtime runtime(common.runtime());
   const Problem problem =
       options.q.empty() ? call.random_problem(options.seed) : read_problem(call, options);
+  const harness::Sizes sizes = problem.sizes();
+  if (options.check && call.backward && harness::element_count(sizes.lse()) > 10 * affordable_rows(sizes))
+    refuse("--check", "given with --backward at this size", "use fewer queries, keys or heads, since the reference must go through all");
   harness::DeviceProblem device = call.upload(problem);
   const Dump scores(options.scores, device.args, device.args.scores);
   const Dump probabilities(options.probabilities, device.args, device.args.probabilities);
-  engine.forward(device.args.to_c(), nullptr);
+  runtime.forward(device.args);
+  if (call.backward) runtime.backward(device.args, device.backward);
   scores.save();
   probabilities.save();
   const harness::Answer answer = device.answer();
   if (!options.out.empty()) harness::write_npy(options.out, true_output(problem, answer.out));
   if (!options.lse.empty()) harness::write_npy(options.lse, answer.lse);
 
-  const std::string kernel = kernel_name(engine.query(device.args.to_c(), std::nullopt).traits);
+  const std::string kernel = call.kernel_on_gpu(device.args, common);
   const std::string& gpu = driver().current_device().name;
   Report report{{{"kernel", kernel},
                  {"gpu", gpu},
                  {"shape", answer.out.shape},
-                 {"compiles", engine.stats().compiles}},
+                 {"compiles", runtime.stats().compiles}},
                 fmt::format("ran {} on {}\n", kernel, gpu)};
   if (options.check) {
-    const harness::Verdict verdict = judge(problem, answer, affordable_rows(problem.sizes()));
+    const harness::Verdict verdict = judge(problem, answer, affordable_rows(sizes));
     const std::int64_t rows = std::ssize(answer.lse.values);
     report.succeeded = verdict.passed();
     report.json["check"] = {{"passed", verdict.passed()},
@@ -102,6 +114,7 @@ Report run(const CommonOptions& common, const CallOptions& call, const RunOption
     report.text += fmt::format("{} the fp64 reference: {} (of {})\n",
                                verdict.passed() ? "matches" : "DIFFERS from", verdict.text(), rows);
   }
+  if (options.check && call.backward) check_gradients(problem, device, report);
   return report;
 }
 

@@ -45,10 +45,6 @@ Array at_true_size(Array rows, const std::optional<Array>& descale, DType dtype)
   return rows;
 }
 
-Tensor without_batch_axis(const Tensor& tensor) {
-  return {tensor.data(), tensor.dtype(), tensor.shape().subspan(1), tensor.strides().subspan(1)};
-}
-
 /// Sequence b goes to place b + shift, after its padding.
 Array placed_in_cache(const Array& array, const std::vector<int>& pads, int shift, float filler) {
   Shape shape = array.shape;
@@ -83,6 +79,10 @@ DeviceProblem::DeviceProblem(const Problem& problem, const Storage& storage)
   if (problem.bias) args.bias = add(*problem.bias, storage.bias);
   if (problem.slopes) args.alibi.slopes = add(*problem.slopes);
   if (problem.sinks) args.sinks = add(*problem.sinks);
+  if (problem.dropout_rate > 0) {
+    const Array seed = Array::filled(DType::int64, {1}, static_cast<float>(problem.dropout_seed));
+    args.dropout = {problem.dropout_rate, add(seed)};
+  }
   add_descales(problem.descales);
   add_masks(problem, storage);
   add_mods(problem.mods);
@@ -168,8 +168,9 @@ void DeviceProblem::add_queries(const Problem& problem, const Storage& storage) 
 }
 
 void DeviceProblem::add_keys(const Problem& problem, const Storage& storage) {
-  const std::vector<int> lengths = lengths_or_all(problem.kv_lens, problem.k);
-  const std::vector<int> starts =
+  left_pads_ = problem.left_pads;
+  const std::vector<int>& lengths = kv_lens_ = lengths_or_all(problem.kv_lens, problem.k);
+  const std::vector<int>& starts = kv_starts_ =
       storage.ragged_kv ? running_starts(lengths, storage.slack) : std::vector<int>();
   if (storage.ragged_kv) args.lengths.cu_seqlens_k = add(starts);
   if (storage.ragged_kv

@@ -4,8 +4,10 @@
 #include <cmath>
 #include <deque>
 
+#include <attnjit/backward_args.hpp>
+
 #include "harness/device_array.hpp"
-#include "harness/reference.hpp"
+#include "harness/gradients.hpp"
 
 namespace attnjit::harness {
 
@@ -21,6 +23,10 @@ struct Storage {
   float filler = NAN;           ///< What unused rows hold.
 };
 
+inline Tensor without_batch_axis(const Tensor& tensor) {
+  return {tensor.data(), tensor.dtype(), tensor.shape().subspan(1), tensor.strides().subspan(1)};
+}
+
 class DeviceProblem {
  public:
   explicit DeviceProblem(const Problem& problem, const Storage& storage = {});
@@ -30,11 +36,19 @@ class DeviceProblem {
   DeviceProblem(DeviceProblem&&) noexcept = default;
 
   ForwardArgs args;
+  BackwardArgs backward;  ///< Empty until add_gradients().
 
   void poison_outputs() const;
 
   /// In the problem's own form. Throws if a padding row was not cleared.
   Answer answer() const;
+
+  // In device_gradients.cpp. Each gradient lies as its tensor does, and starts as NaN.
+  void add_gradients(const Problem& problem, const Upstream& upstream, const Storage& storage = {});
+  void poison_gradients() const;
+
+  /// In the problem's own form. Throws if a padding row was not cleared.
+  Gradients gradients() const;
 
   /// The array behind one of the tensors of `args`.
   const DeviceArray& array(const Tensor& tensor) const;
@@ -52,6 +66,9 @@ class DeviceProblem {
   /// [batch, row, ...] as the call wants it, given how Q is stored.
   Tensor add_query_rows(const Array& array, const Placement& placement = {}, float filler = 0);
 
+  // In device_gradients.cpp.
+  Tensor add_like_lse(const Array& array, float filler);
+
   // In device_pages.cpp.
   void add_pages(const Problem& problem, const Storage& storage);
 
@@ -66,6 +83,9 @@ class DeviceProblem {
   Sizes sizes_;
   std::vector<int> q_lens_;
   std::vector<int> q_starts_;  ///< Empty unless Q is ragged.
+  std::vector<int> kv_lens_;
+  std::vector<int> kv_starts_;  ///< Likewise for K and V.
+  std::vector<int> left_pads_;
 };
 
 }  // namespace attnjit::harness

@@ -6,6 +6,30 @@
 
 namespace attnjit::harness {
 
+namespace {
+
+double alibi_slope(const Problem& problem, RowIndex at) {
+  if (const auto& slopes = problem.slopes)
+    return slopes->values[(at.batch * problem.q.shape[2] + at.head) % slopes->values.size()];
+  if (problem.alibi_heads == 0) return 0;
+  const double n = std::exp2(std::floor(std::log2(problem.alibi_heads)));
+  const auto h = static_cast<double>(problem.alibi_first_head + at.head);
+  return h < n ? std::exp2(-8 * (h + 1) / n) : std::exp2(-4 * (2 * (h - n) + 1) / n);
+}
+
+/// Philox2x32-10, whose counter and result are two words in one.
+std::uint64_t draw(std::uint64_t first, std::uint64_t second, std::uint64_t key) {
+  constexpr std::uint64_t word = 0xffffffff;
+  for (std::uint64_t round = 0; round < 10; ++round) {
+    const std::uint64_t product = first * 0xd256d193;
+    first = (product >> 32 ^ (key + round * 0x9e3779b9) ^ second) & word;
+    second = product & word;
+  }
+  return second << 32 | first;
+}
+
+}  // namespace
+
 std::int64_t SequenceMask::query_position(std::int64_t query) const {
   return tree_positions != nullptr ? std::llround(tree_positions[query]) : query + offset;
 }
@@ -89,6 +113,33 @@ bool Problem::keeps(RowIndex at, std::int64_t key) const {
     if (node >= 0 && hides(shaped.tree, at.query, node)) return false;
   }
   return !mods.keeps || mods.keeps(place(at, key));
+}
+
+double Problem::dropout_factor(RowIndex at, std::int64_t key) const {
+  if (dropout_rate == 0) return 1;
+  const std::uint64_t of_sequence = draw(dropout_seed, 0, at.batch);
+  const std::uint64_t of_head = draw(of_sequence & 0xffffffff, of_sequence >> 32, at.head);
+  const std::uint64_t four = draw(at.query / 2, key / 2, of_head);
+  const auto own = static_cast<std::uint16_t>(four >> (at.query % 2 * 32 + key % 2 * 16));
+  return own < std::round(dropout_rate * 65536) ? 0 : 1 / (1 - dropout_rate);
+}
+
+Score Problem::score(RowIndex at, std::int64_t key, double product) const {
+  Score score{product, 1, 1};
+  if (softcap > 0) {
+    score.value = softcap * std::tanh(product / softcap);
+    score.by_product = std::pow(std::cosh(product / softcap), -2);
+  }
+  if (bias) score.value += bias->broadcast(at.batch, at.head, at.query, key);
+  if (slopes || alibi_heads > 0) {
+    const SequenceMask own = sequence(at.batch);
+    const std::int64_t apart = std::abs(own.query_position(at.query) - own.key_position(key));
+    score.value -= alibi_slope(*this, at) * static_cast<double>(apart);
+  }
+  if (mods.differentiate) score.by_bias = mods.differentiate(score.value, place(at, key));
+  if (mods.modify) score.value = mods.modify(score.value, place(at, key));
+  score.by_product *= score.by_bias;
+  return score;
 }
 
 void Problem::share_values() {

@@ -1,6 +1,7 @@
 // An attention problem on the host, in its plainest form: every sequence padded to one length.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <map>
 #include <optional>
@@ -52,6 +53,11 @@ struct Place {
   std::int64_t batch, head, query, key, position, q_len, kv_len;
 };
 
+/// With its derivatives by the bias and by the scaled q.k.
+struct Score {
+  double value, by_bias, by_product;
+};
+
 // NOLINTBEGIN(readability-redundant-member-init)
 /// Each mod twice: for the kernel, and for the reference.
 struct HostMods {
@@ -59,6 +65,8 @@ struct HostMods {
   std::function<double(double, const Place&)> modify{};
   std::function<bool(const Place&)> keeps{};
   std::map<std::string, Array> inputs{};  ///< One of no axes is a number.
+  std::string derivative{};  ///< Of the score_mod.
+  std::function<double(double, const Place&)> differentiate{};
 };
 
 /// [batch, heads, queries, keys], unpacked.
@@ -107,6 +115,8 @@ struct Problem {
   HostAppend append{};
   HostDescales descales{};
   std::optional<DType> out_dtype{};  ///< By default that of Q.
+  double dropout_rate = 0;
+  int dropout_seed = 0;  ///< Below 2^24.
 
   static Problem random(DType dtype, const Sizes& sizes, const Mask& mask = {},
                         std::uint32_t seed = 0);
@@ -118,6 +128,14 @@ struct Problem {
 
   /// The definition of the masks that are no intervals.
   bool keeps(RowIndex at, std::int64_t key) const;
+
+  /// The definition of dropout: what a weight is multiplied by.
+  double dropout_factor(RowIndex at, std::int64_t key) const;
+
+  /// The definition of what happens to q.k, once it is scaled.
+  Score score(RowIndex at, std::int64_t key, double product) const;
+
+  double effective_scale() const { return scale ? *scale : 1 / std::sqrt(q.shape[3]); }
 
   /// Makes V the first columns of K.
   void share_values();

@@ -50,31 +50,17 @@ void add_output_slack(const Problem& problem, RowIndex kv, std::span<const std::
   }
 }
 
-double alibi_slope(const Problem& problem, RowIndex at) {
-  if (const auto& slopes = problem.slopes)
-    return slopes->values[(at.batch * problem.q.shape[2] + at.head) % slopes->values.size()];
-  if (problem.alibi_heads == 0) return 0;
-  const double n = std::exp2(std::floor(std::log2(problem.alibi_heads)));
-  const auto h = static_cast<double>(problem.alibi_first_head + at.head);
-  return h < n ? std::exp2(-8 * (h + 1) / n) : std::exp2(-4 * (2 * (h - n) + 1) / n);
-}
-
-double bias_at(const Problem& problem, RowIndex at, std::int64_t key) {
-  return problem.bias ? problem.bias->broadcast(at.batch, at.head, at.query, key) : 0;
-}
-
 /// One row of attention. Sums are kept in `Sum`; scores, weights and outputs pass through `round`.
 template <class Sum, class Round>
 Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round) {
   const SequenceMask sequence = problem.sequence(at.batch);
   const std::int64_t kv_head = at.head / (sizes.heads / sizes.kv_heads);
   const HostDescales& descales = problem.descales;
-  const double row_scale = (problem.scale ? *problem.scale : 1 / std::sqrt(sizes.head_dim)) *
+  const double row_scale = problem.effective_scale() *
                            descale_at(descales.q, at, sizes.heads, descales.q_block);
   const double v_descale = descale_at(descales.v, {at.batch, 0, kv_head}, sizes.kv_heads);
   const bool finds_slack = std::is_same_v<Sum, double> && is_quantised(problem.q.dtype);
   Row row{std::vector<double>(sizes.v_head_dim)};
-  const double slope = alibi_slope(problem, at);
   const float* q = problem.q.row(at.batch, at.query, at.head);
 
   std::vector<std::int64_t> keys;
@@ -91,14 +77,8 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round)
       for (std::int64_t i = 0; i < sizes.head_dim; ++i) terms += std::abs(q[i] * k[i]);
       row.score_slack = std::max(row.score_slack, fp8_score_slack * std::abs(scale) * terms);
     }
-    double score = scale * dot;
-    if (problem.softcap > 0) score = problem.softcap * std::tanh(score / problem.softcap);
-    score += bias_at(problem, at, key) -
-             slope * static_cast<double>(
-                         std::abs(sequence.query_position(at.query) - sequence.key_position(key)));
-    if (problem.mods.modify) score = problem.mods.modify(score, problem.place(at, key));
     keys.push_back(key);
-    scores.push_back(round(score));
+    scores.push_back(round(problem.score(at, key, scale * dot).value));
   }
   if (problem.sinks && at.query < sequence.q_len) scores.push_back(problem.sinks->values[at.head]);
 
@@ -112,7 +92,7 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round)
 
   std::vector<Sum> sums(sizes.v_head_dim);
   for (std::size_t index = 0; index < keys.size(); ++index) {
-    const Sum weight = round(scores[index] /= total);
+    const Sum weight = round((scores[index] /= total) * problem.dropout_factor(at, keys[index]));
     const float* v = problem.v.row(at.batch, keys[index], kv_head);
     for (std::int64_t i = 0; i < sizes.v_head_dim; ++i) sums[i] += weight * v[i];
   }
@@ -121,8 +101,6 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round)
   if (finds_slack) add_output_slack(problem, {at.batch, 0, kv_head}, keys, scores, v_descale, row);
   return row;
 }
-
-double distance(double a, double b) { return std::isnan(a - b) ? HUGE_VAL : std::abs(a - b); }
 
 }  // namespace
 

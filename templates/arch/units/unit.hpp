@@ -55,7 +55,7 @@ inline constexpr int patch_size = 16;
 /// - One that `copies_async` also has settled(), copy_async() and wait_for_copies().
 template <class U>
 concept MatrixUnit =
-    FragmentLayout<typename U::Patch> &&
+    RowLayout<typename U::Patch> &&
     requires(TileView<typename U::Element, 64> tile, typename U::Sum* scores, float* floats, int i,
              u32 (&pairs)[U::run / 2]) {
       U::score_depth + U::value_depth + U::value_patches + U::weight_gain + U::copies_async;

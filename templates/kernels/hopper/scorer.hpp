@@ -3,6 +3,7 @@
 
 #include "arch/warp_lanes.hpp"
 #include "attention/block_softmax.hpp"
+#include "attention/dropout.hpp"
 #include "attention/score.hpp"
 #include "attention/tile_mask.hpp"
 #include "kernels/hopper/products.hpp"
@@ -25,6 +26,7 @@ class Scorer {
         descale_(params),
         function_(params),
         mask_(params),
+        dropout_(params),
         warp_(warp) {}
 
   /// Starts the tile's first block.
@@ -33,6 +35,7 @@ class Scorer {
     product_.take_queries(params_.score.sign);
     function_.enter(tile);
     mask_.enter(tile);
+    dropout_.enter(tile);
     softmax.reset();
     wait_for_keys();
     first_block_ = current_step(0).block;
@@ -49,13 +52,15 @@ class Scorer {
   /// Waits for a block's scores, with `Later` products still running, and makes them weights.
   template <int Later>
   ATTNJIT_INLINE Rescale<Layout::rows> weigh(const Tile& tile, int index, bool first = false) {
-    finish<Later>(tile, index);
-    return softmax.weigh(weights, first);
+    const int block = finish<Later>(tile, index);
+    const Rescale<Layout::rows> rescale = softmax.weigh(weights, first);
+    dropout_.apply(tile, block, weights);
+    return rescale;
   }
 
-  /// Likewise, but stops short of the softmax.
+  /// Likewise, but stops short of the softmax, and returns the block.
   template <int Later>
-  ATTNJIT_INLINE void finish(const Tile& tile, int index) {
+  ATTNJIT_INLINE int finish(const Tile& tile, int index) {
     const Step step = current_step(index);
     descale_.fetch(tile, step.block);
     product_.template finish<Later>(weights, index + 1 == steps());
@@ -64,6 +69,7 @@ class Scorer {
                     [](typename Traits::Bias bias) { return widen(bias); });
     if (!unmasked_.contains(step.block)) mask_.apply_edges(tile, step.block, weights);
     mask_.apply_cells(tile, step, weights);
+    return step.block;
   }
 
   /// The sequence's keys from the start of the tile's first block, the only one that they may not
@@ -97,6 +103,7 @@ class Scorer {
   ScoreDescale<Traits, Layout, WarpLanes> descale_;
   ScoreFunction<Traits, Layout> function_;
   TileMask<Traits, Layout> mask_;
+  Dropout<Traits, Layout> dropout_;
   BlockList blocks_;
   Interval unmasked_;  ///< For this warp's queries.
   int first_block_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "arch/warp_lanes.hpp"
+#include "attention/dropout.hpp"
 #include "attention/epilogue.hpp"
 #include "attention/score.hpp"
 #include "attention/tile_mask.hpp"
@@ -29,6 +30,7 @@ class Loop {
         descale_(params),
         function_(params),
         mask_(params),
+        dropout_(params),
         softmax_(params.score.to_log2) {}
 
   ATTNJIT_INLINE void run() {
@@ -65,6 +67,7 @@ class Loop {
       }
       finish_scores(step, scores);
       softmax_.weigh(scores, false, [&](const auto& factors) { output.scale_rows(factors); });
+      dropout_.apply(tile_, step.block, scores);
       add_values<Traits>(scores, values(index), output);
     }
     write(output);
@@ -124,14 +127,12 @@ class Loop {
     descale_.share_with(softmax_);
     function_.enter(tile_);
     mask_.enter(tile_);
+    dropout_.enter(tile_);
   }
 
   ATTNJIT_INLINE void finish_scores(Step step, Fragment<Scores>& scores) {
     // Beside a quantised K, the sign is ScoreDescale's to apply.
-    if (!is_quantised<Key> && params_.score.sign != 1) {
-      ATTNJIT_UNROLL
-      for (float& score : scores.values) score *= params_.score.sign;
-    }
+    if (!is_quantised<Key> && params_.score.sign != 1) scores.scale(params_.score.sign);
     descale_.apply(scores);
     function_.apply(tile_, step.block, scores,
                     [](typename Traits::Bias bias) { return widen(bias); });
@@ -140,8 +141,7 @@ class Loop {
   }
 
   ATTNJIT_INLINE void write(Fragment<Output>& output) const {
-    ATTNJIT_UNROLL
-    for (float& value : output.values) value *= 1 / weight_gain;
+    output.scale(1 / weight_gain);
     const Epilogue<Traits, Output> epilogue(params_, tile_, softmax_.finish());
     epilogue.write_lse();
     epilogue.write_output(output, [&](int r, typename Traits::Out* row, bool exists) {
@@ -158,6 +158,7 @@ class Loop {
   ScoreDescale<Traits, Scores, WarpLanes> descale_;
   ScoreFunction<Traits, Scores> function_;
   TileMask<Traits, Scores> mask_;
+  Dropout<Traits, Scores> dropout_;
   Softmax<Scores, weight_gain == 1> softmax_;  ///< A gain leaves the weights no room to grow.
   Interval unmasked_;                          ///< For this warp's queries.
 };

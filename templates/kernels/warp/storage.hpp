@@ -10,8 +10,7 @@ namespace attnjit::device::warp {
 template <class Traits>
 struct Storage {
   using ScoreUnit = typename Traits::ScoreUnit;
-  static constexpr int terms =
-      ceil_div(Traits::head_dim, ScoreUnit::score_depth) * ScoreUnit::score_depth;
+  static constexpr int terms = round_up(Traits::head_dim, ScoreUnit::score_depth);
   static constexpr int columns = Traits::column_warps * Traits::tile_columns;
 
   using Queries = PaddedTile<typename ScoreUnit::Element,

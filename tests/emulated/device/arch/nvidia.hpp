@@ -34,6 +34,7 @@ T uniform(T value) {
 inline int warp_index() { return uniform(thread_index() / warp_lanes); }
 
 inline void atomic_max(u32* word, u32 value) { *word = *word < value ? value : *word; }
+inline void atomic_add(float* sum, float value) { *sum += value; }
 
 // Kernels run one after another, and there is no cache.
 inline void wait_for_previous_kernel() {}

@@ -1,0 +1,100 @@
+#include "resolve/backward_tiles.hpp"
+
+#include <algorithm>
+
+#include "core/maths.hpp"
+#include "resolve/simt.hpp"
+#include "resolve/warp_budget.hpp"
+
+namespace attnjit {
+namespace {
+
+/// Copies of a lane's scores that the call's features keep, or load, beside them.
+int extra_score_copies(const Spec& spec) {
+  return (spec.softcap ? 1 : 0) + (spec.mods.score.empty() ? 0 : 1) + (spec.bias ? 1 : 0);
+}
+
+bool has_heavy_features(const Spec& spec) {
+  return extra_score_copies(spec) > 0 || spec.tree_mask || spec.is_sparse() || spec.dropout;
+}
+
+}  // namespace
+
+Traits hopper::backward_traits(const Spec& spec, Target target) {
+  constexpr int most_shared_bytes = 227 << 10;
+  constexpr int note_bytes = 4 << 10;
+  const int widest = std::max(spec.head_dim, spec.v_head_dim);
+  const bool heavy = has_heavy_features(spec);
+  // A lane has room for 128 sums of dK and dV beside plain scores, and for 64 beside others.
+  const int keys = widest <= (heavy ? 64 : 128) ? 128 : 64;
+  const bool simplest = !heavy && !spec.alibi && spec.mask <= MaskKind::window;
+  int rows = widest <= 64 && simplest ? 128 : 64;
+  int early = keys == 128 && rows == 64, staged = 1, stages = 3, producer = spec.layout == Layout::dense && spec.mask <= MaskKind::causal && !heavy ? 24 : 40;
+  if (const char* lab = getenv("LAB_BWD")) sscanf(lab, "%d,%d,%d,%d,%d", &rows, &early, &staged, &stages, &producer);
+  // Warpgroups that share a block's keys each take whole chunks of its columns.
+  const int chunk = keys == 64 ? 128 : 64;
+  const int columns = device::round_up(spec.head_dim, chunk);
+  const int value_columns = device::round_up(spec.v_head_dim, chunk);
+
+  const int row_bytes = 2 * (columns + value_columns);
+  const int sum_bytes = 4 * rows * columns;
+  int bytes = note_bytes / 2 + (keys + 2 * rows) * row_bytes + 2 * 2 * rows * 128;
+  HopperBackwardPlan plan{2, value_columns, early != 0, staged && bytes + sum_bytes <= most_shared_bytes};
+  if (plan.stages_sums) bytes += sum_bytes;
+  if (stages > 2 && bytes + rows * row_bytes + 1024 <= most_shared_bytes) {
+    ++plan.q_stages;
+    bytes += rows * row_bytes;
+  }
+  return {.spec = spec,
+          .target = target,
+          .family = Family::hopper,
+          .stage = Stage::backward,
+          .tile_rows = rows,
+          .tile_columns = columns,
+          .block_keys = keys,
+          .threads = 384,
+          .shared_bytes = std::min(bytes + note_bytes / 2, most_shared_bytes),
+          .hopper = {},
+          .registers = {.consumer = (504 - producer) / 16 * 8, .producer = producer},
+          .backward = plan};
+}
+
+Traits warp::backward_traits(const Spec& spec, Target target, const Hardware& hardware) {
+  Traits traits{.spec = spec,
+                .target = target,
+                .family = Family::warp,
+                .stage = Stage::backward,
+                .hopper = {},
+                .operands = {spec.dtype, spec.dtype}};
+  // Warps along the rows and the columns. The last always fits shared memory.
+  for (const auto& [row_warps, column_warps] : {std::pair(4, 1), {4, 2}, {2, 2}, {2, 4}, {1, 4}}) {
+    const int rows = 16 * row_warps;
+    if (rows < hardware.value_depth()) break;
+    int sums = 0;
+    int row_bytes = 0;
+    for (const int dim : {spec.head_dim, spec.v_head_dim}) {
+      const int terms = device::round_up(dim, hardware.score_depth(spec.dtype));
+      const int columns = device::round_up(dim, column_warps * hardware.value_columns());
+      sums += columns / column_warps;
+      row_bytes += 2 * (terms + std::max(terms, columns)) + 32;
+    }
+    traits.tile_rows = traits.block_keys = rows;
+    traits.threads = row_warps * column_warps * hardware.lanes();
+    traits.shared_bytes = rows * row_bytes;
+    traits.warp = {row_warps, column_warps, 1, rows};
+    traits.warp.unit = hardware.unit;
+    const int others = (hardware.repeats_operands() ? 136 : 88) + (has_heavy_features(spec) ? 32 : 0);
+    const int registers = others + 16 * (sums + (2 + extra_score_copies(spec)) * rows) / hardware.lanes();
+    if (traits.shared_bytes <= hardware.block_kilobytes << 10 && registers <= most_registers) break;
+  }
+  return traits;
+}
+
+Traits simt::backward_traits(const Spec& spec, Target target) {
+  const int widest = std::max(spec.head_dim, spec.v_head_dim);
+  Traits square = traits(spec, target, 32, std::min(widest, 128));
+  square.stage = Stage::backward;
+  return square;
+}
+
+}  // namespace attnjit

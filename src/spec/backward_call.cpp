@@ -1,0 +1,77 @@
+#include "spec/backward_call.hpp"
+
+#include "spec/checks.hpp"
+
+namespace attnjit {
+namespace {
+
+View checked_gradient(std::string_view name, const attnjit_tensor& tensor, const View& of,
+                      bool ragged) {
+  const View view = checked_rows(name, tensor, ragged);
+  const std::string meaning = fmt::format("as in {}", of.name);
+  require_dtype(view, of.dtype, meaning);
+  require_rows_of(view, of);
+  require_extent(view, column_axis, of.shape[column_axis], meaning);
+  return view;
+}
+
+View checked_bias_gradient(const attnjit_backward_args& args, const Call& call) {
+  require_with("d_bias", args.d_bias, call.score.bias, "bias");
+  if (!is_given(args.d_bias)) return {};
+  const View view = checked_per_score("d_bias", args.d_bias, call);
+  require_dtype(view, DType::fp32, "whatever the dtype of the bias");
+  const std::array whole{call.batch.size, call.batch.max_q, call.heads(), call.batch.max_k};
+  for (const Axis axis : {batch_axis, head_axis, row_axis, column_axis}) {
+    if (args.deterministic != 0 && view.shape[axis] < whole.at(axis))
+      require_extent(view, axis, whole.at(axis), "and sum it afterwards, to be deterministic");
+  }
+  return view;
+}
+
+void refuse_caches(const Call& call) {
+  for (const View* view : {&call.batch.page_table, &call.batch.kv_batches, &call.append.k}) {
+    if (!view->given()) continue;
+    fail(ErrorCode::unsupported, view->name, "given",
+         "pass K and V as plain or ragged tensors, since a cache has no gradient");
+  }
+}
+
+}  // namespace
+
+BackwardCall BackwardCall::checked(const attnjit_backward_args& args,
+                                   const attnjit_forward_args& forward_args) {
+  BackwardCall call;
+  Call& forward = call.forward = Call::checked(forward_args);
+  refuse_caches(forward);
+  forward.spec.backward = true;
+  if (args.score_mod_derivative != nullptr)
+    forward.spec.mods.derivative = checked_mod_source("score_mod_derivative", args.score_mod_derivative);
+  check_training(forward.spec, {"dropout_rate", "a backward call", "score_mod_derivative"});
+  if (!forward.lse.given()) refuse("lse", "missing", "pass the one that the forward call wrote");
+
+  const bool ragged_q = forward.batch.q_starts.given();
+  const bool ragged_kv = forward.batch.kv_starts.given();
+  call.d_out = checked_gradient("d_out", args.d_out, forward.out, ragged_q);
+  call.d_q = checked_gradient("d_q", args.d_q, forward.q, ragged_q);
+  call.d_k = checked_gradient("d_k", args.d_k, forward.k, ragged_kv);
+  call.d_v = checked_gradient("d_v", args.d_v, forward.v, ragged_kv);
+  call.d_lse = checked_lse("d_lse", args.d_lse, forward.q, ragged_q);
+  call.d_bias = checked_bias_gradient(args, forward);
+  require_with("d_sinks", args.d_sinks, forward.score.sinks, "sinks");
+  check_vector(call.d_sinks, "d_sinks", args.d_sinks, DType::fp32, forward.heads(),
+               "the number of heads");
+  for (const View* view : {&call.d_q, &call.d_k, &call.d_v, &call.d_bias}) require_writable(*view);
+  call.deterministic = args.deterministic != 0;
+  return call;
+}
+
+ViewList BackwardCall::checked_tensors() const {
+  ViewList all = forward.tensors();
+  all.add({&d_out, &d_lse, &d_q, &d_k, &d_v, &d_bias, &d_sinks});
+  ViewList outputs;
+  outputs.add({&d_q, &d_k, &d_v, &d_bias, &d_sinks, &forward.fault, &forward.workspace});
+  check_memory(all, outputs);
+  return all;
+}
+
+}  // namespace attnjit

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "spec/call.hpp"
+
+namespace attnjit {
+
+/// A backward call whose gradients agree with its forward call. Each has the axes of its tensor.
+struct BackwardCall {
+  Call forward;  ///< Its spec is that of the backward kernels.
+  View d_out, d_q, d_k, d_v, d_lse, d_bias, d_sinks;
+  bool deterministic = false;
+
+  /// Checks all but the pointers.
+  static BackwardCall checked(const attnjit_backward_args& args,
+                              const attnjit_forward_args& forward_args);
+
+  ViewList checked_tensors() const;
+
+  /// Those that are read or written in whole rows.
+  std::array<const View*, 8> matrices() const {
+    return {&forward.q, &forward.k, &forward.v, &forward.out, &d_out, &d_q, &d_k, &d_v};
+  }
+
+  bool has_scores() const { return !forward.q.empty() && !forward.k.empty(); }
+  bool writes_nothing() const {
+    return d_q.empty() && d_k.empty() && d_bias.empty() && d_sinks.empty();
+  }
+};
+
+}  // namespace attnjit

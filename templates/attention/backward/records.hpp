@@ -1,0 +1,44 @@
+// Where a tile of queries keeps its parts of the workspace.
+#pragma once
+
+#include "abi/backward.hpp"
+#include "attention/tile.hpp"
+
+namespace attnjit::device {
+
+/// Only a tile that has queries has one.
+class Record {
+ public:
+  ATTNJIT_INLINE Record(const BackwardParams& params, const Tile& tile)
+      : workspace_(params.workspace), rows_(params.forward.packing.queries) {
+    const Divisor& per_tile = params.forward.per_tile;
+    const Sequence& sequence = tile.sequence;
+    // A spare record for each ragged sequence lets all start at a whole one, with no running sum.
+    const int first = params.forward.sequences.q_starts != nullptr
+                          ? per_tile.quotient(sequence.q.row) + sequence.index
+                          : per_tile.ceil_quotient(sequence.q_rows) * sequence.index;
+    index_ = tile.heads.begin * workspace_.records + first + per_tile.quotient(tile.first_query);
+  }
+
+  ATTNJIT_INLINE static bool exists(const Tile& tile) {
+    return tile.first_query < tile.sequence.q_len;
+  }
+
+  /// Each row's LSE in base 2, or infinity where all its weights are 0. The deltas follow.
+  ATTNJIT_INLINE float* shifts() const {
+    return workspace_.statistics + i64{index_} * row_statistics * rows_;
+  }
+  ATTNJIT_INLINE float* deltas() const { return shifts() + rows_; }
+
+  ATTNJIT_INLINE float* sums() const {
+    return workspace_.sums + i64{index_} * workspace_.sum_floats;
+  }
+  ATTNJIT_INLINE u32* turns() const { return workspace_.turns + i64{index_} * summing_warps; }
+
+ private:
+  const GradientWorkspace& workspace_;
+  int rows_;
+  int index_;
+};
+
+}  // namespace attnjit::device

@@ -1,0 +1,79 @@
+// The shared memory of the Hopper backward kernel.
+#pragma once
+
+#include "arch/sm90_tile.hpp"
+#include "attention/backward/query_walk.hpp"
+#include "kernels/hopper/backward/layout.hpp"
+#include "kernels/hopper/pipeline.hpp"
+
+namespace attnjit::device::hopper {
+
+/// What the consumers need to know of the block that they hold.
+struct KeyNote {
+  KeyTile tile;
+  int steps;
+};
+
+/// Likewise of a tile of queries.
+template <int Rows>
+struct alignas(16) QueryNote {
+  float shifts[Rows];
+  float deltas[Rows];
+  Visit visit;
+  float* sums;
+  u32* turns;
+  int rank;
+  bool at_edge;
+};
+
+template <class Traits>
+struct BackwardStorage {
+  using Element = typename Traits::Element;
+  static constexpr int rows = Traits::tile_rows;
+  static constexpr int keys = Traits::block_keys;
+  static constexpr int stages = Traits::q_stages;
+  /// Both warpgroups need all the weights of a block of 64 keys, and neither has them.
+  static constexpr bool shares_weights = keys == wgmma_rows;
+
+  /// Q and dO, or K and V.
+  template <int Rows>
+  struct Pair {
+    SharedTile<Element, Rows, Traits::tile_columns> scored;
+    SharedTile<Element, Rows, Traits::value_columns> weighted;
+
+    /// For one lane. It makes two arrivals.
+    ATTNJIT_INLINE void load(const TensorMap& first, const TensorMap& second,
+                             const int (&corner)[3], Barrier& loaded) {
+      scored.expect_rows(Rows, loaded);
+      scored.load(first, corner, 0, false, loaded);
+      weighted.expect_rows(Rows, loaded);
+      weighted.load(second, corner, 0, false, loaded);
+    }
+  };
+
+  using ScoreTile = SharedTile<Element, keys, rows>;
+  using KeyCursor = Cursor<Pair<keys>, 1>;
+  using QueryCursor = Cursor<Pair<rows>, stages>;
+
+  Pair<keys> key_slots[1];
+  Pair<rows> query_slots[stages];
+  /// The gradients, then maybe the weights. Steps take the two sets in turn, so that one barrier
+  /// in each is enough.
+  ScoreTile scores[2][shares_weights ? 2 : 1];
+  alignas(16) float sums[Traits::stages_sums ? rows * Traits::tile_columns : 4];
+  QueryNote<rows> query_notes[stages];
+  KeyNote key_note;
+  RingBarriers<1> key_barriers;
+  RingBarriers<stages> query_barriers;
+
+  ATTNJIT_INLINE void init() {
+    key_barriers.init(2, summing_warps);
+    query_barriers.init(3, summing_warps);
+    publish_barriers();
+  }
+
+  ATTNJIT_INLINE KeyCursor key_ring() { return {key_slots, key_barriers}; }
+  ATTNJIT_INLINE QueryCursor query_ring() { return {query_slots, query_barriers}; }
+};
+
+}  // namespace attnjit::device::hopper

@@ -1,0 +1,92 @@
+// Backward attention on the matrix instructions of a single warp. Its products are the forward
+// kernel's: what is held takes the place of Q, and what is streamed that of both K and V.
+#pragma once
+
+#include "kernels/backward/two_passes.hpp"
+#include "kernels/warp/copy.hpp"
+#include "kernels/warp/products.hpp"
+
+namespace attnjit::device::warp {
+
+using Params = BackwardParams;
+
+template <class Traits, int Columns>
+class Operands {
+  using Element = typename Traits::Element;
+  using Unit = typename Traits::OutputUnit;
+  static constexpr int span = Unit::value_patches * patch_size;
+  static_assert(Unit::weight_gain == 1, "gradients have no bound that would leave room for one");
+
+  struct AsForward : Traits {
+    static constexpr int head_dim = Columns;
+    static constexpr int v_head_dim = Columns;
+    static constexpr int tile_columns = ceil_div(Columns, Traits::column_warps * span) * span;
+    static constexpr bool values_in_keys = true;
+  };
+
+ public:
+  using Scores = ScoreLayout<Traits>;
+  using Sums = OutputLayout<AsForward>;
+  static constexpr int slices = 1;
+
+  struct Tiles {
+    typename Storage<AsForward>::Queries held;
+    typename Storage<AsForward>::Keys streamed;
+  };
+
+  ATTNJIT_INLINE explicit Operands(Tiles& tiles) : tiles_(tiles) {}
+
+  ATTNJIT_INLINE static bool owner() { return Warps<AsForward>::first_column() == 0; }
+
+  ATTNJIT_INLINE void hold(const Rows& rows) { copy(tiles_.held, rows); }
+  ATTNJIT_INLINE void stream(const Rows& rows) { copy(tiles_.streamed, rows); }
+
+  ATTNJIT_INLINE static void wait() {
+    if constexpr (Unit::copies_async) Unit::wait_for_copies();
+  }
+
+  ATTNJIT_INLINE Fragment<Scores> multiply() {
+    return ScoreProduct<AsForward>(tiles_.held).multiply(tiles_.streamed).template as<Scores>();
+  }
+
+  ATTNJIT_INLINE void add(const Fragment<Scores>& factors, int /*slice*/, Fragment<Sums>& sums) {
+    add_values<AsForward>(factors.template as<ScoreLayout<AsForward>>(), tiles_.streamed, sums);
+  }
+
+  ATTNJIT_INLINE static void store(const Fragment<Sums>& sums, int /*slice*/, const Rows& rows) {
+    ATTNJIT_UNROLL
+    for (int r = 0; r < Sums::rows; ++r) {
+      const int row = Sums::first_row() + Sums::row(r);
+      Sums::store_row(sums.values, r, rows.at<Element>(row), row < rows.count);
+    }
+  }
+
+ private:
+  template <class Tile>
+  ATTNJIT_INLINE static void copy(Tile& tile, const Rows& rows) {
+    const int first = Warps<Traits>::own() * (Tile::rows / Warps<Traits>::count);
+    RowCopy<Traits, Element, Columns, Tile> copy;
+    copy.start(tile, [&](int own, int more) {
+      return SourceRow{rows.at<Element>(first + own) + more * rows.tensor->row_stride,
+                       more < rows.count - first - own};
+    });
+    if constexpr (!Unit::copies_async) copy.finish(tile);
+  }
+
+  Tiles& tiles_;
+};
+
+template <class Traits>
+ATTNJIT_INLINE void backward(const Params& params) {
+  using Scored = Operands<Traits, Traits::head_dim>;
+  using Weighted = Operands<Traits, Traits::v_head_dim>;
+  struct Shared {
+    typename Scored::Tiles scored;
+    typename Weighted::Tiles weighted;
+  };
+  static_assert(sizeof(Shared) <= Traits::shared_bytes);
+  auto& shared = shared_memory<Shared>();
+  TwoPasses<Traits, Operands>(params, Scored(shared.scored), Weighted(shared.weighted)).run();
+}
+
+}  // namespace attnjit::device::warp

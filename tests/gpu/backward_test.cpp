@@ -1,0 +1,170 @@
+#include "gpu/fixture.hpp"
+#include "gpu/random_cases.hpp"
+#include "support/mods.hpp"
+
+namespace attnjit::test {
+namespace {
+
+bool same_bits(const Gradients& a, const Gradients& b) {
+  return identical(a.d_q, b.d_q) && identical(a.d_k, b.d_k) && identical(a.d_v, b.d_v);
+}
+
+class Backward : public Gpu {
+ protected:
+  static Gradients differentiate(const Runtime& runtime, const DeviceProblem& device) {
+    device.poison_outputs();
+    device.poison_gradients();
+    runtime.forward(device.args);
+    runtime.backward(device.args, device.backward);
+    return device.gradients();
+  }
+
+  static void check_gradients(const Problem& problem, const Upstream& upstream,
+                              const Gradients& gradients) {
+    const GradientVerdict verdict = judge(problem, upstream, gradients);
+    CAPTURE(verdict.text);
+    CHECK(verdict.passed);
+  }
+
+  /// Cases of a spec, in each family that takes it.
+  static void check(Spec spec, int count, std::int64_t most_scores = 400'000) {
+    spec.backward = true;
+    spec = native(spec);
+    const bool regular = spec.dtype != DType::fp32 && spec.head_dim % 8 == 0;
+    RandomCases cases(seed_of(spec), most_scores);
+    for (int index = 0; index < count; ++index) {
+      const RandomCase drawn = cases.draw(spec, regular ? 8 : 1);
+      const Upstream upstream = Upstream::random(drawn.problem, index, cases.one_in(3));
+      DeviceProblem device(drawn.problem, drawn.storage);
+      device.add_gradients(drawn.problem, upstream, drawn.storage);
+      device.backward.deterministic = cases.one_in(2) && !spec.bias;
+      device.args.sm_margin =
+          cases.pick({0, driver().current_device().multiprocessors - cases.between(1, 5)});
+      CAPTURE(config_entry(spec), index, drawn.describe(), device.args.sm_margin, device.backward.deterministic);
+      const auto test = [&](const Runtime& runtime) {
+        check_gradients(drawn.problem, upstream, differentiate(runtime, device));
+        check_matches(drawn.problem, device.answer(), 50);
+      };
+      if (regular) {
+        for_each_family(test, spec.dtype, true);
+      } else {
+        test(Runtime(shared_cache(Family::simt)));
+      }
+    }
+  }
+
+  /// Specs from `first` on. Each has one feature for certain, and others at random.
+  static void check_features(int head_dim, int v_head_dim, int first, int specs = 3, int count = 10,
+                             std::int64_t most_scores = 200'000) {
+    RandomCases cases(300 + first);
+    for (int index = first; index < first + specs; ++index) {
+      const auto has = [&](int feature) { return index % 11 == feature || cases.one_in(9); };
+      Spec spec{.dtype = cases.pick({DType::fp16, DType::bf16}),
+                .head_dim = head_dim,
+                .v_head_dim = v_head_dim,
+                .mask = static_cast<MaskKind>(index % 4),
+                .layout = index % 3 == 0 ? Layout::dense : Layout::ragged,
+                .softcap = has(0),
+                .alibi = has(1),
+                .sinks = has(2),
+                .tree_mask = has(3),
+                .bit_mask = has(4),
+                .bool_mask = has(5),
+                .dropout = has(6),
+                .backward = true};
+      if (has(7)) spec.bias = cases.pick({spec.dtype, DType::fp32});
+      if (has(8)) add_mask_mod(spec);
+      if (has(9)) add_score_mod(spec);
+      spec.block_mask = has(10) && !spec.has_element_mask();
+      check(spec, count, most_scores);
+    }
+  }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Backward, "gradients match with each matrix instruction", "[instructions]") {
+  check({.dtype = DType::bf16, .head_dim = 24, .v_head_dim = 40, .mask = MaskKind::causal, .layout = Layout::ragged, .dropout = true}, 3, 20'000);
+}
+
+TEST_CASE_METHOD(Backward, "a few random gradients of every kind match") {
+  check_features(16, 8, 5, 5, 3, 30'000);
+  check({DType::fp32, 135, 5, MaskKind::prefix, Layout::ragged, true, true, true, DType::fp32}, 2, 10'000);
+}
+
+// Separate cases, so that they run in parallel.
+TEST_CASE_METHOD(Backward, "random plain gradients: 64", "[large]") {
+  check({DType::bf16, 64, 64, MaskKind::none}, 12);
+  check({DType::fp16, 64, 64, MaskKind::causal, Layout::ragged}, 12);
+  check({DType::bf16, 40, 56, MaskKind::window}, 12);
+}
+
+TEST_CASE_METHOD(Backward, "random plain gradients: 128", "[large]") {
+  check({DType::bf16, 128, 128, MaskKind::causal}, 12);
+  check({DType::fp16, 72, 72, MaskKind::window, Layout::ragged}, 12);
+  check({DType::bf16, 64, 128, MaskKind::prefix, Layout::ragged}, 12);
+}
+
+TEST_CASE_METHOD(Backward, "random plain gradients: 256", "[large]") {
+  check({DType::bf16, 256, 256, MaskKind::causal}, 8);
+  check({DType::fp16, 192, 128, MaskKind::causal, Layout::ragged}, 8);
+  check({DType::bf16, 8, 200, MaskKind::none}, 8);
+}
+
+TEST_CASE_METHOD(Backward, "random gradients: 64a", "[large]") { check_features(64, 64, 0); }
+TEST_CASE_METHOD(Backward, "random gradients: 64b", "[large]") { check_features(64, 64, 3); }
+TEST_CASE_METHOD(Backward, "random gradients: 32", "[large]") { check_features(32, 32, 6); }
+TEST_CASE_METHOD(Backward, "random gradients: 128a", "[large]") { check_features(128, 128, 9); }
+TEST_CASE_METHOD(Backward, "random gradients: 128b", "[large]") { check_features(128, 128, 12); }
+TEST_CASE_METHOD(Backward, "random gradients: 96", "[large]") { check_features(96, 96, 15); }
+TEST_CASE_METHOD(Backward, "random gradients: 192/128", "[large]") { check_features(192, 128, 18); }
+TEST_CASE_METHOD(Backward, "random gradients: 256", "[large]") { check_features(256, 256, 21); }
+
+TEST_CASE_METHOD(Backward, "random irregular gradients match", "[large]") {
+  check({DType::fp32, 64, 64, MaskKind::causal}, 10);
+  check({DType::bf16, 59, 1, MaskKind::window, Layout::ragged}, 10);
+  check({DType::fp16, 321, 130, MaskKind::none}, 5, 50'000);
+}
+
+TEST_CASE_METHOD(Backward, "with no keys or no queries, every gradient is 0") {
+  const Sizes sizes = GENERATE(Sizes{2, 5, 0, 2, 1, 16, 8}, Sizes{2, 0, 5, 2, 1, 16, 8});
+  Problem problem = Problem::random(native(DType::bf16), sizes);
+  problem.sinks = Array::normal(DType::fp32, {2}, 0);
+  DeviceProblem device(problem);
+  device.add_gradients(problem, Upstream::random(problem, 0));
+  const Gradients gradients = differentiate(Runtime(shared_cache()), device);
+  for (const Array& array : {gradients.d_q, gradients.d_k, gradients.d_v, gradients.d_sinks.value()})
+    CHECK(std::ranges::count(array.values, 0) == std::ssize(array.values));
+}
+
+TEST_CASE_METHOD(Backward, "a bias of the lowest float leaves the gradients finite") {
+  Problem problem = Problem::random(native(DType::bf16), {1, 9, 70, 2, 1, 16, 8});
+  problem.bias = Array::filled(DType::fp32, {1, 1, 9, 70}, 0);
+  std::fill_n(problem.bias->values.begin(), 100, GENERATE(-1e30F, std::numeric_limits<float>::lowest()));
+  DeviceProblem device(problem);
+  device.add_gradients(problem, Upstream::random(problem, 0));
+  const Gradients gradients = differentiate(Runtime(shared_cache()), device);
+  for (const Array& array : {gradients.d_q, gradients.d_k, gradients.d_v})
+    CHECK(std::ranges::all_of(array.values, [](float x) { return std::isfinite(x); }));
+}
+
+TEST_CASE_METHOD(Backward, "deterministic gradients repeat on a full GPU", "[hardware]") {
+  const std::int64_t head_dim = GENERATE(64, 128, 256);
+  const Mask mask = head_dim == 128 ? Mask{.is_causal = true, .window_left = 500, .sink_tokens = 130}
+                                    : Mask{.is_causal = head_dim == 256};
+  const Problem problem = Problem::random(native(DType::bf16), {2, 1500, 1700, 8, 4, head_dim}, mask);
+  DeviceProblem device(problem);
+  device.add_gradients(problem, Upstream::random(problem, 0));
+  const Runtime runtime(shared_cache());
+  const Gradients free = differentiate(runtime, device);
+  device.backward.deterministic = true;
+  const Gradients first = differentiate(runtime, device);
+  CHECK(largest_difference(first.d_q, free.d_q) <= 0x1p-5);
+  for (const int margin : {0, 1, driver().current_device().multiprocessors - 3}) {
+    device.args.sm_margin = margin;
+    runtime.backward(device.args, device.backward);
+    CHECK(same_bits(device.gradients(), first));
+  }
+}
+
+}  // namespace attnjit::test
