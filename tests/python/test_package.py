@@ -34,6 +34,7 @@ def test_structs_and_codes_agree_with_the_c_header(root, tmp_path):
     structs = {
         "attnjit_tensor": _structs.Tensor,
         "attnjit_forward_args": _structs.ForwardArgs,
+        "attnjit_backward_args": _structs.BackwardArgs,
         "attnjit_mod_input": _structs.ModInput,
         "attnjit_append_args": _structs.AppendArgs,
         "attnjit_convert_args": _structs.ConvertArgs,

@@ -7,7 +7,7 @@ import pytest
 import attnjit
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+pytestmark = pytest.mark.usefixtures("gpu")
 
 
 def random(*shape):
@@ -16,11 +16,6 @@ def random(*shape):
 
 def integers(*values):
     return torch.tensor(values, device="cuda", dtype=torch.int32)
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
 
 
 def probabilities(q, k, seen, added=0):

@@ -8,7 +8,7 @@ import pytest
 import attnjit
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+pytestmark = pytest.mark.usefixtures("gpu")
 
 
 def inputs(dtype=torch.bfloat16, dim=128):
@@ -125,7 +125,9 @@ def test_a_call_allocates_only_its_output():
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("dropout_p", 0.1),
+        ("dropout_p", 1.0),
+        ("score_mod_derivative", "return 1;"),
+        ("dropout_seed", 7),
         ("window_size", (2**40, 0)),
         ("softcap", -1.0),
         ("attention_chunks", 8),
@@ -150,7 +152,6 @@ def test_bad_tensors_are_refused_by_name():
         "k.dtype": k.double(),
         "k.rank": k[0],
         "k.shape[3]": k[..., :64],
-        "k.requires_grad": k.clone().requires_grad_(),
     }.items():
         with pytest.raises(attnjit.Error) as caught:
             attnjit.flash_attn_func(q, bad, v)

@@ -4,6 +4,8 @@ Importing this package starts neither torch, the GPU driver nor the compiler.
 """
 
 from attnjit._abi import Error, stats, version
+from attnjit._backward import Gradients, backward
+from attnjit._context_parallel import context_parallel_attention
 from attnjit._convert import amax, convert, quantize
 from attnjit._flash import (
     flash_attn_func,
@@ -16,15 +18,20 @@ from attnjit._flash import (
 from attnjit._helpers import append_kv, derive_block_mask, merge_states
 from attnjit._kvcache import flash_attn_with_kvcache
 from attnjit._runtime import Event, configure, prepare
+from attnjit._sdpa import scaled_dot_product_attention
+from attnjit._transformers import register_transformers
 
 __version__ = version()
 __all__ = [
     "Error",
     "Event",
+    "Gradients",
     "__version__",
     "amax",
     "append_kv",
+    "backward",
     "configure",
+    "context_parallel_attention",
     "convert",
     "derive_block_mask",
     "flash_attn_func",
@@ -37,5 +44,7 @@ __all__ = [
     "merge_states",
     "prepare",
     "quantize",
+    "register_transformers",
+    "scaled_dot_product_attention",
     "stats",
 ]

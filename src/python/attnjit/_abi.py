@@ -8,6 +8,7 @@ from pathlib import Path
 
 from attnjit._structs import (
     AppendArgs,
+    BackwardArgs,
     ConvertArgs,
     ForwardArgs,
     LastError,
@@ -52,11 +53,18 @@ _library.attnjit_runtime_destroy.argtypes = (c_void_p,)
 _library.attnjit_runtime_destroy.restype = None
 _library.attnjit_prepare.argtypes = (c_void_p, POINTER(PrepareArgs), c_void_p)
 _library.attnjit_forward.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
+_library.attnjit_backward.argtypes = (c_void_p, POINTER(BackwardArgs), c_void_p)
 _library.attnjit_derive_block_mask.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
 _library.attnjit_append_kv.argtypes = (c_void_p, POINTER(AppendArgs), c_void_p)
 _library.attnjit_merge_states.argtypes = (c_void_p, POINTER(MergeArgs), c_void_p)
 _library.attnjit_convert.argtypes = (c_void_p, POINTER(ConvertArgs), c_void_p)
 _library.attnjit_query.argtypes = (c_void_p, POINTER(ForwardArgs), c_char_p, POINTER(Support))
+_library.attnjit_query_backward.argtypes = (
+    c_void_p,
+    POINTER(BackwardArgs),
+    c_char_p,
+    POINTER(Support),
+)
 _library.attnjit_get_stats.argtypes = (c_void_p, POINTER(Stats))
 
 _shared: dict[str, c_void_p] = {}
@@ -86,15 +94,22 @@ def replace_runtime(options: RuntimeOptions) -> None:
     options.size = ctypes.sizeof(options)
     created = c_void_p()
     _check(_library.attnjit_runtime_create(options, ctypes.byref(created)))
-    _options_in_use.append(options)
     _shared["runtime"] = created
+    _options_in_use.append(options)
 
 
-def workspace_bytes(args: ForwardArgs, target: bytes) -> int:
+def generation() -> int:
+    """Changes with the runtime, and so with the answers to queries."""
+    return len(_options_in_use)
+
+
+def workspace_bytes(args: ForwardArgs | BackwardArgs, target: bytes) -> int:
     """0 if this call needs none."""
     args.size = ctypes.sizeof(args)
     support = Support(size=ctypes.sizeof(Support))
-    _check(_library.attnjit_query(_runtime(), args, target, support))
+    is_forward = isinstance(args, ForwardArgs)
+    query = _library.attnjit_query if is_forward else _library.attnjit_query_backward
+    _check(query(_runtime(), args, target, support))
     return int(support.workspace_bytes) if support.uses_workspace else 0
 
 

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from attnjit import _structs
 from attnjit._abi import Error
-from attnjit._tensors import int32, view, written_view
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
     import torch
-
-_TOP_LEFT = 1
 
 
 class CommonExtras(TypedDict, total=False):
@@ -45,6 +40,7 @@ class CommonExtras(TypedDict, total=False):
     block_mask: torch.Tensor | None
     block_mask_size: tuple[int, int] | None
     score_mod: str | None
+    score_mod_derivative: str | None
     mask_mod: str | None
     mod_inputs: Mapping[str, torch.Tensor | float] | None
     k_new: torch.Tensor | None
@@ -60,6 +56,7 @@ class CommonExtras(TypedDict, total=False):
     q_descale_block: int
     k_descale_block: int
     out_dtype: torch.dtype | None
+    dropout_seed: torch.Tensor | None
 
 
 class Extras(CommonExtras, total=False):
@@ -72,56 +69,12 @@ class Extras(CommonExtras, total=False):
     rotary_interleaved: bool
 
 
-def set_extras(args: _structs.ForwardArgs, extras: Mapping[str, Any]) -> None:
-    args.rotary_interleaved = extras.get("rotary_cos") is not None  # FlashAttention's default.
-    for name, value in extras.items():
-        if name not in Extras.__annotations__:
-            known = ", ".join(Extras.__annotations__)
-            raise Error("invalid_argument", name, "an unknown keyword", f"use one of {known}")
-        if value is None or name in ("out", "out_dtype", "return_lse"):
-            continue
-        if name == "block_mask_size":
-            args.block_mask_queries, args.block_mask_keys = block_mask_size(value)
-        elif name == "mod_inputs":
-            inputs = [_mod_input(*item) for item in value.items()]
-            args.mod_inputs = (_structs.ModInput * len(inputs))(*inputs)
-            args.mod_input_count = len(inputs)
-        elif name in ("score_mod", "mask_mod"):
-            setattr(args, name, _text(name, value))
-        elif name in ("scores", "probabilities"):
-            setattr(args, name, written_view(name, value))
-        else:
-            _set_plain(args, name, value)
+_KEYWORDS = frozenset(Extras.__annotations__)
 
 
-def block_mask_size(size: tuple[int, int]) -> tuple[int, int]:
-    if not isinstance(size, tuple | list) or len(size) != 2 or min(size) < 1:
-        remedy = "pass the queries and keys of a cell, as in (128, 128)"
-        raise Error("invalid_argument", "block_mask_size", size, remedy)
-    return int32("block_mask_size", size[0]), int32("block_mask_size", size[1])
-
-
-def _set_plain(args: _structs.ForwardArgs, name: str, value: Any) -> None:
-    import torch
-
-    field = "chunk" if name == "attention_chunk" else name
-    if name == "offset":
-        args.mask_alignment = _TOP_LEFT
-    if isinstance(value, torch.Tensor):
-        field = {"offset": "offsets", "prefix": "prefixes"}.get(field, field)
-    is_tensor = isinstance(getattr(args, field), _structs.Tensor)
-    setattr(args, field, view(name, value) if is_tensor else int32(name, value))
-
-
-def _text(name: str, value: object) -> bytes:
-    if not isinstance(value, str) or "\0" in value:
-        raise Error("invalid_argument", name, repr(value), "pass C++ text, in a str")
-    return value.encode()
-
-
-def _mod_input(name: str, value: Any) -> _structs.ModInput:
-    field = f"mod_inputs[{name!r}]"
-    if not isinstance(value, numbers.Real):
-        return _structs.ModInput(_text(field, name), view(field, value))
-    dtype = _structs.DTYPES["int32" if isinstance(value, numbers.Integral) else "float32"]
-    return _structs.ModInput(_text(field, name), _structs.Tensor(dtype=dtype), float(value))
+def known(extras: Mapping[str, Any]) -> Mapping[str, Any]:
+    for name in extras:
+        if name not in _KEYWORDS:
+            remedy = f"use one of {', '.join(sorted(_KEYWORDS))}"
+            raise Error("invalid_argument", name, "an unknown keyword", remedy)
+    return extras

@@ -1,4 +1,4 @@
-"""FlashAttention 2's interface, on torch tensors.
+"""FlashAttention 2's interface, on torch tensors with autograd, or on any DLPack array.
 
 Each function also takes the keywords of `Extras`, and runs on torch's current stream. With
 `return_lse` it gives (out, lse), and with `return_attn_probs` (out, lse, the `probabilities`
@@ -10,8 +10,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from attnjit._abi import Error
-from attnjit._attention import Result, attend, attend_for_probs, describe, require_default
-from attnjit._tensors import int32, view
+from attnjit._attention import Result, attend, attend_for_probs
+from attnjit._extras import known
+from attnjit._tensors import extent, int32, is_torch
 
 if TYPE_CHECKING:
     import torch
@@ -30,14 +31,25 @@ def flash_attn_func(
     window_size: tuple[int, int] = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: torch.Tensor | None = None,
-    deterministic: bool = False,  # noqa: ARG001 (forward is always bit-identical)
+    deterministic: bool = False,
     return_attn_probs: bool = False,
     **extras: Unpack[Extras],
 ) -> Result:
     """Attention over [batch, length, heads, dim]. The last query stands at the last key."""
-    require_default("dropout_p", dropout_p, 0.0)
-    args = describe(softmax_scale, causal, window_size, softcap, alibi_slopes=alibi_slopes)
-    return (attend_for_probs if return_attn_probs else attend)(args, q, k, v, extras)
+    call = {
+        "q": q,
+        "k": k,
+        "v": v,
+        "dropout_p": dropout_p,
+        "softmax_scale": softmax_scale,
+        "causal": causal,
+        "window_size": window_size,
+        "softcap": softcap,
+        "alibi_slopes": alibi_slopes,
+        "deterministic": deterministic,
+        **known(extras),
+    }
+    return attend_for_probs(call) if return_attn_probs else attend(call)
 
 
 def flash_attn_varlen_func(
@@ -54,26 +66,33 @@ def flash_attn_varlen_func(
     window_size: tuple[int, int] = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: torch.Tensor | None = None,
-    deterministic: bool = False,  # noqa: ARG001
+    deterministic: bool = False,
     return_attn_probs: bool = False,
     block_table: torch.Tensor | None = None,
     **extras: Unpack[Extras],
 ) -> Result:
     """Attention over [total, heads, dim]. With `block_table`, K and V are pools of pages."""
-    require_default("dropout_p", dropout_p, 0.0)
-    args = describe(
-        softmax_scale,
-        causal,
-        window_size,
-        softcap,
-        alibi_slopes=alibi_slopes,
-        cu_seqlens_q=cu_seqlens_q,
-        cu_seqlens_k=cu_seqlens_k,
-        page_table=block_table,
-    )
-    args.max_q = int32("max_seqlen_q", max_seqlen_q)
-    args.max_k = int32("max_seqlen_k", max_seqlen_k)
-    return (attend_for_probs if return_attn_probs else attend)(args, q, k, v, extras)
+    if extras.pop("max_k", None) is not None:
+        raise Error("invalid_argument", "max_k", "given", "pass it as max_seqlen_k")
+    call = {
+        "q": q,
+        "k": k,
+        "v": v,
+        "cu_seqlens_q": cu_seqlens_q,
+        "cu_seqlens_k": cu_seqlens_k,
+        "max_q": int32("max_seqlen_q", max_seqlen_q),
+        "max_k": int32("max_seqlen_k", max_seqlen_k),
+        "block_table": block_table,
+        "dropout_p": dropout_p,
+        "softmax_scale": softmax_scale,
+        "causal": causal,
+        "window_size": window_size,
+        "softcap": softcap,
+        "alibi_slopes": alibi_slopes,
+        "deterministic": deterministic,
+        **known(extras),
+    }
+    return attend_for_probs(call) if return_attn_probs else attend(call)
 
 
 def flash_attn_qkvpacked_func(qkv: torch.Tensor, *args: Any, **kwargs: Any) -> Result:
@@ -109,7 +128,9 @@ def flash_attn_varlen_kvpacked_func(
 
 
 def _unpack(name: str, packed: torch.Tensor, parts: int) -> tuple[torch.Tensor, ...]:
-    if view(name, packed).rank < 4 or packed.shape[-3] != parts:
+    if extent(name, packed, -3) != parts or packed.ndim < 4:
         remedy = f"end it in [{parts}, heads, dim]"
         raise Error("invalid_argument", f"{name}.shape", list(packed.shape), remedy)
-    return tuple(packed.unbind(-3))
+    if is_torch(packed):
+        return tuple(packed.unbind(-3))  # Its gradient is one copy, where that of slices is a sum.
+    return tuple(packed[..., part, :, :] for part in range(parts))

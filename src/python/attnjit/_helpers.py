@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from attnjit import _abi, _structs
 from attnjit._abi import Error
-from attnjit._attention import describe
-from attnjit._extras import block_mask_size, set_extras
-from attnjit._tensors import int32, set_tensors, stream_of, view, written_view
+from attnjit._call import block_mask_size, describe
+from attnjit._tensors import set_tensors, stream_of, view, written_view
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -103,8 +102,13 @@ def derive_block_mask(
     """
     import torch
 
-    tensors = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
-    args = describe(None, causal, window_size, 0, page_table=block_table, **tensors)
+    for name, value in extras.items():
+        if value is not None and name not in _MASK_KEYWORDS:
+            remedy = f"pass only what shapes the mask: {', '.join(_MASK_KEYWORDS)}"
+            raise Error("invalid_argument", name, "given", remedy)
+    layout = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k, "max_q": max_q}
+    mask = {"causal": causal, "window_size": window_size, "block_table": block_table}
+    args = describe({**layout, **mask, **extras}, view)
     args.q = view("q", q.detach())
     args.k = args.v = view("k", k.detach())
     args.out = view("q", q.detach())
@@ -112,12 +116,6 @@ def derive_block_mask(
     if k.element_size() == 1:  # The call would ask for descales, which do not shape the mask.
         floats = args.q.dtype if q.element_size() > 1 else _structs.DTYPES["bfloat16"]
         args.q.dtype = args.k.dtype = args.v.dtype = args.out.dtype = floats
-    args.max_q = int32("max_q", max_q)
-    for name, value in extras.items():
-        if value is not None and name not in _MASK_KEYWORDS:
-            remedy = f"pass only what shapes the mask: {', '.join(_MASK_KEYWORDS)}"
-            raise Error("invalid_argument", name, "given", remedy)
-    set_extras(args, extras)
     cells = extras.get("block_mask")
     if cells is None:
         size = block_mask_size(extras.get("block_mask_size") or (128, 128))

@@ -6,14 +6,17 @@ import re
 from typing import TYPE_CHECKING
 
 from attnjit._abi import Error
-from attnjit._attention import Result, attend, describe
-from attnjit._tensors import int32, view
+from attnjit._attention import Result, attend
+from attnjit._dlpack import namespace_of
+from attnjit._extras import known
+from attnjit._tensors import extent, int32, is_torch
 
 if TYPE_CHECKING:
     import torch
     from typing_extensions import Unpack
 
-    from attnjit._extras import CommonExtras, Extras
+    from attnjit._call import Call
+    from attnjit._extras import CommonExtras
 
 _OWN_NAMES = {"k": "k_cache", "v": "v_cache", "k_new": "k", "v_new": "v"}
 
@@ -44,54 +47,52 @@ def flash_attn_with_kvcache(
 
     `k` and `v` are first written after those keys, in place, and attended to as well.
     """
-    import torch
-
-    given: Extras = {
-        **extras,
+    call: Call = {
+        "q": q,
+        "k": k_cache,
+        "v": v_cache,
+        "softmax_scale": softmax_scale,
+        "causal": causal,
+        "window_size": window_size,
+        "softcap": softcap,
+        "alibi_slopes": alibi_slopes,
+        "block_table": block_table,
         "cache_batch_idx": cache_batch_idx,
         "cache_leftpad": cache_leftpad,
         "rotary_cos": rotary_cos,
         "rotary_sin": rotary_sin,
         "rotary_interleaved": rotary_cos is not None and bool(rotary_interleaved),
+        **known(extras),
     }
     if num_splits not in (0, 1):
         raise Error("unsupported", "num_splits", num_splits, "pass 0 to choose, or 1 for no split")
     if num_splits == 1:
-        given["batch_invariant"] = True
+        call["batch_invariant"] = True
     if return_softmax_lse:
-        given["return_lse"] = True
+        call["return_lse"] = True
     if cache_seqlens is not None and extras.get("seqused_k") is not None:
         raise Error("invalid_argument", "seqused_k", "given", "pass it or cache_seqlens, not both")
 
     new_len = 0
     if k is not None or v is not None:
-        new_len = _hand_over(k, v, cache_seqlens, given)
+        new_len = _hand_over(k, v, cache_seqlens, call)
     if isinstance(cache_seqlens, int):
         length = int32("cache_seqlens", cache_seqlens)
         if new_len > 0:
             _require_room(length, new_len, k_cache, block_table)
-        given.setdefault("max_k", length + new_len)
-        lengths = q.new_full((view("q", q).shape[0],), length, dtype=torch.int32)
-    else:
-        lengths = cache_seqlens
-    args = describe(
-        softmax_scale,
-        causal,
-        window_size,
-        softcap,
-        alibi_slopes=alibi_slopes,
-        seqused_k=lengths,
-        page_table=block_table,
-    )
-    args.seqused_k_offset = new_len
+        call.setdefault("max_k", length + new_len)
+        call["seqused_k"] = _for_each_sequence(q, length)
+    elif cache_seqlens is not None:
+        call["seqused_k"] = cache_seqlens
+    call["seqused_k_offset"] = new_len
 
     # With no mask to order them, FlashAttention rotates all queries as the first new key.
-    ordered = causal or max(window_size) >= 0 or given.get("attention_chunk")
-    placed = given.get("tree_mask") is not None or given.get("rotary_q_positions") is not None
+    ordered = causal or max(window_size) >= 0 or call.get("attention_chunk")
+    placed = call.get("tree_mask") is not None or call.get("rotary_q_positions") is not None
     if rotary_cos is not None and new_len > 0 and not (ordered or placed):
-        given["rotary_q_positions"] = lengths[:, None].expand(-1, view("q", q).shape[1])
+        call["rotary_q_positions"] = _for_each_query(q, call["seqused_k"])
     try:
-        return attend(args, q, k_cache, v_cache, given)
+        return attend(call)
     except Error as error:
         if k is None:
             raise
@@ -99,26 +100,40 @@ def flash_attn_with_kvcache(
         raise Error(error.code, field, error.value, error.remedy) from None
 
 
-def _hand_over(
-    k: torch.Tensor | None, v: torch.Tensor | None, lengths: object, given: Extras
-) -> int:
+def _hand_over(k: torch.Tensor | None, v: torch.Tensor | None, lengths: object, call: Call) -> int:
     """Returns how many keys each sequence gains."""
     if k is None:
         raise Error("invalid_argument", "k", "missing", "pass it with v")
     if lengths is None:
         raise Error("invalid_argument", "cache_seqlens", "missing", "pass it, to say where k goes")
-    if any(given.get(name) is not None for name in ("k_new", "v_new", "seqused_q")):
+    if any(call.get(name) is not None for name in ("k_new", "v_new", "seqused_q")):
         remedy = "with k_new or seqused_q, pass k_new alone and count it in cache_seqlens"
         raise Error("invalid_argument", "k", "given", remedy)
-    given["k_new"], given["v_new"] = k, v
-    return int(view("k", k).shape[1])
+    call["k_new"], call["v_new"] = k, v
+    return extent("k", k, 1)
 
 
 def _require_room(
     length: int, new_len: int, k_cache: torch.Tensor, block_table: torch.Tensor | None
 ) -> None:
-    pages = 1 if block_table is None else view("block_table", block_table).shape[1]
-    room = pages * view("k_cache", k_cache).shape[1] - new_len
+    pages = 1 if block_table is None else extent("block_table", block_table, 1)
+    room = pages * extent("k_cache", k_cache, 1) - new_len
     if not 0 <= length <= room:
         remedy = f"keep it from 0 to {room}, which leaves room for k"
         raise Error("invalid_argument", "cache_seqlens", length, remedy)
+
+
+def _for_each_sequence(q: torch.Tensor, length: int) -> torch.Tensor:
+    shape = (extent("q", q, 0),)
+    if not is_torch(q):
+        return namespace_of(q).full_like(q, length, dtype="int32", shape=shape)
+    import torch
+
+    return q.new_full(shape, length, dtype=torch.int32)
+
+
+def _for_each_query(q: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+    shape = (extent("cache_seqlens", lengths, 0), extent("q", q, 1))
+    if not is_torch(q):
+        return namespace_of(q).broadcast_to(lengths[:, None], shape)
+    return lengths[:, None].expand(shape)

@@ -118,6 +118,24 @@ class ForwardArgs(Structure):
         ("out_descale", Tensor),
         ("q_descale_block", c_int32),
         ("k_descale_block", c_int32),
+        ("dropout_seed", Tensor),
+        ("dropout_rate", c_double),
+    )
+
+
+class BackwardArgs(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("forward", POINTER(ForwardArgs)),
+        ("d_out", Tensor),
+        ("d_q", Tensor),
+        ("d_k", Tensor),
+        ("d_v", Tensor),
+        ("d_lse", Tensor),
+        ("d_bias", Tensor),
+        ("d_sinks", Tensor),
+        ("score_mod_derivative", c_char_p),
+        ("deterministic", c_int64),
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import TYPE_CHECKING, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from attnjit import _structs
 from attnjit._abi import Error
@@ -13,6 +13,30 @@ if TYPE_CHECKING:
     import ctypes
 
     import torch
+
+
+def no_gradient(name: str) -> Error:
+    remedy = "it gets no gradient here; detach it, or call under torch.no_grad()"
+    return Error("unsupported", f"{name}.requires_grad", True, remedy)
+
+
+def is_torch(value: object) -> bool:
+    """Does not import torch, which the user of another framework may lack."""
+    return hasattr(value, "is_cuda")
+
+
+def is_array(value: object) -> bool:
+    return is_torch(value) or hasattr(value, "__dlpack__")
+
+
+def extent(name: str, array: Any, axis: int) -> int:
+    if not is_array(array):
+        raise Error("invalid_argument", name, type(array).__name__, "pass a tensor")
+    if not -array.ndim <= axis < array.ndim:
+        remedy = "pass a tensor of the documented shape"
+        raise Error("invalid_argument", f"{name}.rank", array.ndim, remedy)
+    length: int = array.shape[axis]
+    return length
 
 
 def view(name: str, tensor: torch.Tensor) -> _structs.Tensor:
@@ -37,21 +61,24 @@ def view(name: str, tensor: torch.Tensor) -> _structs.Tensor:
     if tensor.is_neg():
         raise refuse("", "a lazily negated view", "call resolve_neg() on it")
     if tensor.requires_grad and torch.is_grad_enabled():
-        remedy = "there is no backward pass; call under torch.no_grad(), or detach it"
-        raise Error("unsupported", f"{name}.requires_grad", True, remedy)
+        raise no_gradient(name)
     return _structs.Tensor(
         tensor.data_ptr(), dtype, tensor.dim(), tuple(tensor.shape), tensor.stride()
     )
 
 
 def written_view(name: str, tensor: torch.Tensor) -> _structs.Tensor:
-    """Also tells autograd that the tensor changes."""
+    result = view(name, tensor)
+    mark_written(tensor)
+    return result
+
+
+def mark_written(tensor: torch.Tensor) -> None:
+    """Tells autograd that the tensor changes."""
     import torch
 
-    result = view(name, tensor)
     if not tensor.is_inference():
         torch.autograd.graph.increment_version(tensor)
-    return result
 
 
 def output_like(
@@ -82,7 +109,8 @@ def set_tensors(args: ctypes.Structure, **tensors: torch.Tensor | None) -> None:
 
 def int32(name: str, value: SupportsIndex) -> int:
     """ctypes would silently drop the high bits."""
-    number = operator.index(value)
+    # operator.index would make torch.compile treat a length that varies as a constant.
+    number = value if isinstance(value, int) else operator.index(value)
     if not -(2**31) <= number < 2**31:
         raise Error("invalid_argument", name, number, "pass a number that fits 32 bits")
     return number
@@ -91,7 +119,8 @@ def int32(name: str, value: SupportsIndex) -> int:
 def stream_of(tensor: torch.Tensor) -> int:
     import torch
 
-    return int(torch.cuda.current_stream(tensor.device).cuda_stream)
+    # torch.cuda.current_stream builds an object, which takes about as long as a launch.
+    return int(torch._C._cuda_getCurrentRawStream(tensor.get_device()))
 
 
 @functools.cache

@@ -1,0 +1,101 @@
+"""The backward pass by itself, for other frameworks and for callers that keep their own results."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from attnjit import _dlpack
+from attnjit._abi import Error
+from attnjit._call import Upstream
+from attnjit._extras import known
+from attnjit._tensors import int32, is_array, is_torch
+
+if TYPE_CHECKING:
+    import torch
+    from typing_extensions import Unpack
+
+    from attnjit._extras import Extras
+
+
+class Gradients(NamedTuple):
+    """Each has the shape and dtype of its tensor."""
+
+    q: torch.Tensor
+    k: torch.Tensor
+    v: torch.Tensor
+    bias: torch.Tensor | None
+    sinks: torch.Tensor | None
+
+
+def backward(
+    d_out: torch.Tensor,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    out: torch.Tensor,
+    lse: torch.Tensor,
+    /,
+    *,
+    d_lse: torch.Tensor | None = None,
+    bias_gradient: bool = False,
+    cu_seqlens_q: torch.Tensor | None = None,
+    cu_seqlens_k: torch.Tensor | None = None,
+    max_seqlen_q: int = 0,
+    max_seqlen_k: int = 0,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: torch.Tensor | None = None,
+    deterministic: bool = False,
+    **extras: Unpack[Extras],
+) -> Gradients:
+    """The gradients of the forward call with these arguments. Autograd records nothing.
+
+    `out` and `lse` may be those of attention over more keys than `k`, as in ring attention. The
+    gradient of q is then the share of these keys. That of sinks comes whenever they are given, and
+    that of the bias with `bias_gradient`.
+    """
+    for name, tensor in {"d_out": d_out, "q": q, "k": k, "v": v, "out": out, "lse": lse}.items():
+        if not is_array(tensor) or is_torch(tensor) != is_torch(d_out):
+            remedy = "pass tensors of one framework"
+            raise Error("invalid_argument", name, type(tensor).__name__, remedy)
+    if bias_gradient and extras.get("bias") is None:
+        raise Error("invalid_argument", "bias", "missing", "pass it with bias_gradient")
+    for name in ("out", "out_dtype", "return_lse"):
+        if extras.get(name) is not None:
+            raise Error("invalid_argument", name, "a keyword", "leave it to the forward call")
+    if dropout_p and extras.get("dropout_seed") is None:
+        remedy = "pass the seed that the forward call was given"
+        raise Error("invalid_argument", "dropout_seed", "missing", remedy)
+    if max_seqlen_k and extras.get("max_k"):
+        raise Error("invalid_argument", "max_k", "given", "pass it or max_seqlen_k, not both")
+    call = {
+        "q": q,
+        "k": k,
+        "v": v,
+        "cu_seqlens_q": cu_seqlens_q,
+        "cu_seqlens_k": cu_seqlens_k,
+        "max_q": int32("max_seqlen_q", max_seqlen_q),
+        "dropout_p": dropout_p,
+        "softmax_scale": softmax_scale,
+        "causal": causal,
+        "window_size": window_size,
+        "softcap": softcap,
+        "alibi_slopes": alibi_slopes,
+        "deterministic": deterministic,
+        **known(extras),
+        "max_k": int32("max_seqlen_k", max_seqlen_k) or extras.get("max_k"),
+    }
+    wanted = ["bias"] if bias_gradient else []
+    wanted += ["sinks"] if extras.get("sinks") is not None else []
+    upstream = Upstream(out, lse, d_out, d_lse)
+    if is_torch(q):
+        import attnjit._torch.dispatch as dispatch
+
+        d_q, d_k, d_v, *rest = dispatch.backward(call, upstream, wanted)
+    else:
+        d_q, d_k, d_v, *rest = _dlpack.backward(call, upstream, wanted)
+    others = dict(zip(wanted, rest, strict=True))
+    return Gradients(d_q, d_k, d_v, others.get("bias"), others.get("sinks"))

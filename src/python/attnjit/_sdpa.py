@@ -1,0 +1,139 @@
+"""torch's scaled_dot_product_attention."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from attnjit._abi import Error
+from attnjit._attention import attend
+from attnjit._tensors import extent, is_torch
+
+if TYPE_CHECKING:
+    import torch
+
+    from attnjit._call import Call
+
+
+def scaled_dot_product_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> torch.Tensor:
+    """Attention over [..., heads, length, dim], whose leading axes broadcast.
+
+    A bool `attn_mask` is true where a key is seen, and a float one is added to the scores. With
+    `is_causal` the first query stands at the first key.
+    """
+    for name, tensor in (("query", query), ("key", key), ("value", value)):
+        if not is_torch(tensor):
+            raise Error("invalid_argument", name, type(tensor).__name__, "pass a torch.Tensor")
+    if _needs_no_broadcast(query.shape, key.shape, value.shape, enable_gqa):
+        rank, batch = 4, tuple(query.shape[:1])
+    else:
+        rank = max(query.dim(), key.dim(), value.dim())
+        batch, (query, key, value) = _broadcast(query, key, value, max(rank, 4), enable_gqa)
+
+    call: Call = {
+        "q": query.transpose(1, 2),
+        "k": key.transpose(1, 2),
+        "v": value.transpose(1, 2),
+        "dropout_p": 0.0 if dropout_p == 1 else dropout_p,
+        "softmax_scale": scale,
+        "causal": is_causal,
+        "offset": 0 if is_causal else None,
+    }
+    if attn_mask is not None:
+        call.update(_mask(attn_mask, batch, is_causal))
+    out: torch.Tensor = attend(call)
+    out = out.transpose(1, 2)
+    if rank != 4:
+        out = out.reshape((*batch, *out.shape[1:])[-rank:])
+    return out * 0 if dropout_p == 1 else out
+
+
+def _needs_no_broadcast(q: torch.Size, k: torch.Size, v: torch.Size, enable_gqa: bool) -> bool:
+    """The usual case, which is worth its own test: broadcasting takes longer than the launch."""
+    if not len(q) == len(k) == len(v) == 4 or not q[0] == k[0] == v[0] or k[1] != v[1]:
+        return False
+    return bool(q[1] == k[1] or (enable_gqa and k[1] != 0 and q[1] % k[1] == 0))
+
+
+def _broadcast(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, rank: int, enable_gqa: bool
+) -> tuple[tuple[int, ...], list[torch.Tensor]]:
+    """The leading axes, and the three tensors with those made one."""
+    for name, tensor in (("query", query), ("key", key), ("value", value)):
+        extent(name, tensor, -2)
+    q, k, v = (_with_rank(tensor, rank) for tensor in (query, key, value))
+    batch = _broadcast_batch(q, k, v)
+    heads, kv_heads = _count_heads(q, k, v, enable_gqa)
+    return batch, [_spread(*pair, batch) for pair in ((q, heads), (k, kv_heads), (v, kv_heads))]
+
+
+def _with_rank(tensor: torch.Tensor, rank: int) -> torch.Tensor:
+    return tensor if tensor.dim() >= rank else tensor[(None,) * (rank - tensor.dim())]
+
+
+def _broadcast_batch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> tuple[int, ...]:
+    batch = tuple(q.shape[:-3])
+    for name, tensor in (("key", k), ("value", v)):
+        own = tuple(tensor.shape[:-3])
+        batch = tuple(b if a == 1 else a for a, b in zip(batch, own, strict=True))
+        _require_broadcast(name, own, batch)
+    return batch
+
+
+def _require_broadcast(name: str, own: tuple[int, ...], batch: tuple[int, ...]) -> None:
+    if len(own) != len(batch) or any(a != 1 and a != b for a, b in zip(own, batch, strict=True)):
+        remedy = f"make its leading axes broadcast to {list(batch)}"
+        raise Error("invalid_argument", f"{name}.shape", f"led by {list(own)}", remedy)
+
+
+def _count_heads(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, enable_gqa: bool
+) -> tuple[int, int]:
+    """Of q, and of k and v, once they are broadcast."""
+    heads = q.shape[-3] if enable_gqa else max(q.shape[-3], k.shape[-3], v.shape[-3])
+    for name, own in (("query", q.shape[-3]), ("key", k.shape[-3]), ("value", v.shape[-3])):
+        if own == 0 or (heads % own != 0 if enable_gqa else own != 1 and own != heads):
+            remedy = f"make it divide {heads}" + ("" if enable_gqa else ", and pass enable_gqa")
+            raise Error("invalid_argument", f"{name}.shape[-3]", own, remedy)
+    return heads, k.shape[-3] if k.shape[-3] == v.shape[-3] else heads
+
+
+def _spread(tensor: torch.Tensor, heads: int, batch: tuple[int, ...]) -> torch.Tensor:
+    if tensor.shape[-3] != heads and tensor.shape[-3] != 1:
+        tensor = tensor.repeat_interleave(heads // tensor.shape[-3], -3)
+    return _one_batch_axis(tensor, batch, (heads, *tensor.shape[-2:]))
+
+
+def _one_batch_axis(
+    tensor: torch.Tensor, batch: tuple[int, ...], rest: tuple[int, ...]
+) -> torch.Tensor:
+    if tuple(tensor.shape) != (*batch, *rest):
+        tensor = tensor.expand(*batch, *rest)
+    return tensor.flatten(0, -4)
+
+
+def _mask(mask: torch.Tensor, batch: tuple[int, ...], is_causal: bool) -> Call:
+    import torch
+
+    if not is_torch(mask):
+        raise Error("invalid_argument", "attn_mask", type(mask).__name__, "pass a torch.Tensor")
+    if type(mask).__name__ == "CausalBias":  # torch's stand-in for a mask, which has no elements.
+        if is_causal:
+            raise Error("invalid_argument", "is_causal", True, "pass it or a CausalBias, not both")
+        return {"causal": True, "offset": 0 if mask.variant.name == "UPPER_LEFT" else None}
+    mask = _with_rank(mask, len(batch) + 3)
+    own = tuple(mask.shape[:-3])
+    _require_broadcast("attn_mask", own, batch)
+    # The kernels broadcast an axis of 1, and sum a gradient over it.
+    mask = _one_batch_axis(mask, own if math.prod(own) == 1 else batch, tuple(mask.shape[-3:]))
+    return {"bool_mask" if mask.dtype == torch.bool else "bias": mask}

@@ -1,0 +1,61 @@
+"""Sends a call on torch tensors straight to the library, through autograd, or to an operator."""
+
+from __future__ import annotations
+
+import torch
+
+from attnjit._call import Call, Upstream, written_names
+from attnjit._torch import gradients, launch, ops
+
+_CAST = (torch.float32, torch.float16, torch.bfloat16)
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_SEEDS = 2**62
+
+
+def forward(call: Call) -> tuple[torch.Tensor, torch.Tensor | None]:
+    if torch.is_autocast_enabled("cuda"):
+        call = autocast(call)
+    if call.get("dropout_p") and call.get("dropout_seed") is None:
+        call = {**call, "dropout_seed": new_seed(call["q"])}
+    needs_gradients = torch.is_grad_enabled() and gradients.any_requires_grad(call)
+    if needs_gradients:
+        call = gradients.differentiable(call)
+    if _is_traced(call):
+        return ops.forward(call)
+    return gradients.forward_with_autograd(call) if needs_gradients else launch.forward(call)
+
+
+def backward(call: Call, upstream: Upstream, wanted: list[str]) -> list[torch.Tensor]:
+    call = gradients.differentiable(call)
+    with torch.no_grad():
+        run = ops.backward if _is_traced(call) else launch.backward
+        return run(call, upstream, wanted)
+
+
+def new_seed(beside: torch.Tensor) -> torch.Tensor:
+    """Drawn on the device, so it follows torch's seed, checkpoints and each replay of a graph."""
+    return torch.randint(_SEEDS, (1,), device=beside.device)
+
+
+def _is_traced(call: Call) -> bool:
+    """A call that nothing watches skips the dispatcher, for speed."""
+    return bool(
+        torch.compiler.is_compiling()
+        or type(call["q"]) not in _PLAIN
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    )
+
+
+def autocast(call: Call) -> Call:
+    """As in torch, a call that writes in place is left alone: it would write into a copy."""
+    if written_names(call):
+        return call
+    dtype = torch.get_autocast_dtype("cuda")
+    cast = dict(call)
+    for name in ("q", "k", "v", "bias"):
+        tensor: torch.Tensor = call.get(name)
+        is_float = isinstance(tensor, torch.Tensor) and tensor.dtype in _CAST
+        if is_float and not (name == "bias" and tensor.dtype == torch.float32):
+            cast[name] = tensor.to(dtype)
+    return cast

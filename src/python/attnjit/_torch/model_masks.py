@@ -1,0 +1,91 @@
+"""The masks of transformers, as descriptions that take no memory for each score."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from transformers import masking_utils
+
+
+@dataclass
+class AttnjitMask:
+    """What the layers of one forward pass share.
+
+    It is no tensor, so a model that would compute with its mask fails, and does not lose it.
+    """
+
+    causal: bool = False
+    window: tuple[int, int] = (-1, -1)
+    offset: int | torch.Tensor = 0  # The key at which the first query stands.
+    real_keys: torch.Tensor | None = None  # bool [batch, keys]; None without padding.
+    documents: torch.Tensor | None = None  # [batch, keys]; a token sees those with its number.
+    # What the first layer had to wait for the GPU to learn.
+    findings: dict[str, Any] = field(default_factory=dict)
+
+    ndim = 4  # By this, transformers knows a mask that is finished.
+
+
+def create_mask(**arguments: Any) -> AttnjitMask | torch.Tensor:
+    """Takes the arguments of `sdpa_mask`, and leaves to it any pattern that is not known here."""
+    padding = arguments.get("attention_mask")
+    if isinstance(padding, AttnjitMask):
+        return padding
+    mask = _described(arguments.get("mask_function", masking_utils.causal_mask_function))
+    skips = ("allow_is_causal_skip", "allow_is_bidirectional_skip")
+    # Models forbid both when they compute with their mask. Packing forbids them too.
+    if mask is None or (mask.documents is None and not any(map(arguments.get, skips))):
+        return masking_utils.sdpa_mask(**{**arguments, **dict.fromkeys(skips, False)})
+
+    kv_offset, kv_length = arguments.get("kv_offset", 0), arguments["kv_length"]
+    mask.offset = arguments.get("q_offset", 0) - kv_offset
+    if isinstance(mask.offset, torch.Tensor):
+        mask.offset = mask.offset.to(torch.int32).reshape(1).repeat(arguments["batch_size"])
+    if padding is not None:
+        padding = masking_utils.prepare_padding_mask(padding, kv_length, kv_offset)
+        real_keys = padding[:, kv_offset : kv_offset + kv_length]
+        if is_traced() or not real_keys.all():
+            mask.real_keys = real_keys
+    return mask
+
+
+def is_traced() -> bool:
+    """Whether the host may not read a tensor."""
+    return bool(torch.compiler.is_compiling() or torch.cuda.is_current_stream_capturing())
+
+
+def _described(function: Callable[..., Any]) -> AttnjitMask | None:
+    mask = AttnjitMask()
+    for maker, captured in _factors(function):
+        if maker == "causal":
+            mask.causal = True
+        elif maker == "sliding_window_overlay" and mask.window == (-1, -1):
+            mask.window = (captured["sliding_window"] - 1, -1)
+        elif maker == "sliding_window_bidirectional_overlay" and mask.window == (-1, -1):
+            mask.window = (captured["sliding_window"], captured["sliding_window"])
+        elif maker == "packed_sequence_mask_function" and mask.documents is None:
+            mask.documents = captured["packed_sequence_mask"]
+        else:
+            return None
+    return mask
+
+
+def _factors(function: Callable[..., Any]) -> list[tuple[str, dict[str, Any]]]:
+    """transformers joins closures with `and_masks`. Of each: who made it, and what it captured."""
+    if function is masking_utils.bidirectional_mask_function:
+        return []
+    if function is masking_utils.causal_mask_function:
+        return [("causal", {})]
+    # torch.compile cannot look into a closure.
+    if torch.compiler.is_compiling() or inspect.getmodule(function) is not masking_utils:
+        return [("unknown", {})]
+    maker = function.__qualname__.partition(".")[0]
+    captured = dict(inspect.getclosurevars(function).nonlocals)
+    if maker == "and_masks":
+        return [factor for part in captured["mask_functions"] for factor in _factors(part)]
+    if maker == "remap_positions_for_packed_sequence":  # It keeps distances within a document.
+        return _factors(captured["mask_function"])
+    return [(maker, captured)]

@@ -1,0 +1,120 @@
+"""The torch operators, and tracing through each public function."""
+
+from functools import partial
+
+import pytest
+from reference import integers, qkv, random, with_gradients
+
+import attnjit
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("gpu")
+
+
+@pytest.fixture(autouse=True)
+def forget_traces():
+    torch.compiler.reset()
+
+
+def packed(**call):
+    from attnjit._torch import ops
+
+    return ops.pack(call)
+
+
+def test_opcheck_passes_on_every_operator():
+    q, k, v = qkv()
+    call = {"q": q, "k": k, "v": v, "causal": True, "window_size": (-1, -1), "deterministic": True}
+    call |= {"bias": random(1, 4, 150, 210), "sinks": random(4, dtype=torch.float32)}
+    arguments = packed(**call)
+    out, lse = torch.ops.attnjit.attention(*arguments)
+    upstream = out, lse, torch.randn_like(out), torch.randn_like(lse)
+    learnt = [tensor.clone().requires_grad_() for tensor in arguments[0]]
+    for operator, sample in {
+        torch.ops.attnjit.attention: (learnt, *arguments[1:]),
+        torch.ops.attnjit.attention_backward: (*upstream, ["bias", "sinks"], *arguments),
+        torch.ops.attnjit.attention_into: ([out * 0, lse * 0], ["out", "lse"], *arguments),
+    }.items():
+        assert set(torch.library.opcheck(operator.default, sample).values()) == {"SUCCESS"}
+
+
+def ragged(q, k, v):
+    starts = [torch.arange(3, device="cuda", dtype=torch.int32) * t.shape[1] for t in (q, k)]
+    flat = [tensor.flatten(0, 1) for tensor in (q, torch.stack([k, v], 2))]
+    lengths = q.shape[1], k.shape[1]
+    out = attnjit.flash_attn_varlen_kvpacked_func(
+        *flat, *starts, *lengths, causal=True, deterministic=True
+    )
+    return out.view(q.shape)
+
+
+def as_torch_does(q, k, v):
+    heads_first = (tensor.transpose(1, 2) for tensor in (q, k, v))
+    out = attnjit.scaled_dot_product_attention(*heads_first, is_causal=True, enable_gqa=True)
+    return out.transpose(1, 2)
+
+
+def with_a_mod(q, k, v):
+    return attnjit.flash_attn_func(
+        *(q, k, v),
+        causal=True,
+        score_mod="return gain * tanhf(score);",
+        score_mod_derivative="const float t = tanhf(score); return gain * (1 - t * t);",
+        mod_inputs={"gain": 3.0},
+    )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [ragged, as_torch_does, with_a_mod, partial(attnjit.flash_attn_func, dropout_p=0.3)],
+)
+def test_one_graph_serves_every_length_with_gradients(function):
+    from torch._dynamo.testing import CompileCounterWithBackend
+
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(function, fullgraph=True, backend=counter)
+    for q_len, kv_len in [(150, 210), (170, 230), (190, 250)]:
+        inputs, upstream = qkv(q_len, kv_len), [random(2, q_len, 4, 64)]
+        results = []
+        for attend in (compiled, function):
+            torch.manual_seed(1)
+            results.append(with_gradients(attend, inputs, upstream))
+        torch.testing.assert_close(*results, rtol=0.02, atol=0.01)
+    assert counter.frame_count == 2  # For the first lengths, and for any.
+
+
+def test_a_compiled_decode_step_writes_the_cache():
+    def step(q, cache, k, v, lengths):
+        return attnjit.flash_attn_with_kvcache(
+            q, cache[0], cache[1], k, v, cache_seqlens=lengths, return_softmax_lse=True
+        )
+
+    (q, k, v), cache = qkv(1, 1), random(2, 2, 100, 2, 64)
+    for lengths in (integers(70, 20), 99):
+        caches = cache.clone(), cache.clone()
+        found = torch.compile(step, fullgraph=True, backend="aot_eager")(
+            q, caches[0], k, v, lengths
+        )
+        assert all(map(torch.equal, found, step(q, caches[1], k, v, lengths)))
+        assert torch.equal(*caches)
+        assert not torch.equal(caches[0], cache)
+
+
+def test_backward_by_itself_compiles():
+    q, k, v = qkv()
+    out, lse = attnjit.flash_attn_func(q, k, v, causal=True, return_lse=True)
+
+    def gradients(d_out):
+        return attnjit.backward(d_out, q, k, v, out, lse, causal=True, deterministic=True)[:3]
+
+    d_out = torch.randn_like(out)
+    found = torch.compile(gradients, fullgraph=True, backend="aot_eager")(d_out)
+    assert all(map(torch.equal, found, gradients(d_out)))
+
+
+def test_fake_tensors_get_shapes_with_no_launch():
+    from torch._subclasses import FakeTensorMode
+
+    with FakeTensorMode():
+        out, lse = attnjit.flash_attn_func(*qkv(dims=(192, 128)), return_lse=True)
+    assert (out.shape, lse.shape) == ((2, 150, 4, 128), (2, 4, 150))

@@ -1,0 +1,49 @@
+"""Calls that share a ready-made struct, and calls that must not."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from reference import distance, plain, qkv
+
+import attnjit
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("gpu")
+
+
+def assert_right(q, k, v):
+    wanted = plain(q.double(), k.double(), v.double(), causal=True)[0]
+    assert distance(attnjit.flash_attn_func(q, k, v, causal=True), wanted) < 0.01
+
+
+def test_a_repeated_signature_is_queried_once_and_reads_the_new_tensors(monkeypatch):
+    first, second = qkv(), qkv()
+    assert_right(*first)
+    monkeypatch.delattr(attnjit._abi, "workspace_bytes")
+    assert_right(*second)
+
+
+def test_the_same_shapes_in_another_layout_are_another_signature():
+    q, k, v = qkv()
+    assert_right(q, k, v)
+    assert_right(q.transpose(1, 2).contiguous().transpose(1, 2), k, v)
+    assert_right(q, k, k)
+    with pytest.raises(attnjit.Error, match="lazily negated"):
+        attnjit.flash_attn_func(q, k, v._neg_view(), causal=True)
+
+
+def test_a_number_in_a_tensor_is_read_at_every_call():
+    q, k, v = qkv()
+    scale = torch.tensor(0.125)
+    first = attnjit.flash_attn_func(q, k, v, 0.0, scale, True)
+    assert torch.equal(attnjit.flash_attn_func(q * 2, k, v, 0.0, scale.div_(2), True), first)
+
+
+def test_threads_share_a_bounded_table(monkeypatch):
+    from attnjit._torch import plans
+
+    monkeypatch.setattr(plans, "MOST_PLANS", 3)
+    monkeypatch.setattr(plans, "_plans", {})
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda inputs: assert_right(*inputs), [qkv(140 + i % 9) for i in range(90)]))
+    assert len(plans._plans) < 3 + 4

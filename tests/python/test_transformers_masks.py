@@ -1,0 +1,91 @@
+"""The less usual masks of transformers, and what is refused."""
+
+import pytest
+from reference import distance, integers
+from tiny_models import (
+    LENGTH,
+    TOLERANCE,
+    WORDS,
+    generated_and_wanted,
+    left_padded,
+    real_logits,
+    tiny,
+    torch,
+    transformers,
+)
+
+import attnjit
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+
+def test_generation_with_a_static_cache():
+    options = {"cache_implementation": "static", "disable_compile": True}
+    assert distance(*generated_and_wanted("gemma2", **options)) < TOLERANCE
+
+
+@pytest.mark.parametrize("additive", [False, True])
+def test_a_callers_own_4d_mask(additive):
+    batch = left_padded()
+    seen = torch.rand(3, 1, LENGTH, LENGTH, device="cuda") < 0.3
+    added = torch.where(seen, 0, torch.finfo(torch.float16).min)
+    ours = tiny("llama", "attnjit").half()
+    found = real_logits(ours, batch, attention_mask=added.half() if additive else seen)
+    wanted = real_logits(tiny("llama", "eager"), batch, attention_mask=added)
+    assert distance(found, wanted) < TOLERANCE
+
+
+def test_only_an_unknown_pattern_takes_memory_for_each_score():
+    def mask(implementation, **overlay):
+        config, embeddings = tiny("llama", implementation).config, torch.empty(3, LENGTH, 0)
+        return transformers.masking_utils.create_causal_mask(
+            config, embeddings.to("cuda"), left_padded()["attention_mask"], None, **overlay
+        )
+
+    assert mask("attnjit").real_keys.shape == (3, LENGTH)
+    prefix = {"or_mask_function": lambda _batch, _head, _query, key: key < 50}
+    assert torch.equal(mask("attnjit", **prefix), mask("sdpa", **prefix))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("use_cache", [False, True])
+def test_each_row_of_a_batch_may_be_packed(use_cache, compiled):
+    positions = torch.arange(LENGTH, device="cuda") % integers(40, 135, LENGTH)[:, None]
+    batch = {"input_ids": left_padded()["input_ids"], "position_ids": positions}
+    ours = tiny("llama", "attnjit").half()
+    ours = torch.compile(ours, fullgraph=True, backend="eager") if compiled else ours
+    wanted = tiny("llama", "eager")(**batch, use_cache=False).logits
+    assert distance(ours(**batch, use_cache=use_cache).logits, wanted) < TOLERANCE
+
+
+@torch.no_grad()
+def test_the_starts_of_documents_count_beside_padding():
+    batch = {name: tensor[1:2] for name, tensor in left_padded().items()}
+    starts = dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], integers(0, 100, LENGTH))
+    found = tiny("llama", "attnjit").half()(**batch, **starts).logits
+    for rows in (slice(70, 100), slice(100, LENGTH)):
+        wanted = tiny("llama", "eager")(batch["input_ids"][:, rows]).logits
+        assert distance(found[:, rows], wanted) < TOLERANCE
+
+
+@torch.no_grad()
+def test_the_position_bias_of_t5():
+    def encode(implementation, dtype):
+        sizes = {"d_model": 256, "d_ff": 128, "num_layers": 2, "num_heads": 4}
+        config = transformers.T5Config(
+            vocab_size=WORDS, **sizes, attn_implementation=implementation
+        )
+        torch.manual_seed(0)
+        model = transformers.T5EncoderModel(config)
+        model.encoder.block[0].layer[0].SelfAttention.relative_attention_bias.weight.normal_(0, 3)
+        return model.to("cuda", dtype).eval()(**batch).last_hidden_state
+
+    attnjit.register_transformers()
+    batch = left_padded()
+    assert distance(encode("attnjit", torch.float16), encode("eager", torch.float32)) < TOLERANCE
+
+
+def test_attention_weights_are_refused():
+    with pytest.raises(attnjit.Error, match="output_attentions is given"):
+        real_logits(tiny("llama", "attnjit").half(), left_padded(), output_attentions=True)
