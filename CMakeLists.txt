@@ -19,10 +19,8 @@ set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 18)
 add_compile_options(-Wall -Wextra $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
-find_package(Threads REQUIRED)
-find_package(fmt 9 REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
-if(fmt_VERSION VERSION_LESS 10 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+include(cmake/dependencies.cmake)
+if((NOT fmt_FOUND OR fmt_VERSION VERSION_LESS 10) AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC 13 reports these, wrongly, inside fmt 9.
   add_compile_options(-Wno-array-bounds -Wno-stringop-overflow)
 endif()

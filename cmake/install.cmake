@@ -12,3 +12,15 @@ install(FILES ${PROJECT_BINARY_DIR}/attnjitConfigVersion.cmake DESTINATION ${pac
 if(ATTNJIT_BUILD_CLI)
   install(TARGETS attnjit_cli)
 endif()
+
+# What the wheel holds beside the Python modules.
+if(SKBUILD)
+  install(TARGETS attnjit_cli DESTINATION attnjit COMPONENT wheel)
+  install(FILES $<TARGET_FILE:attnjit> DESTINATION attnjit RENAME libattnjit.so COMPONENT wheel)
+  # A Python may have loaded an older C++ library than the compiler's, as conda's do.
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -static-libstdc++ has_static_libstdcxx)
+  foreach(target attnjit attnjit_cli)
+    target_link_options(${target} PRIVATE -s LINKER:--gc-sections $<$<BOOL:${has_static_libstdcxx}>:-static-libstdc++>)
+  endforeach()
+endif()

@@ -5,7 +5,6 @@ target_include_directories(attnjit_harness PUBLIC .)
 target_link_libraries(attnjit_harness PUBLIC attnjit_core)
 
 if(ATTNJIT_BUILD_CLI)
-  find_package(CLI11 2.1 REQUIRED)
   file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
   add_executable(attnjit_cli ${cli_sources})
   target_link_libraries(attnjit_cli PRIVATE attnjit_harness CLI11::CLI11)
