@@ -52,6 +52,9 @@ PREFILL = [
     Case("video-32k", 1, 32760, 32760, 12, 12, 128, 128, causal=False),
 ]
 
+_TRAINED = ("d64-4k", "d128-4k", "d128-16k", "d256-4k", "llama8b-8k", "deepseek-4k", "bert-512")
+BACKWARD = [case for case in PREFILL if case.name.startswith(_TRAINED)]
+
 DECODE = [
     Case("decode-b1-2k", 1, 1, 2048, 32, 8, 128, 128, causal=False),
     Case("decode-b1-32k", 1, 1, 32768, 32, 8, 128, 128, causal=False),

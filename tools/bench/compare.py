@@ -11,18 +11,21 @@ from __future__ import annotations
 import argparse
 import statistics
 import warnings
+from functools import partial
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 
 import attnjit
-from cases import DECODE, PREFILL, Case
-from timing import Attend, Contender, race
+from cases import BACKWARD, DECODE, PREFILL, Case
+from timing import Attend, BackwardContender, Contender, race
 
 PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention 2": SDPBackend.FLASH_ATTENTION}
+IN_ANY_ORDER = "attnjit, not deterministic"
 FLOPS_PER_GRAPH = 2e12  # A few milliseconds, so that starting the graph does not count.
 DECODE_BYTES = 180e6  # Three times the L2 cache, so that no call finds its keys there.
+BACKWARD_WORK = 2.5  # Five products, where the forward pass has two.
 AGREEMENT = 2e-2  # Relative distance. bf16 rounding alone gives about a tenth of it.
 
 
@@ -43,7 +46,9 @@ def peer(case: Case, backend: SDPBackend, sets: list[list[torch.Tensor]]) -> Att
     return attend
 
 
-def measure(case: Case, dtype: torch.dtype) -> dict[str, float]:
+def measure(
+    case: Case, dtype: torch.dtype, backward: bool, deterministic: bool
+) -> dict[str, float]:
     """The rate of each kernel that takes the case."""
     shapes = [
         (case.q_len, case.heads, case.head_dim),
@@ -57,15 +62,23 @@ def measure(case: Case, dtype: torch.dtype) -> dict[str, float]:
     ]
     calls = min(64, int(FLOPS_PER_GRAPH / max(case.flops, 250 * case.kv_bytes)) + 1)
 
-    def attend(call: int) -> torch.Tensor:
-        q, k, v = sets[call % len(sets)]
-        return attnjit.flash_attn_func(q, k, v, causal=case.causal)
+    def own(deterministic: bool) -> Attend:
+        attend = partial(attnjit.flash_attn_func, causal=case.causal, deterministic=deterministic)
+        return lambda call: attend(*sets[call % len(sets)])
 
-    ours = Contender(attend, calls)
+    def enter(attend: Attend) -> Contender | BackwardContender:
+        if not backward:
+            return Contender(attend, calls)
+        leaves = [tensor.requires_grad_() for tensor in sets[0]]
+        return BackwardContender(attend, leaves, leaves[0].detach()[..., : case.v_head_dim].clone())
+
+    ours = enter(own(deterministic))
     field = {"attnjit": ours}
+    if deterministic:
+        field[IN_ANY_ORDER] = enter(own(deterministic=False))
     for name, backend in PEERS.items():
         try:
-            field[name] = Contender(peer(case, backend, sets), calls)
+            field[name] = enter(peer(case, backend, sets))
         except RuntimeError:
             continue  # It lacks this case, and shows as a dash.
 
@@ -74,17 +87,23 @@ def measure(case: Case, dtype: torch.dtype) -> dict[str, float]:
     for name, contender in field.items():
         if not (contender.fresh_result() - result).norm() <= AGREEMENT * result.norm():
             raise SystemExit(f"{case.name}: attnjit differs from {name}")
-    work = case.kv_bytes / 1e9 if decode else case.flops / 1e12
+    work = case.kv_bytes / 1e9 if decode else case.flops * (BACKWARD_WORK if backward else 1) / 1e12
     return {name: work / contender.seconds() for name, contender in field.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--decode", action="store_true", help="decode in place of prefill")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--decode", action="store_true", help="decode in place of prefill")
+    kind.add_argument("--backward", action="store_true", help="the backward pass alone")
+    parser.add_argument("--deterministic", action="store_true", help="with --backward, for attnjit")
     parser.add_argument("--match", default="", help="only cases whose name contains this")
     parser.add_argument("--dtype", choices=["bfloat16", "float16"], default="bfloat16")
     args = parser.parse_args()
-    cases = [case for case in (DECODE if args.decode else PREFILL) if args.match in case.name]
+    if args.deterministic and not args.backward:
+        parser.error("--deterministic needs --backward, since the forward pass always is")
+    cases = DECODE if args.decode else BACKWARD if args.backward else PREFILL
+    cases = [case for case in cases if args.match in case.name]
     if not cases:
         parser.error(f"no case matches {args.match}")
     if not torch.cuda.is_available():
@@ -93,12 +112,13 @@ def main() -> None:
 
     versions = f"torch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
     print(f"{torch.cuda.get_device_name()}, {args.dtype}, {versions}\n")
-    names = ["attnjit", *PEERS]
-    print("| Case |", " | ".join(names), "| Over cuDNN |\n|---|---|---|---|---|")
-    ratios: dict[str, list[float]] = {peer: [] for peer in PEERS}
+    others = [*PEERS, IN_ANY_ORDER] if args.deterministic else [*PEERS]
+    names = ["attnjit", *others]
+    print("| Case |", " | ".join(names), "| Over cuDNN |\n|" + "---|" * (len(names) + 2))
+    ratios: dict[str, list[float]] = {peer: [] for peer in others}
     for case in cases:
-        rates = measure(case, getattr(torch, args.dtype))
-        for peer in PEERS.keys() & rates.keys():
+        rates = measure(case, getattr(torch, args.dtype), args.backward, args.deterministic)
+        for peer in ratios.keys() & rates.keys():
             ratios[peer].append(rates["attnjit"] / rates[peer])
         cells = [f"{rates[name]:.0f}" if name in rates else "-" for name in names]
         lead = f"{ratios['cuDNN'][-1]:.2f}" if "cuDNN" in rates else "-"
