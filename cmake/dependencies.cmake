@@ -1,20 +1,28 @@
 # The libraries are all headers. Each comes from the system, or else from its makers' repository, so
 # that `pip install` needs only a compiler.
 include(FetchContent)
+if(POLICY CMP0135)
+  cmake_policy(SET CMP0135 NEW)
+endif()
 
-macro(need_package name least_version repository tag)
-  find_package(${name} ${least_version} QUIET)
-  if(NOT ${name}_FOUND)
-    message(NOTICE "attnjit: ${name} ${least_version} or later is not installed, so ${tag} is fetched")
-    FetchContent_Declare(${name} GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag} GIT_SHALLOW ON)
-    FetchContent_MakeAvailable(${name})
+macro(need_headers package least_version target repository tag)
+  find_package(${package} ${least_version} QUIET)
+  if(NOT TARGET ${target})
+    message(NOTICE "attnjit: ${package} ${least_version} or later is not installed, so ${tag} is fetched")
+    # That folder has no CMakeLists.txt, so theirs does not run. CMake 4 would refuse some as too old.
+    FetchContent_Declare(${package} URL https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
+                         TLS_VERIFY ON SOURCE_SUBDIR include)
+    FetchContent_MakeAvailable(${package})
+    FetchContent_GetProperties(${package} SOURCE_DIR fetched)
+    add_library(${target} INTERFACE IMPORTED)
+    target_include_directories(${target} INTERFACE ${fetched}/include)
+    target_compile_definitions(${target} INTERFACE ${ARGN})
   endif()
 endmacro()
 
 find_package(Threads REQUIRED)
-set(FMT_INSTALL OFF)
-need_package(fmt 9 fmtlib/fmt 9.1.0)
-need_package(nlohmann_json 3.11 nlohmann/json v3.11.2)
+need_headers(fmt 9 fmt::fmt-header-only fmtlib/fmt 9.1.0 FMT_HEADER_ONLY=1)
+need_headers(nlohmann_json 3.11 nlohmann_json::nlohmann_json nlohmann/json v3.11.2)
 if(ATTNJIT_BUILD_CLI)
-  need_package(CLI11 2.1 CLIUtils/CLI11 v2.1.2)
+  need_headers(CLI11 2.1 CLI11::CLI11 CLIUtils/CLI11 v2.1.2)
 endif()
