@@ -1,6 +1,7 @@
 """The torch operators, and tracing through each public function."""
 
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 from reference import integers, qkv, random, with_gradients
@@ -118,3 +119,19 @@ def test_fake_tensors_get_shapes_with_no_launch():
     with FakeTensorMode():
         out, lse = attnjit.flash_attn_func(*qkv(dims=(192, 128)), return_lse=True)
     assert (out.shape, lse.shape) == ((2, 150, 4, 128), (2, 4, 150))
+
+
+def test_a_selective_checkpoint_may_keep_the_result(monkeypatch):
+    from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+
+    attend = partial(attnjit.flash_attn_func, causal=True, deterministic=True)
+    inputs, upstream = qkv(), [random(2, 150, 4, 64)]
+    wanted = with_gradients(attend, inputs, upstream)
+    kept = partial(create_selective_checkpoint_contexts, [torch.ops.attnjit.attention.default])
+    launch = Mock(wraps=attnjit._abi.launch)
+    monkeypatch.setattr(attnjit._abi, "launch", launch)
+    found = with_gradients(
+        partial(checkpoint, attend, use_reentrant=False, context_fn=kept), inputs, upstream
+    )
+    assert all(map(torch.equal, found, wanted))
+    assert [call.args[0] for call in launch.mock_calls] == ["attnjit_forward", "attnjit_backward"]

@@ -38,6 +38,8 @@ def context_parallel_attention(
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         if not is_torch(tensor):
             raise Error("invalid_argument", name, type(tensor).__name__, "pass a torch.Tensor")
+        if not tensor.is_cuda:
+            raise Error("invalid_argument", f"{name}.device", tensor.device, "move it to the GPU")
     import attnjit._torch.ring_attention as ring_attention
 
     call = {
