@@ -19,9 +19,9 @@ Result: TypeAlias = "torch.Tensor | tuple[Any, ...]"
 def attend(call: Call) -> Result:
     if call["k"] is None or call["v"] is None:
         raise Error("invalid_argument", "k" if call["k"] is None else "v", None, "pass a tensor")
-    if not 0 <= call.get("dropout_p", 0) < 1:
-        remedy = "pass a rate of at least 0 and below 1"
-        raise Error("invalid_argument", "dropout_p", call["dropout_p"], remedy)
+    rate = call.get("dropout_p", 0)
+    if rate is None or not 0 <= rate < 1:
+        raise Error("invalid_argument", "dropout_p", rate, "pass a rate of at least 0 and below 1")
     if is_torch(call["q"]):
         # torch.compile runs an import as it traces, so this registers the operators in time.
         import attnjit._torch.dispatch as dispatch

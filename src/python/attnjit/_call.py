@@ -125,7 +125,11 @@ def _converted(name: str, value: Any, kind: object, view: View) -> object:
         return text(name, value)
     if name in _FLAGS:
         return bool(value)
-    return int32(name, value) if kind is ctypes.c_int32 else value
+    if kind is ctypes.c_int32:
+        return int32(name, value)
+    if not hasattr(value, "__float__"):
+        raise Error("invalid_argument", name, repr(value), "pass a number")
+    return value
 
 
 def _pair(name: str, value: Any, meaning: str) -> tuple[int, int]:

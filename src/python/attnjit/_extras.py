@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from attnjit._abi import Error
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     import torch
 
 
@@ -77,4 +76,7 @@ def known(extras: Mapping[str, Any]) -> Mapping[str, Any]:
         if name not in _KEYWORDS:
             remedy = f"use one of {', '.join(sorted(_KEYWORDS))}"
             raise Error("invalid_argument", name, "an unknown keyword", remedy)
+    if extras.get("mod_inputs") is not None and not isinstance(extras["mod_inputs"], Mapping):
+        remedy = "pass a dict of tensors and numbers, by name"
+        raise Error("invalid_argument", "mod_inputs", type(extras["mod_inputs"]).__name__, remedy)
     return extras
