@@ -199,7 +199,8 @@ typedef struct attnjit_forward_args {
   double dropout_rate;         /* The share of the weights that are dropped; below 1. */
 } attnjit_forward_args;
 
-/* Each gradient has the shape of its tensor, and all of it is written. docs/training.md has more. */
+/* Each gradient has the shape of its tensor, and all of it is written. docs/training.md has more.
+ */
 typedef struct attnjit_backward_args {
   size_t size;
   /* The call to differentiate. Its `out` and `lse` are read, and its workspace is this call's. */

@@ -89,7 +89,8 @@ class Runtime {
 
   /// Queues the gradients of a forward call. That call's `out` and `lse` are read, and its
   /// workspace is this one's.
-  void backward(const ForwardArgs& forward, const BackwardArgs& args, void* stream = nullptr) const {
+  void backward(const ForwardArgs& forward, const BackwardArgs& args,
+                void* stream = nullptr) const {
     const attnjit_forward_args c_forward = forward.to_c();
     const attnjit_backward_args c_args = args.to_c(c_forward);
     check(attnjit_backward(handle_.get(), &c_args, stream));
@@ -166,7 +167,8 @@ class Runtime {
     attnjit_support answer{};
     answer.size = sizeof answer;
     Support support;
-    if (query(handle_.get(), &args, target.empty() ? nullptr : target.c_str(), &answer) == ATTNJIT_OK) {
+    if (query(handle_.get(), &args, target.empty() ? nullptr : target.c_str(), &answer) ==
+        ATTNJIT_OK) {
       support.family = static_cast<Family>(answer.family);
       support.workspace_bytes = answer.workspace_bytes;
     } else {

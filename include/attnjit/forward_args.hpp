@@ -242,8 +242,8 @@ struct ForwardArgs {
             .out_descale = descales.out.to_c(),
             .q_descale_block = descales.q_block,
             .k_descale_block = descales.k_block,
-.dropout_seed = dropout.seed.to_c(),
-.dropout_rate = dropout.rate};
+            .dropout_seed = dropout.seed.to_c(),
+            .dropout_rate = dropout.rate};
   }
 };
 

@@ -74,10 +74,11 @@ std::string mod_source(const Traits& traits) {
     add_mod(source, form, body, mods);
     source += "};\n";
   };
-  const auto add_of_score = [&](std::string_view name, std::string_view file, const std::string& body) {
+  const auto add_of_score = [&](std::string_view name, std::string_view file,
+                                const std::string& body) {
     add_struct(name, traits.family == Family::simt,
-               {file, "float", "modify", "attnjit::mod::Score score, ", "float score, float scale, ",
-                "attnjit::mod::Score(score, scale), "},
+               {file, "float", "modify", "attnjit::mod::Score score, ",
+                "float score, float scale, ", "attnjit::mod::Score(score, scale), "},
                body);
   };
   add_of_score("UserScoreMod", "score_mod", mods.score);

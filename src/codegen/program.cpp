@@ -50,7 +50,8 @@ Program generate(const Traits& traits) {
   if (!mods.score.empty()) members += "  using ScoreMod = UserScoreMod;\n";
   if (!mods.derivative.empty()) members += "  using ScoreDerivative = UserScoreDerivative;\n";
   if (!mods.mask.empty()) members += "  using MaskMod = UserMaskMod;\n";
-  if (traits.family == Family::hopper && traits.stage <= Stage::backward) members += wgmma_wrappers(traits);
+  if (traits.family == Family::hopper && traits.stage <= Stage::backward)
+    members += wgmma_wrappers(traits);
   std::string includes;
   if (traits.family == Family::warp) {
     const auto [header, unit] = source_of(traits.warp.unit);

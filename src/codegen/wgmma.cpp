@@ -79,14 +79,16 @@ std::string instruction(std::string_view name, const Wgmma& wgmma) {
 std::string backward_wrappers(const Traits& traits) {
   const Spec& spec = traits.spec;
   const auto product = [&](int columns, bool a_in_registers, bool b_transposed, bool a_transposed) {
-    return Wgmma{spec.dtype, spec.dtype, columns, columns, a_in_registers, b_transposed, a_transposed};
+    return Wgmma{spec.dtype,     spec.dtype,   columns,     columns,
+                 a_in_registers, b_transposed, a_transposed};
   };
   const bool shared = traits.block_keys == 64;
   const auto key_sums = [&](int dim, int padded) {
     return product(shared ? padded / 2 : dim, !shared, true, false);
   };
   const int query_columns = traits.tile_columns / (traits.tile_rows == 64 ? 2 : 1);
-  return instruction("ScoreInstruction", product(traits.tile_rows / (shared ? 2 : 1), false, false, false)) +
+  return instruction("ScoreInstruction",
+                     product(traits.tile_rows / (shared ? 2 : 1), false, false, false)) +
          instruction("KeyInstruction", key_sums(spec.head_dim, traits.tile_columns)) +
          instruction("ValueInstruction", key_sums(spec.v_head_dim, traits.backward.value_columns)) +
          instruction("QueryInstruction", product(query_columns, false, true, true));

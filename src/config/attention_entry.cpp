@@ -48,7 +48,8 @@ std::vector<EntryKey> combining_keys() {
     keys.push_back({flag.name, [&](Spec& spec, Node node) { spec.*flag.member = node.boolean(); }});
   keys.push_back({"bias", set_bias});
   keys.push_back({"score_mod", [=](Spec& spec, Node node) { spec.mods.score = source(node); }});
-  keys.push_back({"score_mod_derivative", [=](Spec& spec, Node node) { spec.mods.derivative = source(node); }});
+  keys.push_back({"score_mod_derivative",
+                  [=](Spec& spec, Node node) { spec.mods.derivative = source(node); }});
   keys.push_back({"mask_mod", [=](Spec& spec, Node node) { spec.mods.mask = source(node); }});
   return keys;
 }
@@ -73,9 +74,12 @@ class AttentionReader {
     const auto field = [&](std::string_view key) {
       return entry.find(key).value_or(entry).field();
     };
-    const std::array fields{field("kv_dtype"), field("v_dtype"), field("out_dtype"), field("bias"),
-                            field("block_descales"), field("dropout"), field("backward")};
-    const std::string derivative = entry.find("score_mod_derivative") ? field("score_mod_derivative") : "the score_mod_derivative of " + entry.field();
+    const std::array fields{field("kv_dtype"), field("v_dtype"),        field("out_dtype"),
+                            field("bias"),     field("block_descales"), field("dropout"),
+                            field("backward")};
+    const std::string derivative = entry.find("score_mod_derivative")
+                                       ? field("score_mod_derivative")
+                                       : "the score_mod_derivative of " + entry.field();
     for (Spec& spec : specs) {
       check_dtypes(spec, {fields[0], fields[1], fields[2], fields[3], fields[4]});
       check_training(spec, {fields[5], fields[6], derivative});
@@ -103,7 +107,8 @@ class AttentionReader {
     specs_with_repeats_ += combinations;
     if (specs_with_repeats_ > max_specs_with_repeats) refuse_size(entry, "one repeat too many");
 
-    for (const std::string_view key : {"score_mod", "score_mod_derivative", "mask_mod", "mod_inputs"}) {
+    for (const std::string_view key :
+         {"score_mod", "score_mod_derivative", "mask_mod", "mod_inputs"}) {
       const auto texts = entry.find(key);
       if (!texts) continue;
       const std::vector<JsonNode> items = texts->items();

@@ -16,7 +16,8 @@ Tiles cut_backward_tiles(const Call& call, int tile_rows);
 std::int64_t count_key_tiles(const Call& call, int block_keys);
 
 /// The main kernel of each family that a spec's calls can take, the fastest first.
-std::vector<Traits> list_main_backward_kernels(const Spec& spec, Target target, const Forced& forced);
+std::vector<Traits> list_main_backward_kernels(const Spec& spec, Target target,
+                                               const Forced& forced);
 
 /// Those, and all that may run beside them.
 std::vector<Traits> list_backward_kernels(const Spec& spec, Target target, const Forced& forced);

@@ -22,29 +22,30 @@ bool has_heavy_features(const Spec& spec) {
 
 Traits hopper::backward_traits(const Spec& spec, Target target) {
   constexpr int most_shared_bytes = 227 << 10;
-  constexpr int note_bytes = 4 << 10;
+  constexpr int note_bytes = 256;
   const int widest = std::max(spec.head_dim, spec.v_head_dim);
   const bool heavy = has_heavy_features(spec);
   // A lane has room for 128 sums of dK and dV beside plain scores, and for 64 beside others.
   const int keys = widest <= (heavy ? 64 : 128) ? 128 : 64;
-  const bool simplest = !heavy && !spec.alibi && spec.mask <= MaskKind::window;
-  int rows = widest <= 64 && simplest ? 128 : 64;
-  int early = keys == 128 && rows == 64, staged = 1, stages = 3, producer = spec.layout == Layout::dense && spec.mask <= MaskKind::causal && !heavy ? 24 : 40;
-  if (const char* lab = getenv("LAB_BWD")) sscanf(lab, "%d,%d,%d,%d,%d", &rows, &early, &staged, &stages, &producer);
+  const bool lean = keys == 128 && !heavy && spec.mask <= MaskKind::window;
+  const int rows = lean && widest <= 64 && !spec.alibi && spec.mask <= MaskKind::causal ? 128 : 64;
+  const int producer = lean ? 24 : 40;
   // Warpgroups that share a block's keys each take whole chunks of its columns.
   const int chunk = keys == 64 ? 128 : 64;
   const int columns = device::round_up(spec.head_dim, chunk);
   const int value_columns = device::round_up(spec.v_head_dim, chunk);
 
   const int row_bytes = 2 * (columns + value_columns);
+  const int query_slot_bytes = rows * (row_bytes + 8) + note_bytes;
+  const int score_bytes = 2 * rows * 128;
   const int sum_bytes = 4 * rows * columns;
-  int bytes = note_bytes / 2 + (keys + 2 * rows) * row_bytes + 2 * 2 * rows * 128;
-  HopperBackwardPlan plan{2, value_columns, early != 0, staged && bytes + sum_bytes <= most_shared_bytes};
-  if (plan.stages_sums) bytes += sum_bytes;
-  if (stages > 2 && bytes + rows * row_bytes + 1024 <= most_shared_bytes) {
-    ++plan.q_stages;
-    bytes += rows * row_bytes;
-  }
+  const int bytes =
+      device::round_up(keys * row_bytes + note_bytes + 2 * (query_slot_bytes + score_bytes), 1024);
+  const bool spare_registers = keys == 128 && rows == 64;
+  const HopperBackwardPlan plan{.value_columns = value_columns,
+                                .early_values = spare_registers,
+                                .joins_steps = spare_registers && lean && !spec.alibi,
+                                .stages_sums = bytes + sum_bytes <= most_shared_bytes};
   return {.spec = spec,
           .target = target,
           .family = Family::hopper,
@@ -53,7 +54,7 @@ Traits hopper::backward_traits(const Spec& spec, Target target) {
           .tile_columns = columns,
           .block_keys = keys,
           .threads = 384,
-          .shared_bytes = std::min(bytes + note_bytes / 2, most_shared_bytes),
+          .shared_bytes = bytes + (plan.stages_sums ? sum_bytes : 0),
           .hopper = {},
           .registers = {.consumer = (504 - producer) / 16 * 8, .producer = producer},
           .backward = plan};
@@ -83,8 +84,10 @@ Traits warp::backward_traits(const Spec& spec, Target target, const Hardware& ha
     traits.shared_bytes = rows * row_bytes;
     traits.warp = {row_warps, column_warps, 1, rows};
     traits.warp.unit = hardware.unit;
-    const int others = (hardware.repeats_operands() ? 136 : 88) + (has_heavy_features(spec) ? 32 : 0);
-    const int registers = others + 16 * (sums + (2 + extra_score_copies(spec)) * rows) / hardware.lanes();
+    const int others =
+        (hardware.repeats_operands() ? 136 : 88) + (has_heavy_features(spec) ? 32 : 0);
+    const int registers =
+        others + 16 * (sums + (2 + extra_score_copies(spec)) * rows) / hardware.lanes();
     if (traits.shared_bytes <= hardware.block_kilobytes << 10 && registers <= most_registers) break;
   }
   return traits;

@@ -76,7 +76,7 @@ std::vector<Constant> constants(const Traits& traits) {
                             flag("score_mod", !spec.mods.score.empty()),
                             flag("dump", spec.dump),
                             flag("block_descales", spec.block_descales),
-flag("dropout", spec.dropout),
+                            flag("dropout", spec.dropout),
                             flag("precise", traits.family == Family::simt),
                             flag("split", traits.is_split()),
                             {"tile_rows", traits.tile_rows},
@@ -105,11 +105,11 @@ flag("dropout", spec.dropout),
                            {"producer_registers", traits.registers.producer},
                            {"converter_registers", traits.registers.converter}});
   }
-  if (const HopperBackwardPlan& plan = traits.backward; plan.q_stages > 0) {
-    all.insert(all.end(), {{"q_stages", plan.q_stages},
-                           {"value_columns", plan.value_columns},
+  if (const HopperBackwardPlan& plan = traits.backward; plan.value_columns > 0) {
+    all.insert(all.end(), {{"value_columns", plan.value_columns},
                            flag("early_values", plan.early_values),
                            flag("stages_sums", plan.stages_sums),
+                           flag("joins_steps", plan.joins_steps),
                            {"consumer_registers", traits.registers.consumer},
                            {"producer_registers", traits.registers.producer}});
   }

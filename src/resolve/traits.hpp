@@ -29,9 +29,9 @@ struct HopperPlan {
 
 /// The choices in the Hopper backward loop. Q and K are padded to the traits' tile_columns.
 struct HopperBackwardPlan {
-  int q_stages = 0;
   int value_columns = 0;      ///< What V and dO are padded to.
   bool early_values = false;  ///< dV starts before the gradients of the scores are worked out.
+  bool joins_steps = false;   ///< The next scores start before dK is done.
   bool stages_sums = false;   ///< dQ goes through shared memory and the copy engine.
 
   auto operator<=>(const HopperBackwardPlan&) const = default;
@@ -77,14 +77,26 @@ struct HopperRegisters {
 
 /// What a kernel does. Its name is that of its header and its function. Those from `merge` on
 /// belong to no family.
-enum class Stage : std::uint8_t { forward, backward, round_queries, merge, deltas, sink_gradient, survey, reset, append, merge_states, convert };
+enum class Stage : std::uint8_t {
+  forward,
+  backward,
+  round_queries,
+  merge,
+  deltas,
+  sink_gradient,
+  survey,
+  reset,
+  append,
+  merge_states,
+  convert
+};
 
 inline constexpr auto stage_names = make_names<Stage>({{"forward", Stage::forward},
                                                        {"backward", Stage::backward},
-{"round_queries", Stage::round_queries},
-{"merge", Stage::merge},
-{"deltas", Stage::deltas},
-{"sink_gradient", Stage::sink_gradient},
+                                                       {"round_queries", Stage::round_queries},
+                                                       {"merge", Stage::merge},
+                                                       {"deltas", Stage::deltas},
+                                                       {"sink_gradient", Stage::sink_gradient},
                                                        {"survey", Stage::survey},
                                                        {"reset", Stage::reset},
                                                        {"append", Stage::append},

@@ -13,6 +13,7 @@ namespace {
 constexpr auto whole_plans = std::to_array<WarpPlan>({{4, 1, 2, 128},
                                                       {4, 1, 2, 64},
                                                       {8, 1, 2, 64},
+                                                      {8, 1, 1, 128},
                                                       {4, 1, 1, 64},
                                                       {4, 1, 2, 32},
                                                       {8, 1, 1, 64},

@@ -28,8 +28,8 @@ int feature_registers(const Spec& spec, const WarpPlan& plan, int scores) {
   const int for_each_patch = (spec.alibi ? 8 : 0) + (spec.tree_mask ? 24 : 0) +
                              (spec.is_sparse() ? 8 : 0) + (spec.has_element_mask() ? 12 : 0) +
                              (spec.mask >= MaskKind::window ? 4 : 0) +
-                             (spec.mods.score.empty() ? 0 : 6) + (spec.mods.mask.empty() ? 0 : 16) + (spec.dropout ? 16 : 0) +
-                             (is_quantised(spec.k_dtype()) ? 4 : 0);
+                             (spec.mods.score.empty() ? 0 : 6) + (spec.mods.mask.empty() ? 0 : 16) +
+                             (spec.dropout ? 16 : 0) + (is_quantised(spec.k_dtype()) ? 4 : 0);
   return 56 + (spec.layout == Layout::paged ? 12 : 0) + (plan.split ? 24 : 0) +
          plan.row_patches * for_each_patch + (loads_for_each_score ? 16 + scores : 0);
 }
@@ -49,8 +49,8 @@ int operand_registers(const Hardware& hardware, const WarpPlan& plan, DType scor
 
 Budget Budget::of(const Spec& spec, const Hardware& hardware, const WarpPlan& plan) {
   const Operands used = choose_operands(spec, hardware, plan);
-  const int own_columns =
-      device::round_up(device::ceil_div(spec.v_head_dim, plan.column_warps), hardware.value_columns());
+  const int own_columns = device::round_up(device::ceil_div(spec.v_head_dim, plan.column_warps),
+                                           hardware.value_columns());
   const int columns = own_columns * plan.column_warps;
   const int terms = device::round_up(spec.head_dim, hardware.score_depth(used.scores));
   const int key_columns = plan.values_in_keys ? std::max(terms, columns) : terms;

@@ -18,7 +18,7 @@ struct GradientPlaces {
       : sum_floats(main.family == Family::hopper ? main.tile_rows * main.tile_columns : 0) {
     const std::size_t records = cut_backward_tiles(call, main.tile_rows).count;
     turns = statistics + records * device::row_statistics * main.tile_rows * sizeof(float);
-    sums = turns + (sum_floats > 0 ? records * device::summing_warps * sizeof(device::u32) : 0);
+    sums = turns + (sum_floats > 0 ? records * sizeof(device::u32) : 0);
     cells = sums + sum_alignment + records * sum_floats * sizeof(float);
     end = cells + (call.spec.has_element_mask() ? most_cells : 0);
   }
@@ -33,14 +33,16 @@ device::Region region_of(const View& view) {
 }
 
 device::GradientWorkspace pack_workspace(const Scratch& scratch, const GradientPlaces& places,
-                                         const Tiles& tiles) {
+                                         const Resolution& resolution) {
+  const Tiles& tiles = resolution.tiles;
   char* sums = scratch.at<char>(places.sums);
   sums += -reinterpret_cast<std::uintptr_t>(sums) % GradientPlaces::sum_alignment;
   return {.statistics = scratch.at<float>(places.statistics),
           .sums = places.sum_floats > 0 ? reinterpret_cast<float*>(sums) : nullptr,
           .turns = scratch.at<device::u32>(places.turns),
           .records = static_cast<int>(tiles.count / tiles.packs),
-          .sum_floats = places.sum_floats};
+          .sum_floats = places.sum_floats,
+          .clears_sums = !resolution.traits.backward.stages_sums};
 }
 
 device::BackwardParams pack_backward(const BackwardCall& call, const Resolution& resolution) {
@@ -94,15 +96,17 @@ void launch_backward(const Queue& queue, const BackwardCall& call, const Resolut
   const GradientPlaces places(forward, resolution.traits);
   const Scratch scratch(queue, forward.workspace, places.end);
   device::BackwardParams params = pack_backward(call, resolution);
-  params.workspace = pack_workspace(scratch, places, resolution.tiles);
+  params.workspace = pack_workspace(scratch, places, resolution);
   params.forward.workspace.counter = scratch.at<device::u32>(0);
 
   // With few queries, it may still have much to clear.
   const std::int64_t cleared = params.clears_d_kv ? count_key_tiles(forward, 64) : 0;
-  queue.launch_common(kernels.deltas, std::max<std::int64_t>({resolution.tiles.count, cleared, 1}), &params);
+  queue.launch_common(kernels.deltas, std::max<std::int64_t>({resolution.tiles.count, cleared, 1}),
+                      &params);
   if (kernels.sink_gradient != nullptr) {
     queue.driver.launch({kernels.sink_gradient, forward.heads(), common::threads,
-                         sink_gradient_traits(resolution.traits).shared_bytes, &params, queue.stream, false});
+                         sink_gradient_traits(resolution.traits).shared_bytes, &params,
+                         queue.stream, false});
   }
   if (!call.has_scores()) return;
   if (kernels.survey != nullptr) {

@@ -179,7 +179,8 @@ attnjit_support Engine::support(const BackwardCall& call, std::optional<Target> 
   const Target resolved = target_for(call.forward, target);
   const Family family = resolve(call, resolved, settings_.forced).traits.family;
   std::size_t bytes = 0;
-  for (const Traits& main : list_main_backward_kernels(call.forward.spec, resolved, settings_.forced))
+  for (const Traits& main :
+       list_main_backward_kernels(call.forward.spec, resolved, settings_.forced))
     bytes = std::max(bytes, backward_workspace_bytes(call.forward, main));
   return {sizeof(attnjit_support), bytes, static_cast<std::int32_t>(family), 1};
 }

@@ -79,7 +79,8 @@ Grid plan_grid(const Call& call, const Traits& traits, const Tiles& tiles, int w
   workers = std::min(workers, most_workers(call.spec, traits.target, traits.family));
   const int team = call.batch.size > 0 ? choose_team(call, tiles, workers) : 1;
   workers -= workers % team;
-  if (!is_worth_splitting(call, traits, tiles, workers)) return {static_cast<int>(std::min<std::int64_t>(tiles.count, workers)), team};
+  if (!is_worth_splitting(call, traits, tiles, workers))
+    return {static_cast<int>(std::min<std::int64_t>(tiles.count, workers)), team};
   return {workers, team, choose_mergers(call, traits, tiles)};
 }
 

@@ -45,7 +45,8 @@ BackwardCall BackwardCall::checked(const attnjit_backward_args& args,
   refuse_caches(forward);
   forward.spec.backward = true;
   if (args.score_mod_derivative != nullptr)
-    forward.spec.mods.derivative = checked_mod_source("score_mod_derivative", args.score_mod_derivative);
+    forward.spec.mods.derivative =
+        checked_mod_source("score_mod_derivative", args.score_mod_derivative);
   check_training(forward.spec, {"dropout_rate", "a backward call", "score_mod_derivative"});
   if (!forward.lse.given()) refuse("lse", "missing", "pass the one that the forward call wrote");
 

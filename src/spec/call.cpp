@@ -111,7 +111,8 @@ ViewList Call::tensors() const {
   ViewList list;
   list.add({&q, &k, &out, &lse, &workspace, &scores, &probabilities});
   list.add({&score.bias, &score.slopes, &score.sinks, &score.dropout_seed});
-  list.add({&append.k, &append.v, &rotary.cos, &rotary.sin, &rotary.q_positions, &rotary.k_positions});
+  list.add(
+      {&append.k, &append.v, &rotary.cos, &rotary.sin, &rotary.q_positions, &rotary.k_positions});
   list.add({&descales.q, &descales.k, &descales.v, &descales.out});
   if (!has_values_in_keys() || append.v.given()) list.add({&v});
   add_mask_tensors(*this, list);

@@ -28,7 +28,7 @@ struct ModSpec {
   std::string score{};
   std::string mask{};
   std::vector<ModInputType> inputs{};  ///< Sorted by name.
-  std::string derivative{};  ///< Of `score`.
+  std::string derivative{};            ///< Of `score`.
 
   bool empty() const { return score.empty() && mask.empty(); }
 

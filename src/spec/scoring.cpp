@@ -53,7 +53,8 @@ void check_dropout(const attnjit_forward_args& args, Call& call) {
     refuse("dropout_seed", "missing", "pass one int64 on the device, with dropout_rate");
   if (!call.spec.dropout && is_given(args.dropout_seed))
     refuse("dropout_seed", "given", "pass it only with a dropout_rate above 0");
-  check_vector(call.score.dropout_seed, "dropout_seed", args.dropout_seed, DType::int64, 1, "one seed");
+  check_vector(call.score.dropout_seed, "dropout_seed", args.dropout_seed, DType::int64, 1,
+               "one seed");
 }
 
 }  // namespace

@@ -99,16 +99,16 @@ struct SpecFlag {
 };
 
 inline constexpr std::array<SpecFlag, 11> spec_flags{{{"softcap", &Spec::softcap},
-                                                     {"alibi", &Spec::alibi},
-                                                     {"sinks", &Spec::sinks},
-                                                     {"tree_mask", &Spec::tree_mask},
-                                                     {"bit_mask", &Spec::bit_mask},
-                                                     {"bool_mask", &Spec::bool_mask},
-                                                     {"block_mask", &Spec::block_mask},
-                                                     {"scores", &Spec::dump},
-                                                     {"block_descales", &Spec::block_descales},
-{"dropout", &Spec::dropout},
-{"backward", &Spec::backward}}};
+                                                      {"alibi", &Spec::alibi},
+                                                      {"sinks", &Spec::sinks},
+                                                      {"tree_mask", &Spec::tree_mask},
+                                                      {"bit_mask", &Spec::bit_mask},
+                                                      {"bool_mask", &Spec::bool_mask},
+                                                      {"block_mask", &Spec::block_mask},
+                                                      {"scores", &Spec::dump},
+                                                      {"block_descales", &Spec::block_descales},
+                                                      {"dropout", &Spec::dropout},
+                                                      {"backward", &Spec::backward}}};
 
 /// What the caller calls the parts of a spec that must suit each other.
 struct DtypeFields {

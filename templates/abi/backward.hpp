@@ -13,16 +13,14 @@ struct Region : TensorRef {
 /// For each query, its LSE in base 2 and its delta: the sum of weight times weight's gradient.
 inline constexpr int row_statistics = 2;
 
-/// On Hopper, each of this many warps adds its own part of a tile's dQ.
-inline constexpr int summing_warps = 8;
-
 /// Each part has a record for every tile of queries of every head.
 struct GradientWorkspace {
   float* statistics;
-  float* sums;     ///< Of dQ, as the registers hold it; null where no kernel needs any.
-  u32* turns;      ///< For each summing warp, how many blocks of keys have added theirs.
-  int records;     ///< Of one head.
-  int sum_floats;  ///< In a record.
+  float* sums;       ///< Of dQ, as the registers hold it; null where no kernel needs any.
+  u32* turns;        ///< How far the blocks of keys have got with the sums.
+  int records;       ///< Of one head.
+  int sum_floats;    ///< In a record.
+  bool clears_sums;  ///< Else the first block to reach a record overwrites them.
 };
 
 /// In `forward`, a tile has one head.

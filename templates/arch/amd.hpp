@@ -58,7 +58,8 @@ ATTNJIT_INLINE void atomic_max(u32* word, u32 value) {  // NOLINT(readability-no
   __hip_atomic_fetch_max(word, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
-ATTNJIT_INLINE void atomic_add(float* sum, float value) {  // NOLINT(readability-non-const-parameter)
+ATTNJIT_INLINE void atomic_add(float* sum,
+                               float value) {  // NOLINT(readability-non-const-parameter)
   __hip_atomic_fetch_add(sum, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 

@@ -67,7 +67,6 @@ struct Piece {
   struct alignas(min<u64>(Width * sizeof(Element), 16)) Stored {
     Element elements[Width];
   };
-
 };
 
 }  // namespace attnjit::device

@@ -20,12 +20,29 @@ ATTNJIT_INLINE void start_adding(float* sums, const void* shared, int bytes) {
       : "memory");
 }
 
-/// These two wait for the additions that this thread started.
+ATTNJIT_INLINE void start_storing(float* sums, const void* shared, int bytes) {
+  asm volatile(
+      "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\n"
+      "cp.async.bulk.commit_group;" ::"l"(sums),
+      "r"(shared_address(shared)), "r"(bytes)
+      : "memory");
+}
+
+/// These two wait for the copies that this thread started.
 ATTNJIT_INLINE void wait_until_read() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
-ATTNJIT_INLINE void wait_until_added() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+ATTNJIT_INLINE void wait_until_written() {
+  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+}
 
+ATTNJIT_INLINE u32 read_count(const u32* counter) {
+  u32 count = 0;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+  return count;
+}
+
+/// The loop is in the assembly, where it does not stop products from overlapping.
 ATTNJIT_INLINE void wait_for_count(const u32* counter, u32 least) {
   asm volatile(
       "{ .reg .pred early; .reg .u32 count;\n"
@@ -33,6 +50,16 @@ ATTNJIT_INLINE void wait_for_count(const u32* counter, u32 least) {
       "setp.lt.u32 early, count, %1; @early bra retry; }" ::"l"(counter),
       "r"(least)
       : "memory");
+}
+
+/// Makes a counter 1 if it is 0, and returns what it was.
+ATTNJIT_INLINE u32 start_count(u32* counter) {
+  u32 before = 0;
+  asm volatile("atom.acquire.gpu.global.max.u32 %0, [%1], 1;"
+               : "=r"(before)
+               : "l"(counter)
+               : "memory");
+  return before;
 }
 
 ATTNJIT_INLINE void count_up(u32* counter) {

@@ -38,8 +38,8 @@ ATTNJIT_INLINE void copy_box_once(u32 destination, const TensorMap& map, int col
 ATTNJIT_INLINE void copy_bytes(void* destination, const void* source, int bytes, Barrier& loaded) {
   loaded.arrive_expecting(bytes);
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-          shared_address(destination)),
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(destination)),
       "l"(source), "r"(bytes), "r"(loaded.address())
       : "memory");
 }

@@ -32,9 +32,9 @@ class Dropout {
     if constexpr (Traits::dropout) {
       ATTNJIT_UNROLL
       for (int r = 0; r < Layout::rows; ++r) {
-        const Index query =
-            has_one_head<Layout> ? Index(tile.first_query + Layout::first_row(), Layout::row(r))
-                                 : Index(lane_row<Layout>(params_, tile, r).query(), 0);
+        const Index query = has_one_head<Layout>
+                                ? Index(tile.first_query + Layout::first_row(), Layout::row(r))
+                                : Index(lane_row<Layout>(params_, tile, r).query(), 0);
         weights.for_row(r, [&](float& weight, int j) {
           const Index key(block * Traits::block_keys + Layout::first_column(), Layout::column(j));
           const WordPair draw = philox({query.pair, key.pair}, stream_[r]);

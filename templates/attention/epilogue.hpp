@@ -13,7 +13,8 @@ template <class Traits, RowLayout Layout>
 class Epilogue {
   using Element = typename Traits::Out;
   static constexpr int rows = Layout::rows;
-  static constexpr bool descales = Traits::dropout || is_quantised<typename Traits::Value> || is_quantised<Element>;
+  static constexpr bool descales =
+      Traits::dropout || is_quantised<typename Traits::Value> || is_quantised<Element>;
 
  public:
   ATTNJIT_INLINE Epilogue(const ForwardParams& params, const Tile& tile,

@@ -40,7 +40,8 @@ class Backward : public Gpu {
       device.backward.deterministic = cases.one_in(2) && !spec.bias;
       device.args.sm_margin =
           cases.pick({0, driver().current_device().multiprocessors - cases.between(1, 5)});
-      CAPTURE(config_entry(spec), index, drawn.describe(), device.args.sm_margin, device.backward.deterministic);
+      CAPTURE(config_entry(spec), index, drawn.describe(), device.args.sm_margin,
+              device.backward.deterministic);
       const auto test = [&](const Runtime& runtime) {
         check_gradients(drawn.problem, upstream, differentiate(runtime, device));
         check_matches(drawn.problem, device.answer(), 50);
@@ -84,12 +85,19 @@ class Backward : public Gpu {
 }  // namespace
 
 TEST_CASE_METHOD(Backward, "gradients match with each matrix instruction", "[instructions]") {
-  check({.dtype = DType::bf16, .head_dim = 24, .v_head_dim = 40, .mask = MaskKind::causal, .layout = Layout::ragged, .dropout = true}, 3, 20'000);
+  check({.dtype = DType::bf16,
+         .head_dim = 24,
+         .v_head_dim = 40,
+         .mask = MaskKind::causal,
+         .layout = Layout::ragged,
+         .dropout = true},
+        3, 20'000);
 }
 
 TEST_CASE_METHOD(Backward, "a few random gradients of every kind match") {
   check_features(16, 8, 5, 5, 3, 30'000);
-  check({DType::fp32, 135, 5, MaskKind::prefix, Layout::ragged, true, true, true, DType::fp32}, 2, 10'000);
+  check({DType::fp32, 135, 5, MaskKind::prefix, Layout::ragged, true, true, true, DType::fp32}, 2,
+        10'000);
 }
 
 // Separate cases, so that they run in parallel.
@@ -133,14 +141,16 @@ TEST_CASE_METHOD(Backward, "with no keys or no queries, every gradient is 0") {
   DeviceProblem device(problem);
   device.add_gradients(problem, Upstream::random(problem, 0));
   const Gradients gradients = differentiate(Runtime(shared_cache()), device);
-  for (const Array& array : {gradients.d_q, gradients.d_k, gradients.d_v, gradients.d_sinks.value()})
+  for (const Array& array :
+       {gradients.d_q, gradients.d_k, gradients.d_v, gradients.d_sinks.value()})
     CHECK(std::ranges::count(array.values, 0) == std::ssize(array.values));
 }
 
 TEST_CASE_METHOD(Backward, "a bias of the lowest float leaves the gradients finite") {
   Problem problem = Problem::random(native(DType::bf16), {1, 9, 70, 2, 1, 16, 8});
   problem.bias = Array::filled(DType::fp32, {1, 1, 9, 70}, 0);
-  std::fill_n(problem.bias->values.begin(), 100, GENERATE(-1e30F, std::numeric_limits<float>::lowest()));
+  std::fill_n(problem.bias->values.begin(), 100,
+              GENERATE(-1e30F, std::numeric_limits<float>::lowest()));
   DeviceProblem device(problem);
   device.add_gradients(problem, Upstream::random(problem, 0));
   const Gradients gradients = differentiate(Runtime(shared_cache()), device);
@@ -150,9 +160,11 @@ TEST_CASE_METHOD(Backward, "a bias of the lowest float leaves the gradients fini
 
 TEST_CASE_METHOD(Backward, "deterministic gradients repeat on a full GPU", "[hardware]") {
   const std::int64_t head_dim = GENERATE(64, 128, 256);
-  const Mask mask = head_dim == 128 ? Mask{.is_causal = true, .window_left = 500, .sink_tokens = 130}
-                                    : Mask{.is_causal = head_dim == 256};
-  const Problem problem = Problem::random(native(DType::bf16), {2, 1500, 1700, 8, 4, head_dim}, mask);
+  const Mask mask = head_dim == 128
+                        ? Mask{.is_causal = true, .window_left = 500, .sink_tokens = 130}
+                        : Mask{.is_causal = head_dim == 256};
+  const Problem problem =
+      Problem::random(native(DType::bf16), {2, 1500, 1700, 8, 4, head_dim}, mask);
   DeviceProblem device(problem);
   device.add_gradients(problem, Upstream::random(problem, 0));
   const Runtime runtime(shared_cache());

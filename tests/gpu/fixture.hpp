@@ -92,7 +92,11 @@ class Gpu {
     for (const Family family : {Family::hopper, Family::warp, Family::simt}) {
       const Target model = family == Family::warp ? warp_target() : target();
       if (family != only.value_or(family)) continue;
-      if (family != Family::simt && obstacle(family, Spec{.dtype = dtype, .head_dim = 64, .v_head_dim = 64, .backward = backward}, model)) continue;
+      if (family != Family::simt &&
+          obstacle(family,
+                   Spec{.dtype = dtype, .head_dim = 64, .v_head_dim = 64, .backward = backward},
+                   model))
+        continue;
       CAPTURE(family_names.of(family));
       test(Runtime(shared_cache(family)));
     }

@@ -42,7 +42,8 @@ std::string RandomCase::describe() const {
 RandomCase RandomCases::draw(const Spec& spec, int alignment) {
   Sizes sizes = draw_sizes(spec);
   // No sample of rows gives the gradients of the keys, so the reference must do all.
-  while (spec.backward && element_count(sizes.lse()) * sizes.kv_len > most_scores_) sizes = draw_sizes(spec);
+  while (spec.backward && element_count(sizes.lse()) * sizes.kv_len > most_scores_)
+    sizes = draw_sizes(spec);
   const Mask mask = draw_mask(spec.mask);
   RandomCase drawn{Problem::random(spec.float_dtype(), sizes, mask, random_()), {}};
   if (one_in(3)) add_drift(drawn.problem.k, one_in(2));

@@ -24,7 +24,8 @@ inline std::uint32_t seed_of(const Spec& spec) {
 class RandomCases {
  public:
   /// `most_scores` bounds the cases of a backward spec.
-  explicit RandomCases(std::uint32_t seed, std::int64_t most_scores = 0) : random_(seed), most_scores_(most_scores) {}
+  explicit RandomCases(std::uint32_t seed, std::int64_t most_scores = 0)
+      : random_(seed), most_scores_(most_scores) {}
 
   int between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
   bool one_in(int n) { return random_() % n == 0; }

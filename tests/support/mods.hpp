@@ -39,7 +39,9 @@ inline harness::HostMods host_mods(const Spec& spec, const harness::Sizes& sizes
   }
   mods.derivative = spec.mods.derivative;
   if (!mods.derivative.empty())
-    mods.differentiate = [](double score, const Place&) { return std::pow(std::cosh(score / 6), -2); };
+    mods.differentiate = [](double score, const Place&) {
+      return std::pow(std::cosh(score / 6), -2);
+    };
   if (!mods.mask.empty()) {
     const std::int64_t span = std::array{5, 128, 200}[seed % 3];
     Array ids = Array::coins({sizes.batch, sizes.kv_len}, seed, seed % 2 == 0 ? 0.8 : 0.998);

@@ -49,7 +49,7 @@ TEST_CASE("the entry that an error prints reads back as its spec") {
     spec = mode.on(spec);
     CHECK(parse(with_entry(config_entry(spec))).specs == std::vector{spec});
   }
-  spec = modes[6].on(spec);
+  spec = {DType::fp16, 576, 512, MaskKind::window, Layout::ragged};
   for (const SpecFlag& flag : spec_flags) {
     spec.*flag.member = true;
     spec.block_mask = spec.block_mask && !spec.has_element_mask();

@@ -109,6 +109,19 @@ TEST_CASE("causal work is level across workers") {
   }
 }
 
+TEST_CASE("sequences of one length share sections, which deal every row once") {
+  // From one head in a section to all of them.
+  for (const int kv_len : {1 << 20, 40'000, 9'000, 100}) {
+    const Sizes sizes{5, 300, kv_len, 6, 3, 8};
+    const ForwardParams params = params_for(args_for(sizes), 128);
+    std::vector<int> written(harness::element_count(sizes.lse()));
+    device::RaggedSchedule<HostTraits<MaskKind::causal, 128, 128>, LaneAlone> schedule(params);
+    for (int number = 0; !schedule.tile(number).is_end(); ++number)
+      count_rows(params, schedule.tile(number), written);
+    CHECK(std::ranges::count(written, 1) == std::ssize(written));
+  }
+}
+
 TEST_CASE("the ragged schedule deals every row once, padding included") {
   std::mt19937 random(6);
   for (int trial = 0; trial < 100; ++trial) {

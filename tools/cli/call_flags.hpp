@@ -87,9 +87,12 @@ inline std::vector<CLI::Option*> add_call_flags(CLI::App& command, CommonOptions
   command.add_flag("--v-in-k", call.v_in_k, "V is the first columns of K, as in MLA");
   add_extra_flags(command, call.extras);
   command.add_option("--dropout", call.dropout, "The share of the weights to drop");
-  CLI::Option* backward = command.add_flag("--backward", call.backward, "The gradients, of a random dO");
-  command.add_flag("--deterministic", call.deterministic, "Repeated gradients have the same bits")->needs(backward);
-  command.add_option("--score-mod-derivative", call.score_mod_derivative, "C++ that returns it")->needs(backward);
+  CLI::Option* backward =
+      command.add_flag("--backward", call.backward, "The gradients, of a random dO");
+  command.add_flag("--deterministic", call.deterministic, "Repeated gradients have the same bits")
+      ->needs(backward);
+  command.add_option("--score-mod-derivative", call.score_mod_derivative, "C++ that returns it")
+      ->needs(backward);
   command.add_option("--scale", call.scale, "By default 1 / sqrt(head dim)");
   return {command.add_option("--batch", call.batch, "Sequences")->check(size),
           command.add_option("--q-len", call.q_len, "Queries in a sequence")->check(size),

@@ -5,8 +5,8 @@
 namespace attnjit::cli {
 
 Report explain(const CommonOptions& common, const CallOptions& call, const std::string& target) {
-  const Resolution resolution =
-      call.resolve(call.shapes(), target_or_default(target), Settings::gather(common.runtime()).forced);
+  const Resolution resolution = call.resolve(call.shapes(), target_or_default(target),
+                                             Settings::gather(common.runtime()).forced);
   const Traits& traits = resolution.traits;
 
   Report report;

@@ -206,10 +206,13 @@ harness::Upstream CallOptions::upstream(const harness::Problem& problem) {
   return harness::Upstream::random(problem, 0);
 }
 
-Resolution CallOptions::resolve(const ForwardArgs& args, Target target, const Forced& forced) const {
+Resolution CallOptions::resolve(const ForwardArgs& args, Target target,
+                                const Forced& forced) const {
   const Call call = Call::checked(args.to_c());
   if (!backward) return attnjit::resolve(call, target, forced);
-  const auto like = [](const Tensor& tensor) { return Tensor(nullptr, tensor.dtype(), tensor.shape()); };
+  const auto like = [](const Tensor& tensor) {
+    return Tensor(nullptr, tensor.dtype(), tensor.shape());
+  };
   ForwardArgs with_lse = args;
   if (!call.lse.given())
     with_lse.lse = {nullptr, DType::fp32, {call.batch.size, call.heads(), call.q.shape[row_axis]}};

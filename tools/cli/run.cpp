@@ -66,11 +66,13 @@ std::int64_t affordable_rows(const harness::Sizes& sizes) {
 }
 
 void check_gradients(const Problem& problem, const harness::DeviceProblem& device, Report& report) {
-  const harness::GradientVerdict verdict = judge(problem, CallOptions::upstream(problem), device.gradients());
+  const harness::GradientVerdict verdict =
+      judge(problem, CallOptions::upstream(problem), device.gradients());
   report.succeeded = report.succeeded && verdict.passed;
   report.json["check"]["passed"] = report.succeeded;
   report.json["check"]["gradients"] = verdict.text;
-  report.text += fmt::format("the gradients {}: {}\n", verdict.passed ? "match" : "DIFFER", verdict.text);
+  report.text +=
+      fmt::format("the gradients {}: {}\n", verdict.passed ? "match" : "DIFFER", verdict.text);
 }
 
 }  // namespace
@@ -82,8 +84,10 @@ Report run(const CommonOptions& common, const CallOptions& call, const RunOption
   const Problem problem =
       options.q.empty() ? call.random_problem(options.seed) : read_problem(call, options);
   const harness::Sizes sizes = problem.sizes();
-  if (options.check && call.backward && harness::element_count(sizes.lse()) > 10 * affordable_rows(sizes))
-    refuse("--check", "given with --backward at this size", "use fewer queries, keys or heads, since the reference must go through all");
+  if (options.check && call.backward &&
+      harness::element_count(sizes.lse()) > 10 * affordable_rows(sizes))
+    refuse("--check", "given with --backward at this size",
+           "use fewer queries, keys or heads, since the reference must go through all");
   harness::DeviceProblem device = call.upload(problem);
   const Dump scores(options.scores, device.args, device.args.scores);
   const Dump probabilities(options.probabilities, device.args, device.args.probabilities);

@@ -53,7 +53,8 @@ struct Array {
   /// Of a [batch, head, query, key] array, in which an axis of one element stands for all.
   std::int64_t broadcast_index(std::int64_t batch, std::int64_t head, std::int64_t query,
                                std::int64_t key) const {
-    return row(batch % shape[0], head % shape[1], query % shape[2]) - values.data() + key % shape[3];
+    return row(batch % shape[0], head % shape[1], query % shape[2]) - values.data() +
+           key % shape[3];
   }
   float broadcast(std::int64_t batch, std::int64_t head, std::int64_t query,
                   std::int64_t key) const {

@@ -44,7 +44,8 @@ void DeviceProblem::add_gradients(const Problem& problem, const Upstream& upstre
   if (upstream.d_lse) backward.d_lse = add_like_lse(*upstream.d_lse, storage.filler);
   if (problem.bias)
     backward.d_bias = arrays_.emplace_back(DType::fp32, problem.bias->shape, storage.bias).tensor();
-  if (problem.sinks) backward.d_sinks = arrays_.emplace_back(DType::fp32, problem.sinks->shape).tensor();
+  if (problem.sinks)
+    backward.d_sinks = arrays_.emplace_back(DType::fp32, problem.sinks->shape).tensor();
 }
 
 Tensor DeviceProblem::add_like_lse(const Array& array, float filler) {
@@ -53,15 +54,16 @@ Tensor DeviceProblem::add_like_lse(const Array& array, float filler) {
   Array stored = Array::filled(DType::fp32, {sizes_.heads, total}, filler);
   for (std::int64_t batch = 0; batch < sizes_.batch; ++batch) {
     for (std::int64_t head = 0; head < sizes_.heads; ++head) {
-      std::copy_n(array.values.begin() + (batch * sizes_.heads + head) * sizes_.q_len, q_lens_[batch],
-                  stored.values.begin() + head * total + q_starts_[batch]);
+      std::copy_n(array.values.begin() + (batch * sizes_.heads + head) * sizes_.q_len,
+                  q_lens_[batch], stored.values.begin() + head * total + q_starts_[batch]);
     }
   }
   return add(stored);
 }
 
 void DeviceProblem::poison_gradients() const {
-  for (const Tensor& tensor : {backward.d_q, backward.d_k, backward.d_v, backward.d_bias, backward.d_sinks}) {
+  for (const Tensor& tensor :
+       {backward.d_q, backward.d_k, backward.d_v, backward.d_bias, backward.d_sinks}) {
     if (tensor.data() != nullptr) array(tensor).poison();
   }
 }
@@ -73,7 +75,9 @@ Gradients DeviceProblem::gradients() const {
   return {gathered(array(backward.d_q).download(), sizes_.q(), q_lens_, q_starts_, {}),
           gathered(array(backward.d_k).download(), sizes_.k(), kv_lens_, kv_starts_, left_pads_),
           gathered(array(backward.d_v).download(), sizes_.v(), kv_lens_, kv_starts_, left_pads_),
-          if_given(backward.d_bias), if_given(backward.d_sinks)};
+          if_given(backward.d_bias),
+          if_given(backward.d_sinks),
+          gathered(array(args.out).download(), sizes_.out(), q_lens_, q_starts_, {})};
 }
 
 }  // namespace attnjit::harness

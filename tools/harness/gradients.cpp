@@ -8,13 +8,15 @@
 namespace attnjit::harness {
 namespace {
 
-/// Sums are kept in `Sum`. What lies between the products is rounded to `dtype`, if there is one.
+/// Sums are kept in `Sum`. With float, what lies between the products is rounded to the dtype.
 template <class Sum>
 class Differentiator {
  public:
   std::vector<Sum> d_q, d_k, d_v, d_bias, d_sinks;
+  double largest_term = 0;  ///< Of those that cancel in the gradient of a score.
 
-  Differentiator(const Problem& problem, const Upstream& upstream, std::optional<DType> dtype)
+  /// With no `given_out`, it works the output out itself.
+  Differentiator(const Problem& problem, const Upstream& upstream, const Array* given_out)
       : d_q(problem.q.values.size()),
         d_k(problem.k.values.size()),
         d_v(problem.v.values.size()),
@@ -22,8 +24,8 @@ class Differentiator {
         d_sinks(problem.sizes().heads),
         problem_(problem),
         upstream_(upstream),
-        sizes_(problem.sizes()),
-        dtype_(dtype) {
+        given_out_(given_out),
+        sizes_(problem.sizes()) {
     for (std::int64_t batch = 0; batch < sizes_.batch; ++batch) {
       for (std::int64_t query = 0; query < problem.sequence(batch).q_len; ++query) {
         for (std::int64_t head = 0; head < sizes_.heads; ++head) add_row({batch, query, head});
@@ -38,7 +40,9 @@ class Differentiator {
     const float *k, *v;
   };
 
-  Sum round(double x) const { return static_cast<Sum>(dtype_ ? round_to(*dtype_, x) : x); }
+  Sum round(double x) const {
+    return static_cast<Sum>(std::is_same_v<Sum, float> ? round_to(problem_.q.dtype, x) : x);
+  }
 
   static Sum dot(const float* a, const auto* b, std::int64_t count) {
     return std::inner_product(a, a + count, b, Sum{}, std::plus(),
@@ -59,9 +63,11 @@ class Differentiator {
     for (std::int64_t key = 0; key < sequence.kv_len; ++key) {
       if (!sequence.sees(at.query, key) || !problem_.keeps(at, key)) continue;
       const float* k = problem_.k.row(at.batch, key, kv_head);
-      Score score = problem_.score(at, key, round(problem_.effective_scale() * dot(q, k, sizes_.head_dim)));
+      Score score =
+          problem_.score(at, key, round(problem_.effective_scale() * dot(q, k, sizes_.head_dim)));
       score.value = round(score.value);
-      if (score.value != -HUGE_VAL) all.push_back({key, score, k, problem_.v.row(at.batch, key, kv_head)});
+      if (score.value != -HUGE_VAL)
+        all.push_back({key, score, k, problem_.v.row(at.batch, key, kv_head)});
     }
     return all;
   }
@@ -75,15 +81,25 @@ class Differentiator {
     return peak + std::log(total);
   }
 
-  /// The gradient of the loss by the row's LSE, negated, with the weights held still.
-  Sum delta_of(RowIndex at, const std::vector<Seen>& seen, double lse) const {
+  std::vector<Sum> output_of(RowIndex at, const std::vector<Seen>& seen, double lse) const {
+    if (given_out_ != nullptr) {
+      const float* row = given_out_->row(at.batch, at.query, at.head);
+      return {row, row + sizes_.v_head_dim};
+    }
     std::vector<Sum> out(sizes_.v_head_dim);
     for (const Seen& each : seen) {
-      const Sum weight = round(std::exp(each.score.value - lse) * problem_.dropout_factor(at, each.key));
+      const Sum weight =
+          round(std::exp(each.score.value - lse) * problem_.dropout_factor(at, each.key));
       for (std::int64_t i = 0; i < sizes_.v_head_dim; ++i) out[i] += weight * each.v[i];
     }
     for (Sum& value : out) value = round(value);
-    const Sum delta = dot(upstream_.d_out.row(at.batch, at.query, at.head), out.data(), sizes_.v_head_dim);
+    return out;
+  }
+
+  /// The gradient of the loss by the row's LSE, negated, with the weights held still.
+  Sum delta_of(RowIndex at, const std::vector<Sum>& out) const {
+    const Sum delta =
+        dot(upstream_.d_out.row(at.batch, at.query, at.head), out.data(), sizes_.v_head_dim);
     const std::int64_t index = (at.batch * sizes_.heads + at.head) * sizes_.q_len + at.query;
     return upstream_.d_lse ? delta - upstream_.d_lse->values[index] : delta;
   }
@@ -95,43 +111,56 @@ class Differentiator {
     const double sink = problem_.sinks ? problem_.sinks->values[at.head] : -HUGE_VAL;
     const double exact_lse = lse_of(seen, sink);
     if (exact_lse == -HUGE_VAL) return;
-    const Sum delta = delta_of(at, seen, exact_lse);
+    const Sum delta = delta_of(at, output_of(at, seen, exact_lse));
     const auto lse = static_cast<Sum>(exact_lse);
     d_sinks[at.head] -= round(std::exp(sink - lse)) * delta;
     for (const Seen& each : seen) {
       const Sum weight = round(std::exp(each.score.value - lse));
       const double factor = problem_.dropout_factor(at, each.key);
-      const Sum d_score = round(weight * (round(factor * dot(d_out, each.v, sizes_.v_head_dim)) - delta));
+      const Sum d_weight = round(factor * dot(d_out, each.v, sizes_.v_head_dim));
+      const Sum d_score = round(weight * (d_weight - delta));
+      largest_term = std::max<double>(largest_term, std::abs(weight * d_weight));
       const Sum d_product = round(d_score * each.score.by_product) * problem_.effective_scale();
       add(d_v, problem_.v, each.v, round(weight * factor), d_out);
       add(d_k, problem_.k, each.k, d_product, q);
       add(d_q, problem_.q, q, d_product, each.k);
       if (problem_.bias)
-        d_bias[problem_.bias->broadcast_index(at.batch, at.head, at.query, each.key)] += d_score * each.score.by_bias;
+        d_bias[problem_.bias->broadcast_index(at.batch, at.head, at.query, each.key)] +=
+            d_score * each.score.by_bias;
     }
   }
 
   const Problem& problem_;
   const Upstream& upstream_;
+  const Array* given_out_;
   Sizes sizes_;
-  std::optional<DType> dtype_;
 };
 
-}  // namespace
+/// One way to apply the rule.
+class Comparison {
+ public:
+  Comparison(const Problem& problem, const Upstream& upstream, const Array* given_out,
+             GradientVerdict& verdict)
+      : exact_(problem, upstream, given_out),
+        plain_(problem, upstream, given_out),
+        problem_(problem),
+        verdict_(verdict) {}
 
-Upstream Upstream::random(const Problem& problem, std::uint32_t seed, bool with_lse) {
-  const Sizes sizes = problem.sizes();
-  return {Array::normal(problem.q.dtype, sizes.out(), ~seed),
-          with_lse ? std::optional(Array::normal(DType::fp32, sizes.lse(), ~seed - 1)) : std::nullopt};
-}
+  void check_matrices(std::string_view prefix, const Gradients& got) {
+    check(fmt::format("{}dQ", prefix), got.d_q, exact_.d_q, plain_.d_q);
+    check(fmt::format("{}dK", prefix), got.d_k, exact_.d_k, plain_.d_k);
+    check(fmt::format("{}dV", prefix), got.d_v, exact_.d_v, plain_.d_v);
+  }
 
-GradientVerdict judge(const Problem& problem, const Upstream& upstream, const Gradients& gradients) {
-  const DType dtype = problem.q.dtype;
-  const Differentiator<double> exact(problem, upstream, std::nullopt);
-  const Differentiator<float> plain(problem, upstream, dtype);
-  GradientVerdict verdict;
-  const auto compare = [&](std::string_view name, const Array& got, const std::vector<double>& wanted,
-                           const std::vector<float>& plainly) {
+  void check_others(const Gradients& got) {
+    if (problem_.bias) check("dBias", got.d_bias.value(), exact_.d_bias, plain_.d_bias);
+    if (problem_.sinks) check("dSinks", got.d_sinks.value(), exact_.d_sinks, plain_.d_sinks);
+  }
+
+ private:
+  void check(std::string_view name, const Array& got, const std::vector<double>& wanted,
+             const std::vector<float>& plainly) {
+    const DType dtype = problem_.q.dtype;
     double error = 0;
     double plain_error = 0;
     double magnitude = 0;
@@ -142,16 +171,44 @@ GradientVerdict judge(const Problem& problem, const Upstream& upstream, const Gr
       if (const float rounded = round_to(dtype, plainly[i]); std::isfinite(rounded))
         plain_error = std::max(plain_error, distance(rounded, wanted[i]));
     }
+    const double term =
+        exact_.largest_term * std::max<double>(std::abs(problem_.effective_scale()), 1);
     const double allowed =
-        3 * plain_error + (dtype == DType::fp32 ? 16 : 1) * unit_in_last_place(dtype, magnitude);
-    verdict.passed = verdict.passed && error <= allowed;
-    verdict.text += fmt::format("{}{} off by {:.3g}, allowed {:.3g}", verdict.text.empty() ? "" : "; ", name, error, allowed);
-  };
-  compare("dQ", gradients.d_q, exact.d_q, plain.d_q);
-  compare("dK", gradients.d_k, exact.d_k, plain.d_k);
-  compare("dV", gradients.d_v, exact.d_v, plain.d_v);
-  if (problem.bias) compare("dBias", gradients.d_bias.value(), exact.d_bias, plain.d_bias);
-  if (problem.sinks) compare("dSinks", gradients.d_sinks.value(), exact.d_sinks, plain.d_sinks);
+        3 * plain_error + (dtype == DType::fp32
+                               ? 16 * unit_in_last_place(dtype, std::max(magnitude, term))
+                               : unit_in_last_place(dtype, magnitude));
+    verdict_.passed = verdict_.passed && error <= allowed;
+    verdict_.text += fmt::format("{}{} off by {:.3g}, allowed {:.3g}",
+                                 verdict_.text.empty() ? "" : "; ", name, error, allowed);
+  }
+
+  Differentiator<double> exact_;
+  Differentiator<float> plain_;
+  const Problem& problem_;
+  GradientVerdict& verdict_;
+};
+
+}  // namespace
+
+Upstream Upstream::random(const Problem& problem, std::uint32_t seed, bool with_lse) {
+  const Sizes sizes = problem.sizes();
+  return {
+      Array::normal(problem.q.dtype, sizes.out(), ~seed),
+      with_lse ? std::optional(Array::normal(DType::fp32, sizes.lse(), ~seed - 1)) : std::nullopt};
+}
+
+GradientVerdict judge(const Problem& problem, const Upstream& upstream,
+                      const Gradients& gradients) {
+  GradientVerdict verdict;
+  Comparison as_given(problem, upstream, &gradients.out, verdict);
+  as_given.check_matrices("", gradients);
+  as_given.check_others(gradients);
+  const Sizes sizes = problem.sizes();
+  std::int64_t rows = 0;
+  for (std::int64_t batch = 0; batch < sizes.batch; ++batch)
+    rows += problem.sequence(batch).q_len * sizes.heads;
+  if (rows >= 256)
+    Comparison(problem, upstream, nullptr, verdict).check_matrices("end to end, ", gradients);
   return verdict;
 }
 

@@ -17,6 +17,7 @@ struct Upstream {
 struct Gradients {
   Array d_q, d_k, d_v;
   std::optional<Array> d_bias, d_sinks;
+  Array out;  ///< The output that they were worked out from.
 };
 
 struct GradientVerdict {
@@ -25,8 +26,13 @@ struct GradientVerdict {
 };
 
 /// Each may be off by three times the error of plain attention in the dtype, plus one unit in the
-/// last place (16 in fp32). Plain attention rounds the scores, the weights, the output and the
-/// gradients of all three, and keeps the output and an fp32 LSE for its backward pass.
+/// last place. Plain attention rounds the scores, the weights, the output and the gradients of all
+/// three, and keeps the output and an fp32 LSE for its backward pass. In fp32 it is 16 units, of
+/// the largest term if that exceeds the gradient.
+///
+/// The output is an input of the backward pass, so the rule is applied with it as given. From 256
+/// rows on, dQ, dK and dV must also meet it against the true gradients. With fewer, the output's
+/// rounding is so few samples of noise that plain attention's share can be near 0 by luck.
 GradientVerdict judge(const Problem& problem, const Upstream& upstream, const Gradients& gradients);
 
 }  // namespace attnjit::harness

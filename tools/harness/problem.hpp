@@ -65,7 +65,7 @@ struct HostMods {
   std::function<double(double, const Place&)> modify{};
   std::function<bool(const Place&)> keeps{};
   std::map<std::string, Array> inputs{};  ///< One of no axes is a number.
-  std::string derivative{};  ///< Of the score_mod.
+  std::string derivative{};               ///< Of the score_mod.
   std::function<double(double, const Place&)> differentiate{};
 };
 

@@ -56,8 +56,8 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round)
   const SequenceMask sequence = problem.sequence(at.batch);
   const std::int64_t kv_head = at.head / (sizes.heads / sizes.kv_heads);
   const HostDescales& descales = problem.descales;
-  const double row_scale = problem.effective_scale() *
-                           descale_at(descales.q, at, sizes.heads, descales.q_block);
+  const double row_scale =
+      problem.effective_scale() * descale_at(descales.q, at, sizes.heads, descales.q_block);
   const double v_descale = descale_at(descales.v, {at.batch, 0, kv_head}, sizes.kv_heads);
   const bool finds_slack = std::is_same_v<Sum, double> && is_quantised(problem.q.dtype);
   Row row{std::vector<double>(sizes.v_head_dim)};

@@ -8,7 +8,9 @@
 namespace attnjit::harness {
 
 /// Infinite for a NaN.
-inline double distance(double a, double b) { return std::isnan(a - b) ? HUGE_VAL : std::abs(a - b); }
+inline double distance(double a, double b) {
+  return std::isnan(a - b) ? HUGE_VAL : std::abs(a - b);
+}
 
 struct Answer {
   Array out, lse;

@@ -19,32 +19,37 @@ struct KeyTile {
 /// waits only for earlier ones never waits for a block that nobody has drawn.
 template <class Traits, LaneGroup Lanes>
 class KeySchedule {
-  /// Enough to level the load of a GPU, and few enough that they share queries in the L2 cache.
-  static constexpr int section_blocks = 256;
-
  public:
   ATTNJIT_INLINE explicit KeySchedule(const BackwardParams& params)
-      : kv_heads_(params.d_k.heads), walk_(params.forward) {}
+      : params_(params), walk_(params.forward) {}
 
   /// `number` may not fall from one call to the next.
   ATTNJIT_INLINE KeyTile tile(int number) {
+    const int kv_heads = params_.d_k.heads;
     const auto place = walk_.find(
-        number, [&](const Sequence& sequence) { return kv_heads_ * blocks_of(sequence); });
+        number, [&](const Sequence& sequence) { return kv_heads * blocks_of(sequence); });
     if (place.unit < 0) return {{}, 0, -1};
     const int blocks = blocks_of(place.sequence);
-    const int section = min(ceil_div(section_blocks, blocks), kv_heads_);
+    const int section = min(ceil_div(section_blocks(), blocks), kv_heads);
     const int first_head = place.unit / (section * blocks) * section;
     const int rank = place.unit - first_head * blocks;
-    const int heads = min(section, kv_heads_ - first_head);
+    const int heads = min(section, kv_heads - first_head);
     return {place.sequence, first_head + rank % heads, rank / heads};
   }
 
  private:
+  /// Enough to level the load of a GPU, and few enough that they share queries in the L2 cache.
+  /// Blocks that wait for each other's turns need more between them, if the first are short.
+  ATTNJIT_INLINE int section_blocks() const {
+    const bool crowded = Traits::causal && Traits::block_keys == Traits::tile_rows;
+    return crowded && params_.deterministic ? 8 * Traits::block_keys : 256;
+  }
+
   ATTNJIT_INLINE static int blocks_of(const Sequence& sequence) {
     return ceil_div(sequence.kv_len, Traits::block_keys);
   }
 
-  int kv_heads_;
+  const BackwardParams& params_;
   Walk<Traits, Lanes> walk_;
 };
 

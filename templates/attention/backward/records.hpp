@@ -33,7 +33,7 @@ class Record {
   ATTNJIT_INLINE float* sums() const {
     return workspace_.sums + i64{index_} * workspace_.sum_floats;
   }
-  ATTNJIT_INLINE u32* turns() const { return workspace_.turns + i64{index_} * summing_warps; }
+  ATTNJIT_INLINE u32* turn() const { return workspace_.turns + index_; }
 
  private:
   const GradientWorkspace& workspace_;

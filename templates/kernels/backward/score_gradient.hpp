@@ -9,7 +9,21 @@
 
 namespace attnjit::device {
 
-/// The rows of the layout are queries. `shifts` and `deltas` are the tile's statistics.
+/// One of a tile's statistics, as a function of the lane's row. It is loaded now if `Ahead`.
+template <FragmentLayout Layout, bool Ahead = false>
+ATTNJIT_INLINE auto by_row(const float* statistic) {
+  const auto load = [=](int r) { return (statistic + Layout::first_row())[Layout::row(r)]; };
+  if constexpr (Ahead) {
+    float values[Layout::rows];
+    ATTNJIT_UNROLL
+    for (int r = 0; r < Layout::rows; ++r) values[r] = load(r);
+    return [=](int r) { return values[r]; };
+  } else {
+    return load;
+  }
+}
+
+/// The rows of the layout are queries. `shifts` and `deltas` come from by_row().
 template <class Traits, FragmentLayout Layout>
 class ScoreGradient {
   static constexpr int rows = Layout::rows;
@@ -22,7 +36,7 @@ class ScoreGradient {
       : params_(params), forward_(params.forward), tile_(tile), step_(step) {}
 
   /// Turns q.k into weights. A dropped one is negative.
-  ATTNJIT_INLINE void weigh(Fragment<Layout>& scores, bool at_edge, const float* shifts) {
+  ATTNJIT_INLINE void weigh(Fragment<Layout>& scores, bool at_edge, const auto& shifts) {
     if (forward_.score.sign != 1) scores.scale(forward_.score.sign);
     apply_function(scores);
     const TileMask<Traits, Layout> mask(forward_);
@@ -30,7 +44,7 @@ class ScoreGradient {
     mask.apply_cells(tile_, step_, scores);
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const float shift = of_row(shifts, r);
+      const float shift = shifts(r);
       scores.for_row(r, [&](float& score, int) {
         const float exponent = fma(score, forward_.score.to_log2, -shift);
         score = exp2(bounds_weights && exponent > 0 ? 0 : exponent);
@@ -53,10 +67,10 @@ class ScoreGradient {
   /// Turns dO.v into the gradients of q.k, but for the call's scale. Of all that work out the same
   /// scores, one `owns` them, and adds to the bias's gradient.
   ATTNJIT_INLINE void differentiate(const Fragment<Layout>& weights, Fragment<Layout>& gradients,
-                                    const float* deltas, bool owns) const {
+                                    const auto& deltas, bool owns) const {
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const float delta = of_row(deltas, r);
+      const float delta = deltas(r);
       gradients.for_row(r, [&](float& gradient, int j) {
         const float weight = weights(r, j);
         if constexpr (Traits::dropout) {
@@ -76,10 +90,6 @@ class ScoreGradient {
   }
 
  private:
-  ATTNJIT_INLINE static float of_row(const float* statistics, int r) {
-    return (statistics + Layout::first_row())[Layout::row(r)];
-  }
-
   ATTNJIT_INLINE void apply_function(Fragment<Layout>& scores) {
     ScoreFunction<Traits, Layout> function(forward_);
     function.enter(tile_);
@@ -87,12 +97,14 @@ class ScoreGradient {
     for (int r = 0; r < rows; ++r) {
       function.cap(scores, r);
       if constexpr (Traits::softcap)
-        scores.for_row(r, [&](float capped, int j) { cap_slopes_(r, j) = fma(-capped, capped, 1); });
+        scores.for_row(r,
+                       [&](float capped, int j) { cap_slopes_(r, j) = fma(-capped, capped, 1); });
       function.add_terms(tile_, step_.block, scores, r,
                          [](typename Traits::Bias bias) { return widen(bias); });
       if constexpr (Traits::score_mod) {
         scores.for_row(r, [&](float score, int j) { mod_slopes_(r, j) = score; });
-        function.template modify<typename Traits::ScoreDerivative>(tile_, step_.block, mod_slopes_, r);
+        function.template modify<typename Traits::ScoreDerivative>(tile_, step_.block, mod_slopes_,
+                                                                   r);
         function.template modify<typename Traits::ScoreMod>(tile_, step_.block, scores, r);
       }
     }

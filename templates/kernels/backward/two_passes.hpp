@@ -1,6 +1,6 @@
-// Backward attention in two passes, which mirror each other. One holds keys and streams queries, for
-// dK and dV; the other holds queries and streams keys, for dQ. That takes seven products in place of
-// five, but no worker adds to another's result, so the bits are the same in every run.
+// Backward attention in two passes, which mirror each other. One holds keys and streams queries,
+// for dK and dV; the other holds queries and streams keys, for dQ. That takes seven products in
+// place of five, but no worker adds to another's result, so the bits are the same in every run.
 #pragma once
 
 #include "arch/warp_lanes.hpp"
@@ -120,23 +120,28 @@ class TwoPasses {
     const Record record(params_, tile);
     ScoreGradient<Traits, Layout> gradient(params_, tile, step);
     auto weights = scored_.multiply().template as<Layout>();
-    gradient.weigh(weights, is_at_edge<Traits>(forward_, tile, step.block), record.shifts());
+    gradient.weigh(weights, is_at_edge<Traits>(forward_, tile, step.block),
+                   by_row<Layout>(record.shifts()));
     use(gradient.kept(weights));
     auto gradients = weighted_.multiply().template as<Layout>();
-    gradient.differentiate(weights, gradients, record.deltas(), owns);
+    gradient.differentiate(weights, gradients, by_row<Layout>(record.deltas()), owns);
     return gradients.template as<Scores>();
   }
 
   ATTNJIT_INLINE static Rows rows_of(const TensorRef& tensor, const Tile& tile) {
     const Sequence& sequence = tile.sequence;
-    return {&tensor, {sequence.q.batch, sequence.q.row + tile.first_query}, tile.heads.begin,
+    return {&tensor,
+            {sequence.q.batch, sequence.q.row + tile.first_query},
+            tile.heads.begin,
             sequence.q_len - tile.first_query};
   }
 
   ATTNJIT_INLINE static Rows rows_of(const TensorRef& tensor, const KeyTile& keys) {
     const Sequence& sequence = keys.sequence;
     const int first = keys.block * Traits::block_keys;
-    return {&tensor, {sequence.kv.batch, sequence.kv.row + first}, keys.kv_head,
+    return {&tensor,
+            {sequence.kv.batch, sequence.kv.row + first},
+            keys.kv_head,
             sequence.kv_len - first};
   }
 

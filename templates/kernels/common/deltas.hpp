@@ -22,8 +22,7 @@ ATTNJIT_INLINE void clear(const Region& region) {
   for (i64 index = i64{block_index()} * block_rows + thread_index() / lanes_in_row; index < rows;
        index += i64{block_count()} * block_rows) {
     const i64 token = index / region.heads;
-    const i64 first =
-        region.offset(token / region.rows, token % region.rows, index % region.heads);
+    const i64 first = region.offset(token / region.rows, token % region.rows, index % region.heads);
     for (int column = thread_index() % lanes_in_row * Width; column < region.columns;
          column += lanes_in_row * Width)
       Piece<Width>{}.template store_as<Element>(region.data, first + column * region.column_stride);
@@ -73,9 +72,10 @@ ATTNJIT_INLINE void start_record(const Params& params, const Tile& tile) {
     record.deltas()[index] = blind ? 0 : delta;
   }
   if (params.workspace.sums == nullptr) return;
+  if (thread_index() == 0) *record.turn() = 0;
+  if (!params.workspace.clears_sums) return;
   for (int i = 4 * thread_index(); i < params.workspace.sum_floats; i += 4 * Traits::threads)
     Piece<4>{}.store_as<float>(record.sums(), i);
-  if (thread_index() < summing_warps) record.turns()[thread_index()] = 0;
 }
 
 template <class Traits, int Width>

@@ -1,5 +1,6 @@
-// Backward attention on Hopper. One persistent block runs on each multiprocessor. It holds a block of
-// keys and their gradients, streams the queries past them, and adds each tile's dQ to the workspace.
+// Backward attention on Hopper. One persistent block runs on each multiprocessor. It holds a block
+// of keys and their gradients, streams the queries past them, and adds each tile's dQ to the
+// workspace.
 #pragma once
 
 #include "kernels/hopper/backward/consumer.hpp"
@@ -18,9 +19,15 @@ ATTNJIT_INLINE void backward(const Params& params) {
   sync_block();
 
   const int warp = warp_index();
-  if (warp >= summing_warps) {
+  if (warp >= consumer_warps) {
     shrink_registers<Traits::producer_registers>();
-    if (warp == summing_warps) BackwardLoader<Traits>(params, storage).run();
+    constexpr int summing_warps = BackwardStorage<Traits>::stages;
+    const int role = warp - consumer_warps;
+    if (role == summing_warps) {
+      BackwardLoader<Traits>(params, storage).run();
+    } else if (role < summing_warps && lane_index() == 0) {
+      Summer<Traits>(params.backward, storage).run(role);
+    }
   } else {
     grow_registers<Traits::consumer_registers>();
     BackwardConsumer<Traits>(params.backward, storage, warp).run();

@@ -50,14 +50,15 @@ class Cursor {
     advance();
   }
 
- private:
-  /// Only a power of two of stages can let the position run on until it wraps around.
+  /// Leaves the front slot to be popped by others, or by another cursor. Only a power of two of
+  /// stages can let the position run on until it wraps around.
   ATTNJIT_INLINE void advance() {
     if (++position_ == 2U * Stages && (Stages & (Stages - 1)) != 0) position_ = 0;
   }
 
   ATTNJIT_INLINE u32 lap() const { return position_ / Stages % 2; }
 
+ private:
   Slot (&slots_)[Stages];
   RingBarriers<Stages>& barriers_;
   u32 position_ = 0;

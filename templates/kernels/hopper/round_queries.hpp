@@ -1,4 +1,5 @@
-// Follows the Hopper backward kernel: turns its sums into dQ. Each thread reads what its twin added.
+// Follows the Hopper backward kernel: turns its sums into dQ. Each thread reads what its twin
+// added.
 #pragma once
 
 #include "arch/piece.hpp"
@@ -15,7 +16,7 @@ template <class Traits>
 ATTNJIT_INLINE void round_tile(const Params& params, const Tile& tile) {
   using Layout = QuerySumLayout<Traits>;
   Fragment<Layout> d_q{};
-  if (Record::exists(tile)) {
+  if (Record::exists(tile) && (params.workspace.clears_sums || *Record(params, tile).turn() > 0)) {
     const float* sums =
         Record(params, tile).sums() + first_sum<Traits>(thread_index() / warp_lanes, lane_index());
     ATTNJIT_UNROLL

@@ -39,7 +39,8 @@ class Kernel {
         first_column_(first_column),
         descale_(params),
         function_(params),
-        mask_(params), dropout_(params) {}
+        mask_(params),
+        dropout_(params) {}
 
   ATTNJIT_INLINE void run() {
     descale_.enter(tile_, [](int) { return 1.F; });

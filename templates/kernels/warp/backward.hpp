@@ -20,7 +20,7 @@ class Operands {
   struct AsForward : Traits {
     static constexpr int head_dim = Columns;
     static constexpr int v_head_dim = Columns;
-    static constexpr int tile_columns = ceil_div(Columns, Traits::column_warps * span) * span;
+    static constexpr int tile_columns = ceil_div(Columns, Traits::column_warps* span) * span;
     static constexpr bool values_in_keys = true;
   };
 

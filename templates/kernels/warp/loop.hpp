@@ -46,10 +46,11 @@ class Loop {
     for (int index = 0; index < steps; ++index) {
       const Step step = next;
       const bool last = index + 1 == steps;
+      // Where the rows are is worked out before each barrier, under the products.
+      const auto value_rows = band.template rows<Value>(params_.v, tile_);
       key_copy_.finish(keys(index));
       sync_block();
-      if constexpr (!Traits::values_in_keys)
-        value_copy_.start(values(index), band.template rows<Value>(params_.v, tile_));
+      if constexpr (!Traits::values_in_keys) value_copy_.start(values(index), value_rows);
       if (!last) {
         next = walk.next();
         band = {params_, tile_, next.block};
@@ -61,9 +62,10 @@ class Loop {
       Fragment<Scores> scores = product_.multiply(keys(index));
 
       if constexpr (!Traits::values_in_keys) {
+        const auto key_rows = band.template rows<Key>(params_.k, tile_);
         value_copy_.finish(values(index));
         sync_block();
-        if (!last) start_keys(band, index + 1);
+        if (!last) key_copy_.start(keys(index + 1), key_rows);
       }
       finish_scores(step, scores);
       softmax_.weigh(scores, false, [&](const auto& factors) { output.scale_rows(factors); });

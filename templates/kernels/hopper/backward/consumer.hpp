@@ -20,6 +20,8 @@ class BackwardConsumer {
   using ValueInstruction = typename Traits::ValueInstruction;
   using KeySums = typename Products::template KeySumLayout<KeyInstruction>;
   using ValueSums = typename Products::template KeySumLayout<ValueInstruction>;
+  /// Whether there are registers for a step's statistics.
+  static constexpr bool loads_ahead = Scores::rows <= 16 && !Traits::alibi;
 
  public:
   ATTNJIT_INLINE BackwardConsumer(const BackwardParams& params, Shared& storage, int warp)
@@ -27,8 +29,9 @@ class BackwardConsumer {
         storage_(storage),
         keys_(storage.key_ring()),
         queries_(storage.query_ring()),
+        used_queries_(storage.query_ring()),
         products_(warp),
-        sums_(params, storage, warp) {}
+        shares_(params, storage, warp) {}
 
   ATTNJIT_INLINE void run() {
     const KeyNote& note = storage_.key_note;
@@ -37,43 +40,52 @@ class BackwardConsumer {
       d_k_.clear();
       d_v_.clear();
       clear_rows_from<Traits::block_keys>(keys_.front(), keys_left(note.tile));
+      const int steps = uniform(note.steps);
       ATTNJIT_NO_UNROLL
-      for (int steps = uniform(note.steps); steps > 0; --steps) step();
+      for (int index = 0; index < steps; ++index) step(index == 0);
+      if constexpr (Traits::joins_steps) finish_step<0>(steps > 0);
       const KeyTile tile = note.tile;
       sync_warp();
       keys_.pop();
       write(tile);
-      sums_.pass_turn();
     }
   }
 
  private:
-  ATTNJIT_INLINE void step() {
+  /// A load from shared memory queues behind the products that were started before it. So each
+  /// comes before the product under which it is used.
+  ATTNJIT_INLINE void step(bool first) {
     const auto& keys = keys_.front();
     auto& queries = queries_.wait();
     const auto& note = storage_.query_notes[queries_.stage()];
     const Tile& tile = note.visit.tile;
+    const bool at_edge = note.at_edge;
+    float* const sums = note.destination.sums;
     clear_rows_from<Traits::tile_rows>(queries, tile.sequence.q_len - tile.first_query);
-    auto& shared = storage_.scores[steps_done_++ % 2];
+    auto& shared = storage_.scores[steps_done_ % 2];
     auto& shared_gradients = shared[0];
     auto& shared_weights = shared[Shared::shares_weights ? 1 : 0];
 
     Fragment<Scores> weights;
     Fragment<Scores> gradients;
     products_.template start_scores<Traits::head_dim>(weights, keys.scored, queries.scored);
+    if (Traits::joins_steps && !first) finish_step<1>(true);
+    const auto shifts = by_row<Scores, loads_ahead>(note.shifts);
     products_.template start_scores<Traits::v_head_dim>(gradients, keys.weighted, queries.weighted);
     ScoreGradient<Traits, Scores> gradient(params_, tile, note.visit.step);
     wgmma_wait<1>(weights.values);
-    gradient.weigh(weights, note.at_edge, note.shifts);
+    gradient.weigh(weights, at_edge, shifts);
 
     const auto start_values = [&](const Factors& kept) {
-      products_.template start_key_sums<ValueInstruction>(d_v_, kept, shared_weights, queries.weighted);
+      products_.template start_key_sums<ValueInstruction>(d_v_, kept, shared_weights,
+                                                          queries.weighted);
     };
+    const auto deltas = by_row<Scores, loads_ahead>(note.deltas);
     const Factors kept(gradient.kept(weights));
     if constexpr (Shared::shares_weights) products_.share(kept, shared_weights);
     if constexpr (Traits::early_values) start_values(kept);
     wgmma_wait<Traits::early_values ? 1 : 0>(gradients.values);
-    gradient.differentiate(weights, gradients, note.deltas, true);
+    gradient.differentiate(weights, gradients, deltas, true);
     const Factors rounded(gradients);
     products_.share(rounded, shared_gradients);
     fence_async_proxy();
@@ -83,13 +95,22 @@ class BackwardConsumer {
     Fragment<QuerySumLayout<Traits>> d_q;
     products_.start_query_share(d_q, shared_gradients, keys.scored);
     if constexpr (Shared::shares_weights) start_values(kept);
-    products_.template start_key_sums<KeyInstruction>(d_k_, rounded, shared_gradients, queries.scored);
-    sums_.await_turn(note);
+    products_.template start_key_sums<KeyInstruction>(d_k_, rounded, shared_gradients,
+                                                      queries.scored);
+    shares_.await(note.destination, steps_done_);
     wgmma_wait<Shared::shares_weights ? 2 : 1>(d_q.values);
-    sums_.add(note, d_q);
-    wgmma_wait<0>(d_k_.values);
+    shares_.write(d_q, sums, queries_.stage());
+    queries_.advance();
+    ++steps_done_;
+    if constexpr (!Traits::joins_steps) finish_step<0>(true);
+  }
+
+  /// Waits for the sums of dK and dV, and frees the queries of the step before, if there `was_one`.
+  template <int LaterProducts>
+  ATTNJIT_INLINE void finish_step(bool was_one) {
+    wgmma_wait<LaterProducts>(d_k_.values);
     pin(d_v_.values);
-    queries_.pop();
+    if (was_one) used_queries_.pop();
   }
 
   ATTNJIT_INLINE static void sync_consumers() { sync_named<consumer_threads>(1); }
@@ -118,15 +139,17 @@ class BackwardConsumer {
     d_k_.scale(params_.scale);
     d_v_.scale(value_gain<Traits>(params_));
     KeySums::template store<Traits::head_dim>(d_k_.values, keys_left(tile), rows_of(params_.d_k));
-    ValueSums::template store<Traits::v_head_dim>(d_v_.values, keys_left(tile), rows_of(params_.d_v));
+    ValueSums::template store<Traits::v_head_dim>(d_v_.values, keys_left(tile),
+                                                  rows_of(params_.d_v));
   }
 
   const BackwardParams& params_;
   Shared& storage_;
   typename Shared::KeyCursor keys_;
   typename Shared::QueryCursor queries_;
+  typename Shared::QueryCursor used_queries_;
   Products products_;
-  QuerySums<Traits> sums_;
+  ShareWriter<Traits> shares_;
   Fragment<KeySums> d_k_;
   Fragment<ValueSums> d_v_;
   u32 steps_done_ = 0;

@@ -7,7 +7,8 @@
 
 namespace attnjit::device::hopper {
 
-inline constexpr int consumer_threads = summing_warps * warp_lanes;
+inline constexpr int consumer_warps = 2 * warpgroup_warps;
+inline constexpr int consumer_threads = consumer_warps * warp_lanes;
 
 /// A matrix of 128 rows goes one above the other, and one of 64 side by side.
 template <int Rows, int Columns>

@@ -27,16 +27,15 @@ class BackwardLoader {
     while (true) {
       const u32 number = lane_index() == 0 ? atomicAdd(params_.forward.workspace.counter, 1) : 0;
       const KeyTile tile = schedule.tile(static_cast<int>(uniform(number)));
-      if (tile.is_end()) return load_keys(tile, 0);
+      if (tile.is_end()) return dismiss_others();
       // Turns are counted over the blocks that the intervals leave.
       Walk walk(params_.forward, tile, !params_.deterministic);
-      const int steps = walk.count();
+      const int steps = uniform(walk.count());
+      // The first queries' slot is free sooner than the keys'.
+      if (steps > 0) load_queries(walk);
+      load_keys(tile, steps);
       ATTNJIT_NO_UNROLL
-      for (int step = 0; step < max(steps, 1); ++step) {
-        if (step < steps) load_queries(walk);
-        // After the first queries, whose slot is free sooner.
-        if (step == 0) load_keys(tile, steps);
-      }
+      for (int left = steps - 1; left > 0; --left) load_queries(walk);
     }
   }
 
@@ -48,10 +47,10 @@ class BackwardLoader {
       const Origin origin = tile.sequence.kv;
       if (steps > 0) {
         slot.load(maps_.k, maps_.v,
-                  {origin.row + tile.block * Traits::block_keys, tile.kv_head, origin.batch}, ready);
+                  {origin.row + tile.block * Traits::block_keys, tile.kv_head, origin.batch},
+                  ready);
       } else {
-        ready.arrive();
-        ready.arrive();
+        ready.arrive(2);
       }
     });
     sync_warp();
@@ -68,13 +67,27 @@ class BackwardLoader {
       const Record record(params_, tile);
       auto& note = storage_.query_notes[queries_.stage()];
       note.visit = visit;
-      note.sums = record.sums();
-      note.turns = record.turns();
-      note.rank = walk.rank(tile);
+      note.destination = {record.sums(), record.turn(), walk.rank(tile)};
       note.at_edge = is_at_edge<Traits>(params_.forward, tile, visit.step.block);
       copy_bytes(note.shifts, record.shifts(), sizeof note.shifts + sizeof note.deltas, ready);
     });
     sync_warp();
+  }
+
+  ATTNJIT_INLINE void dismiss_others() {
+    keys_.push([&](auto& /*slot*/, Barrier& ready) {
+      if (lane_index() != 0) return;
+      storage_.key_note.tile.block = -1;
+      ready.arrive(2);
+    });
+    ATTNJIT_NO_UNROLL
+    for (int stage = 0; stage < BackwardStorage<Traits>::stages; ++stage) {
+      queries_.push([&](auto& /*slot*/, Barrier& ready) {
+        if (lane_index() != 0) return;
+        storage_.query_notes[queries_.stage()].destination.sums = nullptr;
+        ready.arrive(3);
+      });
+    }
   }
 
   const HopperBackwardParams& maps_;

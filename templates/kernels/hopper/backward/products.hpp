@@ -90,7 +90,9 @@ class BackwardProducts {
                                         const ScoreTile& gradients, const Keys& keys) const {
     using Instruction = typename Traits::QueryInstruction;
     using Layout = QuerySumLayout<Traits>;
-    const auto left = [&](int step) { return gradients.row_operand(step, Layout::top(warpgroup_)); };
+    const auto left = [&](int step) {
+      return gradients.row_operand(step, Layout::top(warpgroup_));
+    };
     const auto right = [&](int step) {
       return [&, step](int) { return keys.row_operand(step, Layout::left(warpgroup_)); };
     };

@@ -1,4 +1,6 @@
-// Adds a block's share of dQ to the workspace. Each warp looks after its own part, with no barrier.
+// Adds each step's share of dQ to the workspace. Where shared memory has room, the consumers leave
+// it there for a summing warp; else they add it themselves. A summing warp also does what would
+// hold the consumers up for longest: waiting until an addition has landed, to pass the turn on.
 #pragma once
 
 #include "arch/sm90_pieces.hpp"
@@ -7,60 +9,105 @@
 
 namespace attnjit::device::hopper {
 
-/// In a deterministic call, blocks of keys add to a tile in their own order. A warp passes its turn
-/// on a step later, when the addition has long landed.
+/// A consumer warp's side.
 template <class Traits>
-class QuerySums {
+class ShareWriter {
   using Share = Fragment<QuerySumLayout<Traits>>;
-  using Note = QueryNote<Traits::tile_rows>;
 
  public:
-  ATTNJIT_INLINE QuerySums(const BackwardParams& params, BackwardStorage<Traits>& storage, int warp)
+  ATTNJIT_INLINE ShareWriter(const BackwardParams& params, BackwardStorage<Traits>& storage,
+                             int warp)
       : params_(params), storage_(storage), warp_(warp) {}
 
-  ATTNJIT_INLINE void await_turn(const Note& note) {
-    if (!params_.deterministic) return;
-    pass_turn();
-    turn_ = note.turns + warp_;
-    wait_for_count(turn_, note.rank);
-  }
-
-  ATTNJIT_INLINE void add(const Note& note, const Share& share) {
-    const int first = first_sum<Traits>(warp_, lane_index());
+  /// `step` counts from the kernel's start.
+  ATTNJIT_INLINE void await(const Destination& destination, u32 step) const {
     if constexpr (Traits::stages_sums) {
-      wait_until_read();
-      sync_warp();
-      ATTNJIT_UNROLL
-      for (int i = 0; i < Share::size; i += 4) {
-        const float* four = share.values + i;
-        *reinterpret_cast<float4*>(storage_.sums + first + i * warp_lanes) = {four[0], four[1],
-                                                                              four[2], four[3]};
-      }
-      fence_async_proxy();
-      sync_warp();
-      const int stretch = first_sum<Traits>(warp_, 0);
-      if (lane_index() == 0)
-        start_adding(note.sums + stretch, storage_.sums + stretch, warp_lanes * sizeof share);
-    } else {
-      float* sums = note.sums + first;
-      ATTNJIT_UNROLL
-      for (int i = 0; i < Share::size; i += 4) add_four(sums + i * warp_lanes, share.values + i);
+      storage_.sums_free.wait(~step % 2);
+    } else if (params_.deterministic) {
+      wait_for_count(destination.turn, destination.rank);
     }
   }
 
-  /// Also after a block's last step.
-  ATTNJIT_INLINE void pass_turn() {
-    if constexpr (Traits::stages_sums) wait_until_added();
+  ATTNJIT_INLINE void write(const Share& share, float* sums, u32 stage) const {
+    float* own =
+        (Traits::stages_sums ? storage_.sums : sums) + first_sum<Traits>(warp_, lane_index());
+    ATTNJIT_UNROLL
+    for (int i = 0; i < Share::size; i += 4) {
+      const float* four = share.values + i;
+      if constexpr (Traits::stages_sums) {
+        *reinterpret_cast<float4*>(own + i * warp_lanes) = {four[0], four[1], four[2], four[3]};
+      } else {
+        add_four(own + i * warp_lanes, four);
+      }
+    }
     sync_warp();
-    if (turn_ != nullptr && lane_index() == 0) count_up(turn_);
-    turn_ = nullptr;
+    if (lane_index() == 0) storage_.shares_written[stage].arrive();
   }
 
  private:
   const BackwardParams& params_;
   BackwardStorage<Traits>& storage_;
-  u32* turn_ = nullptr;
   int warp_;
+};
+
+/// The first lane of a summing warp, of which each stage of the queries has one. A record's turn
+/// counts the shares that it has, in a deterministic call. In others, 1 means that a first share is
+/// on its way, and 2 that it is there.
+template <class Traits>
+class Summer {
+ public:
+  ATTNJIT_INLINE Summer(const BackwardParams& params, BackwardStorage<Traits>& storage)
+      : params_(params), storage_(storage) {}
+
+  ATTNJIT_INLINE void run(int stage) {
+    auto queries = storage_.query_ring();
+    if (stage == 1) queries.advance();
+    ATTNJIT_NO_UNROLL
+    for (;; queries.advance()) {
+      queries.wait();
+      const Destination destination = storage_.query_notes[stage].destination;
+      if (destination.sums == nullptr) return;
+      const bool may_add = Traits::stages_sums && look_ahead(destination);
+      storage_.shares_written[stage].wait(queries.lap());
+      queries.pop();
+      if constexpr (Traits::stages_sums) {
+        send(destination, !may_add && is_first(destination));
+      } else if (params_.deterministic) {
+        count_up(destination.turn);
+      }
+    }
+  }
+
+ private:
+  /// Returns whether the record has a first share, and is ready for this one.
+  ATTNJIT_INLINE bool look_ahead(const Destination& destination) const {
+    if (!params_.deterministic) return read_count(destination.turn) > 1;
+    wait_for_count(destination.turn, destination.rank);
+    return destination.rank > 0;
+  }
+
+  /// Others wait for the first share, so only one that is written may claim to be it.
+  ATTNJIT_INLINE bool is_first(const Destination& destination) const {
+    if (params_.deterministic || start_count(destination.turn) == 0) return true;
+    wait_for_count(destination.turn, 2);
+    return false;
+  }
+
+  ATTNJIT_INLINE void send(const Destination& destination, bool first) {
+    fence_async_proxy();
+    if (first) {
+      start_storing(destination.sums, storage_.sums, sizeof storage_.sums);
+    } else {
+      start_adding(destination.sums, storage_.sums, sizeof storage_.sums);
+    }
+    wait_until_read();
+    storage_.sums_free.arrive();
+    wait_until_written();
+    if (first || params_.deterministic) count_up(destination.turn);
+  }
+
+  const BackwardParams& params_;
+  BackwardStorage<Traits>& storage_;
 };
 
 }  // namespace attnjit::device::hopper

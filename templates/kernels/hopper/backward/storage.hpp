@@ -14,15 +14,20 @@ struct KeyNote {
   int steps;
 };
 
-/// Likewise of a tile of queries.
+/// Where a step's share of dQ goes.
+struct Destination {
+  float* sums;  ///< Null after the last step.
+  u32* turn;
+  int rank;  ///< How many blocks of keys come earlier in a deterministic call.
+};
+
+/// What the other warps need to know of a tile of queries.
 template <int Rows>
 struct alignas(16) QueryNote {
   float shifts[Rows];
   float deltas[Rows];
   Visit visit;
-  float* sums;
-  u32* turns;
-  int rank;
+  Destination destination;
   bool at_edge;
 };
 
@@ -31,7 +36,7 @@ struct BackwardStorage {
   using Element = typename Traits::Element;
   static constexpr int rows = Traits::tile_rows;
   static constexpr int keys = Traits::block_keys;
-  static constexpr int stages = Traits::q_stages;
+  static constexpr int stages = 2;
   /// Both warpgroups need all the weights of a block of 64 keys, and neither has them.
   static constexpr bool shares_weights = keys == wgmma_rows;
 
@@ -65,10 +70,15 @@ struct BackwardStorage {
   KeyNote key_note;
   RingBarriers<1> key_barriers;
   RingBarriers<stages> query_barriers;
+  Barrier shares_written[stages];
+  Barrier sums_free;
 
   ATTNJIT_INLINE void init() {
-    key_barriers.init(2, summing_warps);
-    query_barriers.init(3, summing_warps);
+    key_barriers.init(2, consumer_warps);
+    query_barriers.init(3, consumer_warps + 1);
+    ATTNJIT_UNROLL
+    for (Barrier& written : shares_written) written.init(consumer_warps);
+    sums_free.init(1);
     publish_barriers();
   }
 

@@ -1,0 +1,48 @@
+// Compiles the backward kernels of each family.
+#include "resolve/backward.hpp"
+
+#include "compile/compile.hpp"
+
+namespace attnjit::test {
+namespace {
+
+Spec for_training(Spec spec) {
+  spec.backward = true;
+  return spec;
+}
+
+/// Each has tiles of another shape on Hopper.
+std::vector<Spec> training_specs() {
+  using enum MaskKind;
+  Spec heavy{DType::fp16, 64, 64, prefix, Layout::ragged, true, false, true};
+  heavy.dropout = true;
+  return {for_training({DType::bf16, 128, 128, causal, Layout::ragged}),
+          for_training({DType::bf16, 64, 64, causal}), for_training(heavy),
+          for_training({DType::fp16, 256, 256, none})};
+}
+
+void check_main_backward_kernel(const Spec& spec, Target target) {
+  const Traits traits = list_main_backward_kernels(spec, target, {}).front();
+  const Compiled compiled = check_compiles_cleanly(traits);
+  if (traits.family == Family::hopper) CHECK_THAT(compiled.assembly, has("wgmma.mma_async"));
+}
+
+}  // namespace
+
+TEST_CASE("the backward kernels compile cleanly for Hopper") {
+  const Target target = Target::parse("", "sm_90a");
+  if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
+  for (const Spec& spec : training_specs()) check_main_backward_kernel(spec, target);
+  for (const Traits& traits : list_backward_kernels(training_specs()[2], target, {})) {
+    if (traits.stage != Stage::backward) check_compiles_cleanly(traits);
+  }
+}
+
+TEST_CASE("a backward kernel compiles cleanly for each instruction set") {
+  const std::string name = GENERATE("sm_80", "sm_75", "sm_70", "gfx942", "gfx1100", "gfx1201");
+  const Target target = Target::parse("", name);
+  if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
+  check_main_backward_kernel(for_training({DType::fp16, 128, 128, MaskKind::causal}), target);
+}
+
+}  // namespace attnjit::test

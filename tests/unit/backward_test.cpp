@@ -1,0 +1,142 @@
+// What a backward call refuses, and its schedules, compiled for the host.
+#include "resolve/backward.hpp"
+
+#include <functional>
+#include <map>
+#include <random>
+
+#include "attention/backward/query_walk.hpp"
+#include "core/philox.hpp"
+#include "runtime/backward_launch.hpp"
+#include "runtime/params.hpp"
+#include "support/helpers.hpp"
+#include "support/host_traits.hpp"
+#include "support/shapes.hpp"
+
+namespace attnjit::test {
+namespace {
+
+struct Training {
+  ForwardArgs forward;
+  BackwardArgs backward;
+
+  explicit Training(const Sizes& sizes, DType dtype = DType::bf16)
+      : forward(args_for(sizes, dtype)), backward{forward.out, forward.q, forward.k, forward.v} {}
+
+  BackwardCall call() const {
+    const attnjit_forward_args c_forward = forward.to_c();
+    return BackwardCall::checked(backward.to_c(c_forward), c_forward);
+  }
+};
+
+/// Checks the visits of all blocks of 4 keys to tiles of 2 queries.
+template <MaskKind Kind>
+void check_visits(const Training& training) {
+  using Traits = HostTraits<Kind, 2, 4>;
+  const Call call = training.call().forward;
+  const Mask& mask = training.forward.mask;
+  CAPTURE(call.q.shape, call.k.shape, mask.is_causal, mask.window_left, mask.window_right,
+          mask.chunk, mask.sink_tokens, mask.prefix);
+  device::BackwardParams params{};
+  params.forward = pack_params(call, cut_backward_tiles(call, 2), 4);
+  params.d_k.heads = call.kv_heads();
+
+  // By sequence, head and first query.
+  std::map<std::array<int, 3>, std::vector<int>> visitors;
+  device::KeySchedule<Traits, LaneAlone> schedule(params);
+  for (int number = 0; !schedule.tile(number).is_end(); ++number) {
+    const device::KeyTile keys = schedule.tile(number);
+    device::QueryWalk<Traits, LaneAlone> walk(params.forward, keys, false);
+    for (int steps = walk.count(); steps > 0; --steps) {
+      const device::Tile tile = walk.next().tile;
+      std::vector<int>& earlier =
+          visitors[{tile.sequence.index, tile.heads.begin, tile.first_query}];
+      // Any other rank would wait for ever, or add out of turn.
+      if (walk.rank(tile) != std::ssize(earlier))
+        FAIL("block " << keys.block << " has the wrong rank");
+      earlier.push_back(keys.block);
+    }
+  }
+
+  harness::Problem problem = harness::Problem::random(
+      DType::bf16, {call.batch.size, call.batch.max_q, call.batch.max_k, 1, 1, 1}, mask);
+  const harness::SequenceMask sequence = problem.sequence(0);
+  int missed = 0;
+  for (int query = 0; query < sequence.q_len; ++query) {
+    const std::vector<int>& blocks =
+        visitors[{call.batch.size - 1, call.heads() - 1, query / 2 * 2}];
+    for (int key = 0; key < sequence.kv_len; ++key)
+      missed += sequence.sees(query, key) && std::ranges::count(blocks, key / 4) != 1 ? 1 : 0;
+  }
+  REQUIRE(missed == 0);
+}
+
+}  // namespace
+
+TEST_CASE("a bad backward call is refused by its field") {
+  const auto refused = [](const std::function<void(ForwardArgs&, BackwardArgs&)>& change) {
+    Training training({2, 40, 300, 4, 2, 64});
+    change(training.forward, training.backward);
+    return error_of([&] { training.call(); }).field();
+  };
+  const Tensor one(nullptr, DType::fp32, {1, 1, 1, 1});
+  const Tensor four(nullptr, DType::fp32, {4});
+  CHECK(refused([](auto& forward, auto&) { forward.lse = {}; }) == "lse");
+  CHECK(refused([](auto& forward, auto& back) { back.d_k = forward.q; }) == "d_k.shape[1]");
+  CHECK(refused([](auto&, auto& back) { back.d_q = {nullptr, DType::fp32, {2, 40, 4, 64}}; }) ==
+        "d_q.dtype");
+  CHECK(refused([&](auto&, auto& back) { back.d_bias = one; }) == "bias");
+  CHECK(refused([&](auto&, auto& back) { back.d_sinks = four; }) == "sinks");
+  CHECK(refused([&](auto& forward, auto& back) {
+          forward.bias = back.d_bias = one;
+          back.deterministic = true;
+        }) == "d_bias.shape[0]");
+  CHECK(refused([](auto& forward, auto&) { forward.mods.score = "return score;"; }) ==
+        "score_mod_derivative");
+  CHECK(refused([](auto&, auto& back) { back.score_mod_derivative = "return 1;"; }) ==
+        "score_mod_derivative");
+  CHECK(refused([](auto& forward, auto&) {
+          forward.lengths.cache_batch_idx = {nullptr, DType::int32, {2}};
+        }) == "cache_batch_idx");
+  CHECK(refused([](auto& forward, auto&) { forward.dropout.rate = 0.1; }) == "dropout_seed");
+  CHECK(refused([](auto& forward, auto&) {
+          forward.dropout = {1, {nullptr, DType::int64, {1}}};
+        }) == "dropout_rate");
+}
+
+TEST_CASE("the backward workspace is linear in the length") {
+  const auto bytes = [](std::int64_t length) {
+    const BackwardCall call = Training({1, length, length, 8, 8, 128}).call();
+    return backward_workspace_bytes(call.forward,
+                                    resolve(call, Target::parse("", "sm_90a")).traits);
+  };
+  CHECK(bytes(1 << 20) < 1.02 * (1 << 20) * 8 * 128 * sizeof(float));
+  CHECK(bytes(1 << 20) <= 1024 * bytes(1 << 10));
+}
+
+TEST_CASE("blocks of keys visit every tile that sees them, in the order of their ranks") {
+  std::mt19937 random(12);
+  const auto below = [&](int count) { return static_cast<int>(random() % count); };
+  for (int trial = 0; trial < 600; ++trial) {
+    Training training({1 + below(2), 1 + below(30), 1 + below(40), 4, 1 + below(2), 8});
+    Mask& mask = training.forward.mask;
+    mask = {.is_causal = below(2) == 0,
+            .alignment = below(2) == 0 ? Alignment::top_left : Alignment::bottom_right};
+    if (below(2) == 0) mask.window_left = below(12);
+    if (!mask.is_causal && below(2) == 0) mask.window_right = below(12);
+    if (below(4) == 0) mask.chunk = 1 + below(12);
+    if (mask.window_left >= 0 && below(3) == 0) mask.sink_tokens = below(9);
+    if (mask.is_causal && below(4) == 0) mask.prefix = below(9);
+    constexpr std::array checks{check_visits<MaskKind::none>, check_visits<MaskKind::causal>,
+                                check_visits<MaskKind::window>, check_visits<MaskKind::prefix>};
+    checks.at(static_cast<std::size_t>(training.call().forward.spec.mask))(training);
+  }
+}
+
+TEST_CASE("the generator gives the known answer of Philox2x32-10") {
+  const device::WordPair words = device::philox({0, 0}, 0);
+  CHECK(words.first == 0xff1dae59);
+  CHECK(words.second == 0x6cd10df2);
+}
+
+}  // namespace attnjit::test
