@@ -13,6 +13,12 @@ pytestmark = pytest.mark.usefixtures("gpu")
 
 causal_attention = partial(attnjit.flash_attn_func, causal=True)
 causal_plain = partial(plain, causal=True)
+capped_attention = partial(
+    causal_attention,
+    softcap=2.0,
+    score_mod="return gain * tanhf(score);",
+    score_mod_derivative="const float t = tanhf(score); return gain * (1 - t * t);",
+)
 
 
 @pytest.mark.parametrize(
@@ -46,13 +52,7 @@ def test_a_loss_may_use_the_lse_alone():
 def test_scores_are_differentiated_through_softcap_alibi_and_a_mod():
     slopes = torch.rand(4, device="cuda") / 20
     attend = partial(
-        causal_attention,
-        window_size=(70, 0),
-        softcap=2.0,
-        alibi_slopes=slopes,
-        score_mod="return gain * tanhf(score);",
-        score_mod_derivative="const float t = tanhf(score); return gain * (1 - t * t);",
-        mod_inputs={"gain": 3.0},
+        capped_attention, window_size=(70, 0), alibi_slopes=slopes, mod_inputs={"gain": 3.0}
     )
 
     def mod(scores, distance):
@@ -100,10 +100,43 @@ def test_backward_takes_the_result_of_attention_over_more_keys():
         attnjit.backward(d_out, q, k[:, a:b], v[:, a:b], out, lse, causal=True, offset=60 - a)
         for a, b in pairwise([0, 128, 210])
     ]
-    d_q, d_k, d_v, d_bias, d_sinks = zip(*shards, strict=True)
+    d_q, d_k, d_v = zip(*((shard.q, shard.k, shard.v) for shard in shards), strict=True)
     found = [out, sum(d_q), torch.cat(d_k, 1), torch.cat(d_v, 1)]
     assert_accurate(found, causal_plain, inputs, [d_out])
-    assert d_bias == d_sinks == (None, None)
+
+
+def test_backward_gives_further_gradients_by_name_and_only_on_request():
+    q, k, v = qkv()
+    bias, sinks = random(2, 4, 150, 210), random(4, dtype=torch.float32) + 3
+    options = {"causal": True, "bias": bias, "sinks": sinks}
+    out, lse = attnjit.flash_attn_func(q, k, v, return_lse=True, **options)
+    d_out = torch.randn_like(out)
+    backward = partial(attnjit.backward, d_out, q, k, v, out, lse, **options)
+    d = backward(bias_gradient=True, sinks_gradient=True)
+    found = [out, d.q, d.k, d.v, d.bias, d.sinks]
+    assert_accurate(found, causal_plain, [q, k, v, bias, sinks], [d_out])
+    assert backward(bias_gradient=True).sinks is None
+    with pytest.raises(TypeError):
+        iter(d)
+    with pytest.raises(attnjit.Error, match="sinks is missing"):
+        backward(sinks=None, sinks_gradient=True)
+    with pytest.raises(attnjit.Error, match="pass it as max_seqlen_k"):
+        backward(max_k=210)
+
+
+def test_backward_sees_a_dict_and_a_list_as_they_were_at_the_forward_call():
+    slopes = torch.zeros(4, device="cuda")
+
+    def attend(q, k, v):
+        mod_inputs, window = {"gain": 3.0}, [70, 0]
+        out = capped_attention(
+            q, k, v, window_size=window, alibi_slopes=slopes, mod_inputs=mod_inputs
+        )
+        mod_inputs["gain"], window[0] = 0.5, 5
+        return out
+
+    wanted = partial(causal_plain, left=70, mod=lambda s, _: 3 * torch.tanh(2 * torch.tanh(s / 2)))
+    assert_matches(attend, wanted, qkv(), [random(2, 150, 4, 64)])
 
 
 @pytest.mark.parametrize("by_torch", [False, True])

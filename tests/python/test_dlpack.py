@@ -33,7 +33,9 @@ def test_forward_and_backward_give_arrays_of_the_same_framework(foreign, determi
     def both_passes(q, k, v, d_out, bias, sinks):
         options = {"causal": True, "bias": bias, "sinks": sinks, "deterministic": deterministic}
         out, lse = attnjit.flash_attn_func(q, k, v, return_lse=True, **options)
-        return out, lse, *attnjit.backward(d_out, q, k, v, out, lse, bias_gradient=True, **options)
+        options |= {"bias_gradient": True, "sinks_gradient": True}
+        d = attnjit.backward(d_out, q, k, v, out, lse, **options)
+        return out, lse, d.q, d.k, d.v, d.bias, d.sinks
 
     halves = [random(*shape, dtype=torch.float16) for shape in [(2, 150, 4, 64), (1, 4, 1, 210)]]
     tensors = [*qkv(dtype=torch.float16), *halves, random(4, dtype=torch.float32)]

@@ -106,11 +106,12 @@ def test_backward_by_itself_compiles():
     out, lse = attnjit.flash_attn_func(q, k, v, causal=True, return_lse=True)
 
     def gradients(d_out):
-        return attnjit.backward(d_out, q, k, v, out, lse, causal=True, deterministic=True)[:3]
+        return attnjit.backward(d_out, q, k, v, out, lse, causal=True, deterministic=True)
 
     d_out = torch.randn_like(out)
     found = torch.compile(gradients, fullgraph=True, backend="aot_eager")(d_out)
-    assert all(map(torch.equal, found, gradients(d_out)))
+    wanted = gradients(d_out)
+    assert all(torch.equal(getattr(found, name), getattr(wanted, name)) for name in "qkv")
 
 
 def test_fake_tensors_get_shapes_with_no_launch():

@@ -47,3 +47,19 @@ def test_threads_share_a_bounded_table(monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda inputs: assert_right(*inputs), [qkv(140 + i % 9) for i in range(90)]))
     assert len(plans._plans) < 3 + 4
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [({}, 2), ({"window_size": [-1, -1]}, 2), ({"mod_inputs": {}}, 0)],
+    ids=["usual", "list", "dict"],
+)
+def test_repeated_backward_calls_add_no_plans(monkeypatch, options, kept):
+    from attnjit._torch import plans
+
+    q, k, v = qkv()
+    out, lse = attnjit.flash_attn_func(q, k, v, causal=True, return_lse=True)
+    monkeypatch.setattr(plans, "_plans", {})
+    for _ in range(3):
+        attnjit.backward(out, q, k, v, out, lse, causal=True, **options)
+    assert len(plans._plans) == kept

@@ -69,6 +69,20 @@ def test_a_causal_bias_of_torch_is_understood():
     assert torch.equal(found, wanted.transpose(1, 2))
 
 
+@pytest.mark.parametrize("contiguous", [False, True])
+@pytest.mark.parametrize("q_len", [4, 100], ids=["as many rows as heads", "more rows"])
+def test_a_call_without_gradients_gives_the_same_bits_and_layout(q_len, contiguous):
+    for _ in range(2):  # The second reuses the plan of the first.
+        rows_first = [random(2, q_len, 4, 64) for _ in range(3)]
+        inputs = [tensor.transpose(1, 2) for tensor in rows_first]
+        inputs = [tensor.contiguous() for tensor in inputs] if contiguous else inputs
+        views = (tensor.transpose(1, 2) for tensor in inputs)
+        wanted = attnjit.flash_attn_func(*views, causal=True, offset=0).transpose(1, 2)
+        found = attnjit.scaled_dot_product_attention(*inputs, is_causal=True)
+        assert torch.equal(found, wanted)
+        assert found.stride() == wanted.stride()
+
+
 def test_dropout_reaches_the_kernel():
     attend = partial(attnjit.scaled_dot_product_attention, *inputs_led_by(*[(2, 4)] * 3))
     assert not torch.equal(attend(dropout_p=0.5), attend(dropout_p=0.5))

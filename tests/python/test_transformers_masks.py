@@ -1,7 +1,7 @@
 """The less usual masks of transformers, and what is refused."""
 
 import pytest
-from reference import distance, integers
+from reference import distance, integers, random
 from tiny_models import (
     LENGTH,
     TOLERANCE,
@@ -60,6 +60,19 @@ def test_each_row_of_a_batch_may_be_packed(use_cache, compiled):
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("padded_positions", [False, True])
+def test_positions_do_not_split_a_row_that_has_a_mask(padded_positions):
+    positions = torch.arange(LENGTH, device="cuda")[None]
+    positions = (positions - 70).clamp(min=0) if padded_positions else positions % 75
+    words = left_padded()["input_ids"][:1]
+    batch = {"input_ids": words, "attention_mask": torch.ones_like(words)}
+    found = tiny("llama", "attnjit").half()(**batch, position_ids=positions).logits
+    assert (
+        distance(found, tiny("llama", "eager")(**batch, position_ids=positions).logits) < TOLERANCE
+    )
+
+
+@torch.no_grad()
 def test_the_starts_of_documents_count_beside_padding():
     batch = {name: tensor[1:2] for name, tensor in left_padded().items()}
     starts = dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], integers(0, 100, LENGTH))
@@ -84,6 +97,39 @@ def test_the_position_bias_of_t5():
     attnjit.register_transformers()
     batch = left_padded()
     assert distance(encode("attnjit", torch.float16), encode("eager", torch.float32)) < TOLERANCE
+
+
+def test_a_model_that_adds_keys_to_those_of_its_mask_is_refused():
+    with pytest.raises(attnjit.Error, match=rf"key\.shape\[2\] is 187: .* made for {LENGTH}"):
+        real_logits(tiny("deepseek_v4", "attnjit"), left_padded())
+
+
+def test_a_model_that_extends_a_tensor_mask_with_a_bias_gets_an_additive_one():
+    def mask(implementation):
+        config = tiny("deepseek_v4", implementation).config
+        embeddings = torch.empty(3, LENGTH, 0, device="cuda")
+        return transformers.masking_utils.create_causal_mask(
+            config, embeddings, None, None, allow_is_causal_skip=False
+        )
+
+    assert mask("attnjit").dtype == torch.float32
+    assert torch.equal(mask("attnjit"), mask("eager"))
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_only_the_lengths_that_a_mask_depends_on_must_match(padded):
+    from attnjit._torch.model_attention import attention
+
+    masks, config = transformers.masking_utils, tiny("llama", "attnjit").config
+    real = left_padded()["attention_mask"] if padded else None
+    one_token = torch.empty(3, 1, 0, device="cuda")
+    q = k = random(3, 4, LENGTH, 64, dtype=torch.float16)
+    found = attention(None, q, k, k, masks.create_bidirectional_mask(config, one_token, real))[0]
+    seen = real[:, None, None].bool() if padded else None
+    wanted = torch.nn.functional.scaled_dot_product_attention(q.float(), k.float(), k.float(), seen)
+    assert distance(found.transpose(1, 2), wanted) < TOLERANCE
+    with pytest.raises(attnjit.Error, match=r"query\.shape\[2\] is 150"):
+        attention(None, q, k, k, masks.create_causal_mask(config, one_token, real, None))
 
 
 def test_attention_weights_are_refused():

@@ -30,6 +30,17 @@ _SETTINGS = {
     | {"sliding_window": 12, "attn_logit_softcapping": 3.0, "query_pre_attn_scalar": 25},
     "gpt_oss": _GROUPED | {"sliding_window": 12, "num_local_experts": 2, "num_experts_per_tok": 2},
     "deepseek_v3": {"num_key_value_heads": 4, "q_lora_rank": 128, "kv_lora_rank": 128},
+    "deepseek_v4": {
+        "head_dim": 64,
+        "q_lora_rank": 64,
+        "o_lora_rank": 32,
+        "moe_intermediate_size": 32,
+        "n_routed_experts": 2,
+        "num_experts_per_tok": 2,
+        "index_n_heads": 2,
+        "sliding_window": 12,
+        "layer_types": ["compressed_sparse_attention"] * 2,
+    },
     "bert": {},
 }
 

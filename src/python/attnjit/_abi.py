@@ -115,7 +115,8 @@ def workspace_bytes(args: ForwardArgs | BackwardArgs, target: bytes) -> int:
 
 def launch(function: str, args: ctypes.Structure, stream: int) -> None:
     args.size = ctypes.sizeof(args)
-    _check(getattr(_library, function)(_runtime(), args, stream))
+    if status := getattr(_library, function)(_runtime(), args, stream):
+        _check(status)
 
 
 def stats() -> dict[str, float]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from attnjit import _dlpack
 from attnjit._abi import Error
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
     from attnjit._extras import Extras
 
 
-class Gradients(NamedTuple):
-    """Each has the shape and dtype of its tensor."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gradients:
+    """Each has the shape and dtype of its tensor. Later releases may add fields."""
 
     q: torch.Tensor
     k: torch.Tensor
@@ -38,6 +40,7 @@ def backward(
     *,
     d_lse: torch.Tensor | None = None,
     bias_gradient: bool = False,
+    sinks_gradient: bool = False,
     cu_seqlens_q: torch.Tensor | None = None,
     cu_seqlens_k: torch.Tensor | None = None,
     max_seqlen_q: int = 0,
@@ -54,23 +57,25 @@ def backward(
     """The gradients of the forward call with these arguments. Autograd records nothing.
 
     `out` and `lse` may be those of attention over more keys than `k`, as in ring attention. The
-    gradient of q is then the share of these keys. That of sinks comes whenever they are given, and
-    that of the bias with `bias_gradient`.
+    gradient of q is then the share of these keys. Those of the bias and the sinks cost extra, and
+    are None without `bias_gradient` and `sinks_gradient`.
     """
     for name, tensor in {"d_out": d_out, "q": q, "k": k, "v": v, "out": out, "lse": lse}.items():
         if not is_array(tensor) or is_torch(tensor) != is_torch(d_out):
             remedy = "pass tensors of one framework"
             raise Error("invalid_argument", name, type(tensor).__name__, remedy)
-    if bias_gradient and extras.get("bias") is None:
-        raise Error("invalid_argument", "bias", "missing", "pass it with bias_gradient")
+    wanted = [name for name, flag in (("bias", bias_gradient), ("sinks", sinks_gradient)) if flag]
+    for name in wanted:
+        if extras.get(name) is None:
+            raise Error("invalid_argument", name, "missing", f"pass it with {name}_gradient")
     for name in ("out", "out_dtype", "return_lse"):
         if extras.get(name) is not None:
             raise Error("invalid_argument", name, "a keyword", "leave it to the forward call")
     if dropout_p and extras.get("dropout_seed") is None:
         remedy = "pass the seed that the forward call was given"
         raise Error("invalid_argument", "dropout_seed", "missing", remedy)
-    if max_seqlen_k and extras.get("max_k"):
-        raise Error("invalid_argument", "max_k", "given", "pass it or max_seqlen_k, not both")
+    if extras.pop("max_k", None) is not None:
+        raise Error("invalid_argument", "max_k", "given", "pass it as max_seqlen_k")
     call = {
         "q": q,
         "k": k,
@@ -78,6 +83,7 @@ def backward(
         "cu_seqlens_q": cu_seqlens_q,
         "cu_seqlens_k": cu_seqlens_k,
         "max_q": int32("max_seqlen_q", max_seqlen_q),
+        "max_k": int32("max_seqlen_k", max_seqlen_k),
         "dropout_p": dropout_p,
         "softmax_scale": softmax_scale,
         "causal": causal,
@@ -86,10 +92,7 @@ def backward(
         "alibi_slopes": alibi_slopes,
         "deterministic": deterministic,
         **known(extras),
-        "max_k": int32("max_seqlen_k", max_seqlen_k) or extras.get("max_k"),
     }
-    wanted = ["bias"] if bias_gradient else []
-    wanted += ["sinks"] if extras.get("sinks") is not None else []
     upstream = Upstream(out, lse, d_out, d_lse)
     if is_torch(q):
         import attnjit._torch.dispatch as dispatch
@@ -98,4 +101,4 @@ def backward(
     else:
         d_q, d_k, d_v, *rest = _dlpack.backward(call, upstream, wanted)
     others = dict(zip(wanted, rest, strict=True))
-    return Gradients(d_q, d_k, d_v, others.get("bias"), others.get("sinks"))
+    return Gradients(q=d_q, k=d_k, v=d_v, bias=others.get("bias"), sinks=others.get("sinks"))

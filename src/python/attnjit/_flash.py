@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import torch
     from typing_extensions import Unpack
 
+    from attnjit._call import Call
     from attnjit._extras import Extras
 
 
@@ -36,7 +37,7 @@ def flash_attn_func(
     **extras: Unpack[Extras],
 ) -> Result:
     """Attention over [batch, length, heads, dim]. The last query stands at the last key."""
-    call = {
+    call: Call = {
         "q": q,
         "k": k,
         "v": v,
@@ -47,8 +48,9 @@ def flash_attn_func(
         "softcap": softcap,
         "alibi_slopes": alibi_slopes,
         "deterministic": deterministic,
-        **known(extras),
     }
+    if extras:
+        call.update(known(extras))
     return attend_for_probs(call) if return_attn_probs else attend(call)
 
 
@@ -74,7 +76,7 @@ def flash_attn_varlen_func(
     """Attention over [total, heads, dim]. With `block_table`, K and V are pools of pages."""
     if extras.pop("max_k", None) is not None:
         raise Error("invalid_argument", "max_k", "given", "pass it as max_seqlen_k")
-    call = {
+    call: Call = {
         "q": q,
         "k": k,
         "v": v,
@@ -90,8 +92,9 @@ def flash_attn_varlen_func(
         "softcap": softcap,
         "alibi_slopes": alibi_slopes,
         "deterministic": deterministic,
-        **known(extras),
     }
+    if extras:
+        call.update(known(extras))
     return attend_for_probs(call) if return_attn_probs else attend(call)
 
 

@@ -62,8 +62,9 @@ def flash_attn_with_kvcache(
         "rotary_cos": rotary_cos,
         "rotary_sin": rotary_sin,
         "rotary_interleaved": rotary_cos is not None and bool(rotary_interleaved),
-        **known(extras),
     }
+    if extras:
+        call.update(known(extras))
     if num_splits not in (0, 1):
         raise Error("unsupported", "num_splits", num_splits, "pass 0 to choose, or 1 for no split")
     if num_splits == 1:
@@ -87,9 +88,7 @@ def flash_attn_with_kvcache(
     call["seqused_k_offset"] = new_len
 
     # With no mask to order them, FlashAttention rotates all queries as the first new key.
-    ordered = causal or max(window_size) >= 0 or call.get("attention_chunk")
-    placed = call.get("tree_mask") is not None or call.get("rotary_q_positions") is not None
-    if rotary_cos is not None and new_len > 0 and not (ordered or placed):
+    if rotary_cos is not None and new_len > 0 and not _places_queries(call):
         call["rotary_q_positions"] = _for_each_query(q, call["seqused_k"])
     try:
         return attend(call)
@@ -111,6 +110,12 @@ def _hand_over(k: torch.Tensor | None, v: torch.Tensor | None, lengths: object, 
         raise Error("invalid_argument", "k", "given", remedy)
     call["k_new"], call["v_new"] = k, v
     return extent("k", k, 1)
+
+
+def _places_queries(call: Call) -> bool:
+    if call["causal"] or max(call["window_size"]) >= 0 or call.get("attention_chunk"):
+        return True
+    return call.get("tree_mask") is not None or call.get("rotary_q_positions") is not None
 
 
 def _require_room(

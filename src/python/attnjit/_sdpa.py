@@ -34,16 +34,19 @@ def scaled_dot_product_attention(
     for name, tensor in (("query", query), ("key", key), ("value", value)):
         if not is_torch(tensor):
             raise Error("invalid_argument", name, type(tensor).__name__, "pass a torch.Tensor")
-    if _needs_no_broadcast(query.shape, key.shape, value.shape, enable_gqa):
-        rank, batch = 4, tuple(query.shape[:1])
+    shape = query.shape
+    batch: tuple[int, ...]
+    if _needs_no_broadcast(shape, key.shape, value.shape, enable_gqa):
+        rank, batch = 4, (shape[0],)
     else:
         rank = max(query.dim(), key.dim(), value.dim())
         batch, (query, key, value) = _broadcast(query, key, value, max(rank, 4), enable_gqa)
 
     call: Call = {
-        "q": query.transpose(1, 2),
-        "k": key.transpose(1, 2),
-        "v": value.transpose(1, 2),
+        "q": query,
+        "k": key,
+        "v": value,
+        "heads_first": True,
         "dropout_p": 0.0 if dropout_p == 1 else dropout_p,
         "softmax_scale": scale,
         "causal": is_causal,
@@ -52,7 +55,6 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         call.update(_mask(attn_mask, batch, is_causal))
     out: torch.Tensor = attend(call)
-    out = out.transpose(1, 2)
     if rank != 4:
         out = out.reshape((*batch, *out.shape[1:])[-rank:])
     return out * 0 if dropout_p == 1 else out

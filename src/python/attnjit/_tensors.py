@@ -109,10 +109,13 @@ def set_tensors(args: ctypes.Structure, **tensors: torch.Tensor | None) -> None:
 
 def int32(name: str, value: SupportsIndex) -> int:
     """ctypes would silently drop the high bits."""
-    if not isinstance(value, int) and not hasattr(value, "__index__"):
-        raise Error("invalid_argument", name, repr(value), "pass an integer")
     # operator.index would make torch.compile treat a length that varies as a constant.
-    number = value if isinstance(value, int) else operator.index(value)
+    if isinstance(value, int):
+        number = value
+    elif hasattr(value, "__index__"):
+        number = operator.index(value)
+    else:
+        raise Error("invalid_argument", name, repr(value), "pass an integer")
     if not -(2**31) <= number < 2**31:
         raise Error("invalid_argument", name, number, "pass a number that fits 32 bits")
     return number

@@ -18,11 +18,16 @@ def forward(call: Call) -> tuple[torch.Tensor, torch.Tensor | None]:
     if call.get("dropout_p") and call.get("dropout_seed") is None:
         call = {**call, "dropout_seed": new_seed(call["q"])}
     needs_gradients = torch.is_grad_enabled() and gradients.any_requires_grad(call)
+    is_traced = _is_traced(call)
+    if not (needs_gradients or is_traced):
+        return launch.forward(call)
     if needs_gradients:
         call = gradients.differentiable(call)
-    if _is_traced(call):
-        return ops.forward(call)
-    return gradients.forward_with_autograd(call) if needs_gradients else launch.forward(call)
+    run = ops.forward if is_traced else gradients.forward_with_autograd
+    if not call.get("heads_first"):
+        return run(call)
+    out, lse = run(launch.rows_first(call))
+    return out.transpose(1, 2), lse
 
 
 def backward(call: Call, upstream: Upstream, wanted: list[str]) -> list[torch.Tensor]:

@@ -19,21 +19,25 @@ _OR_NO_GRAD = "or call under torch.no_grad()"
 
 def any_requires_grad(call: Call) -> bool:
     for value in call.values():
-        if (
-            type(value) not in NO_TENSORS
-            and isinstance(value, torch.Tensor)
-            and value.requires_grad
-        ):
+        if value is None or type(value) in NO_TENSORS:
+            continue
+        if isinstance(value, torch.Tensor) and value.requires_grad:
             return True
     mod_inputs = call.get("mod_inputs")
     return mod_inputs is not None and any_requires_grad(mod_inputs)
 
 
 def differentiable(call: Call) -> Call:
-    """Raises now what the backward pass would, and leaves out what only restates a default."""
+    """The call to keep for the backward pass. Raises now what that pass would."""
+    kept = {**call, "out_dtype": None, "return_lse": None}
     for name, value in call.items():
         if type(value) in NO_TENSORS or name in DIFFERENTIABLE:
             continue
+        # The caller may change its own containers before the backward pass.
+        if name == "mod_inputs":
+            kept[name] = dict(value)
+        elif isinstance(value, list):
+            kept[name] = tuple(value)
         if name in _FORWARD_ONLY:
             remedy = f"such a call has no gradients; leave it out, {_OR_NO_GRAD}"
             raise Error("unsupported", name, "given", remedy)
@@ -52,7 +56,7 @@ def differentiable(call: Call) -> Call:
     if call.get("score_mod") is not None and call.get("score_mod_derivative") is None:
         remedy = f"pass the derivative of the score_mod by the score, {_OR_NO_GRAD}"
         raise Error("invalid_argument", "score_mod_derivative", "missing", remedy)
-    return {**call, "out_dtype": None, "return_lse": None}
+    return kept
 
 
 def upstream_of(

@@ -18,15 +18,18 @@ from attnjit._call import (
     written_names,
 )
 from attnjit._tensors import mark_written, output_like, stream_of, target_of, view
-from attnjit._torch.plans import ALIGNMENT, Plan, address_words, planned
+from attnjit._torch.plans import ALIGNMENT, Plan, address_words, is_kept, planned
 
 
 @dataclass(frozen=True, eq=False)
 class _ForwardPlan(Plan):
     written: tuple[str, ...]
     out_shape: tuple[int, ...]
+    out_strides: tuple[int, ...]
     out_dtype: torch.dtype
+    out_like_q: bool
     lse_shape: tuple[int, ...]
+    device: int
 
 
 def forward(call: Call) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -34,7 +37,10 @@ def forward(call: Call) -> tuple[torch.Tensor, torch.Tensor | None]:
     plan, args = planned(call, _plan_forward)
     q, out, lse = call["q"], call.get("out"), None
     if out is None:
-        out = q.new_empty(plan.out_shape, dtype=plan.out_dtype)
+        if plan.out_like_q:  # Torch takes longer to read a shape than to allocate.
+            out = torch.empty_like(q)
+        else:
+            out = q.new_empty_strided(plan.out_shape, plan.out_strides, dtype=plan.out_dtype)
         args.out.data = out.data_ptr()
     if call.get("return_lse"):
         lse = q.new_empty(plan.lse_shape, dtype=torch.float32)
@@ -44,7 +50,7 @@ def forward(call: Call) -> tuple[torch.Tensor, torch.Tensor | None]:
         args.workspace, args.workspace_bytes = workspace.data_ptr(), plan.workspace_bytes
     for name in plan.written:
         mark_written(call[name])
-    _abi.launch("attnjit_forward", args, stream_of(q))
+    _abi.launch("attnjit_forward", args, torch._C._cuda_getCurrentRawStream(plan.device))
     return out, lse
 
 
@@ -67,7 +73,11 @@ def backward(call: Call, upstream: Upstream, wanted: list[str]) -> list[torch.Te
         "deterministic": deterministic,
         **gradients,
     }
-    plan, args = planned(backward_call, _plan_backward)
+    if is_kept(forward_plan, forward_args):
+        plan, args = planned(backward_call, _plan_backward)
+    else:  # No later call could find it, and it would crowd out those that can be found.
+        plan = _plan_backward(backward_call)
+        args = plan.args
     args.forward = ctypes.pointer(forward_args)
     workspace = q.new_empty(plan.workspace_bytes, dtype=torch.uint8)
     forward_args.workspace = workspace.data_ptr()
@@ -88,16 +98,36 @@ def new_output(call: Call) -> torch.Tensor:
     return output_like(q, shape, call.get("out"), "out_dtype", call.get("out_dtype"), usual)
 
 
-def _plan_forward(call: Call) -> _ForwardPlan:
+def rows_first(call: Call) -> Call:
+    """A call with "heads_first" as a usual one, whose output has those two axes swapped."""
+    return {**call, **{name: call[name].transpose(1, 2) for name in "qkv"}, "heads_first": None}
+
+
+def _plan_forward(given: Call) -> _ForwardPlan:
+    # Views keep their addresses, so the calls that reuse the plan need make none.
+    call = rows_first(given) if given.get("heads_first") else given
     args = describe(call, view)
-    out_shape, lse_shape = result_shapes(call)
+    lse_shape = result_shapes(call)[1]
     out = new_output(call)  # A sample, which goes back to torch's allocator.
     args.out = view("out", out)
     workspace_bytes = _abi.workspace_bytes(args, target_of(call["q"].device))  # It checks the call.
     if call.get("return_lse"):
         args.lse = view("lse", out.new_empty(lse_shape, dtype=torch.float32))
     words, written = address_words(call, args), tuple(written_names(call))
-    return _ForwardPlan(args, words, workspace_bytes, written, out_shape, out.dtype, lse_shape)
+    q, out = given["q"], out if call is given else out.transpose(1, 2)
+    like_q = (q.shape, q.dtype, q.stride()) == (out.shape, out.dtype, out.stride())
+    return _ForwardPlan(
+        args,
+        words,
+        workspace_bytes,
+        written,
+        tuple(out.shape),
+        out.stride(),
+        out.dtype,
+        like_q,
+        lse_shape,
+        q.get_device(),
+    )
 
 
 def _plan_backward(call: Call) -> Plan:

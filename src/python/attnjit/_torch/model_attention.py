@@ -51,6 +51,8 @@ def attention(
     if attention_mask is None:
         attention_mask = _implied_mask(module, key.shape[2] - query.shape[2], keywords)
     if isinstance(attention_mask, AttnjitMask):
+        _require_length("query", query.shape[2], attention_mask.q_length)
+        _require_length("key", key.shape[2], attention_mask.kv_length)
         call.update(_described_mask(attention_mask, query.device))
     else:
         call.update(_tensor_mask(attention_mask, position_bias, key.shape[2]))
@@ -67,6 +69,13 @@ def _implied_mask(module: torch.nn.Module, offset: int, keywords: dict[str, Any]
     reach = -1 if window is None else window - 1
     causal = getattr(module, "is_causal", True) if causal is None else causal
     return AttnjitMask(bool(causal), (reach, reach), offset)
+
+
+def _require_length(name: str, length: int, of_mask: int | None) -> None:
+    """A model that adds keys may extend its mask only if that is a tensor, and say nothing."""
+    if of_mask is not None and length != of_mask:
+        remedy = f'the mask was made for {of_mask}; use attn_implementation="eager" for this model'
+        raise Error("unsupported", f"{name}.shape[2]", length, remedy)
 
 
 def _described_mask(mask: AttnjitMask, device: torch.device) -> Call:

@@ -42,7 +42,7 @@ def keep_documents_apart(
 
 def _may_be_packed(call: Call, mask: AttnjitMask, positions: Any) -> bool:
     """transformers looks at the positions only without a cache, and a model makes one unasked."""
-    is_whole = mask.real_keys is None and 1 < call["q"].shape[1] == call["k"].shape[1]
+    is_whole = not mask.from_padding_mask and 1 < call["q"].shape[1] == call["k"].shape[1]
     has_positions = positions is not None and positions.dim() == 2
     return mask.documents is not None or (mask.causal and is_whole and has_positions)
 

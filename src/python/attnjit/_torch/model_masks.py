@@ -10,6 +10,9 @@ from typing import Any
 import torch
 from transformers import masking_utils
 
+# They join an additive bias to a tensor mask in the mask's dtype, and bool would invert it.
+_NEED_ADDITIVE_MASK = ("deepseek_v4",)
+
 
 @dataclass
 class AttnjitMask:
@@ -23,6 +26,9 @@ class AttnjitMask:
     offset: int | torch.Tensor = 0  # The key at which the first query stands.
     real_keys: torch.Tensor | None = None  # bool [batch, keys]; None without padding.
     documents: torch.Tensor | None = None  # [batch, keys]; a token sees those with its number.
+    q_length: int | None = None  # Of the layers that it was made for; None if any will do.
+    kv_length: int | None = None
+    from_padding_mask: bool = False  # Even one of all ones says that a row is one document.
     # What the first layer had to wait for the GPU to learn.
     findings: dict[str, Any] = field(default_factory=dict)
 
@@ -38,17 +44,25 @@ def create_mask(**arguments: Any) -> AttnjitMask | torch.Tensor:
     skips = ("allow_is_causal_skip", "allow_is_bidirectional_skip")
     # Models forbid both when they compute with their mask. Packing forbids them too.
     if mask is None or (mask.documents is None and not any(map(arguments.get, skips))):
-        return masking_utils.sdpa_mask(**{**arguments, **dict.fromkeys(skips, False)})
+        additive = getattr(arguments.get("config"), "model_type", None) in _NEED_ADDITIVE_MASK
+        make = masking_utils.eager_mask if additive else masking_utils.sdpa_mask
+        return make(**{**arguments, **dict.fromkeys(skips, False)})
 
     kv_offset, kv_length = arguments.get("kv_offset", 0), arguments["kv_length"]
     mask.offset = arguments.get("q_offset", 0) - kv_offset
     if isinstance(mask.offset, torch.Tensor):
         mask.offset = mask.offset.to(torch.int32).reshape(1).repeat(arguments["batch_size"])
     if padding is not None:
+        mask.from_padding_mask = True
         padding = masking_utils.prepare_padding_mask(padding, kv_length, kv_offset)
         real_keys = padding[:, kv_offset : kv_offset + kv_length]
         if is_traced() or not real_keys.all():
             mask.real_keys = real_keys
+    # Models make a cross-attention mask with any length that it does not depend on.
+    if mask.causal or mask.window != (-1, -1) or mask.documents is not None:
+        mask.q_length, mask.kv_length = arguments["q_length"], kv_length
+    elif mask.real_keys is not None:
+        mask.kv_length = kv_length
     return mask
 
 

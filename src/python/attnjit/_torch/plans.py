@@ -42,7 +42,7 @@ def planned(call: Call, make: Callable[[Call], _SomePlan]) -> tuple[_SomePlan, A
     addresses = []
     try:
         for value in call.values():
-            if type(value) in NO_TENSORS or not isinstance(value, torch.Tensor):
+            if value is None or type(value) in NO_TENSORS or not isinstance(value, torch.Tensor):
                 parts.append(value)
                 continue
             address = value.data_ptr()
@@ -64,9 +64,14 @@ def planned(call: Call, make: Callable[[Call], _SomePlan]) -> tuple[_SomePlan, A
         _plans[signature] = plan
     args = type(plan.args).from_buffer_copy(plan.args)
     words = memoryview(args).cast("B").cast("Q")
-    for word, address in zip(plan.address_words, addresses, strict=True):
-        words[word] = address
+    for index, word in enumerate(plan.address_words):  # A strict zip takes twice as long.
+        words[word] = addresses[index]
     return plan, args
+
+
+def is_kept(plan: Plan, args: ctypes.Structure) -> bool:
+    """Of what `planned` gave. A plan that serves one call hands over its own struct."""
+    return args is not plan.args
 
 
 def address_words(call: Call, args: ctypes.Structure) -> tuple[int, ...]:
