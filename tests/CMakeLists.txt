@@ -1,4 +1,4 @@
-option(ATTNJIT_FULL_TESTS "Also compile every head dim, and emulate the large cases" OFF)
+option(ATTNJIT_FULL_TESTS "Also run the slowest tests" OFF)
 set(ATTNJIT_PYTHON python3 CACHE STRING "An interpreter with pytest and numpy")
 
 find_package(Catch2 REQUIRED)
@@ -42,7 +42,7 @@ target_compile_definitions(compile_tests PRIVATE
   ATTNJIT_TEST_NVRTC_12="${PROJECT_BINARY_DIR}/nvrtc-12/nvidia/cuda_nvrtc/lib"
   ATTNJIT_TEST_CLANG="${CLANG_22}" ATTNJIT_TEST_OBJDUMP="${LLVM_OBJDUMP}")
 if(ATTNJIT_FULL_TESTS)
-  add_test(NAME "compile: every head dim and 8-bit mode" COMMAND compile_tests [full])
+  add_test(NAME "compile: the slowest sets" COMMAND compile_tests [full])
 endif()
 
 # Once linked, the stand-in driver is what dlopen("libcuda.so.1") finds.

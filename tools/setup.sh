@@ -37,11 +37,14 @@ need_build_tools() {
   apt_install "${missing[@]}"
 }
 
+need_venv() {
+  if [[ -x $venv/pip ]]; then return; fi
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv ca-certificates
+  python3 -m venv --system-site-packages "$venv/.."
+}
+
 pip_install() {
-  if [[ ! -x $venv/pip ]]; then
-    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv ca-certificates
-    python3 -m venv --system-site-packages "$venv/.."
-  fi
+  need_venv
   echo "tools/dev: pip install $*"
   "$venv/pip" install --quiet --disable-pip-version-check "$@"
 }

@@ -22,6 +22,7 @@ bool has_heavy_features(const Spec& spec) {
 
 Traits hopper::backward_traits(const Spec& spec, Target target) {
   constexpr int most_shared_bytes = 227 << 10;
+  constexpr int warpgroup_registers = 3 * 168;  // For a thread of each, at the start.
   constexpr int note_bytes = 256;
   const int widest = std::max(spec.head_dim, spec.v_head_dim);
   const bool heavy = has_heavy_features(spec);
@@ -37,7 +38,7 @@ Traits hopper::backward_traits(const Spec& spec, Target target) {
 
   const int row_bytes = 2 * (columns + value_columns);
   const int query_slot_bytes = rows * (row_bytes + 8) + note_bytes;
-  const int score_bytes = 2 * rows * 128;
+  const int score_bytes = 2 * rows * 128;  // dS of 128 keys, or dS and P of 64.
   const int sum_bytes = 4 * rows * columns;
   const int bytes =
       device::round_up(keys * row_bytes + note_bytes + 2 * (query_slot_bytes + score_bytes), 1024);
@@ -46,18 +47,19 @@ Traits hopper::backward_traits(const Spec& spec, Target target) {
                                 .early_values = spare_registers,
                                 .joins_steps = spare_registers && lean && !spec.alibi,
                                 .stages_sums = bytes + sum_bytes <= most_shared_bytes};
-  return {.spec = spec,
-          .target = target,
-          .family = Family::hopper,
-          .stage = Stage::backward,
-          .tile_rows = rows,
-          .tile_columns = columns,
-          .block_keys = keys,
-          .threads = 384,
-          .shared_bytes = bytes + (plan.stages_sums ? sum_bytes : 0),
-          .hopper = {},
-          .registers = {.consumer = (504 - producer) / 16 * 8, .producer = producer},
-          .backward = plan};
+  return {
+      .spec = spec,
+      .target = target,
+      .family = Family::hopper,
+      .stage = Stage::backward,
+      .tile_rows = rows,
+      .tile_columns = columns,
+      .block_keys = keys,
+      .threads = 384,
+      .shared_bytes = bytes + (plan.stages_sums ? sum_bytes : 0),
+      .hopper = {},
+      .registers = {.consumer = (warpgroup_registers - producer) / 16 * 8, .producer = producer},
+      .backward = plan};
 }
 
 Traits warp::backward_traits(const Spec& spec, Target target, const Hardware& hardware) {
@@ -84,6 +86,7 @@ Traits warp::backward_traits(const Spec& spec, Target target, const Hardware& ha
     traits.shared_bytes = rows * row_bytes;
     traits.warp = {row_warps, column_warps, 1, rows};
     traits.warp.unit = hardware.unit;
+    // What the compilers were seen to take beside the sums and the scores.
     const int others =
         (hardware.repeats_operands() ? 136 : 88) + (has_heavy_features(spec) ? 32 : 0);
     const int registers =

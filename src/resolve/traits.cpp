@@ -118,6 +118,7 @@ std::vector<Constant> constants(const Traits& traits) {
     all.insert(all.end(), {{"column_warps", plan.column_warps},
                            {"row_patches", plan.row_patches},
                            flag("holds_queries", plan.holds_queries),
+                           flag("spreads_copies", plan.spreads_copies),
                            flag("stages_queries", plan.stages_queries),
                            flag("values_in_keys", plan.values_in_keys)});
   }

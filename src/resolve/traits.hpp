@@ -50,6 +50,7 @@ struct WarpPlan {
   bool stages_queries = true;  ///< They go through shared memory.
   bool split = false;
   bool values_in_keys = false;
+  bool spreads_copies = false;  ///< K and V are asked for piece by piece, among the products.
   MatrixUnit unit{};
 
   auto operator<=>(const WarpPlan&) const = default;

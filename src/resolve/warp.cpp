@@ -92,13 +92,23 @@ Fit choose_plan(const Spec& spec, const Hardware& hardware, Shape shape, bool va
   return fitting.value_or(last);
 }
 
+/// A burst of copies holds up the loads of operands, but decode is bound by memory and wants it.
+/// Spreading takes a few registers, which masks of any shape, and sm_100's compiler, do not leave.
+bool gains_from_spread_copies(const Spec& spec, Target target, const WarpPlan& plan) {
+  const bool copies_directly = plan.unit == MatrixUnit::ampere && !is_quantised(spec.k_dtype()) &&
+                               !is_quantised(spec.v_dtype());
+  return copies_directly && !plan.split && !plan.values_in_keys && spec.layout != Layout::paged &&
+         !spec.is_sparse() && target.sm != 100;
+}
+
 }  // namespace
 
 Traits traits(const Spec& spec, Target target, const Hardware& hardware, Shape shape,
               bool values_in_keys) {
   // Only wide heads gain enough to deserve kernels of their own. K must have 16 bits to serve as V.
   values_in_keys = values_in_keys && spec.head_dim > 256 && is_float(spec.dtype);
-  const Fit fit = choose_plan(spec, hardware, shape, values_in_keys);
+  Fit fit = choose_plan(spec, hardware, shape, values_in_keys);
+  fit.plan.spreads_copies = gains_from_spread_copies(spec, target, fit.plan);
   return {.spec = spec,
           .target = target,
           .family = Family::warp,

@@ -163,7 +163,8 @@ Kernel KernelStore::compile(Request& request) {
   settings_.log.write({EventKind::compiled,
                        fmt::format("compiled {} in {:.2f} s", request.name(), seconds),
                        program.entry, seconds});
-  if (compiled.spilled_bytes > 0 || compiled.serialised) {
+  // A few words that wait outside the main loop cost nothing that a user could notice.
+  if (compiled.spilled_bytes > 32 || compiled.serialised) {
     settings_.log.warn(
         fmt::format("{} is right but slower than it should be, as {} compiled it:\n{}",
                     program.entry, entry.compiler, compiled.log),

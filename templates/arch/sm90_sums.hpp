@@ -52,12 +52,12 @@ ATTNJIT_INLINE void wait_for_count(const u32* counter, u32 least) {
       : "memory");
 }
 
-/// Makes a counter 1 if it is 0, and returns what it was.
-ATTNJIT_INLINE u32 start_count(u32* counter) {
+/// Returns what it was.
+ATTNJIT_INLINE u32 raise_count(u32* counter, u32 least) {
   u32 before = 0;
-  asm volatile("atom.acquire.gpu.global.max.u32 %0, [%1], 1;"
+  asm volatile("atom.acquire.gpu.global.max.u32 %0, [%1], %2;"
                : "=r"(before)
-               : "l"(counter)
+               : "l"(counter), "r"(least)
                : "memory");
   return before;
 }

@@ -52,6 +52,22 @@ void check_hopper(const Spec& spec) {
   }
 }
 
+void check_shaped(int kind, bool wide) {
+  const Spec spec = wide ? Spec{DType::fp16, 256, 256, MaskKind::window, Layout::paged}
+                         : Spec{DType::bf16, 128, 128, MaskKind::causal};
+  for (const Traits& traits : hopper_kernels(with_shaped_mask(spec, kind))) {
+    if (traits.hopper.warpgroups > 0 || traits.stage == Stage::survey)
+      check_compiles_cleanly(traits);
+  }
+}
+
+void check_mode(int mode, const Spec& plain) {
+  const Spec spec = modes.at(mode).on(plain);
+  check_hopper(spec);
+  const std::string source = generate(hopper_kernels(spec).front()).source;
+  CHECK((source.find("k32.") != std::string::npos) == is_quantised(spec.dtype));
+}
+
 std::vector<Traits> forward_kernels(std::span<const std::pair<int, int>> dims) {
   std::vector<Traits> kernels;
   for (Spec spec : feature_combinations()) {
@@ -81,7 +97,7 @@ std::vector<Traits> pairwise_cover() {
   }
 }
 
-/// Every second kernel, so that two cases share the work.
+/// Every second kernel. The other half is left to the full run.
 void check_half(const std::vector<Traits>& kernels, std::size_t first) {
   for (std::size_t i = first; i < kernels.size(); i += 2) check_compiles_cleanly(kernels[i]);
 }
@@ -116,35 +132,32 @@ TEST_CASE("the usual Hopper kernels compile cleanly") {
 TEST_CASE("a pairwise cover of Hopper features compiles cleanly: first half") {
   check_half(pairwise_cover(), 0);
 }
-TEST_CASE("a pairwise cover of Hopper features compiles cleanly: second half") {
+TEST_CASE("a pairwise cover of Hopper features compiles cleanly: second half", "[.full]") {
   check_half(pairwise_cover(), 1);
 }
 
 TEST_CASE("each shaped mask and mod compiles cleanly, for prefill and for decode") {
   const int kind = GENERATE(range(0, shaped_kinds));
-  for (const Spec& spec : {Spec{DType::bf16, 128, 128, MaskKind::causal},
-                           Spec{DType::fp16, 256, 256, MaskKind::window, Layout::paged}}) {
-    for (const Traits& traits : hopper_kernels(with_shaped_mask(spec, kind))) {
-      if (traits.hopper.warpgroups > 0 || traits.stage == Stage::survey)
-        check_compiles_cleanly(traits);
-    }
-  }
+  check_shaped(kind, kind % 2 == 0);
+}
+
+TEST_CASE("each shaped mask and mod compiles cleanly at the other head dim", "[.full]") {
+  const int kind = GENERATE(range(0, shaped_kinds));
+  check_shaped(kind, kind % 2 == 1);
 }
 
 TEST_CASE("the usual 8-bit kernels compile cleanly, on 8-bit instructions where Q has 8 bits") {
-  const auto [mode, plain] =
-      GENERATE(table<int, Spec>({{0, {DType::bf16, 128, 128, MaskKind::causal}},
-                                 {7, {DType::bf16, 256, 256, MaskKind::none}},
-                                 {4, {DType::bf16, 64, 64, MaskKind::window, Layout::ragged}},
-                                 {1, {DType::bf16, 128, 128, MaskKind::causal, Layout::paged}},
-                                 {5, {DType::bf16, 256, 256, MaskKind::window, Layout::paged}},
-                                 {1, {DType::bf16, 576, 512, MaskKind::causal, Layout::paged}},
-                                 {2, {DType::bf16, 128, 128, MaskKind::none}},
-                                 {6, {DType::bf16, 128, 128, MaskKind::causal}}}));
-  const Spec spec = modes.at(mode).on(plain);
-  check_hopper(spec);
-  const std::string source = generate(hopper_kernels(spec).front()).source;
-  CHECK((source.find("k32.") != std::string::npos) == is_quantised(spec.dtype));
+  check_mode(0, {DType::bf16, 128, 128, MaskKind::causal});
+  check_mode(7, {DType::bf16, 256, 256, MaskKind::none});
+  check_mode(1, {DType::bf16, 128, 128, MaskKind::causal, Layout::paged});
+}
+
+TEST_CASE("rarer 8-bit kernels compile cleanly", "[.full]") {
+  check_mode(4, {DType::bf16, 64, 64, MaskKind::window, Layout::ragged});
+  check_mode(5, {DType::bf16, 256, 256, MaskKind::window, Layout::paged});
+  check_mode(1, {DType::bf16, 576, 512, MaskKind::causal, Layout::paged});
+  check_mode(2, {DType::bf16, 128, 128, MaskKind::none});
+  check_mode(6, {DType::bf16, 128, 128, MaskKind::causal});
 }
 
 TEST_CASE("every FP8 head dim compiles cleanly", "[.full]") {

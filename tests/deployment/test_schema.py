@@ -46,11 +46,12 @@ VALUES = [
     *("return 1;", "fp32 a", "bf16 a", ["int64[:,:] a", "bool[:] b"], "uint8[:,:,:,:,:] a"),
 ]
 
-# The schema judges each key alone. These need an 8-bit K beside them, which BASE lacks.
+# The schema judges each key alone. These need an 8-bit K or a score_mod, which BASE lacks.
 NEED_ANOTHER_KEY = [
     ("v_dtype", "int8"),
     ("block_descales", True),
     ("block_descales", [True, False]),
+    ("score_mod_derivative", "return 1;"),
 ]
 
 

@@ -48,13 +48,16 @@ add_executable(hip_tests hip_test.cpp)
 target_link_libraries(hip_tests PRIVATE test_main attnjit_harness attnjit_core)
 add_emulated("the launch path" gfx942 $<TARGET_FILE:hip_tests>)
 
+set(in_warp env ATTNJIT_FAMILY=warp $<TARGET_FILE:gpu_tests>)
 # One target for each instruction set, and one that has only simt.
 foreach(target sm_70 sm_75 sm_89 gfx90a gfx942 gfx950 gfx1100 gfx1201 gfx1030)
   if(ATTNJIT_FULL_TESTS)
     add_emulated("all cases" ${target} $<TARGET_FILE:gpu_tests> "~[hardware]")
   elseif(target STREQUAL sm_89)
-    add_emulated("the smaller cases in warp" ${target} env ATTNJIT_FAMILY=warp $<TARGET_FILE:gpu_tests> "~[hardware]~[large]")
-  else()
+    add_emulated("its instructions and each feature" ${target} ${in_warp} "[instructions],[features]")
+  elseif(target MATCHES "gfx90a|gfx1030")  # simt too, on 64 and 32 lanes.
     add_emulated("its instructions" ${target} $<TARGET_FILE:gpu_tests> "[instructions]")
+  else()
+    add_emulated("its instructions" ${target} ${in_warp} "[instructions]")
   endif()
 endforeach()

@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-SIMT = "kernels/simt/forward.hpp"
+SIMT = "kernels/simt/products.hpp"
+SIMT_LOOP = "kernels/simt/forward.hpp"
 CALL = "run --batch 1 --q-len 70 --kv-len 200 --heads 2 --head-dim 40 --dtype fp16 --check"
 WRONG = 1, "DIFFERS from"
 STUCK = 1, "threads wait for others"
@@ -23,7 +24,7 @@ def mutant(root, build, tmp_path):
         variables = {
             "CPATH": tmp_path,
             "ATTNJIT_CACHE_DIR": tmp_path / "cache",
-            "ATTNJIT_FAMILY": "simt" if header == SIMT else "warp",
+            "ATTNJIT_FAMILY": "simt" if header in (SIMT, SIMT_LOOP) else "warp",
         }
         return subprocess.run(
             [build / "tests/emulated/emulate", target, build / "attnjit", *CALL.split()],
@@ -45,7 +46,7 @@ def mutant(root, build, tmp_path):
         ("return j * row_lanes;", "return j;", *WRONG),
         ("    sync_block();\n    for (int term", "    for (int term", *WRONG),
         ("      }\n    }\n    sync_block();", "      }\n    }", *WRONG),
-        ("0};\n    }\n    sync_block();", "0};\n      sync_block();\n    }", *STUCK),
+        ("    for (int term", "    if (thread_index() > 0) sync_block();\n    for (int term", *STUCK),
     ],
     ids=["none", "layout", "barrier before reads", "barrier after reads", "divergent barrier"],
 )
@@ -56,11 +57,12 @@ def test_a_fault_in_the_logic_is_reported(mutant, old, new, code, words):
 
 
 def test_a_read_past_a_tensor_faults(mutant):
-    assert mutant("key < tile_.sequence.kv_len ?", "true ?").returncode == -signal.SIGSEGV
+    result = mutant("key < tile_.sequence.kv_len ?", "true ?", SIMT_LOOP)
+    assert result.returncode == -signal.SIGSEGV
 
 
 def test_an_index_past_an_array_in_shared_memory_traps(mutant):
-    assert mutant("storage_.v[term][column]", "storage_.v[term][column + 2]").returncode in TRAPPED
+    assert mutant("rows_[term][column]", "rows_[term][column + 2]").returncode in TRAPPED
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ class Random : public Gpu {
 
 }  // namespace
 
-TEST_CASE_METHOD(Random, "a few random cases of every kind match") {
+TEST_CASE_METHOD(Random, "a few random cases of every kind match", "[features]") {
   check_features(24, 16, 13, 6);
   check_shaped(16, 8, 8, 4);
   check_irregular({DType::fp32, 35, 5, MaskKind::window, Layout::ragged}, 4);
@@ -128,7 +128,7 @@ TEST_CASE_METHOD(Random, "a few random cases match with each matrix instruction"
   check(modes[11].on(spec), 3);
 }
 
-TEST_CASE_METHOD(Random, "a few random cases of the usual 8-bit modes match") {
+TEST_CASE_METHOD(Random, "a few random cases of the usual 8-bit modes match", "[features]") {
   check_modes(16, 32, 0, 5, 3);
 }
 TEST_CASE_METHOD(Random, "a few random cases of other 8-bit modes match") {
@@ -136,68 +136,68 @@ TEST_CASE_METHOD(Random, "a few random cases of other 8-bit modes match") {
 }
 
 // Separate cases, so that they run in parallel.
-TEST_CASE_METHOD(Random, "random plain cases match at narrow head dims", "[large]") {
+TEST_CASE_METHOD(Random, "random plain cases match at narrow head dims") {
   check({DType::bf16, 64, 64, MaskKind::none});
   check({DType::fp16, 64, 64, MaskKind::causal});
   check({DType::bf16, 72, 72, MaskKind::none});
   check({DType::fp16, 128, 128, MaskKind::none});
 }
 
-TEST_CASE_METHOD(Random, "random plain cases match at wide head dims", "[large]") {
+TEST_CASE_METHOD(Random, "random plain cases match at wide head dims") {
   check({DType::bf16, 128, 128, MaskKind::causal});
   check({DType::fp16, 192, 128, MaskKind::causal});
   check({DType::bf16, 256, 256, MaskKind::causal});
 }
 
-TEST_CASE_METHOD(Random, "random features: 64a", "[large]") { check_features(64, 64, 0); }
-TEST_CASE_METHOD(Random, "random features: 64b", "[large]") { check_features(64, 64, 1); }
-TEST_CASE_METHOD(Random, "random features: 128a", "[large]") { check_features(128, 128, 2); }
-TEST_CASE_METHOD(Random, "random features: 128b", "[large]") { check_features(128, 128, 3); }
-TEST_CASE_METHOD(Random, "random features: 128c", "[large]") { check_features(128, 128, 4); }
-TEST_CASE_METHOD(Random, "random features: 256", "[large]") { check_features(256, 256, 5); }
-TEST_CASE_METHOD(Random, "random features: 192/128", "[large]") { check_features(192, 128, 6); }
-TEST_CASE_METHOD(Random, "random features: 96", "[large]") { check_features(96, 96, 7); }
-TEST_CASE_METHOD(Random, "random features: 8/40", "[large]") { check_features(8, 40, 8); }
-TEST_CASE_METHOD(Random, "random features: 136/200", "[large]") { check_features(136, 200, 9); }
+TEST_CASE_METHOD(Random, "random features: 64a") { check_features(64, 64, 0); }
+TEST_CASE_METHOD(Random, "random features: 64b") { check_features(64, 64, 1); }
+TEST_CASE_METHOD(Random, "random features: 128a") { check_features(128, 128, 2); }
+TEST_CASE_METHOD(Random, "random features: 128b") { check_features(128, 128, 3); }
+TEST_CASE_METHOD(Random, "random features: 128c") { check_features(128, 128, 4); }
+TEST_CASE_METHOD(Random, "random features: 256") { check_features(256, 256, 5); }
+TEST_CASE_METHOD(Random, "random features: 192/128") { check_features(192, 128, 6); }
+TEST_CASE_METHOD(Random, "random features: 96") { check_features(96, 96, 7); }
+TEST_CASE_METHOD(Random, "random features: 8/40") { check_features(8, 40, 8); }
+TEST_CASE_METHOD(Random, "random features: 136/200") { check_features(136, 200, 9); }
 
-TEST_CASE_METHOD(Random, "random features: 512", "[large]") { check_features(512, 512, 10); }
-TEST_CASE_METHOD(Random, "random features: 576/512", "[large]") { check_features(576, 512, 11); }
-TEST_CASE_METHOD(Random, "random features: 320/200", "[large]") { check_features(320, 200, 12); }
+TEST_CASE_METHOD(Random, "random features: 512") { check_features(512, 512, 10); }
+TEST_CASE_METHOD(Random, "random features: 576/512") { check_features(576, 512, 11); }
+TEST_CASE_METHOD(Random, "random features: 320/200") { check_features(320, 200, 12); }
 
-TEST_CASE_METHOD(Random, "random masks: 64a", "[large]") { check_shaped(64, 64, 0); }
-TEST_CASE_METHOD(Random, "random masks: 64b", "[large]") { check_shaped(64, 64, 7); }
-TEST_CASE_METHOD(Random, "random masks: 128a", "[large]") { check_shaped(128, 128, 1); }
-TEST_CASE_METHOD(Random, "random masks: 128b", "[large]") { check_shaped(128, 128, 2); }
-TEST_CASE_METHOD(Random, "random masks: 128c", "[large]") { check_shaped(128, 128, 3); }
-TEST_CASE_METHOD(Random, "random masks: 256", "[large]") { check_shaped(256, 256, 4); }
-TEST_CASE_METHOD(Random, "random masks: 192/128", "[large]") { check_shaped(192, 128, 5); }
-TEST_CASE_METHOD(Random, "random masks: 576/512", "[large]") { check_shaped(576, 512, 6); }
+TEST_CASE_METHOD(Random, "random masks: 64a") { check_shaped(64, 64, 0); }
+TEST_CASE_METHOD(Random, "random masks: 64b") { check_shaped(64, 64, 7); }
+TEST_CASE_METHOD(Random, "random masks: 128a") { check_shaped(128, 128, 1); }
+TEST_CASE_METHOD(Random, "random masks: 128b") { check_shaped(128, 128, 2); }
+TEST_CASE_METHOD(Random, "random masks: 128c") { check_shaped(128, 128, 3); }
+TEST_CASE_METHOD(Random, "random masks: 256") { check_shaped(256, 256, 4); }
+TEST_CASE_METHOD(Random, "random masks: 192/128") { check_shaped(192, 128, 5); }
+TEST_CASE_METHOD(Random, "random masks: 576/512") { check_shaped(576, 512, 6); }
 
-TEST_CASE_METHOD(Random, "random plain FP8 cases match", "[large]") {
+TEST_CASE_METHOD(Random, "random plain FP8 cases match") {
   check(modes[0].on({DType::bf16, 128, 128, MaskKind::none}), 30);
   check(modes[7].on({DType::bf16, 64, 64, MaskKind::causal}), 30);
   check(modes[0].on({DType::bf16, 256, 256, MaskKind::causal}), 30);
 }
 
-TEST_CASE_METHOD(Random, "random cases of paged 8-bit caches match", "[large]") {
+TEST_CASE_METHOD(Random, "random cases of paged 8-bit caches match") {
   check(modes[1].on({DType::bf16, 128, 128, MaskKind::causal, Layout::paged}), 30);
   check(modes[5].on({DType::bf16, 64, 64, MaskKind::window, Layout::paged}), 30);
   check(modes[0].on({DType::bf16, 128, 128, MaskKind::causal, Layout::paged}), 30);
 }
 
-TEST_CASE_METHOD(Random, "random 8-bit modes: 64", "[large]") { check_modes(64, 64, 13); }
-TEST_CASE_METHOD(Random, "random 8-bit modes: 128a", "[large]") { check_modes(128, 128, 17); }
-TEST_CASE_METHOD(Random, "random 8-bit modes: 128b", "[large]") { check_modes(128, 128, 21); }
-TEST_CASE_METHOD(Random, "random 8-bit modes: 128c", "[large]") { check_modes(128, 128, 25); }
-TEST_CASE_METHOD(Random, "random 8-bit modes: 128d", "[large]") { check_modes(128, 128, 29); }
-TEST_CASE_METHOD(Random, "random 8-bit modes: 256a", "[large]") { check_modes(256, 256, 39); }
-TEST_CASE_METHOD(Random, "random 8-bit modes: 256b", "[large]") { check_modes(256, 256, 43); }
-TEST_CASE_METHOD(Random, "random 8-bit modes: 192/128", "[large]") { check_modes(192, 128, 52); }
-TEST_CASE_METHOD(Random, "random 8-bit modes: 80/144", "[large]") { check_modes(80, 144, 65); }
-TEST_CASE_METHOD(Random, "random 8-bit modes: 576/512", "[large]") { check_modes(576, 512, 78, 3); }
-TEST_CASE_METHOD(Random, "random 8-bit modes: 320/208", "[large]") { check_modes(320, 208, 82); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 64") { check_modes(64, 64, 13); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 128a") { check_modes(128, 128, 17); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 128b") { check_modes(128, 128, 21); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 128c") { check_modes(128, 128, 25); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 128d") { check_modes(128, 128, 29); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 256a") { check_modes(256, 256, 39); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 256b") { check_modes(256, 256, 43); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 192/128") { check_modes(192, 128, 52); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 80/144") { check_modes(80, 144, 65); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 576/512") { check_modes(576, 512, 78, 3); }
+TEST_CASE_METHOD(Random, "random 8-bit modes: 320/208") { check_modes(320, 208, 82); }
 
-TEST_CASE_METHOD(Random, "random irregular cases match", "[large]") {
+TEST_CASE_METHOD(Random, "random irregular cases match") {
   check_irregular({DType::fp32, 128, 128, MaskKind::causal});
   check_irregular(
       {DType::fp32, 33, 33, MaskKind::prefix, Layout::paged, true, true, true, DType::fp32});

@@ -94,41 +94,41 @@ TEST_CASE_METHOD(Backward, "gradients match with each matrix instruction", "[ins
         3, 20'000);
 }
 
-TEST_CASE_METHOD(Backward, "a few random gradients of every kind match") {
+TEST_CASE_METHOD(Backward, "a few random gradients of every kind match", "[features]") {
   check_features(16, 8, 5, 5, 3, 30'000);
   check({DType::fp32, 135, 5, MaskKind::prefix, Layout::ragged, true, true, true, DType::fp32}, 2,
         10'000);
 }
 
 // Separate cases, so that they run in parallel.
-TEST_CASE_METHOD(Backward, "random plain gradients: 64", "[large]") {
+TEST_CASE_METHOD(Backward, "random plain gradients: 64") {
   check({DType::bf16, 64, 64, MaskKind::none}, 12);
   check({DType::fp16, 64, 64, MaskKind::causal, Layout::ragged}, 12);
   check({DType::bf16, 40, 56, MaskKind::window}, 12);
 }
 
-TEST_CASE_METHOD(Backward, "random plain gradients: 128", "[large]") {
+TEST_CASE_METHOD(Backward, "random plain gradients: 128") {
   check({DType::bf16, 128, 128, MaskKind::causal}, 12);
   check({DType::fp16, 72, 72, MaskKind::window, Layout::ragged}, 12);
   check({DType::bf16, 64, 128, MaskKind::prefix, Layout::ragged}, 12);
 }
 
-TEST_CASE_METHOD(Backward, "random plain gradients: 256", "[large]") {
+TEST_CASE_METHOD(Backward, "random plain gradients: 256") {
   check({DType::bf16, 256, 256, MaskKind::causal}, 8);
   check({DType::fp16, 192, 128, MaskKind::causal, Layout::ragged}, 8);
   check({DType::bf16, 8, 200, MaskKind::none}, 8);
 }
 
-TEST_CASE_METHOD(Backward, "random gradients: 64a", "[large]") { check_features(64, 64, 0); }
-TEST_CASE_METHOD(Backward, "random gradients: 64b", "[large]") { check_features(64, 64, 3); }
-TEST_CASE_METHOD(Backward, "random gradients: 32", "[large]") { check_features(32, 32, 6); }
-TEST_CASE_METHOD(Backward, "random gradients: 128a", "[large]") { check_features(128, 128, 9); }
-TEST_CASE_METHOD(Backward, "random gradients: 128b", "[large]") { check_features(128, 128, 12); }
-TEST_CASE_METHOD(Backward, "random gradients: 96", "[large]") { check_features(96, 96, 15); }
-TEST_CASE_METHOD(Backward, "random gradients: 192/128", "[large]") { check_features(192, 128, 18); }
-TEST_CASE_METHOD(Backward, "random gradients: 256", "[large]") { check_features(256, 256, 21); }
+TEST_CASE_METHOD(Backward, "random gradients: 64a") { check_features(64, 64, 0); }
+TEST_CASE_METHOD(Backward, "random gradients: 64b") { check_features(64, 64, 3); }
+TEST_CASE_METHOD(Backward, "random gradients: 32") { check_features(32, 32, 6); }
+TEST_CASE_METHOD(Backward, "random gradients: 128a") { check_features(128, 128, 9); }
+TEST_CASE_METHOD(Backward, "random gradients: 128b") { check_features(128, 128, 12); }
+TEST_CASE_METHOD(Backward, "random gradients: 96") { check_features(96, 96, 15); }
+TEST_CASE_METHOD(Backward, "random gradients: 192/128") { check_features(192, 128, 18); }
+TEST_CASE_METHOD(Backward, "random gradients: 256") { check_features(256, 256, 21); }
 
-TEST_CASE_METHOD(Backward, "random irregular gradients match", "[large]") {
+TEST_CASE_METHOD(Backward, "random irregular gradients match") {
   check({DType::fp32, 64, 64, MaskKind::causal}, 10);
   check({DType::bf16, 59, 1, MaskKind::window, Layout::ragged}, 10);
   check({DType::fp16, 321, 130, MaskKind::none}, 5, 50'000);
@@ -146,16 +146,38 @@ TEST_CASE_METHOD(Backward, "with no keys or no queries, every gradient is 0") {
     CHECK(std::ranges::count(array.values, 0) == std::ssize(array.values));
 }
 
-TEST_CASE_METHOD(Backward, "a bias of the lowest float leaves the gradients finite") {
+TEST_CASE_METHOD(Backward, "a row wholly under a huge bias gives the gradients of a hidden one") {
   Problem problem = Problem::random(native(DType::bf16), {1, 9, 70, 2, 1, 16, 8});
-  problem.bias = Array::filled(DType::fp32, {1, 1, 9, 70}, 0);
-  std::fill_n(problem.bias->values.begin(), 100,
-              GENERATE(-1e30F, std::numeric_limits<float>::lowest()));
-  DeviceProblem device(problem);
-  device.add_gradients(problem, Upstream::random(problem, 0));
-  const Gradients gradients = differentiate(Runtime(shared_cache()), device);
-  for (const Array& array : {gradients.d_q, gradients.d_k, gradients.d_v})
-    CHECK(std::ranges::all_of(array.values, [](float x) { return std::isfinite(x); }));
+  const auto gradients_under = [&](float bias) {
+    problem.bias = Array::filled(DType::fp32, {1, 1, 9, 70}, 0);
+    std::fill_n(problem.bias->values.begin(), 100, bias);
+    DeviceProblem device(problem);
+    device.add_gradients(problem, Upstream::random(problem, 0));
+    return differentiate(Runtime(shared_cache()), device);
+  };
+  const Gradients hidden = gradients_under(-HUGE_VALF);
+  for (const float bias : {-1e9F, -1e30F, std::numeric_limits<float>::lowest()}) {
+    const Gradients got = gradients_under(bias);
+    CAPTURE(bias);
+    CHECK(largest_difference(got.d_q, hidden.d_q) == 0);
+    CHECK(largest_difference(got.d_k, hidden.d_k) == 0);
+    CHECK(largest_difference(got.d_v, hidden.d_v) == 0);
+  }
+}
+
+TEST_CASE_METHOD(Backward, "rows before the first sequence get gradients of 0") {
+  const Problem problem = Problem::random(native(DType::bf16), {2, 9, 70, 2, 1, 16, 8});
+  Storage storage{};
+  storage.ragged_q = storage.ragged_kv = true;
+  DeviceProblem device(problem, storage);
+  device.add_gradients(problem, Upstream::random(problem, 0), storage);
+  const Runtime runtime(shared_cache());
+  Gradients expected = differentiate(runtime, device);
+  for (Tensor* starts : {&device.args.lengths.cu_seqlens_q, &device.args.lengths.cu_seqlens_k})
+    *starts = {static_cast<const int*>(starts->data()) + 1, DType::int32, {2}};
+  for (Array* array : {&expected.d_q, &expected.d_k, &expected.d_v})
+    std::fill_n(array->values.begin(), array->values.size() / 2, 0);
+  CHECK(same_bits(differentiate(runtime, device), expected));
 }
 
 TEST_CASE_METHOD(Backward, "deterministic gradients repeat on a full GPU", "[hardware]") {

@@ -1,6 +1,6 @@
-// These tests run kernels, and are skipped where there is no GPU. The emulator runs them too, but
-// for those tagged [hardware], and [large] ones only in a full run. Those tagged [instructions] run
-// on every instruction set.
+// These tests run kernels, and are skipped where there is no GPU. The emulator runs those tagged
+// [instructions] on every instruction set, and [features] on one. A full run adds all but
+// [hardware].
 #pragma once
 
 #include <algorithm>

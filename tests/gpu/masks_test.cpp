@@ -45,7 +45,7 @@ TEST_CASE_METHOD(Gpu, "a derived block mask tells hidden, partial and full cells
   });
 }
 
-TEST_CASE_METHOD(Gpu, "blocks that a mask hides are not computed", "[large]") {
+TEST_CASE_METHOD(Gpu, "blocks that a mask hides are not computed") {
   // A weight of 0 would not cancel a NaN in V.
   const std::int64_t q_len = GENERATE(1, 300);
   const int kind = GENERATE(0, 1, 2, 3);

@@ -47,7 +47,7 @@ struct OneProblem : Gpu {
 
 }  // namespace
 
-TEST_CASE_METHOD(Gpu, "R2: a first call inside a capture replays 100 times", "[large]") {
+TEST_CASE_METHOD(Gpu, "R2: a first call inside a capture replays 100 times") {
   const TempFolder cold;
   const Problem problem = Problem::random(DType::bf16, {2, 300, 400, 4, 4, 112}, Mask::causal());
   const DeviceProblem device(problem);

@@ -120,7 +120,7 @@ TEST_CASE_METHOD(Gpu, "K5: a ragged batch may have empty sequences") {
   check_each_family(problem, paged(16));
 }
 
-TEST_CASE_METHOD(Gpu, "a ragged prefill of many short sequences matches", "[large]") {
+TEST_CASE_METHOD(Gpu, "a ragged prefill of many short sequences matches") {
   constexpr int sequences = 700;
   Problem problem = Problem::random(DType::bf16, {sequences, 70, 70, 1, 1}, Mask::causal());
   for (int batch = 0; batch < sequences; ++batch)
@@ -138,7 +138,7 @@ TEST_CASE_METHOD(Gpu, "K7: bias rows of 361 elements, and Q off by one element, 
   check_matches(problem, run(unforced_runtime(), problem, storage));
 }
 
-TEST_CASE_METHOD(Gpu, "K9: odd head dims match, with NaN in the row padding", "[large]") {
+TEST_CASE_METHOD(Gpu, "K9: odd head dims match, with NaN in the row padding") {
   const std::int64_t head_dim = GENERATE(40, 59, 72, 80, 96, 136, 512);
   const Problem problem = Problem::random(DType::bf16, {2, 150, 200, 2, 2, head_dim});
   Storage storage;
@@ -146,7 +146,7 @@ TEST_CASE_METHOD(Gpu, "K9: odd head dims match, with NaN in the row padding", "[
   check_matches(problem, run(unforced_runtime(), problem, storage));
 }
 
-TEST_CASE_METHOD(Gpu, "K10: decode matches for every ratio of heads", "[large]") {
+TEST_CASE_METHOD(Gpu, "K10: decode matches for every ratio of heads") {
   for (const auto& [heads, kv_heads] : {std::pair(28, 4), {24, 4}, {40, 8}, {64, 4}, {71, 1}}) {
     const Problem problem =
         Problem::random(DType::bf16, {2, 1, 2500, heads, kv_heads}, Mask::causal());
@@ -247,7 +247,7 @@ TEST_CASE_METHOD(Gpu, "K17: a page or a length out of range is reported, and rea
   });
 }
 
-TEST_CASE_METHOD(Gpu, "R5: one graph and one dirty workspace serve changing lengths", "[large]") {
+TEST_CASE_METHOD(Gpu, "R5: one graph and one dirty workspace serve changing lengths") {
   const std::int64_t q_len = GENERATE(1, 600);
   Problem problem = Problem::random(DType::bf16, {6, q_len, 4000, 8, 2}, Mask::causal());
   problem.kv_lens.assign(6, 4000);

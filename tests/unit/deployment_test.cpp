@@ -49,8 +49,11 @@ TEST_CASE("the entry that an error prints reads back as its spec") {
     spec = mode.on(spec);
     CHECK(parse(with_entry(config_entry(spec))).specs == std::vector{spec});
   }
-  spec = {DType::fp16, 576, 512, MaskKind::window, Layout::ragged};
+  spec = modes[6].on(spec);
   for (const SpecFlag& flag : spec_flags) {
+    // Training takes neither 8 bits nor pages.
+    if (flag.member == &Spec::dropout)
+      spec = {DType::fp16, 64, 64, MaskKind::window, Layout::ragged};
     spec.*flag.member = true;
     spec.block_mask = spec.block_mask && !spec.has_element_mask();
     CHECK(parse(with_entry(config_entry(spec))).specs == std::vector{spec});

@@ -42,7 +42,8 @@ class KeySchedule {
   /// Blocks that wait for each other's turns need more between them, if the first are short.
   ATTNJIT_INLINE int section_blocks() const {
     const bool crowded = Traits::causal && Traits::block_keys == Traits::tile_rows;
-    return crowded && params_.deterministic ? 8 * Traits::block_keys : 256;
+    if (!crowded || !params_.deterministic) return 256;
+    return Traits::block_keys == 128 ? 1024 : 512;  // Smaller blocks have wider heads.
   }
 
   ATTNJIT_INLINE static int blocks_of(const Sequence& sequence) {

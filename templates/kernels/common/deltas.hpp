@@ -49,11 +49,9 @@ ATTNJIT_INLINE float output_product(const Params& params, const Row& row) {
   return sum;
 }
 
-/// A bias of the lowest float, as masks are often written, must not overflow on its way to base 2.
-ATTNJIT_INLINE float shift_of(float lse) {
-  constexpr float lowest = -3.4e38F;
-  return lse * log2_e < lowest ? lowest : lse * log2_e;
-}
+/// From here down an LSE has no digits left for the row's sum, so its weights cannot be had again.
+/// Such a row lies wholly under a bias that stands for a mask, and counts as one that sees no key.
+inline constexpr float lowest_lse = -0x1p23F;
 
 template <class Traits, int Width>
 ATTNJIT_INLINE void start_record(const Params& params, const Tile& tile) {
@@ -67,8 +65,8 @@ ATTNJIT_INLINE void start_record(const Params& params, const Tile& tile) {
         row.is_query() ? output_product<Traits, Width>(params, row) : 0);
     if (thread_index() % lanes_in_row != 0) continue;
     if (row.is_query() && params.d_lse.data != nullptr) delta -= *row.address<float>(params.d_lse);
-    const bool blind = lse == -infinity;
-    record.shifts()[index] = blind ? infinity : shift_of(lse);
+    const bool blind = lse <= lowest_lse;
+    record.shifts()[index] = blind ? infinity : lse * log2_e;
     record.deltas()[index] = blind ? 0 : delta;
   }
   if (params.workspace.sums == nullptr) return;
@@ -81,7 +79,13 @@ ATTNJIT_INLINE void start_record(const Params& params, const Tile& tile) {
 template <class Traits, int Width>
 ATTNJIT_INLINE void deltas_in_pieces(const Params& params) {
   using Element = typename Traits::Element;
-  if (params.clears_d_q) clear<Traits, Element, Width>(params.d_q);
+  Region unwritten = params.d_q;
+  if (!params.clears_d_q) {
+    // No tile covers the rows before the first sequence.
+    const int* starts = params.forward.sequences.q_starts;
+    unwritten.rows = starts == nullptr ? 0 : clamp(starts[0], 0, unwritten.rows);
+  }
+  clear<Traits, Element, Width>(unwritten);
   if (params.clears_d_kv) {
     clear<Traits, Element, Width>(params.d_k);
     clear<Traits, Element, Width>(params.d_v);

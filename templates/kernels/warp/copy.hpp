@@ -28,15 +28,21 @@ class RowCopy {
   static constexpr int passes = ceil_div(pieces, across);
 
  public:
-  /// locate(own, more) gives row own + more of the warp's band. All lanes call it together.
+  /// locate(own, more) gives row own + more of the warp's band. All lanes call it together. The
+  /// copy may be started in `parts`, of which this is number `part`.
   template <class Locate>
-  ATTNJIT_INLINE void start(Tile& tile, Locate locate) {
+  ATTNJIT_INLINE void start(Tile& tile, Locate locate, int part = 0, int parts = 1) {
     ATTNJIT_UNROLL
     for (int row = 0; row < band; row += down) {
+      const auto part_of = [&](int pass) {
+        return (row / down * passes + pass) * parts / (band / down * passes);
+      };
+      if (part < part_of(0) || part > part_of(passes - 1)) continue;
       const SourceRow source = locate(own_row(), row);
       const auto* own = static_cast<const Words<4>*>(source.data) + lane_index() % across;
       if constexpr (direct) own = Traits::ScoreUnit::settled(own);
       for_each_pass([&](int pass, int column) {
+        if (part_of(pass) != part) return;
         const bool reads = source.present && is_before(Columns, column);
         if constexpr (direct) {
           const int offset =

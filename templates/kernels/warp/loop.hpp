@@ -50,28 +50,34 @@ class Loop {
       const auto value_rows = band.template rows<Value>(params_.v, tile_);
       key_copy_.finish(keys(index));
       sync_block();
-      if constexpr (!Traits::values_in_keys) value_copy_.start(values(index), value_rows);
+      if constexpr (!Traits::values_in_keys && !Traits::spreads_copies)
+        value_copy_.start(values(index), value_rows);
       if (!last) {
         next = walk.next();
         band = {params_, tile_, next.block};
       }
       if (Traits::values_in_keys && !last) start_keys(band, index + 1);
       // Keeps the assembler from mixing the copies into the product, where registers are scarcest.
-      if constexpr (Traits::ScoreUnit::copies_async) sync_warp();
+      if constexpr (Traits::ScoreUnit::copies_async && !Traits::spreads_copies) sync_warp();
       descale_.fetch(tile_, step.block);
-      Fragment<Scores> scores = product_.multiply(keys(index));
+      Fragment<Scores> scores =
+          product_.multiply(keys(index), spread(value_copy_, values(index), value_rows));
 
       if constexpr (!Traits::values_in_keys) {
         const auto key_rows = band.template rows<Key>(params_.k, tile_);
         value_copy_.finish(values(index));
         sync_block();
-        if (!last) key_copy_.start(keys(index + 1), key_rows);
+        if (!Traits::spreads_copies && !last) key_copy_.start(keys(index + 1), key_rows);
       }
       finish_scores(step, scores);
       softmax_.weigh(scores, false, [&](const auto& factors) { output.scale_rows(factors); });
       dropout_.apply(tile_, step.block, scores);
-      add_values<Traits>(scores, values(index), output);
+      // The last step copies its own keys again, which costs less than a branch among the products.
+      add_values<Traits>(
+          scores, values(index), output,
+          spread(key_copy_, keys(index + 1), band.template rows<Key>(params_.k, tile_)));
     }
+    if constexpr (Traits::spreads_copies) key_copy_.finish(keys(steps));
     write(output);
   }
 
@@ -91,6 +97,18 @@ class Loop {
 
   ATTNJIT_INLINE void start_keys(const KeyBand<Traits>& band, int index) {
     key_copy_.start(keys(index), band.template rows<Key>(params_.k, tile_));
+  }
+
+  /// What a product does meanwhile: it starts a copy in parts, early enough for them to arrive.
+  template <class Copy, class Tile, class Locate>
+  ATTNJIT_INLINE static auto spread(Copy& copy, Tile& tile, Locate rows) {
+    if constexpr (Traits::spreads_copies) {
+      return [&copy, &tile, rows](int done, int all) {
+        copy.start(tile, rows, done, ceil_div(all * (Traits::head_dim > 64 ? 3 : 1), 4));
+      };
+    } else {
+      return Idle{};
+    }
   }
 
   /// Calls meanwhile() while Q is on its way.

@@ -5,6 +5,11 @@
 
 namespace attnjit::device::warp {
 
+/// Each product calls meanwhile(i, n) after the ith of its n operands.
+struct Idle {
+  ATTNJIT_INLINE void operator()(int /*done*/, int /*all*/) const {}
+};
+
 /// scores = Q K^T, for the warp's queries and one block of keys.
 template <class Traits, MatrixUnit Unit = typename Traits::ScoreUnit>
 class ScoreProduct {
@@ -23,7 +28,10 @@ class ScoreProduct {
     for (int step = 0; step < steps; ++step) load_queries(queries, step, held_[step]);
   }
 
-  ATTNJIT_INLINE Fragment<Layout> multiply(typename Storage<Traits>::Keys& keys) {
+  template <class Meanwhile = Idle>
+  ATTNJIT_INLINE Fragment<Layout> multiply(typename Storage<Traits>::Keys& keys,
+                                           Meanwhile meanwhile = {}) {
+    constexpr int patches = Traits::block_keys / patch_size;
     Fragment<Layout> scores;
     typename Unit::Sum sums[Fragment<Layout>::size] = {};
     ATTNJIT_UNROLL
@@ -36,6 +44,7 @@ class ScoreProduct {
         ATTNJIT_UNROLL
         for (int i = 0; i < Traits::row_patches; ++i)
           Unit::add_scores(sums + Layout::patch(i * patch_size, key), queries[i], operand);
+        meanwhile(step * patches + key / patch_size, steps * patches);
       }
     }
     ATTNJIT_UNROLL
@@ -62,10 +71,11 @@ class ScoreProduct {
 };
 
 /// output += weights V, for one block of keys and the warp's columns.
-template <class Traits, MatrixUnit Unit = typename Traits::OutputUnit>
+template <class Traits, MatrixUnit Unit = typename Traits::OutputUnit, class Meanwhile = Idle>
 ATTNJIT_INLINE void add_values(const Fragment<ScoreLayout<Traits>>& weights,
                                typename Storage<Traits>::Values& values,
-                               Fragment<OutputLayout<Traits>>& output) {
+                               Fragment<OutputLayout<Traits>>& output, Meanwhile meanwhile = {}) {
+  constexpr int spans = Traits::tile_columns / (Unit::value_patches * patch_size);
   constexpr int span = Unit::value_patches * patch_size;
   ATTNJIT_UNROLL
   for (int key = 0; key < Traits::block_keys; key += Unit::value_depth) {
@@ -83,6 +93,8 @@ ATTNJIT_INLINE void add_values(const Fragment<ScoreLayout<Traits>>& weights,
         Unit::add_values(output.values + OutputLayout<Traits>::patch(i * patch_size, column),
                          operands[i], operand);
       }
+      meanwhile(key / Unit::value_depth * spans + column / span,
+                Traits::block_keys / Unit::value_depth * spans);
     }
   }
 }

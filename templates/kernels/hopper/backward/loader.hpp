@@ -9,11 +9,11 @@ namespace attnjit::device::hopper {
 
 template <class Traits>
 class BackwardLoader {
+  using Shared = BackwardStorage<Traits>;
   using Walk = QueryWalk<Traits, WarpLanes>;
 
  public:
-  ATTNJIT_INLINE BackwardLoader(const HopperBackwardParams& params,
-                                BackwardStorage<Traits>& storage)
+  ATTNJIT_INLINE BackwardLoader(const HopperBackwardParams& params, Shared& storage)
       : maps_(params),
         params_(params.backward),
         storage_(storage),
@@ -50,7 +50,7 @@ class BackwardLoader {
                   {origin.row + tile.block * Traits::block_keys, tile.kv_head, origin.batch},
                   ready);
       } else {
-        ready.arrive(2);
+        ready.arrive(Shared::key_arrivals);
       }
     });
     sync_warp();
@@ -78,23 +78,23 @@ class BackwardLoader {
     keys_.push([&](auto& /*slot*/, Barrier& ready) {
       if (lane_index() != 0) return;
       storage_.key_note.tile.block = -1;
-      ready.arrive(2);
+      ready.arrive(Shared::key_arrivals);
     });
     ATTNJIT_NO_UNROLL
-    for (int stage = 0; stage < BackwardStorage<Traits>::stages; ++stage) {
+    for (int stage = 0; stage < Shared::stages; ++stage) {
       queries_.push([&](auto& /*slot*/, Barrier& ready) {
         if (lane_index() != 0) return;
         storage_.query_notes[queries_.stage()].destination.sums = nullptr;
-        ready.arrive(3);
+        ready.arrive(Shared::query_arrivals);
       });
     }
   }
 
   const HopperBackwardParams& maps_;
   const BackwardParams& params_;
-  BackwardStorage<Traits>& storage_;
-  typename BackwardStorage<Traits>::KeyCursor keys_;
-  typename BackwardStorage<Traits>::QueryCursor queries_;
+  Shared& storage_;
+  typename Shared::KeyCursor keys_;
+  typename Shared::QueryCursor queries_;
 };
 
 }  // namespace attnjit::device::hopper

@@ -50,11 +50,15 @@ class ShareWriter {
   int warp_;
 };
 
-/// The first lane of a summing warp, of which each stage of the queries has one. A record's turn
-/// counts the shares that it has, in a deterministic call. In others, 1 means that a first share is
-/// on its way, and 2 that it is there.
+/// The first lane of a summing warp, of which each stage of the queries has one.
 template <class Traits>
 class Summer {
+  static_assert(BackwardStorage<Traits>::stages == 2, "it takes every second step");
+  /// In a deterministic call, a record's turn counts its shares. In others it goes from 0 through
+  /// these two.
+  static constexpr u32 first_claimed = 1;
+  static constexpr u32 first_stored = 2;
+
  public:
   ATTNJIT_INLINE Summer(const BackwardParams& params, BackwardStorage<Traits>& storage)
       : params_(params), storage_(storage) {}
@@ -67,11 +71,11 @@ class Summer {
       queries.wait();
       const Destination destination = storage_.query_notes[stage].destination;
       if (destination.sums == nullptr) return;
-      const bool may_add = Traits::stages_sums && look_ahead(destination);
+      const bool may_add = Traits::stages_sums && await_turn(destination);
       storage_.shares_written[stage].wait(queries.lap());
       queries.pop();
       if constexpr (Traits::stages_sums) {
-        send(destination, !may_add && is_first(destination));
+        send(destination, !may_add && claim_or_await_first(destination));
       } else if (params_.deterministic) {
         count_up(destination.turn);
       }
@@ -80,16 +84,17 @@ class Summer {
 
  private:
   /// Returns whether the record has a first share, and is ready for this one.
-  ATTNJIT_INLINE bool look_ahead(const Destination& destination) const {
-    if (!params_.deterministic) return read_count(destination.turn) > 1;
+  ATTNJIT_INLINE bool await_turn(const Destination& destination) const {
+    if (!params_.deterministic) return read_count(destination.turn) == first_stored;
     wait_for_count(destination.turn, destination.rank);
     return destination.rank > 0;
   }
 
   /// Others wait for the first share, so only one that is written may claim to be it.
-  ATTNJIT_INLINE bool is_first(const Destination& destination) const {
-    if (params_.deterministic || start_count(destination.turn) == 0) return true;
-    wait_for_count(destination.turn, 2);
+  /// Returns whether this one did.
+  ATTNJIT_INLINE bool claim_or_await_first(const Destination& destination) const {
+    if (params_.deterministic || raise_count(destination.turn, first_claimed) == 0) return true;
+    wait_for_count(destination.turn, first_stored);
     return false;
   }
 

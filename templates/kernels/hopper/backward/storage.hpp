@@ -25,7 +25,7 @@ struct Destination {
 template <int Rows>
 struct alignas(16) QueryNote {
   float shifts[Rows];
-  float deltas[Rows];
+  float deltas[Rows];  ///< One copy brings both, as they lie in a record.
   Visit visit;
   Destination destination;
   bool at_edge;
@@ -37,6 +37,9 @@ struct BackwardStorage {
   static constexpr int rows = Traits::tile_rows;
   static constexpr int keys = Traits::block_keys;
   static constexpr int stages = 2;
+  /// One for each copy: K and V; Q, dO and the statistics.
+  static constexpr int key_arrivals = 2;
+  static constexpr int query_arrivals = 3;
   /// Both warpgroups need all the weights of a block of 64 keys, and neither has them.
   static constexpr bool shares_weights = keys == wgmma_rows;
 
@@ -74,8 +77,8 @@ struct BackwardStorage {
   Barrier sums_free;
 
   ATTNJIT_INLINE void init() {
-    key_barriers.init(2, consumer_warps);
-    query_barriers.init(3, consumer_warps + 1);
+    key_barriers.init(key_arrivals, consumer_warps);
+    query_barriers.init(query_arrivals, consumer_warps + 1);  // And a summing warp.
     ATTNJIT_UNROLL
     for (Barrier& written : shares_written) written.init(consumer_warps);
     sums_free.init(1);
