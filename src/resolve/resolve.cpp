@@ -57,6 +57,22 @@ std::vector<Traits> list_tiled(const Spec& spec, Target target, const Forced& fo
   return kernels;
 }
 
+std::vector<Traits> list_forward_kernels(const Spec& spec, Target target, const Forced& forced) {
+  std::vector<Traits> kernels;
+  if (const Family family = first_family(target, forced); family != Family::simt) {
+    const auto found = obstacle(family, spec, model_of(spec, target, family, forced));
+    if (found && forced.family) throw Error(*found);
+    if (!found) kernels = list_tiled(spec, target, forced);
+  }
+  kernels.push_back(simt::traits(spec, target));
+  if (spec.is_sparse()) kernels.push_back(common::survey_traits(spec, target));
+  if (spec.layout != Layout::paged) kernels.push_back(common::append_traits(spec.layout, target));
+  kernels.push_back(common::append_traits(Layout::paged, target));
+  kernels.push_back(common::merge_states_traits(target));
+  kernels.push_back(common::convert_traits(target));
+  return kernels;
+}
+
 }  // namespace
 
 Family first_family(Target target, const Forced& forced) {
@@ -105,23 +121,9 @@ Resolution resolve(const Call& call, Target target, const Forced& forced) {
 
 std::vector<Traits> list_kernels(const Spec& spec, Target target, const Forced& forced) {
   require_on_target(spec, target);
-  std::vector<Traits> kernels;
-  if (spec.backward) {
-    kernels = list_kernels(spec.forward(), target, forced);
+  std::vector<Traits> kernels = list_forward_kernels(spec.forward(), target, forced);
+  if (spec.backward)
     std::ranges::copy(list_backward_kernels(spec, target, forced), std::back_inserter(kernels));
-    return kernels;
-  }
-  if (const Family family = first_family(target, forced); family != Family::simt) {
-    const auto found = obstacle(family, spec, model_of(spec, target, family, forced));
-    if (found && forced.family) throw Error(*found);
-    if (!found) kernels = list_tiled(spec, target, forced);
-  }
-  kernels.push_back(simt::traits(spec, target));
-  if (spec.is_sparse()) kernels.push_back(common::survey_traits(spec, target));
-  if (spec.layout != Layout::paged) kernels.push_back(common::append_traits(spec.layout, target));
-  kernels.push_back(common::append_traits(Layout::paged, target));
-  kernels.push_back(common::merge_states_traits(target));
-  kernels.push_back(common::convert_traits(target));
   return kernels;
 }
 

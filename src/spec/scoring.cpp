@@ -47,7 +47,8 @@ void check_default_slopes(const attnjit_forward_args& args, int heads, Scoring& 
 
 void check_dropout(const attnjit_forward_args& args, Call& call) {
   const double rate = call.score.dropout_rate = args.dropout_rate;
-  if (!(rate >= 0 && rate < 1)) refuse("dropout_rate", rate, "pass at least 0, and less than 1");
+  if (std::isnan(rate) || rate < 0 || rate >= 1)
+    refuse("dropout_rate", rate, "pass at least 0, and less than 1");
   call.spec.dropout = rate > 0;
   if (call.spec.dropout && !is_given(args.dropout_seed))
     refuse("dropout_seed", "missing", "pass one int64 on the device, with dropout_rate");

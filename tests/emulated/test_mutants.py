@@ -46,7 +46,7 @@ def mutant(root, build, tmp_path):
         ("return j * row_lanes;", "return j;", *WRONG),
         ("    sync_block();\n    for (int term", "    for (int term", *WRONG),
         ("      }\n    }\n    sync_block();", "      }\n    }", *WRONG),
-        ("    for (int term", "    if (thread_index() > 0) sync_block();\n    for (int term", *STUCK),
+        ("    for (int term", "    if (thread_index()) sync_block();\n    for (int term", *STUCK),
     ],
     ids=["none", "layout", "barrier before reads", "barrier after reads", "divergent barrier"],
 )

@@ -33,8 +33,7 @@ TEST_CASE_METHOD(Gpu, "K13: the error of FP8 does not grow with the length", "[h
   CHECK(errors[0] < 0.01);
 }
 
-TEST_CASE_METHOD(Gpu, "FP8, or else fp16, keeps many small weights beside one large one",
-                 "[large]") {
+TEST_CASE_METHOD(Gpu, "FP8, or else fp16, keeps many small weights beside one large one") {
   // The last key, which is visited first, is e^13 times as heavy as each of the others.
   constexpr std::int64_t keys = 32768;
   Problem problem = Problem::random(DType::bf16, {1, 1, keys, 1, 1, 16});

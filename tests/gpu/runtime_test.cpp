@@ -155,8 +155,7 @@ TEST_CASE_METHOD(OneProblem, "R3 and R7: refused calls leave the context working
   check_matches(problem, device.answer());
 }
 
-TEST_CASE_METHOD(Gpu, "R5: a dirty workspace, other shapes and two streams at once change no bit",
-                 "[large]") {
+TEST_CASE_METHOD(Gpu, "R5: a dirty workspace, other shapes and two streams at once change no bit") {
   const std::array problems{Problem::random(DType::bf16, {3, 900, 900, 8}, Mask::causal()),
                             Problem::random(DType::bf16, {1, 77, 1500, 16}, Mask::causal())};
   for_each_family([&](const Runtime& runtime) {

@@ -155,8 +155,7 @@ TEST_CASE_METHOD(Gpu, "K10: decode matches for every ratio of heads") {
   }
 }
 
-TEST_CASE_METHOD(Gpu, "a mixed batch matches when its long decodes get a kernel of their own",
-                 "[large]") {
+TEST_CASE_METHOD(Gpu, "a mixed batch matches when its long decodes get a kernel of their own") {
   // 16 queries are the most that count as a decode here. The padding rows go with the decodes.
   const bool features = GENERATE(false, true);
   Problem problem = Problem::random(DType::bf16, {6, 1200, 8200, 8, 2, 64}, Mask::causal());
@@ -179,8 +178,7 @@ TEST_CASE_METHOD(Gpu, "a mixed batch matches when its long decodes get a kernel 
   });
 }
 
-TEST_CASE_METHOD(Gpu, "K14: with batch_invariant a request has the same bits among 63 others",
-                 "[large]") {
+TEST_CASE_METHOD(Gpu, "K14: with batch_invariant a request has the same bits among 63 others") {
   Problem problem = Problem::random(DType::bf16, {64, 70, 2100, 4, 1}, Mask::causal());
   for (int batch = 0; batch < 64; ++batch) {
     problem.q_lens.push_back(1 + batch * 37 % 70);
@@ -202,8 +200,7 @@ TEST_CASE_METHOD(Gpu, "K14: with batch_invariant a request has the same bits amo
   });
 }
 
-TEST_CASE_METHOD(Gpu, "K15: shuffled and shared pages of any size give the bits of a dense cache",
-                 "[large]") {
+TEST_CASE_METHOD(Gpu, "K15: shuffled and shared pages of any size give the bits of a dense cache") {
   const std::int64_t q_len = GENERATE(2, 150);
   Problem problem = Problem::random(DType::bf16, {2, q_len, 900}, Mask::causal());
   problem.kv_lens = {900, 777};

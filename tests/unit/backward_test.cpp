@@ -58,7 +58,7 @@ void check_visits(const Training& training) {
     }
   }
 
-  harness::Problem problem = harness::Problem::random(
+  const harness::Problem problem = harness::Problem::random(
       DType::bf16, {call.batch.size, call.batch.max_q, call.batch.max_k, 1, 1, 1}, mask);
   const harness::SequenceMask sequence = problem.sequence(0);
   int missed = 0;

@@ -32,6 +32,7 @@ __device__ int __ffs(int);
 __device__ int __reduce_add_sync(unsigned, int);
 __device__ unsigned __ballot_sync(unsigned, bool);
 __device__ unsigned atomicAdd(unsigned*, unsigned);
+__device__ float atomicAdd(float*, float);
 __device__ unsigned atomicMax(unsigned*, unsigned);
 __device__ unsigned __byte_perm(unsigned, unsigned, unsigned);
 __device__ float fmaf(float, float, float);

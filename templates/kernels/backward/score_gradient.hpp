@@ -116,7 +116,7 @@ class ScoreGradient {
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       const Row row = lane_row<Layout>(forward_, tile_, r);
-      float* sums =
+      auto* sums =
           d_bias.row<float>(tile_.sequence.index, min(row.query(), d_bias.rows - 1), row.head());
       gradients.for_row(r, [&](float gradient, int j) {
         const int key = min(origin + Layout::column(j), d_bias.columns - 1);

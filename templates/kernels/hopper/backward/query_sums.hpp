@@ -34,10 +34,11 @@ class ShareWriter {
     ATTNJIT_UNROLL
     for (int i = 0; i < Share::size; i += 4) {
       const float* four = share.values + i;
+      const int place = i * warp_lanes;
       if constexpr (Traits::stages_sums) {
-        *reinterpret_cast<float4*>(own + i * warp_lanes) = {four[0], four[1], four[2], four[3]};
+        *reinterpret_cast<float4*>(own + place) = {four[0], four[1], four[2], four[3]};
       } else {
-        add_four(own + i * warp_lanes, four);
+        add_four(own + place, four);
       }
     }
     sync_warp();
