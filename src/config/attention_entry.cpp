@@ -3,6 +3,8 @@
 #include <functional>
 #include <set>
 
+#include "config/shape_entry.hpp"
+
 namespace attnjit {
 namespace {
 
@@ -58,7 +60,7 @@ class AttentionReader {
  public:
   AttentionReader() {
     for (const EntryKey& key : keys_) names_.push_back(key.name);
-    names_.emplace_back("mod_inputs");
+    names_.insert(names_.end(), {"mod_inputs", "shapes"});
   }
 
   void add(const JsonNode& entry) {
@@ -84,12 +86,13 @@ class AttentionReader {
       check_dtypes(spec, {fields[0], fields[1], fields[2], fields[3], fields[4]});
       check_training(spec, {fields[5], fields[6], derivative});
       spec.block_mask = spec.block_mask && !spec.has_element_mask();
-      specs_.insert(std::move(spec));
+      specs_.insert(spec);
     }
+    if (const auto shapes = entry.find("shapes")) read_shapes(*shapes, specs, workloads_);
     if (specs_.size() > max_specs) refuse_size(entry, "one entry too many");
   }
 
-  std::vector<Spec> specs() const { return {specs_.begin(), specs_.end()}; }
+  AttentionEntries entries() const { return {{specs_.begin(), specs_.end()}, workloads_}; }
 
  private:
   [[noreturn]] static void refuse_size(const JsonNode& entry, std::string_view value) {
@@ -140,6 +143,7 @@ class AttentionReader {
   std::vector<EntryKey> keys_ = combining_keys();
   std::vector<std::string_view> names_;
   std::set<Spec> specs_;
+  Workloads workloads_;
   double specs_with_repeats_ = 0;
   double mod_bytes_ = 0;
 };
@@ -152,10 +156,10 @@ std::optional<DType> read_other_dtype(const JsonNode& node) {
   return node.one_of(dtype_names);
 }
 
-std::vector<Spec> read_attention(const JsonNode& entries) {
+AttentionEntries read_attention(const JsonNode& entries) {
   AttentionReader reader;
   for (const JsonNode& entry : entries.items()) reader.add(entry);
-  return reader.specs();
+  return reader.entries();
 }
 
 }  // namespace attnjit

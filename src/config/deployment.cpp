@@ -1,6 +1,7 @@
 #include "config/deployment.hpp"
 
 #include "config/attention_entry.hpp"
+#include "config/config_file.hpp"
 #include "support/file.hpp"
 
 namespace attnjit {
@@ -10,15 +11,6 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t max_models = 100;
 constexpr std::size_t max_read_only_caches = 100;
-
-template <class Read>
-auto as_config(Read read) {
-  try {
-    return read();
-  } catch (const Error& error) {
-    fail(ErrorCode::invalid_config, error.field(), error.value(), error.remedy());
-  }
-}
 
 std::vector<JsonNode> at_most(std::size_t limit, const std::optional<JsonNode>& list) {
   if (!list) return {};
@@ -39,11 +31,8 @@ void check_kind_and_version(const JsonNode& root) {
     refuse(root.field(), "a model's config.json",
            R"(pass it as `warm --model`, or name it under "models" in a deployment file)");
   }
-  // The version comes before the keys: those of a later format are not mistakes.
-  constexpr int known = Deployment::format_version;
-  if (const auto version = root.find("version"); version && version->integer() != known)
-    version->reject(fmt::format("this attnjit reads version {}; correct it, or upgrade", known));
-  root.expect_keys({"version", "targets", "cache", "compile", "attention", "models", "$schema"});
+  check_version(root, Deployment::format_version);
+  root.expect_keys({"version", "targets", "cache", "compile", "tuning", "attention", "models", "$schema"});
   root.require("version", "1");
   if (const auto schema = root.find("$schema")) schema->text();
 }
@@ -66,7 +55,12 @@ Deployment read_document(const JsonNode& root, const fs::path& base) {
   if (const auto cache = root.find("cache")) read_cache(*cache, base, deployment);
   if (const auto compile = root.find("compile"))
     deployment.compile = compile->one_of(compile_policy_names);
-  if (const auto entries = root.find("attention")) deployment.specs = read_attention(*entries);
+  if (const auto tuning = root.find("tuning")) deployment.tuning = read_path(*tuning, base);
+  if (const auto entries = root.find("attention")) {
+    AttentionEntries read = read_attention(*entries);
+    deployment.specs = std::move(read.specs);
+    deployment.workloads = std::move(read.workloads);
+  }
   for (const JsonNode& entry : at_most(max_models, root.find("models"))) {
     if (!entry.is_object()) entry.reject(R"(write an object, such as {"config": "llama"})");
     ModelEntry& model = deployment.models.emplace_back(entry);

@@ -6,6 +6,7 @@
 
 #include "config/model_entry.hpp"
 #include "spec/target.hpp"
+#include "spec/workload.hpp"
 
 namespace attnjit {
 
@@ -24,7 +25,9 @@ struct Deployment {
   std::vector<std::filesystem::path> read_only_caches;
   std::optional<std::uint64_t> cache_max_bytes;
   CompilePolicy compile = CompilePolicy::allow;
+  std::filesystem::path tuning;
   std::vector<Spec> specs;  ///< Every combination of the "attention" entries, once.
+  Workloads workloads;  ///< Their "shapes", under the forward specs.
   std::vector<ModelEntry> models;
 
   static Deployment read(const std::filesystem::path& path);

@@ -42,7 +42,8 @@ Resolution resolve(const BackwardCall& call, Target target, const Forced& forced
     if (forced.family || forward.refuse_simt) throw Error(*found);
     family = Family::simt;
   }
-  const Traits traits = main_traits(family, forward.spec, target, model);
+  Traits traits = main_traits(family, forward.spec, target, model);
+  traits.traced = forward.is_traced();
   const Tiles tiles = cut_backward_tiles(forward, traits.tile_rows);
   require_countable("q.shape", tiles.count);
   require_countable("k.shape", count_key_tiles(forward, traits.block_keys));

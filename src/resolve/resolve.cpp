@@ -12,16 +12,14 @@
 namespace attnjit {
 namespace {
 
-/// For a family that has no obstacle.
-Resolution tile(const Spec& spec, Target target, const Forced& forced, Shape shape,
-                bool values_in_keys) {
-  if (first_family(target, forced) == Family::hopper) {
-    const hopper::Rule rule = hopper::rule(spec, shape, values_in_keys);
-    return {hopper::traits(spec, target, rule.plan), rule.reason, {}};
-  }
-  const auto hardware = warp::Hardware::of(model_of(spec, target, Family::warp, forced)).value();
-  const Traits traits = warp::traits(spec, target, hardware, shape, values_in_keys);
-  return {traits, warp::reason(traits.warp), {}};
+/// Null unless a tuning file has tiles for the call.
+const Traits* find_tuned(const Call& call, Target target, const Forced& forced, Shape shape) {
+  // A batch-invariant call's tiles must not follow its sizes.
+  if (forced.tuned.empty() || call.batch_invariant) return nullptr;
+  const auto of_spec = forced.tuned.find({target, call.spec});
+  if (of_spec == forced.tuned.end()) return nullptr;
+  const auto found = of_spec->second.find({Workload::of(call).bucket(), shape});
+  return found == of_spec->second.end() ? nullptr : &found->second;
 }
 
 Resolution choose(const Call& call, Target target, const Forced& forced) {
@@ -39,17 +37,25 @@ Resolution choose(const Call& call, Target target, const Forced& forced) {
     if (forced.family || call.refuse_simt || varies) throw Error(*found);
     return {simt::traits(call.spec, target), "it takes any call", std::move(found)};
   }
-  return tile(call.spec, target, forced, classify(call, family), call.has_values_in_keys());
+  const Shape shape = classify(call, family);
+  Resolution usual = usual_tiles(call.spec, target, forced, shape, call.has_values_in_keys());
+  const Traits* tuned = find_tuned(call, target, forced, shape);
+  if (tuned == nullptr || usual.traits.has_values_in_keys()) return usual;
+  return {*tuned, "the tuning file has them for this shape", {}};
 }
 
 /// The kernels of a family that has no obstacle, and those that run beside them.
 std::vector<Traits> list_tiled(const Spec& spec, Target target, const Forced& forced) {
   std::vector<Traits> kernels;
+  const auto add = [&](const Traits& traits) {
+    if (std::ranges::find(kernels, traits) == kernels.end()) kernels.push_back(traits);
+  };
   for (const Shape shape : all_shapes) {
-    for (const bool values_in_keys : {false, spec.v_head_dim <= spec.head_dim}) {
-      const Traits traits = tile(spec, target, forced, shape, values_in_keys).traits;
-      if (std::ranges::find(kernels, traits) == kernels.end()) kernels.push_back(traits);
-    }
+    for (const bool values_in_keys : {false, spec.v_head_dim <= spec.head_dim})
+      add(usual_tiles(spec, target, forced, shape, values_in_keys).traits);
+  }
+  if (const auto tuned = forced.tuned.find({target, spec}); tuned != forced.tuned.end()) {
+    for (const auto& entry : tuned->second) add(entry.second);
   }
   kernels.push_back(common::merge_traits(spec, target));
   if (kernels.front().family == Family::hopper && hopper::draws_tiles(spec))
@@ -104,16 +110,28 @@ Target model_of(const Spec& spec, Target target, Family family, const Forced& fo
   return model;
 }
 
+Resolution usual_tiles(const Spec& spec, Target target, const Forced& forced, Shape shape,
+                bool values_in_keys) {
+  if (first_family(target, forced) == Family::hopper) {
+    const hopper::Rule rule = hopper::rule(spec, shape, values_in_keys);
+    return {hopper::traits(spec, target, rule.plan), rule.reason, {}};
+  }
+  const auto hardware = warp::Hardware::of(model_of(spec, target, Family::warp, forced)).value();
+  const Traits traits = warp::traits(spec, target, hardware, shape, values_in_keys);
+  return {traits, warp::reason(traits.warp), {}};
+}
+
 Resolution resolve(const Call& call, Target target, const Forced& forced) {
   require_on_target(call.spec, target);
   Resolution resolution = choose(call, target, forced);
+  resolution.traits.traced = call.is_traced();
   resolution.tiles = cut_tiles(call, resolution.traits.tile_rows);
   require_countable("q.shape", resolution.tiles.count);
   const Family family = resolution.traits.family;
   if (family == Family::simt || resolution.traits.is_split()) return resolution;
   if (const auto queries = separate_decodes(call, family)) {
-    const Traits traits =
-        tile(call.spec, target, forced, Shape::split, call.has_values_in_keys()).traits;
+    Traits traits = usual_tiles(call.spec, target, forced, Shape::split, call.has_values_in_keys()).traits;
+    traits.traced = call.is_traced();
     resolution.decodes = {traits, cut_tiles(call, traits.tile_rows, *queries)};
   }
   return resolution;

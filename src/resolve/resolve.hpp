@@ -1,20 +1,27 @@
 // Picks the kernel for a call. These functions are pure.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <vector>
 
 #include "resolve/packing.hpp"
+#include "resolve/shapes.hpp"
 #include "resolve/traits.hpp"
 #include "spec/call.hpp"
+#include "spec/workload.hpp"
 
 namespace attnjit {
+
+/// By a workload's bucket, and the class of the call.
+using TunedTiles = std::map<std::pair<Workload, Shape>, Traits>;
 
 /// What overrules the resolver.
 struct Forced {
   std::optional<Family> family;
   std::optional<Target> warp_target;  ///< Whose tiles and instructions the warp family takes.
+  std::map<std::pair<Target, Spec>, TunedTiles> tuned;
 
   Forced() = default;
   Forced(Family only) : family(only) {}  // NOLINT(*-explicit-*)
@@ -44,6 +51,10 @@ struct Resolution {
   std::optional<Decodes> decodes{};  ///< Where a second kernel takes them.
 };
 // NOLINTEND(readability-redundant-member-init)
+
+/// By the default rules of the first family, which must have no obstacle.
+Resolution usual_tiles(const Spec& spec, Target target, const Forced& forced, Shape shape,
+                       bool values_in_keys);
 
 /// Throws `unsupported` if the call cannot run as it asks to.
 Resolution resolve(const Call& call, Target target, const Forced& forced = {});

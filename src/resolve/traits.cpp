@@ -47,8 +47,8 @@ std::string kernel_name(const Traits& traits) {
   if (!is_main) return name + feature_suffix(spec.forward());
   if (traits.has_values_in_keys()) name += "_latent";
   if ((traits.hopper.wide && traits.hopper.split) || traits.warp.split) name += "_split";
-  return fmt::format("{}_{}{}_{}x{}", name, mask_names.of(spec.mask), feature_suffix(spec),
-                     traits.tile_rows, traits.block_keys);
+  return fmt::format("{}_{}{}_{}x{}{}", name, mask_names.of(spec.mask), feature_suffix(spec),
+                     traits.tile_rows, traits.block_keys, traits.traced ? "_traced" : "");
 }
 
 std::string Constant::text() const {
@@ -77,6 +77,7 @@ std::vector<Constant> constants(const Traits& traits) {
                             flag("dump", spec.dump),
                             flag("block_descales", spec.block_descales),
                             flag("dropout", spec.dropout),
+                            flag("traced", traits.traced),
                             flag("precise", traits.family == Family::simt),
                             flag("split", traits.is_split()),
                             {"tile_rows", traits.tile_rows},

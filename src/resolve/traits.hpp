@@ -122,6 +122,7 @@ struct Traits {
   HopperRegisters registers{};
   WarpPlan warp{};
   HopperBackwardPlan backward{};
+  bool traced = false;  ///< It notes when and where each tile runs.
 
   bool is_split() const { return hopper.split || warp.split; }
   bool has_values_in_keys() const { return hopper.values_in_keys || warp.values_in_keys; }

@@ -69,11 +69,10 @@ Fit fit(const Spec& spec, const Hardware& hardware, const WarpPlan& plan) {
   return fit;
 }
 
-/// The first that fills a multiprocessor, else the first that fits one. The last plan always fits
-/// shared memory, and is taken even if it spills.
-Fit choose_plan(const Spec& spec, const Hardware& hardware, Shape shape, bool values_in_keys) {
-  std::optional<Fit> fitting;
-  Fit last;
+/// Those that suit, the better first.
+std::vector<Fit> list_fits(const Spec& spec, const Hardware& hardware, Shape shape,
+                           bool values_in_keys) {
+  std::vector<Fit> fits;
   for (WarpPlan plan : shape == Shape::slim ? std::span<const WarpPlan>(slim_plans) : whole_plans) {
     plan.split = shape >= Shape::split;
     plan.values_in_keys = values_in_keys;
@@ -83,13 +82,21 @@ Fit choose_plan(const Spec& spec, const Hardware& hardware, Shape shape, bool va
       plan.holds_queries = holds_queries;
       plan.stages_queries =
           !holds_queries || hardware.loads_matrices() || !hardware.multiplies(spec.dtype);
-      last = fit(spec, hardware, plan);
-      if (last.resident * last.warps() >= wanted_warps) return last;
-      if (last.resident > 0 && !fitting) fitting = last;
+      fits.push_back(fit(spec, hardware, plan));
     }
   }
-  last.resident = 1;
-  return fitting.value_or(last);
+  return fits;
+}
+
+/// The first that fills a multiprocessor, else the first that fits one. The last plan always fits
+/// shared memory, and is taken even if it spills.
+Fit choose_plan(const std::vector<Fit>& fits) {
+  for (const int least_warps : {wanted_warps, 1}) {
+    for (const Fit& each : fits) {
+      if (each.resident * each.warps() >= least_warps) return each;
+    }
+  }
+  return {fits.back().plan, fits.back().budget, 1};
 }
 
 /// A burst of copies holds up the loads of operands, but decode is bound by memory and wants it.
@@ -101,13 +108,7 @@ bool gains_from_spread_copies(const Spec& spec, Target target, const WarpPlan& p
          !spec.is_sparse() && target.sm != 100;
 }
 
-}  // namespace
-
-Traits traits(const Spec& spec, Target target, const Hardware& hardware, Shape shape,
-              bool values_in_keys) {
-  // Only wide heads gain enough to deserve kernels of their own. K must have 16 bits to serve as V.
-  values_in_keys = values_in_keys && spec.head_dim > 256 && is_float(spec.dtype);
-  Fit fit = choose_plan(spec, hardware, shape, values_in_keys);
+Traits traits_of(const Spec& spec, Target target, const Hardware& hardware, Fit fit) {
   fit.plan.spreads_copies = gains_from_spread_copies(spec, target, fit.plan);
   return {.spec = spec,
           .target = target,
@@ -122,6 +123,27 @@ Traits traits(const Spec& spec, Target target, const Hardware& hardware, Shape s
           .hopper = {},
           .operands = fit.budget.operands,
           .warp = fit.plan};
+}
+
+}  // namespace
+
+Traits traits(const Spec& spec, Target target, const Hardware& hardware, Shape shape,
+              bool values_in_keys) {
+  // Only wide heads gain enough to deserve kernels of their own. K must have 16 bits to serve as V.
+  values_in_keys = values_in_keys && spec.head_dim > 256 && is_float(spec.dtype);
+  return traits_of(spec, target, hardware,
+                   choose_plan(list_fits(spec, hardware, shape, values_in_keys)));
+}
+
+std::vector<Traits> alternatives(const Spec& spec, Target target, const Hardware& hardware,
+                                 Shape shape) {
+  constexpr std::size_t most = 10;
+  std::vector<Traits> all;
+  for (const Fit& each : list_fits(spec, hardware, shape, false)) {
+    if (each.resident > 0 && all.size() < most)
+      all.push_back(traits_of(spec, target, hardware, each));
+  }
+  return all;
 }
 
 std::string_view reason(const WarpPlan& plan) {

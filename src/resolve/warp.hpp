@@ -13,6 +13,10 @@ inline constexpr int most_resident = 3;
 Traits traits(const Spec& spec, Target target, const Hardware& hardware, Shape shape,
               bool values_in_keys);
 
+/// The first few plans that fit a multiprocessor.
+std::vector<Traits> alternatives(const Spec& spec, Target target, const Hardware& hardware,
+                                 Shape shape);
+
 std::string_view reason(const WarpPlan& plan);
 
 }  // namespace attnjit::warp

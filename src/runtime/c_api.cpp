@@ -194,7 +194,9 @@ attnjit_status attnjit_prepare(attnjit_runtime* runtime, const attnjit_prepare_a
 
 attnjit_status attnjit_forward(attnjit_runtime* runtime, const attnjit_forward_args* args,
                                void* stream) {
-  return guarded([&] { required("runtime", runtime).forward(read_struct("args", args), stream); });
+  return guarded([&] {
+    required("runtime", runtime).forward(attnjit::Call::checked(read_struct("args", args)), stream);
+  });
 }
 
 attnjit_status attnjit_backward(attnjit_runtime* runtime, const attnjit_backward_args* args,

@@ -35,17 +35,17 @@ Target target_for(const Call& call, std::optional<Target> target) {
 
 }  // namespace
 
-Engine::Engine(const RuntimeOptions& options) : settings_(Settings::gather(options)) {
+Engine::Engine(Settings settings) : settings_(std::move(settings)) {
   if (!settings_.record.empty()) recorder_.emplace(settings_.record, settings_.log);
 }
 
 template <class Work>
-void Engine::on_stream(void* stream, const ViewList& tensors, const Spec* spec, Work work) {
+void Engine::on_stream(void* stream, const ViewList& tensors, const Call* call, Work work) {
   const Driver& gpu = driver();
   const ContextScope scope(gpu, stream, tensors.all());
   const Target target = target_of(*scope.context().device);
   work(Queue{gpu, scope.context(), stream}, target);
-  if (recorder_) recorder_->add(spec == nullptr ? std::nullopt : std::optional(*spec), target);
+  if (recorder_) recorder_->add(call, target);
 }
 
 void Engine::prepare(const PrepareArgs& args, void* stream) {
@@ -67,12 +67,11 @@ void Engine::prepare(const PrepareArgs& args, void* stream) {
   for (const Traits& traits : kernels) function({gpu, scope.context(), stream}, traits);
 }
 
-void Engine::forward(const attnjit_forward_args& args, void* stream) {
-  const Call call = Call::checked(args);
+void Engine::forward(const Call& call, void* stream) {
   const ViewList tensors = call.checked_tensors();
   if (call.out.empty() && call.append.k.empty()) return;
 
-  on_stream(stream, tensors, &call.spec, [&](const Queue& queue, Target target) {
+  on_stream(stream, tensors, &call, [&](const Queue& queue, Target target) {
     const auto append = [&] {
       return function(queue, common::append_traits(call.spec.layout, target));
     };
@@ -104,7 +103,7 @@ void Engine::backward(const BackwardCall& call, void* stream) {
   const Call& forward = call.forward;
   const ViewList tensors = call.checked_tensors();
   if (call.writes_nothing()) return;
-  on_stream(stream, tensors, &forward.spec, [&](const Queue& queue, Target target) {
+  on_stream(stream, tensors, &forward, [&](const Queue& queue, Target target) {
     check_margin(forward, *queue.context.device);
     const Resolution resolution = resolve(call, target, settings_.forced);
     const Traits& main = resolution.traits;
@@ -123,7 +122,7 @@ void Engine::derive_block_mask(const attnjit_forward_args& args, void* stream) {
   const Call call = Call::checked(args);
   const ViewList tensors = call.checked_mask_tensors();
   if (call.mask.cells.empty() || call.out.empty()) return;
-  on_stream(stream, tensors, &call.spec, [&](const Queue& queue, Target target) {
+  on_stream(stream, tensors, &call, [&](const Queue& queue, Target target) {
     device::ForwardParams params = pack_params(call, {}, 1);
     launch_survey(queue, function(queue, common::survey_traits(call.spec, target)), params);
   });

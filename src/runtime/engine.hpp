@@ -14,11 +14,12 @@ namespace attnjit {
 
 class Engine {
  public:
-  explicit Engine(const RuntimeOptions& options);
+  explicit Engine(Settings settings);
+  explicit Engine(const RuntimeOptions& options) : Engine(Settings::gather(options)) {}
 
   void prepare(const PrepareArgs& args, void* stream);
 
-  void forward(const attnjit_forward_args& args, void* stream);
+  void forward(const Call& call, void* stream);
   void backward(const BackwardCall& call, void* stream);
   void derive_block_mask(const attnjit_forward_args& args, void* stream);
   void append_kv(const attnjit_append_args& args, void* stream);
@@ -37,9 +38,9 @@ class Engine {
   Resolution resolve_for(const Call& call, std::optional<Target> target) const;
 
   /// Calls work(queue, target) in the context that the stream and the tensors belong to, then
-  /// records the call. `spec` is null where any entry covers it.
+  /// records the call. `call` is null where any entry covers it.
   template <class Work>
-  void on_stream(void* stream, const ViewList& tensors, const Spec* spec, Work work);
+  void on_stream(void* stream, const ViewList& tensors, const Call* call, Work work);
 
   void* function(const Queue& queue, const Traits& traits);
   void warn_once_of_slow_kernel(const Traits& traits, const Error& obstacle);

@@ -27,6 +27,7 @@ class Launcher {
     if (const auto& decodes = resolution.decodes) {
       device::HopperForwardParams own = pack(decodes->traits, decodes->tiles, plan_.decodes);
       own.forward.most_rows = decodes->tiles.max_q;
+      if (call_.is_traced()) own.forward.trace.records += call_.trace.capacity;
       params.forward.least_rows = decodes->tiles.max_q + 1;
       attend(kernels_.decodes, decodes->traits, plan_.decodes, own);
     }

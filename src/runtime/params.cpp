@@ -208,7 +208,8 @@ device::ForwardParams pack_params(const Call& call, const Tiles& tiles, int bloc
                std::max(call.scores.shape[column_axis], call.probabilities.shape[column_axis])},
       .mod_inputs = {},
       .descales = pack_descales(call),
-      .dropout = pack_dropout(call.score)};
+      .dropout = pack_dropout(call.score),
+      .trace = call.trace};
   if (mask.cells.given())
     params.block_mask = pack_block_mask(call, mask.cells, mask.cell_queries, mask.cell_keys);
   for (std::size_t i = 0; i < call.mod_values.size(); ++i)

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "spec/call.hpp"
 #include "support/file.hpp"
 #include "support/file_lock.hpp"
 
@@ -17,6 +18,7 @@ namespace fs = std::filesystem;
 struct Recording {
   std::set<Target> targets;
   std::set<Spec> specs;
+  Workloads workloads;
 };
 
 /// The cheapest entry there is. It stands in until a run has one of its own, since a deployment
@@ -38,10 +40,20 @@ Recording read_recording(const fs::path& path) {
     const Deployment file = Deployment::parse(*text, path);
     const nlohmann::json keys = nlohmann::json::parse(*text);
     if (keys.size() == keys.count("version") + keys.count("targets") + keys.count("attention"))
-      return {{file.targets.begin(), file.targets.end()}, {file.specs.begin(), file.specs.end()}};
+      return {{file.targets.begin(), file.targets.end()}, {file.specs.begin(), file.specs.end()}, file.workloads};
   }
   fail(ErrorCode::invalid_config, "the file to record in", path.string(),
        "name another, since this one holds more than a recording, and that would be lost");
+}
+
+std::string entry_text(const Spec& spec, const Workloads& workloads) {
+  std::string entry = "\n    " + config_entry(spec);
+  const auto found = workloads.find(spec);
+  if (found == workloads.end()) return entry;
+  std::vector<std::string> shapes(found->second.size());
+  std::ranges::transform(found->second, shapes.begin(), &Workload::text);
+  entry.pop_back();
+  return fmt::format("{}, \"shapes\": [\n      {}\n    ]}}", entry, fmt::join(shapes, ",\n      "));
 }
 
 std::string as_text(const Recording& recording) {
@@ -51,7 +63,7 @@ std::string as_text(const Recording& recording) {
   entries.reserve(recording.specs.size());
   for (const Target target : recording.targets)
     targets.push_back(fmt::format("\"{}\"", target.name()));
-  for (const Spec& spec : recording.specs) entries.push_back("\n    " + config_entry(spec));
+  for (const Spec& spec : recording.specs) entries.push_back(entry_text(spec, recording.workloads));
   return fmt::format(
       "{{\n  \"version\": {},\n  \"targets\": [{}],\n  \"attention\": [{}\n  ]\n}}\n",
       Deployment::format_version, fmt::join(targets, ", "), fmt::join(entries, ","));
@@ -76,14 +88,18 @@ Recorder::Recorder(const fs::path& path, const Log& log) : log_(log) {
   merge_into_file(std::nullopt);
 }
 
-void Recorder::add(const std::optional<Spec>& spec, Target target) {
-  const Use use{spec, target};
-  seen_.get(use, [&] {
+void Recorder::add(const Call* call, Target target) {
+  Use use{{}, target, {}};
+  Use bucket = use;
+  if (call != nullptr) bucket.spec = use.spec = call->spec;
+  if (call != nullptr && !call->spec.backward && !call->batch_invariant)
+    bucket.workload = use.workload.emplace(Workload::of(*call)).bucket();
+  seen_.get(bucket, [&] {
     try {
       merge_into_file(use);
     } catch (const Error& error) {
       log_.warn(fmt::format("the recording lacks {}. {}",
-                            config_entry(spec.value_or(placeholder())), error.what()));
+                            config_entry(use.spec.value_or(placeholder())), error.what()));
     }
     return true;
   });
@@ -93,10 +109,15 @@ void Recorder::merge_into_file(const std::optional<Use>& use) const {
   const FileLock lock = lock_if_possible(path_);
   Recording recording = read_recording(path_);
   if (use) {
-    const auto& [spec, target] = *use;
+    const auto& [spec, target, workload] = *use;
     recording.targets.insert(target);
     if (spec && recording.specs == std::set{placeholder()}) recording.specs.clear();
     if (spec || recording.specs.empty()) recording.specs.insert(spec.value_or(placeholder()));
+    // Shapes serve only tuning, so they leave most of the file to the entries.
+    if (spec && workload && as_text(recording).size() < Deployment::max_file_bytes / 4) {
+      std::vector<Workload>& known = recording.workloads[*spec];
+      if (known.size() < Workload::most_for_a_spec) add_if_new(known, *workload);
+    }
   }
   const std::string text = as_text(recording);
   if (text.size() > Deployment::max_file_bytes)

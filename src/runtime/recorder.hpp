@@ -13,17 +13,23 @@ class Recorder {
   /// Throws if the file cannot be written, or holds what a recording would lose.
   Recorder(const std::filesystem::path& path, const Log& log);
 
-  /// With no spec, for a kernel that any entry covers. A failure is a warning.
-  void add(const std::optional<Spec>& spec, Target target);
+  /// With no call, for a kernel that any entry covers. A failure is a warning.
+  void add(const Call* call, Target target);
 
  private:
-  using Use = std::pair<std::optional<Spec>, Target>;
+  struct Use {
+    std::optional<Spec> spec;
+    Target target;
+    std::optional<Workload> workload;  ///< Of a call that tuning can serve.
+
+    auto operator<=>(const Use&) const = default;
+  };
 
   void merge_into_file(const std::optional<Use>& use) const;
 
   std::filesystem::path path_;
   const Log& log_;
-  OnceTable<Use, bool> seen_;
+  OnceTable<Use, bool> seen_;  ///< By bucket.
 };
 
 }  // namespace attnjit

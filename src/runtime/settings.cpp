@@ -1,5 +1,7 @@
 #include "runtime/settings.hpp"
 
+#include "config/tuning_file.hpp"
+#include "resolve/candidates.hpp"
 #include "support/environment.hpp"
 #include "support/file.hpp"
 
@@ -40,9 +42,29 @@ std::uint64_t cache_limit(const RuntimeOptions& options, const Deployment& file,
   return file.cache_max_bytes.value_or(is_default ? std::uint64_t{2} << 30 : unlimited_bytes);
 }
 
+/// A plan that this release lacks costs only speed, so it is no error.
+void follow_tuning_file(Settings& settings) {
+  std::vector<std::string> unknown;
+  for (const Choice& choice : TuningFile::read(settings.tuning).choices) {
+    if (!impose_plan(settings.forced, choice.spec, choice.target, choice.workload, choice.plan))
+      unknown.push_back(fmt::format("{} for {}", choice.plan, config_entry(choice.spec)));
+  }
+  if (unknown.empty()) return;
+  settings.log.warn(fmt::format(
+      "the default tiles stand in for {} of the plans in {}, which this release or a forced family "
+      "lacks, such as {}; run `attnjit tune` again",
+      unknown.size(), settings.tuning.string(), unknown.front()));
+}
+
 }  // namespace
 
 Settings Settings::gather(const RuntimeOptions& options) {
+  Settings settings = untuned(options);
+  if (!settings.tuning.empty()) follow_tuning_file(settings);
+  return settings;
+}
+
+Settings Settings::untuned(const RuntimeOptions& options) {
   Settings settings;
   const fs::path config = options.config.empty() ? path_from("ATTNJIT_CONFIG") : options.config;
   if (!config.empty()) settings.deployment = Deployment::read(config);
@@ -61,6 +83,8 @@ Settings Settings::gather(const RuntimeOptions& options) {
   settings.nvrtc = path_setting("", {}, "ATTNJIT_NVRTC");
   settings.hiprtc = path_setting("", {}, "ATTNJIT_HIPRTC");
   settings.record = path_setting("record", options.record, "ATTNJIT_RECORD");
+  settings.tuning = path_setting("", {}, "ATTNJIT_TUNING");
+  if (settings.tuning.empty()) settings.tuning = file.tuning;
   settings.log = Log(choice_from("ATTNJIT_LOG", log_level_names), options.log);
   return settings;
 }

@@ -20,10 +20,14 @@ struct Settings {
   std::filesystem::path nvrtc;
   std::filesystem::path hiprtc;
   std::filesystem::path record;
+  std::filesystem::path tuning;
   Log log;
 
   /// An option beats the environment, which beats the deployment file.
   static Settings gather(const RuntimeOptions& options);
+
+  /// Likewise, but it leaves the tuning file unopened.
+  static Settings untuned(const RuntimeOptions& options);
 
   /// Where the user says that the compiler for a target is; empty if they do not.
   const std::filesystem::path& compiler_place(Target target) const {

@@ -7,6 +7,7 @@
 
 #include <attnjit/attnjit.h>
 
+#include "abi/trace.hpp"
 #include "spec/spec.hpp"
 #include "spec/view.hpp"
 
@@ -105,6 +106,8 @@ struct Call {
   int sm_margin = 0;
   bool refuse_simt = false;
   bool batch_invariant = false;
+  /// Only the CLI gives one. The decodes of a mixed batch take as many records again, after these.
+  device::TraceParams trace{};
 
   /// Checks all but the pointers.
   static Call checked(const attnjit_forward_args& args);
@@ -130,6 +133,7 @@ struct Call {
     return mask.booleans.shape[head_axis] > 1 || spec.mods.mask_names_head();
   }
 
+  bool is_traced() const { return trace.records != nullptr; }
   int heads() const { return q.shape[head_axis]; }
   int kv_heads() const { return k.shape[head_axis]; }
   int group() const { return heads() / kv_heads(); }

@@ -4,6 +4,7 @@
 #include "abi/descale.hpp"
 #include "abi/masks.hpp"
 #include "abi/mods.hpp"
+#include "abi/trace.hpp"
 #include "abi/workspace.hpp"
 
 namespace attnjit::device {
@@ -106,6 +107,7 @@ struct ForwardParams {
   ModInput mod_inputs[max_mod_inputs];
   DescaleParams descales;
   DropoutParams dropout;
+  TraceParams trace;
 };
 
 struct HopperForwardParams {

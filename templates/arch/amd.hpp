@@ -63,6 +63,35 @@ ATTNJIT_INLINE void atomic_add(float* sum,
   __hip_atomic_fetch_add(sum, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
+/// It ticks at the device's wall clock rate.
+ATTNJIT_INLINE u64 steady_clock() {
+#if defined(__GFX9__) || defined(__GFX10__)
+  return __builtin_amdgcn_s_memrealtime();
+#else
+  constexpr int get_real_time = 0x83;
+  return __builtin_amdgcn_s_sendmsg_rtnl(get_real_time);
+#endif
+}
+
+template <int Number>
+ATTNJIT_INLINE u32 hardware_register() {
+  constexpr int all_bits = 31 << 11;
+  return __builtin_amdgcn_s_getreg(all_bits | Number);
+}
+
+/// The fields of HW_ID that name the engine, the array and the CU or WGP; from CDNA 3 on, the die
+/// too.
+ATTNJIT_INLINE int multiprocessor_id() {
+#if defined(__gfx942__) || defined(__gfx950__)
+  const u32 die = hardware_register<20>() & 0xf;
+  return static_cast<int>(die << 16 | (hardware_register<4>() & 0xff00));
+#elif defined(__GFX9__)
+  return static_cast<int>(hardware_register<4>() & 0xff00);
+#else
+  return static_cast<int>(hardware_register<23>() & 0x1d3c00);
+#endif
+}
+
 // No kernel starts early.
 ATTNJIT_INLINE void wait_for_previous_kernel() {}
 ATTNJIT_INLINE void let_next_kernel_start() {}

@@ -46,6 +46,20 @@ ATTNJIT_INLINE int warp_index() { return uniform(static_cast<int>(threadIdx.x / 
 ATTNJIT_INLINE void atomic_max(u32* word, u32 value) { atomicMax(word, value); }
 ATTNJIT_INLINE void atomic_add(float* sum, float value) { atomicAdd(sum, value); }
 
+/// All multiprocessors share it. It counts nanoseconds, in steps of 32 on Hopper and of about a
+/// thousand before.
+ATTNJIT_INLINE u64 steady_clock() {
+  u64 ticks = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ticks)::"memory");
+  return ticks;
+}
+
+ATTNJIT_INLINE int multiprocessor_id() {
+  int id = 0;
+  asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
+  return id;
+}
+
 /// A kernel that was launched to start early must not touch global memory until this returns.
 ATTNJIT_INLINE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900

@@ -9,6 +9,7 @@
 
 #include "backend/hip/hip_api.hpp"
 #include "compile/prototypes.hpp"
+#include "harness/trace.hpp"
 
 namespace attnjit::hip {
 
@@ -19,6 +20,7 @@ TEST_CASE("our declarations agree with AMD's headers") {
   ATTNJIT_HARNESS_FUNCTIONS(ATTNJIT_CHECK_HIP)
 
   CHECK(success == hipSuccess);
+  CHECK(harness::hip_wall_clock_rate == hipDeviceAttributeWallClockRate);
   CHECK(error_invalid_value == hipErrorInvalidValue);
   CHECK(memory_type_device == hipMemoryTypeDevice);
   CHECK(capture_mode_global == hipStreamCaptureModeGlobal);

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "emulated/fiber.hpp"
+#include "emulated/machine.hpp"
 
 namespace emulated {
 namespace {
@@ -88,6 +89,12 @@ int block_count() { return block.grid.blocks; }
 int thread_count() { return block.grid.threads; }
 void* shared_memory() { return block.shared; }
 void sync_block() { stop(Stop::for_block); }
+int multiprocessor() { return block.index % multiprocessors; }
+
+Word ticks() {
+  static Word count = 0;
+  return count += 100;
+}
 
 const Word* gather(Word value) {
   block.given[block.thread] = value;

@@ -6,6 +6,7 @@
 #include "arch/warp_lanes.hpp"
 #include "attention/backward/records.hpp"
 #include "attention/schedule/ragged.hpp"
+#include "attention/tracer.hpp"
 #include "kernels/backward/score_gradient.hpp"
 
 namespace attnjit::device {
@@ -41,22 +42,28 @@ class TwoPasses {
       : params_(params), forward_(params.forward), scored_(scored), weighted_(weighted) {}
 
   ATTNJIT_INLINE void run() {
+    Tracer<Traits> tracer(forward_);
     KeySchedule<Traits, WarpLanes> keys(params_);
     ATTNJIT_NO_UNROLL
     for (int number = block_index();; number += block_count()) {
       const KeyTile tile = keys.tile(number);
       if (tile.is_end()) break;
+      if constexpr (Traits::traced)
+        tracer.start(tile, QueryWalk<Traits, WarpLanes>(forward_, tile, true).count());
       ATTNJIT_NO_UNROLL
       for (int slice = 0; slice < max(Scored::slices, Weighted::slices); ++slice)
         differentiate_keys(tile, slice);
+      tracer.stop();
     }
     RaggedSchedule<Traits, WarpLanes> queries(forward_);
     ATTNJIT_NO_UNROLL
     for (int number = block_index();; number += block_count()) {
       const Tile tile = queries.tile(number);
       if (tile.is_end()) break;
+      tracer.start(tile);
       ATTNJIT_NO_UNROLL
       for (int slice = 0; slice < Scored::slices; ++slice) differentiate_queries(tile, slice);
+      tracer.stop();
     }
   }
 

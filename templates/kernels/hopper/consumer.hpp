@@ -3,6 +3,7 @@
 // hides their softmax.
 #pragma once
 
+#include "attention/tracer.hpp"
 #include "kernels/hopper/scorer.hpp"
 
 namespace attnjit::device::hopper {
@@ -19,14 +20,17 @@ class Consumer {
         warp_(warp) {}
 
   ATTNJIT_INLINE void run() {
+    Tracer<Traits> tracer(params_);
     ATTNJIT_NO_UNROLL
     for (; !uniform(tiles_.wait().is_end()); tiles_.pop()) {
       const Tile& tile = tiles_.front();
+      tracer.start(tile);
       first_block(tile);
       ATTNJIT_NO_UNROLL
       for (int step = 1; step < scorer_.steps(); ++step) next_block(tile, step);
       product_.start(output_);
       product_.template write<true>(params_, tile, scorer_.totals(), output_);
+      tracer.stop();
     }
   }
 

@@ -3,6 +3,7 @@
 // the output in fp32. It borrows the registers of the scores, so the loop is not skewed.
 #pragma once
 
+#include "attention/tracer.hpp"
 #include "kernels/hopper/scorer.hpp"
 
 namespace attnjit::device::hopper {
@@ -89,9 +90,11 @@ class FoldingConsumer {
         warp_(warp) {}
 
   ATTNJIT_INLINE void run() {
+    Tracer<Traits> tracer(params_);
     ATTNJIT_NO_UNROLL
     for (; !uniform(tiles_.wait().is_end()); tiles_.pop()) {
       const Tile& tile = tiles_.front();
+      tracer.start(tile);
       turns_.wait();
       scorer_.enter(tile);
       if constexpr (Traits::device_lengths)
@@ -106,6 +109,7 @@ class FoldingConsumer {
         scorer_.start();
       }
       write_tile<Traits, 0>(params_, tile, scorer_.totals(), output_, [] {});
+      tracer.stop();
     }
   }
 

@@ -3,6 +3,7 @@
 // is widened under the output product of the block before, and V under the block's scores.
 #pragma once
 
+#include "attention/tracer.hpp"
 #include "kernels/hopper/scorer.hpp"
 #include "kernels/hopper/slim_products.hpp"
 
@@ -18,15 +19,18 @@ class SlimConsumer {
         product_(storage, warp) {}
 
   ATTNJIT_INLINE void run() {
+    Tracer<Traits> tracer(params_);
     ATTNJIT_NO_UNROLL
     for (; !uniform(tiles_.wait().is_end()); tiles_.pop()) {
       const Tile& tile = tiles_.front();
+      tracer.start(tile);
       first_block(tile);
       ATTNJIT_NO_UNROLL
       for (int step = 1; step < scorer_.steps(); ++step) next_block(tile, step);
       product_.start(output_);
       write_tile<Traits, 0>(params_, tile, scorer_.totals(), output_,
                             [&] { wgmma_wait<0>(output_.values); });
+      tracer.stop();
     }
   }
 

@@ -4,6 +4,7 @@
 // the two blocks that fit in shared memory, and leave none to load.
 #pragma once
 
+#include "attention/tracer.hpp"
 #include "kernels/hopper/scorer.hpp"
 
 namespace attnjit::device::hopper {
@@ -21,9 +22,11 @@ class Leader {
         product_(storage) {}
 
   ATTNJIT_INLINE void run() {
+    Tracer<Traits> tracer(params_);
     ATTNJIT_NO_UNROLL
     for (; !uniform(tiles_.wait().is_end()); tiles_.pop()) {
       const Tile& tile = tiles_.front();
+      tracer.start(tile);
       scorer_.enter(tile);
       output_.clear();
       scorer_.template weigh<0>(tile, 0, true);
@@ -38,6 +41,7 @@ class Leader {
       const RowTotals<2> totals = scorer_.totals();
       hand_over([&](Slot& slot, int thread) { slot.totals[thread] = totals; });
       product_.template write<false>(params_, tile, totals, output_);
+      tracer.stop();
     }
   }
 

@@ -10,6 +10,7 @@
 #include "attention/schedule/ragged.hpp"
 #include "attention/score.hpp"
 #include "attention/tile_mask.hpp"
+#include "attention/tracer.hpp"
 #include "kernels/simt/products.hpp"
 
 namespace attnjit::device::simt {
@@ -141,13 +142,16 @@ class Kernel {
 template <class Traits>
 ATTNJIT_INLINE void forward(const Params& params) {
   RaggedSchedule<Traits, WarpLanes> schedule(params);
+  Tracer<Traits> tracer(params);
   for (int number = block_index();; number += block_count()) {
     const Tile tile = schedule.tile(number);
     if (tile.is_end()) return;
+    tracer.start(tile);
     ATTNJIT_NO_UNROLL
     for (int column = 0; column < Traits::v_head_dim; column += Traits::tile_columns) {
       Kernel<Traits>(params, tile, column).run();
     }
+    tracer.stop();
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "attention/schedule/ragged.hpp"
 #include "attention/schedule/split.hpp"
+#include "attention/tracer.hpp"
 #include "kernels/warp/loop.hpp"
 
 namespace attnjit::device::warp {
@@ -81,6 +82,7 @@ ATTNJIT_INLINE void forward(const Params& params) {
   static_assert(sizeof(Storage<Traits>) <= Traits::shared_bytes);
   auto& storage = shared_memory<Storage<Traits>>();
   Choose<Traits::split, SplitTiles<Traits>, WholeTiles<Traits>> tiles(params, storage);
+  Tracer<Traits> tracer(params);
   ATTNJIT_NO_UNROLL
   while (true) {
     if (Warps<Traits>::own() == 0) {
@@ -91,8 +93,10 @@ ATTNJIT_INLINE void forward(const Params& params) {
     }
     sync_block();
     if (uniform(storage.tile.blocks.count) == 0) return;
+    tracer.start(storage.tile);
     Loop<Traits>(params, storage).run();
     sync_block();
+    tracer.stop();
   }
 }
 

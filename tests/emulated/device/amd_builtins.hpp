@@ -20,6 +20,13 @@ inline unsigned __builtin_amdgcn_grid_size_x() {
   return emulated::block_count() * __builtin_amdgcn_workgroup_size_x();
 }
 
+inline emulated::Word __builtin_amdgcn_s_memrealtime() { return emulated::ticks(); }
+inline emulated::Word __builtin_amdgcn_s_sendmsg_rtnl(int /*message*/) { return emulated::ticks(); }
+/// Bits 10 to 12 help to name the CU on every target.
+inline unsigned __builtin_amdgcn_s_getreg(int /*field*/) {
+  return emulated::multiprocessor() << 10;
+}
+
 inline void __builtin_amdgcn_fence(int /*order*/, const char* /*scope*/) {}
 inline void __builtin_amdgcn_s_barrier() { emulated::sync_block(); }
 inline void __builtin_amdgcn_wave_barrier() { emulated::gather(0); }

@@ -23,6 +23,10 @@ struct Kernel {
 
 void sync_block();
 
+/// Blocks take the multiprocessors in turn, and the clock moves on whenever it is read.
+int multiprocessor();
+Word ticks();
+
 /// Waits for the whole warp, and returns what each lane gave. That lasts until the next call.
 const Word* gather(Word value);
 

@@ -3,6 +3,7 @@
 // under dV, and the addition of dQ under dK.
 #pragma once
 
+#include "attention/tracer.hpp"
 #include "kernels/backward/score_gradient.hpp"
 #include "kernels/hopper/backward/products.hpp"
 #include "kernels/hopper/backward/query_sums.hpp"
@@ -35,8 +36,10 @@ class BackwardConsumer {
 
   ATTNJIT_INLINE void run() {
     const KeyNote& note = storage_.key_note;
+    Tracer<Traits> tracer(params_.forward);
     ATTNJIT_NO_UNROLL
     for (keys_.wait(); !uniform(note.tile.is_end()); keys_.wait()) {
+      tracer.start(note.tile, note.steps);
       d_k_.clear();
       d_v_.clear();
       clear_rows_from<Traits::block_keys>(keys_.front(), keys_left(note.tile));
@@ -48,6 +51,7 @@ class BackwardConsumer {
       sync_warp();
       keys_.pop();
       write(tile);
+      tracer.stop();
     }
   }
 

@@ -36,6 +36,9 @@ inline int warp_index() { return uniform(thread_index() / warp_lanes); }
 inline void atomic_max(u32* word, u32 value) { *word = *word < value ? value : *word; }
 inline void atomic_add(float* sum, float value) { *sum += value; }
 
+inline u64 steady_clock() { return emulated::ticks(); }
+inline int multiprocessor_id() { return emulated::multiprocessor(); }
+
 // Kernels run one after another, and there is no cache.
 inline void wait_for_previous_kernel() {}
 inline void let_next_kernel_start() {}
