@@ -90,13 +90,26 @@ std::vector<Fit> list_fits(const Spec& spec, const Hardware& hardware, Shape sha
 
 /// The first that fills a multiprocessor, else the first that fits one. The last plan always fits
 /// shared memory, and is taken even if it spills.
-Fit choose_plan(const std::vector<Fit>& fits) {
+Fit best_of(const std::vector<Fit>& fits) {
   for (const int least_warps : {wanted_warps, 1}) {
     for (const Fit& each : fits) {
       if (each.resident * each.warps() >= least_warps) return each;
     }
   }
   return {fits.back().plan, fits.back().budget, 1};
+}
+
+/// Pages take registers, but must not change the size of a block, on which the last bits depend.
+Fit choose_plan(const Spec& spec, const Hardware& hardware, Shape shape, bool values_in_keys) {
+  std::vector<Fit> fits = list_fits(spec, hardware, shape, values_in_keys);
+  if (spec.layout != Layout::paged) return best_of(fits);
+  Spec unpaged = spec;
+  unpaged.layout = Layout::ragged;
+  const Fit model = best_of(list_fits(unpaged, hardware, shape, values_in_keys));
+  std::erase_if(fits, [&](const Fit& each) {
+    return each.resident == 0 || each.plan.block_keys != model.plan.block_keys;
+  });
+  return fits.empty() ? model : best_of(fits);
 }
 
 /// A burst of copies holds up the loads of operands, but decode is bound by memory and wants it.
@@ -132,7 +145,7 @@ Traits traits(const Spec& spec, Target target, const Hardware& hardware, Shape s
   // Only wide heads gain enough to deserve kernels of their own. K must have 16 bits to serve as V.
   values_in_keys = values_in_keys && spec.head_dim > 256 && is_float(spec.dtype);
   return traits_of(spec, target, hardware,
-                   choose_plan(list_fits(spec, hardware, shape, values_in_keys)));
+                   choose_plan(spec, hardware, shape, values_in_keys));
 }
 
 std::vector<Traits> alternatives(const Spec& spec, Target target, const Hardware& hardware,

@@ -147,6 +147,26 @@ TEST_CASE("every kernel of the warp family fits the shared memory of its target"
   }
 }
 
+TEST_CASE("K15: pages do not change the size of a block") {
+  std::vector<Target> targets(warp_targets.begin(), warp_targets.end());
+  targets.push_back(hopper);
+  for (const Target target : targets) {
+    for (int dim = 16; dim <= 512; dim += 16) {
+      for (const MaskKind mask : {MaskKind::none, MaskKind::causal, MaskKind::window}) {
+        for (const Shape shape : all_shapes) {
+          const auto block_keys = [&](Layout layout) {
+            const Spec spec{DType::fp16, dim, dim, mask, layout};
+            return usual_tiles(spec, target, {}, shape, false).traits.block_keys;
+          };
+          if (block_keys(Layout::paged) != block_keys(Layout::ragged))
+            FAIL("head dim " << dim << " on " << target.name());
+        }
+      }
+    }
+    SUCCEED();
+  }
+}
+
 TEST_CASE("each target takes its own kinds of FP8, and names them") {
   const auto refusal = [](DType dtype, Target target) {
     return error_of([&] {
