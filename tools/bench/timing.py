@@ -61,6 +61,10 @@ class BackwardContender(Timed):
         self.differentiate()
         super().__init__(lambda: [self.differentiate() for _ in range(BACKWARDS)], BACKWARDS)
 
+    def take_turn(self) -> None:
+        self.differentiate()  # Untimed, or an idle GPU would count the first call's host time.
+        super().take_turn()
+
     def fresh_result(self) -> torch.Tensor:
         return torch.cat([gradient.flatten() for gradient in self.differentiate()]).float()
 
