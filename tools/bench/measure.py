@@ -1,0 +1,125 @@
+"""Races the libraries on one case."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+import torch
+
+import attnjit
+from cases import Case, Suite
+from inputs import Inputs, make_inputs
+from peers import cudnn_frontend, flash4, flash_infer, pytorch
+from results import IN_ANY_ORDER, OURS, PEERS, Entry, Results, Row
+from timing import Attend, BackwardContender, Contender, race
+
+FLOPS_PER_GRAPH = 2e12  # A few milliseconds, so that starting the graph does not count.
+PACKAGES = ("nvidia-cudnn-frontend", "flash-attn-4", "nvidia-cutlass-dsl", "flashinfer-python")
+
+Key = tuple[str, str]  # A library, and a way to call it.
+Prepare = Callable[[Inputs], Attend]
+
+
+def versions() -> dict[str, str]:
+    found = {"torch": str(torch.__version__), "cuDNN": str(torch.backends.cudnn.version())}
+    for package in PACKAGES:
+        for installed in metadata.distributions(name=package):
+            found.setdefault(package, installed.version)
+    return found
+
+
+def _own(inputs: Inputs, deterministic: bool) -> Attend:
+    case = inputs.case
+    options: dict[str, Any] = {
+        "causal": case.causal,
+        "window_size": (case.window - 1, 0) if case.window else (-1, -1),
+        "softcap": case.softcap,
+        "alibi_slopes": inputs.slopes,
+    }
+    if case.page:
+        options |= {"block_table": inputs.table, "cache_seqlens": inputs.kv_lens}
+        return lambda call: attnjit.flash_attn_with_kvcache(*inputs.qkv(call), **options)
+    options["deterministic"] = deterministic
+    return lambda call: attnjit.flash_attn_func(*inputs.qkv(call), **options)
+
+
+def _forward_only(_: Inputs) -> Attend:
+    raise NotImplementedError("it has no backward pass")
+
+
+def _ways(case: Case, backward: bool, deterministic: bool) -> dict[Key, Prepare]:
+    ways: dict[Key, Prepare] = {
+        (OURS, ""): partial(_own, deterministic=deterministic),
+        (IN_ANY_ORDER, ""): partial(_own, deterministic=False),
+        (PEERS["flash2"], ""): pytorch.flash2,
+        (PEERS["flash4"], ""): flash4.attention,
+    }
+    if case.window or case.softcap or case.alibi or case.page or case.bottom_right:
+        ways[PEERS["cudnn"], "frontend"] = cudnn_frontend.forward
+    else:
+        ways[PEERS["cudnn"], "PyTorch"] = pytorch.cudnn
+    if backward:
+        ways[PEERS["flashinfer"], ""] = _forward_only
+    elif case.decode:
+        ways[PEERS["flashinfer"], "tensor cores"] = flash_infer.decode
+        ways[PEERS["flashinfer"], "XQA"] = flash_infer.xqa
+    else:
+        ways[PEERS["flashinfer"], "prefill"] = flash_infer.prefill
+    return ways
+
+
+def measure(
+    suite: Suite,
+    case: Case,
+    settings: Results,
+    libraries: list[str],
+    barred: dict[Key, str],
+    announce: Callable[[Key | None], None],
+) -> Row:
+    """Raises where CUDA may be left unusable. The last key announced is then the one to blame."""
+    torch.manual_seed(0)
+    inputs = make_inputs(case, getattr(torch, settings.dtype), settings.scores)
+    calls = min(64, int(FLOPS_PER_GRAPH / max(case.flops, 250 * case.kv_bytes)) + 1)
+    if suite.backward:
+        leaves = [tensor.requires_grad_() for tensor in inputs.qkv(0)]
+        d_out = leaves[0].new_empty(*leaves[0].shape[:3], case.v_head_dim).normal_()
+
+    entries = []
+    field: dict[Key, Contender | BackwardContender] = {}
+    for key, prepare in _ways(case, suite.backward, settings.deterministic).items():
+        if key[0] not in libraries:
+            continue
+        if key in barred:
+            entries.append(Entry(*key, absent=barred[key]))
+            continue
+        announce(key)
+        try:
+            attend = prepare(inputs)
+            if suite.backward:
+                field[key] = BackwardContender(attend, leaves, d_out)
+            else:
+                attend(0)
+        except Exception as error:  # Each library has its own kinds.
+            words = " ".join(str(error).split())[:200]
+            entries.append(Entry(*key, absent=f"{type(error).__name__}: {words}"))
+        else:
+            # Not guarded, since a failed capture leaves torch's allocator and generator capturing.
+            if not suite.backward:
+                field[key] = Contender(attend, calls)
+            field[key].run()
+        torch.cuda.synchronize()
+    announce(None)
+
+    race(field.values())
+    reference = None
+    for key, contender in field.items():
+        result = contender.fresh_result()
+        reference = result if reference is None else reference  # attnjit comes first.
+        distance = ((result - reference).norm() / reference.norm()).item()
+        rate = suite.work(case) / contender.seconds()
+        entries.append(Entry(*key, rate, distance if math.isfinite(distance) else None))
+    return Row(suite.name, case.name, suite.unit, entries)
