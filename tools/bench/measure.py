@@ -15,7 +15,7 @@ from cases import Case, Suite
 from inputs import Inputs, make_inputs
 from peers import cudnn_frontend, flash4, flash_infer, pytorch
 from results import IN_ANY_ORDER, OURS, PEERS, Entry, Results, Row
-from timing import Attend, BackwardContender, Contender, race
+from timing import Attend, BackwardContender, Contender, EagerContender, race
 
 FLOPS_PER_GRAPH = 2e12  # A few milliseconds, so that starting the graph does not count.
 PACKAGES = ("nvidia-cudnn-frontend", "flash-attn-4", "nvidia-cutlass-dsl", "flashinfer-python")
@@ -89,7 +89,7 @@ def measure(
         d_out = leaves[0].new_empty(*leaves[0].shape[:3], case.v_head_dim).normal_()
 
     entries = []
-    field: dict[Key, Contender | BackwardContender] = {}
+    field: dict[Key, Contender | EagerContender | BackwardContender] = {}
     for key, prepare in _ways(case, suite.backward, settings.deterministic).items():
         if key[0] not in libraries:
             continue
@@ -109,7 +109,9 @@ def measure(
         else:
             # Not guarded, since a failed capture leaves torch's allocator and generator capturing.
             if not suite.backward:
-                field[key] = Contender(attend, calls)
+                # cuDNN uploads its slopes in each call, and a replay gave wrong results.
+                eager = case.alibi and key[0] == PEERS["cudnn"]
+                field[key] = (EagerContender if eager else Contender)(attend, calls)
             field[key].run()
         torch.cuda.synchronize()
     announce(None)

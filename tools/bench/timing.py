@@ -52,6 +52,21 @@ class Contender(Timed):
         return self.outputs[-1].float()
 
 
+class EagerContender(Timed):
+    """For a library whose calls a graph cannot replay. They must be long enough to hide the host."""
+
+    def __init__(self, attend: Attend, calls: int) -> None:
+        self.attend = attend
+        super().__init__(lambda: [attend(call) for call in range(calls)], calls)
+
+    def take_turn(self) -> None:
+        self.attend(0)  # Untimed, or an idle GPU would count the first call's host time.
+        super().take_turn()
+
+    def fresh_result(self) -> torch.Tensor:
+        return self.attend(self.calls - 1).float()
+
+
 class BackwardContender(Timed):
     """Backward passes of one forward call, through autograd."""
 
