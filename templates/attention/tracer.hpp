@@ -14,13 +14,13 @@ class Tracer {
 
   ATTNJIT_INLINE void start(const Tile& tile) const {
     if constexpr (Traits::traced)
-      start({tile.sequence.index, tile.heads.begin, tile.first_query, tile.blocks.count, false});
+      note({tile.sequence.index, tile.heads.begin, tile.first_query, tile.blocks.count, false});
   }
 
   template <class KeyTile>
   ATTNJIT_INLINE void start(const KeyTile& keys, int steps) const {
     if constexpr (Traits::traced)
-      start({keys.sequence.index, keys.kv_head, keys.block * Traits::block_keys, steps, true});
+      note({keys.sequence.index, keys.kv_head, keys.block * Traits::block_keys, steps, true});
   }
 
   ATTNJIT_INLINE void stop() {
@@ -31,7 +31,7 @@ class Tracer {
   }
 
  private:
-  ATTNJIT_INLINE void start(TileLabel label) const {
+  ATTNJIT_INLINE void note(TileLabel label) const {
     if (thread_index() == 0)
       record() = {steady_clock(), 0, multiprocessor_id(), block_index(), label};
   }
