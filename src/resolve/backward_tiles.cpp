@@ -39,7 +39,7 @@ Traits hopper::backward_traits(const Spec& spec, Target target) {
   const int row_bytes = 2 * (columns + value_columns);
   const int query_slot_bytes = rows * (row_bytes + 8) + note_bytes;
   const int score_bytes = 2 * rows * 128;  // dS of 128 keys, or dS and P of 64.
-  const int sum_bytes = 4 * rows * columns;
+  const int sum_bytes = 4 * rows * device::round_up(spec.head_dim, 64);
   const int bytes =
       device::round_up(keys * row_bytes + note_bytes + 2 * (query_slot_bytes + score_bytes), 1024);
   const bool spare_registers = keys == 128 && rows == 64;

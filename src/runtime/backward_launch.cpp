@@ -1,6 +1,7 @@
 #include "runtime/backward_launch.hpp"
 
 #include "abi/backward.hpp"
+#include "core/maths.hpp"
 #include "runtime/common_launch.hpp"
 #include "runtime/params.hpp"
 #include "runtime/plan.hpp"
@@ -15,7 +16,7 @@ struct GradientPlaces {
   std::size_t statistics = counter_bytes, turns, sums, cells, end;
 
   GradientPlaces(const Call& call, const Traits& main)
-      : sum_floats(main.family == Family::hopper ? main.tile_rows * main.tile_columns : 0) {
+      : sum_floats(main.family == Family::hopper ? main.tile_rows * device::round_up(main.spec.head_dim, 64) : 0) {
     const std::size_t records = cut_backward_tiles(call, main.tile_rows).count;
     turns = statistics + records * device::row_statistics * main.tile_rows * sizeof(float);
     sums = turns + (sum_floats > 0 ? records * sizeof(device::u32) : 0);

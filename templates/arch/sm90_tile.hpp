@@ -34,6 +34,13 @@ ATTNJIT_INLINE void copy_box_once(u32 destination, const TensorMap& map, int col
       : "memory");
 }
 
+/// Into the L2 cache, which stays right whoever writes the tensor next.
+ATTNJIT_INLINE void prefetch_box(const TensorMap& map, int column, const int (&corner)[3]) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(column), "r"(corner[0]), "r"(corner[1]), "r"(corner[2])
+               : "memory");
+}
+
 /// Contiguous memory, with the one arrival that the barrier needs for it.
 ATTNJIT_INLINE void copy_bytes(void* destination, const void* source, int bytes, Barrier& loaded) {
   loaded.arrive_expecting(bytes);
@@ -86,6 +93,11 @@ class alignas(1024) SharedTile {
       for (int i = 0; i < chunks; ++i)
         copy_box(first + i * chunk_bytes, map, i * chunk_columns, corner, loaded);
     }
+  }
+
+  ATTNJIT_INLINE static void prefetch(const TensorMap& map, const int (&corner)[3]) {
+    ATTNJIT_UNROLL
+    for (int i = 0; i < chunks; ++i) prefetch_box(map, i * chunk_columns, corner);
   }
 
   /// Threads clear the rows from `first_row` on together.

@@ -17,10 +17,11 @@ ATTNJIT_INLINE void round_tile(const Params& params, const Tile& tile) {
   using Layout = QuerySumLayout<Traits>;
   Fragment<Layout> d_q{};
   if (Record::exists(tile) && (params.workspace.clears_sums || *Record(params, tile).turn() > 0)) {
-    const float* sums =
-        Record(params, tile).sums() + first_sum<Traits>(thread_index() / warp_lanes, lane_index());
+    const int warp = thread_index() / warp_lanes;
+    const float* sums = Record(params, tile).sums() + SumPlaces<Traits>::first(warp, lane_index());
     ATTNJIT_UNROLL
     for (int i = 0; i < d_q.size; i += 4) {
+      if (!SumPlaces<Traits>::has(warp, i)) break;
       const auto four = Piece<4>::load_as<float>(sums, i64{i} * warp_lanes);
       ATTNJIT_UNROLL
       for (int j = 0; j < 4; ++j) d_q.values[i + j] = four.values[j] * params.scale;

@@ -46,10 +46,23 @@ template <class Traits>
 using QuerySumLayout = Halves<Traits::tile_rows, Traits::tile_columns>;
 
 /// In a record's sums, each warp has a stretch, in which its lanes take four floats each in turn.
-/// This is the place of a lane's first.
+/// Whole chunks of padding, which only the second warpgroup can have, are left out.
 template <class Traits>
-ATTNJIT_INLINE int first_sum(int warp, int lane) {
-  return warp * warp_lanes * Fragment<QuerySumLayout<Traits>>::size + 4 * lane;
-}
+class SumPlaces {
+  static constexpr int size = Fragment<QuerySumLayout<Traits>>::size;
+  static constexpr int unused = (Traits::tile_columns - round_up(Traits::head_dim, 64)) / 2;
+  static_assert(unused == 0 || QuerySumLayout<Traits>::side_by_side);
+
+ public:
+  static constexpr int floats = Traits::tile_rows * round_up(Traits::head_dim, 64);
+
+  /// Whether a warp's i-th values have a place.
+  ATTNJIT_INLINE static bool has(int warp, int i) { return i < size - unused || warp < warpgroup_warps; }
+
+  /// That of a lane's first.
+  ATTNJIT_INLINE static int first(int warp, int lane) {
+    return (warp * size - max(warp - warpgroup_warps, 0) * unused) * warp_lanes + 4 * lane;
+  }
+};
 
 }  // namespace attnjit::device::hopper

@@ -30,9 +30,10 @@ class ShareWriter {
 
   ATTNJIT_INLINE void write(const Share& share, float* sums, u32 stage) const {
     float* own =
-        (Traits::stages_sums ? storage_.sums : sums) + first_sum<Traits>(warp_, lane_index());
+        (Traits::stages_sums ? storage_.sums : sums) + SumPlaces<Traits>::first(warp_, lane_index());
     ATTNJIT_UNROLL
     for (int i = 0; i < Share::size; i += 4) {
+      if (!SumPlaces<Traits>::has(warp_, i)) break;
       const float* four = share.values + i;
       const int place = i * warp_lanes;
       if constexpr (Traits::stages_sums) {

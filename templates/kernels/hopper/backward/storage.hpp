@@ -57,6 +57,12 @@ struct BackwardStorage {
       weighted.expect_rows(Rows, loaded);
       weighted.load(second, corner, 0, false, loaded);
     }
+
+    ATTNJIT_INLINE void prefetch(const TensorMap& first, const TensorMap& second,
+                                 const int (&corner)[3]) const {
+      scored.prefetch(first, corner);
+      weighted.prefetch(second, corner);
+    }
   };
 
   using ScoreTile = SharedTile<Element, keys, rows>;
@@ -68,7 +74,7 @@ struct BackwardStorage {
   /// The gradients, then maybe the weights. Steps take the two sets in turn, so that one barrier
   /// in each is enough.
   ScoreTile scores[2][shares_weights ? 2 : 1];
-  alignas(16) float sums[Traits::stages_sums ? rows * Traits::tile_columns : 4];
+  alignas(16) float sums[Traits::stages_sums ? SumPlaces<Traits>::floats : 4];
   QueryNote<rows> query_notes[stages];
   KeyNote key_note;
   RingBarriers<1> key_barriers;
