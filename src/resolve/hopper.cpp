@@ -31,6 +31,25 @@ Rule split_rule(const Spec& spec) {
           "few queries are bound by memory, so their keys are split evenly over the GPU"};
 }
 
+/// A third warpgroup leaves each few registers.
+bool can_be_tall(const Spec& spec) {
+  return std::max(spec.head_dim, spec.v_head_dim) <= 128 && !is_short_of_registers(spec) &&
+         !is_quantised(spec.k_dtype()) && spec.mask <= MaskKind::window && !spec.is_sparse() &&
+         !spec.tree_mask && !spec.dropout && (has_plain_schedule(spec) || spec.mods.empty());
+}
+
+Rule tall_rule(const Spec& spec) {
+  const int widest = std::max(spec.head_dim, spec.v_head_dim);
+  const bool lean = has_plain_schedule(spec) && !spec.alibi;
+  const int keys = !lean || widest > 96 ? 64 : widest > 64 ? 96 : 128;
+  return {{.warpgroups = 3,
+           .block_keys = keys,
+           .q_stages = 2,
+           .kv_stages = keys == 64 ? 4 : 2,
+           .take_turns = true},
+          "a third warpgroup hides softmax, and these are the largest blocks that it leaves room for"};
+}
+
 /// Where nothing is converted.
 Rule direct_rule(const Spec& spec, Shape shape, bool values_in_keys) {
   if (is_wide(spec)) return wide_rule(spec, shape, values_in_keys);
@@ -40,24 +59,10 @@ Rule direct_rule(const Spec& spec, Shape shape, bool values_in_keys) {
   constexpr std::string_view for_features =
       "smaller blocks leave registers for the call's features";
   const bool narrow = shape == Shape::narrow && spec.mask >= MaskKind::window;
+  if ((narrow || shape == Shape::large) && can_be_tall(spec)) return tall_rule(spec);
   if (widest <= 128 && (narrow || few_registers)) {
     return {{.warpgroups = 2, .block_keys = 64, .q_stages = 2, .kv_stages = 4},
             few_registers ? for_features : "smaller blocks waste less at a narrow window's edges"};
-  }
-  // With three consumers, the producer has too few registers for anything but the fixed schedule.
-  const bool tall = shape == Shape::large && has_plain_schedule(spec) &&
-                    !is_quantised(spec.k_dtype()) && !spec.alibi && !spec.tree_mask;
-  if (widest <= 64 && tall) {
-    return {{.warpgroups = 3, .block_keys = 128, .q_stages = 2, .kv_stages = 2, .take_turns = true},
-            "narrow heads are bound by softmax, which a third warpgroup hides"};
-  }
-  if (widest <= 64) {
-    return {{.warpgroups = 2, .block_keys = 128, .q_stages = 2, .kv_stages = 2},
-            "taller tiles do not suit this call"};
-  }
-  if (widest <= 96 && tall) {
-    return {{.warpgroups = 3, .block_keys = 96, .q_stages = 2, .kv_stages = 2, .take_turns = true},
-            "a third warpgroup hides softmax, and has the registers for 96 keys a block"};
   }
   if (widest <= 128) {
     return {{.warpgroups = 2, .block_keys = 128, .q_stages = 2, .kv_stages = 2, .take_turns = true},
@@ -66,7 +71,7 @@ Rule direct_rule(const Spec& spec, Shape shape, bool values_in_keys) {
   if (few_registers)
     return {{.warpgroups = 2, .block_keys = 32, .q_stages = 1, .kv_stages = 4}, for_features};
   if (spec.head_dim <= 192 && spec.v_head_dim <= 128) {
-    return {{.warpgroups = 2, .block_keys = 128, .q_stages = 1, .kv_stages = 2},
+    return {{.warpgroups = 2, .block_keys = 128, .q_stages = 1, .kv_stages = 2, .take_turns = true},
             "128 keys a block leave room for only one Q"};
   }
   return {{.warpgroups = 2, .block_keys = 64, .q_stages = 1, .kv_stages = 2, .take_turns = true},
@@ -75,6 +80,14 @@ Rule direct_rule(const Spec& spec, Shape shape, bool values_in_keys) {
 
 Rule slim_rule(const Spec& spec) {
   const int widest = std::max(spec.head_dim, spec.v_head_dim);
+  if (is_float(spec.v_dtype())) {
+    return {with_stages(spec, {.warpgroups = 1,
+                               .block_keys = widest <= 128 ? 128 : 64,
+                               .q_stages = 2,
+                               .split = true,
+                               .slim = true}),
+            "so few rows are cheapest as the columns of transposed products"};
+  }
   // A block leaves its slot as soon as it is in registers, so three full ones are enough.
   return {{.warpgroups = 1,
            .block_keys = widest <= 128 ? 128 : 64,
@@ -136,8 +149,7 @@ bool has_fp8_weights(const Spec& spec) {
 }
 
 Rule rule(const Spec& spec, Shape shape, bool values_in_keys) {
-  if (shape == Shape::slim && is_quantised(spec.v_dtype()) && !is_wide(spec))
-    return slim_rule(spec);
+  if (shape == Shape::slim && !is_wide(spec)) return slim_rule(spec);
   if (shape == Shape::slim) shape = Shape::split;
   // K can serve as V only once it has 16 bits.
   values_in_keys = values_in_keys && is_float(spec.dtype);

@@ -19,6 +19,9 @@ inline bool draws_tiles(const Spec& spec) {
   return spec.layout != Layout::dense || spec.is_sparse();
 }
 
+/// Whether a warpgroup passes over the blocks that only the tile's later rows see.
+bool skips_blocks(const Traits& traits);
+
 struct Rule {
   HopperPlan plan;
   std::string_view reason;

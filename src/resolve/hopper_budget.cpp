@@ -64,7 +64,8 @@ HopperRegisters divide_registers(const Spec& spec, const HopperPlan& plan) {
     return {.consumer = 208, .producer = 56, .converter = 40};
   }
   if (plan.wide) return {.consumer = 240, .follower = 192, .producer = 72};
-  if (plan.warpgroups == 3) return {.consumer = 160, .producer = 32};
+  if (plan.warpgroups == 3 && has_plain_schedule(spec)) return {.consumer = 160, .producer = 32};
+  if (plan.warpgroups == 3) return {.consumer = 152, .producer = 56};
   if (has_plain_schedule(spec) && plan.raw_stages == 0) return {.consumer = 232, .producer = 40};
   return {.consumer = 224, .producer = 56};
 }
@@ -72,6 +73,15 @@ HopperRegisters divide_registers(const Spec& spec, const HopperPlan& plan) {
 }  // namespace
 
 bool is_wide(const Spec& spec) { return std::max(spec.head_dim, spec.v_head_dim) > widest_plain; }
+
+bool skips_blocks(const Traits& traits) {
+  const Spec& spec = traits.spec;
+  const HopperPlan& plan = traits.hopper;
+  const bool has_one_band = spec.mask <= MaskKind::window && !spec.is_sparse() && !spec.tree_mask;
+  const bool reaches_unevenly = spec.mask == MaskKind::causal && plan.block_keys < traits.tile_rows;
+  return has_one_band && !plan.wide && !plan.folds &&
+         (plan.warpgroups == 3 || (plan.warpgroups == 2 && reaches_unevenly));
+}
 
 bool has_plain_schedule(const Spec& spec) {
   return !draws_tiles(spec) && spec.mask <= MaskKind::causal;

@@ -1,5 +1,7 @@
 #include "resolve/shapes.hpp"
 
+#include <cmath>
+
 #include "resolve/hopper.hpp"
 
 namespace attnjit {
@@ -22,6 +24,23 @@ bool suits_split(const Call& call, Family family) {
   return tiles <= 128 && batch.max_k >= 2048 && batch.max_k / 8 >= batch.max_q;
 }
 
+/// A tile of 192 rows takes about 1.35 times as long as one of 128. Neither padding nor an idle
+/// part of the GPU may eat that gain.
+bool suits_tall_tiles(const Call& call) {
+  const std::int64_t rows = std::int64_t{call.batch.max_q} * call.group();
+  const auto padded = [&](std::int64_t tile) { return (rows + tile - 1) / tile * tile; };
+  if (5 * padded(192) > 6 * padded(128)) return false;
+
+  constexpr int multiprocessors = 132;
+  // Unequal tiles even out, but the dearest takes twice the mean.
+  const bool unequal = call.spec.mask == MaskKind::causal && call.batch.max_k / 2 < call.batch.max_q;
+  const auto rounds = [&](int tile_rows) {
+    const double exact = static_cast<double>(cut_tiles(call, tile_rows).count) / multiprocessors;
+    return unequal ? std::max(exact, 2.0) : std::ceil(exact);
+  };
+  return rounds(192) > 4 || 1.35 * rounds(192) < rounds(128);
+}
+
 }  // namespace
 
 Shape classify(const Call& call, Family family) {
@@ -39,13 +58,7 @@ Shape classify(const Call& call, Family family) {
   if (family == Family::warp) return Shape::plain;
   if (hopper::has_fp8_weights(call.spec))
     return call.batch.max_k >= 1024 ? Shape::large : Shape::plain;
-
-  // Taller tiles are about a fifth faster, which their padding must not eat. On a diagonal they
-  // also compute more hidden scores, and only long rows make up for that.
-  const auto padded = [&](std::int64_t tile) { return (rows + tile - 1) / tile * tile; };
-  const bool little_padding = 5 * padded(192) <= 6 * padded(128);
-  const bool little_hidden = call.spec.mask == MaskKind::none || call.batch.max_k >= 2048;
-  return little_padding && little_hidden ? Shape::large : Shape::plain;
+  return suits_tall_tiles(call) ? Shape::large : Shape::plain;
 }
 
 std::optional<int> separate_decodes(const Call& call, Family family) {

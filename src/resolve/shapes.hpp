@@ -9,7 +9,7 @@ namespace attnjit {
 
 enum class Shape : std::uint8_t {
   plain,
-  large,   ///< It has the rows to fill tiles of 192; with FP8 weights, the keys for blocks of 256.
+  large,   ///< It fills the GPU with tiles of 192 rows; with FP8 weights, the keys for blocks of 256.
   narrow,  ///< Each query sees few keys.
   split,   ///< It has few queries,
   slim,    ///< and they fit 16 rows.

@@ -79,6 +79,7 @@ std::vector<Constant> constants(const Traits& traits) {
                             flag("dropout", spec.dropout),
                             flag("traced", traits.traced),
                             flag("precise", traits.family == Family::simt),
+                            flag("skips_blocks", hopper::skips_blocks(traits)),
                             flag("split", traits.is_split()),
                             {"tile_rows", traits.tile_rows},
                             {"tile_columns", traits.tile_columns},

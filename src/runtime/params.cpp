@@ -195,6 +195,7 @@ device::ForwardParams pack_params(const Call& call, const Tiles& tiles, int bloc
       .least_rows = 0,
       .most_rows = View::max_extent,
       .reads_once = tiles.packs == call.kv_heads() && tiles.max_q <= tiles.packing.queries,
+      .leaves_margin = call.sm_margin > 0,
       .sequences = pack_sequences(call),
       .pages = pack_pages(call, block_keys),
       .mask = pack_mask(mask),

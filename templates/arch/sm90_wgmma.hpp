@@ -92,6 +92,9 @@ struct WgmmaLayout : RowLanes<4> {
     return FirstColumn == 0 ? stacked : stacked - wgmma_rows;
   }
 
+  /// How many of a lane's slots have a column() below this one, were there no end to them.
+  ATTNJIT_INLINE static int slots_before(int column) { return (column >> 3) * 2 + min(column & 7, 2); }
+
   /// The register operands of the steps of a product. An 8-bit one wants four neighbouring columns
   /// in a lane. It gets the lane's own four of sixteen, so the other operand must be in that order:
   /// 0 1 8 9, 2 3 10 11, 4 5 12 13, 6 7 14 15.

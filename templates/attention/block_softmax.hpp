@@ -29,9 +29,10 @@ class BlockSoftmax : Softmax<Layout, true> {
     float peak[rows];
     float shift[rows];
     bool unsettled = false;
+    find_lane_peaks(scores, peak);
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      peak[r] = Layout::row_max(lane_peak(scores, r));
+      peak[r] = Layout::row_max(peak[r]);
       shift[r] = Base::finite(peak[r]) * this->scale_[r];
       unsettled |= this->outgrows(peak[r], r);
       unsettled |= abs(shift[r]) > Base::fold_limit;
@@ -66,14 +67,6 @@ class BlockSoftmax : Softmax<Layout, true> {
   }
 
  private:
-  /// In two chains, since one would wait on itself.
-  ATTNJIT_INLINE static float lane_peak(Fragment<Layout>& scores, int r) {
-    float peaks[2] = {};
-    scores.for_row(
-        r, [&](float score, int j) { peaks[j % 2] = j < 2 ? score : max(peaks[j % 2], score); });
-    return max(peaks[0], peaks[1]);
-  }
-
   /// Makes each run of slots seem to need the sum from two runs before. The assembler would
   /// otherwise put all additions off, and spill the weights that wait for them.
   ATTNJIT_INLINE void pace(int r, int j) {

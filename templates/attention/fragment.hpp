@@ -19,10 +19,16 @@ concept FragmentLayout = requires(int i) {
 /// One that softmax can run on.
 template <class L>
 concept RowLayout = FragmentLayout<L> && requires(float x, bool vote) {
-  x = L::row_max(x);    // Over the lanes that share a row.
+  x = L::row_max(x);    // Over a warp's lanes that share a row.
   x = L::row_sum(x);    // Likewise.
   vote = L::any(vote);  // Over the lanes that must branch together.
 };
+
+/// Where several warps share each row, combines what they have found in it.
+template <class Layout, class Combine>
+ATTNJIT_INLINE void join_warps(float (&found)[Layout::rows], [[maybe_unused]] Combine combine) {
+  if constexpr (requires { Layout::join_warps(found, combine); }) Layout::join_warps(found, combine);
+}
 
 /// The same registers, with rows for columns.
 template <FragmentLayout L>

@@ -24,15 +24,27 @@ struct RowTotals {
   ATTNJIT_INLINE float lse(int r) const { return fma(log2(sum[r]), ln_2, peak[r]); }
 };
 
+/// Of this lane's scores in each row. Few rows take two chains each, or would wait on them.
+template <class Layout>
+ATTNJIT_INLINE void find_lane_peaks(Fragment<Layout>& scores, float (&peaks)[Layout::rows]) {
+  constexpr int chains = Layout::rows <= 2 && Layout::slots > 1 ? 2 : 1;
+  ATTNJIT_UNROLL
+  for (int r = 0; r < Layout::rows; ++r) {
+    float own[chains] = {};
+    scores.for_row(r, [&](float score, int j) {
+      own[j % chains] = j < chains ? score : max(own[j % chains], score);
+    });
+    peaks[r] = chains == 1 ? own[0] : max(own[0], own[chains - 1]);
+  }
+}
+
 /// Weights are exp2((score - reference) * scale), where a row's reference is one of its scores.
-/// A Lazy softmax keeps the reference until a score far outgrows it, so most blocks need no
+/// A Lazy softmax keeps the reference until a weight would pass 2^Headroom, so most blocks need no
 /// exchange between lanes and no rescaling. A row's result never depends on other rows.
-template <RowLayout Layout, bool Lazy>
+template <RowLayout Layout, bool Lazy, int Headroom = Lazy ? 8 : 0>
 class Softmax {
  protected:
   static constexpr int rows = Layout::rows;
-  /// Weights reach 2^8 at most, well inside fp16's range.
-  static constexpr float headroom = Lazy ? 8 : 0;
   /// Up to here reference * scale rounds by less than 2^-14, and can be folded into one FMA.
   static constexpr float fold_limit = Lazy ? 1024 : 0;
 
@@ -68,23 +80,8 @@ class Softmax {
   ATTNJIT_INLINE Rescale<rows> weigh(Fragment<Layout>& scores, bool first, RescaleNow rescale_now) {
     float peak[rows];
     float shift[rows];
-    bool unsettled = false;
-    ATTNJIT_UNROLL
-    for (int r = 0; r < rows; ++r) {
-      peak[r] = scores(r, 0);
-      scores.for_row(r, [&](float score, int) { peak[r] = max(peak[r], score); });
-      shift[r] = finite(reference_[r]) * scale_[r];
-      unsettled |= outgrows(peak[r], r);
-      unsettled |= abs(shift[r]) > fold_limit;
-    }
-
-    Rescale<rows> rescale{!Lazy || first || Layout::any(unsettled), {}};
-    if (rescale.needed) {
-      raise_references(peak, rescale.factor);
-      rescale_now(rescale.factor);
-      choose_shifts(scores, shift, reference_);
-    }
-
+    find_lane_peaks(scores, peak);
+    const Rescale<rows> rescale = settle(scores, peak, first, shift, rescale_now);
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       scores.for_row(r, [&](float& score, int) {
@@ -98,18 +95,40 @@ class Softmax {
   ATTNJIT_INLINE RowTotals<rows> finish() const {
     RowTotals<rows> totals{};
     ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) totals.sum[r] = Layout::row_sum(sum_[r]);
+    join_warps<Layout>(totals.sum, [](float a, float b) { return a + b; });
+    ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const float sum = Layout::row_sum(sum_[r]);
-      totals.inverse_sum[r] = sum == 0 ? 0 : reciprocal(sum);
-      totals.sum[r] = sum;
+      totals.inverse_sum[r] = totals.sum[r] == 0 ? 0 : reciprocal(totals.sum[r]);
       totals.peak[r] = reference_[r] * (scale_[r] * ln_2);
     }
     return totals;
   }
 
  protected:
+  /// Raises the references that the scores outgrow, and gives what the exponents are shifted by.
+  template <class RescaleNow>
+  ATTNJIT_INLINE Rescale<rows> settle(Fragment<Layout>& scores, const float (&peak)[rows], bool first, float (&shift)[rows],
+                                      RescaleNow rescale_now) {
+    bool unsettled = false;
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      shift[r] = finite(reference_[r]) * scale_[r];
+      unsettled |= outgrows(peak[r], r);
+      unsettled |= abs(shift[r]) > fold_limit;
+    }
+
+    Rescale<rows> rescale{!Lazy || first || Layout::any(unsettled), {}};
+    if (rescale.needed) {
+      raise_references(peak, rescale.factor);
+      rescale_now(rescale.factor);
+      choose_shifts(scores, shift, reference_);
+    }
+    return rescale;
+  }
+
   ATTNJIT_INLINE bool outgrows(float score, int r) const {
-    return (score - reference_[r]) * scale_[r] > headroom;
+    return (score - reference_[r]) * scale_[r] > Headroom;
   }
 
   /// Keeps -inf - -inf out of the rows that have seen no key yet.
@@ -118,11 +137,14 @@ class Softmax {
   }
 
   ATTNJIT_INLINE void raise_references(const float (&peak)[rows], float (&factor)[rows]) {
+    float row_peak[rows];
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) row_peak[r] = Layout::row_max(peak[r]);
+    join_warps<Layout>(row_peak, [](float a, float b) { return max(a, b); });
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       const float previous = reference_[r];
-      const float row_peak = Layout::row_max(peak[r]);
-      if (outgrows(row_peak, r)) reference_[r] = row_peak;
+      if (outgrows(row_peak[r], r)) reference_[r] = row_peak[r];
       factor[r] = exp2((previous - finite(reference_[r])) * scale_[r]);
       sum_[r] *= factor[r];
     }

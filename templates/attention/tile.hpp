@@ -54,6 +54,7 @@ struct alignas(16) Tile {
   BlockList blocks;
   Split split;
   int sparse_steps;  ///< How many of the blocks a block mask leaves, once they are counted.
+  u16 idle_steps[3];  ///< On Hopper, the first blocks that each warpgroup sees nothing of.
 
   /// A tile with no blocks ends a worker's share.
   ATTNJIT_INLINE bool is_end() const { return blocks.count == 0; }
@@ -71,6 +72,11 @@ class Row {
   /// Whether it has a place in the output, and whether it holds a query rather than padding.
   ATTNJIT_INLINE bool exists() const { return is_below(tile_.sequence.q_rows); }
   ATTNJIT_INLINE bool is_query() const { return is_below(tile_.sequence.q_len); }
+
+  /// Whether neither it nor a later row holds a query of the tile.
+  ATTNJIT_INLINE bool is_past_queries() const {
+    return place() >= min(tile_.sequence.q_rows, tile_.sequence.q_len);
+  }
 
   /// Rows that are no query pose as the nearest that is. That keeps their reads in bounds, and
   /// spares the other rows' blocks from masking.

@@ -19,6 +19,7 @@ struct HostTraits {
   static constexpr bool bool_mask = false;
   static constexpr bool sparse = Sparse;
   static constexpr bool split = Rows == 64;
+  static constexpr bool skips_blocks = Rows == 192 && !leading_keys && !Sparse;
   static constexpr int tile_rows = Rows;
   static constexpr int block_keys = Keys;
   static constexpr int head_dim = 4096;  // So wide that a few heads fill a section.

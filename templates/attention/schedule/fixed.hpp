@@ -22,7 +22,8 @@ class FixedSchedule {
     if constexpr (Traits::causal || Traits::local) {
       return balanced_tile(round);
     } else {
-      const int index = round * workers_ + worker_;
+      // Places rotate, so that the short last tiles of the packs do not all go to the same workers.
+      const int index = round * workers_ + (worker_ + round) % workers_;
       return index < packs_ * per_pack_ ? ranked_tile(index / per_pack_, 1, index % per_pack_)
                                         : Tile{};
     }

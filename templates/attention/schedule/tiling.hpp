@@ -25,9 +25,19 @@ class Tiling {
         kv_head * params_.group + params_.group_packs.remainder(pack) * packing.heads;
     const Interval heads{first_head,
                          min(first_head + packing.heads, (kv_head + 1) * params_.group)};
-    const int first = position * packing.queries;
-    return {sequence, first, heads, kv_head, blocks(sequence, {first, first + packing.queries}),
-            {},       0};
+    const int end = (position + 1) * packing.queries - shortfall(sequence.q_rows);
+    const int first = max(end - packing.queries, 0);
+    Tile tile{sequence, first, heads, kv_head, blocks(sequence, {first, end}), {}, 0, {}};
+    if constexpr (Traits::skips_blocks) tile.sequence.q_rows = min(sequence.q_rows, end);
+    return tile;
+  }
+
+  /// How many of a tile's first blocks lie past all that some of its rows see. It may be all.
+  ATTNJIT_INLINE int unseen_steps(const Tile& tile, Interval rows) const {
+    if (Row(tile, params_.packing, rows.begin).is_past_queries()) return tile.blocks.count;
+    const int last_query = Row(tile, params_.packing, rows.end - 1).query();
+    const int end = Mask<Traits>(params_.mask, tile.sequence).visible(last_query).band.end;
+    return max(tile.blocks.last + 1 - ceil_div(end, Traits::block_keys), 0);
   }
 
   ATTNJIT_INLINE BlockList blocks(const Sequence& sequence, Interval queries) const {
@@ -37,6 +47,15 @@ class Tiling {
   }
 
  private:
+  /// The queries that a sequence's first tile lacks. Under a causal mask that is the cheapest to
+  /// leave partly empty. Whole groups of 64 rows keep the others in line with the blocks.
+  ATTNJIT_INLINE int shortfall(int q_rows) const {
+    if constexpr (!Traits::skips_blocks || !Traits::causal) return 0;
+    const int spare = positions(q_rows) * params_.packing.queries - q_rows;
+    const int group = params_.packing.queries / ceil_div(Traits::tile_rows, 64);
+    return spare >= 2 * group ? 2 * group : spare >= group ? group : 0;
+  }
+
   const ForwardParams& params_;
 };
 

@@ -1,8 +1,9 @@
 // The main loop of a consumer warpgroup with 64 rows of its own. It is skewed by one block: the
-// scores of a block start together with the output product of the block before, whose run time
-// hides their softmax.
+// scores of a block start together with the output product of the block before. Its softmax then
+// runs under the other warpgroups' products.
 #pragma once
 
+#include "attention/optimistic_softmax.hpp"
 #include "attention/tracer.hpp"
 #include "kernels/hopper/scorer.hpp"
 
@@ -10,6 +11,10 @@ namespace attnjit::device::hopper {
 
 template <class Traits>
 class Consumer {
+  using Scores = WgmmaLayout<Traits::block_keys>;
+  /// bf16 has the range for more, but the sums of the output need some too.
+  static constexpr int headroom = is_same<typename Traits::Weight, fp16> ? 15 : 48;
+
  public:
   ATTNJIT_INLINE Consumer(const ForwardParams& params, Storage<Traits>& storage, int warp)
       : params_(params),
@@ -22,12 +27,15 @@ class Consumer {
   ATTNJIT_INLINE void run() {
     Tracer<Traits> tracer(params_);
     ATTNJIT_NO_UNROLL
-    for (; !uniform(tiles_.wait().is_end()); tiles_.pop()) {
+    for (int first = 0; (first = await_tile()) >= 0; tiles_.pop()) {
       const Tile& tile = tiles_.front();
       tracer.start(tile);
-      first_block(tile);
+      if constexpr (!Traits::skips_blocks) first = 0;
       ATTNJIT_NO_UNROLL
-      for (int step = 1; step < scorer_.steps(); ++step) next_block(tile, step);
+      for (int step = 0; step < first; ++step) skip_block();
+      first_block(tile, first);
+      ATTNJIT_NO_UNROLL
+      for (int step = first + 1; step < scorer_.steps(); ++step) next_block(tile, step);
       product_.start(output_);
       product_.template write<true>(params_, tile, scorer_.totals(), output_);
       tracer.stop();
@@ -35,10 +43,24 @@ class Consumer {
   }
 
  private:
-  ATTNJIT_INLINE void first_block(const Tile& tile) {
-    scorer_.enter(tile);
-    scorer_.template weigh<0>(tile, 0, true);
-    product_.take_weights(scorer_.weights);
+  /// Returns the first step that this warpgroup takes, or -1 after the last tile.
+  ATTNJIT_INLINE int await_tile() {
+    const Tile& tile = tiles_.wait();
+    const int idle = Traits::skips_blocks ? tile.idle_steps[warp_ / warpgroup_warps] : 0;
+    return uniform(min(idle, tile.blocks.count - 1));
+  }
+
+  /// The others take a turn for the block after it.
+  ATTNJIT_INLINE void skip_block() {
+    scorer_.skip_keys();
+    product_.skip_values();
+    turns_.wait();
+    turns_.pass();
+  }
+
+  ATTNJIT_INLINE void first_block(const Tile& tile, int step) {
+    scorer_.enter(tile, step);
+    weigh<true>(tile, scorer_.template finish<0>(tile, step));
     output_.clear();
     if constexpr (Traits::device_lengths)
       product_.clear_values_from(scorer_.keys_left(tile), warp_);
@@ -50,15 +72,28 @@ class Consumer {
     scorer_.start();
     product_.start(output_);
     turns_.pass();
-    const auto rescale = scorer_.template weigh<1>(tile, step);
-    product_.finish(output_);
-    product_.take_weights(scorer_.weights);
-    if (rescale.needed) output_.scale_rows(rescale.factor);
+    weigh<false>(tile, scorer_.template finish<1>(tile, step));
+  }
+
+  /// The running product reads the weights and writes the output, so both must wait for it.
+  template <bool First>
+  ATTNJIT_INLINE void weigh(const Tile& tile, int block) {
+    const auto await_product = [&] {
+      if constexpr (!First) product_.finish(output_);
+    };
+    const auto rescale = [&](const auto& factors) {
+      if constexpr (!First) output_.scale_rows(factors);
+    };
+    scorer_.softmax.weigh(scorer_.weights, First, await_product, rescale,
+                          [&](Fragment<Scores> weights) {
+                            scorer_.drop_out(tile, block, weights);
+                            product_.take_weights(weights);
+                          });
   }
 
   const ForwardParams& params_;
   typename Storage<Traits>::TileCursor tiles_;
-  Scorer<Traits> scorer_;
+  Scorer<Traits, ScoreProduct<Traits>, OptimisticSoftmax<Scores, headroom>> scorer_;
   OutputProduct<Traits> product_;
   Turns<Traits> turns_;
   Fragment<typename OutputProduct<Traits>::Layout> output_;

@@ -3,6 +3,7 @@
 // the output in fp32. It borrows the registers of the scores, so the loop is not skewed.
 #pragma once
 
+#include "attention/block_softmax.hpp"
 #include "attention/tracer.hpp"
 #include "kernels/hopper/scorer.hpp"
 
@@ -130,7 +131,7 @@ class FoldingConsumer {
 
   const ForwardParams& params_;
   typename Storage<Traits>::TileCursor tiles_;
-  Scorer<Traits> scorer_;
+  Scorer<Traits, ScoreProduct<Traits>, BlockSoftmax<WgmmaLayout<Traits::block_keys>>> scorer_;
   FoldedProduct<Traits> product_;
   Turns<Traits> turns_;
   Fragment<typename FoldedProduct<Traits>::Layout> output_;

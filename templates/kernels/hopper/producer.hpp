@@ -104,6 +104,21 @@ class BlockLoader {
   int own_row_ = Traits::paged ? lane_index() * piece_ % Traits::block_keys : 0;
 };
 
+/// Keeps the memory busy while the kernel before this one ends. That slows the other's last reads,
+/// which only a long tile makes up for.
+template <class Traits, bool Keys, bool Values>
+ATTNJIT_INLINE void prefetch_first_blocks(const HopperForwardParams& params, const Tile& tile) {
+  constexpr int blocks = Traits::kv_stages + 1;
+  if (tile.blocks.count <= blocks) return;
+  ATTNJIT_NO_UNROLL
+  for (int step = 0; step < blocks; ++step) {
+    const int corner[3] = {block_at<Traits>(tile.blocks, step) * Traits::block_keys, tile.kv_head,
+                           tile.sequence.kv.batch};
+    if constexpr (Keys) Storage<Traits>::RawKTile::prefetch(params.k, corner);
+    if constexpr (Values) Storage<Traits>::RawVTile::prefetch(params.v, corner);
+  }
+}
+
 template <class Traits, bool Queries, bool Keys, bool Values>
 ATTNJIT_INLINE void load(const HopperForwardParams& params, Storage<Traits>& storage) {
   constexpr bool own_values = Values && !Traits::values_in_keys;
@@ -111,8 +126,12 @@ ATTNJIT_INLINE void load(const HopperForwardParams& params, Storage<Traits>& sto
   if (!by_warp && lane_index() != 0) return;
   auto queries = storage.q();
   BlockLoader<Traits, Keys, own_values> blocks(params, storage);
+  if constexpr (Traits::split && !Traits::device_lengths && !Traits::sparse)
+    prefetch_first_blocks<Traits, Keys, own_values>(params, storage.tiles().wait());
   // Consumers touch global memory only after these loads, so this wait covers them too.
   wait_for_previous_kernel();
+  // A kernel that waits would sit on the multiprocessors that a margin keeps free.
+  if (Values && Traits::split && !params.forward.leaves_margin) let_next_kernel_start();
   ATTNJIT_NO_UNROLL
   for (auto tiles = storage.tiles(); !tiles.wait().is_end(); tiles.pop()) {
     if (Queries && (!by_warp || lane_index() == 0)) load_queries(params, tiles.front(), queries);
@@ -121,7 +140,6 @@ ATTNJIT_INLINE void load(const HopperForwardParams& params, Storage<Traits>& sto
     if constexpr (Queries && by_warp) sync_warp();
     if constexpr (Keys || own_values) blocks.load(tiles.front());
   }
-  // No sooner: a waiting kernel would sit on the multiprocessors that sm_margin keeps free.
   if constexpr (Values) let_next_kernel_start();
 }
 

@@ -44,8 +44,10 @@ class ScoreProduct {
     } else if constexpr (!is_quantised<typename Traits::Key>) {
       if (sign == 1) return;
       const u32 signs = pack<Element>(sign, sign);
-      q.transform_rows(first_row(warp_),
-                       [&](u32 pair) { return multiply_pairs<Element>(pair, signs); });
+      if (!Traits::slim || warp_ == 0) {
+        q.transform_rows(first_row(warp_),
+                         [&](u32 pair) { return multiply_pairs<Element>(pair, signs); });
+      }
       sync_warpgroup(warp_);
     }
   }
@@ -54,6 +56,11 @@ class ScoreProduct {
   ATTNJIT_INLINE float unit(int r) const { return rescales_queries ? unit_[r] : 1; }
 
   ATTNJIT_INLINE void wait_for_keys() { k_.wait(); }
+
+  ATTNJIT_INLINE void skip_keys() {
+    k_.wait();
+    k_.pop();
+  }
 
   /// Under a block mask, of the keys that were waited for.
   ATTNJIT_INLINE Step step() const { return storage_.k_steps[k_.stage()]; }
@@ -151,6 +158,11 @@ class OutputProduct {
                        [&](int column) { return v.row_operand(i, FirstColumn + column); });
     }
     wgmma_commit();
+  }
+
+  ATTNJIT_INLINE void skip_values() {
+    v_.wait();
+    v_.pop();
   }
 
   ATTNJIT_INLINE void finish(Fragment<Layout>& output) {

@@ -1,6 +1,7 @@
 // The scheduling warp of the producer warpgroup, which queues this block's tiles.
 #pragma once
 
+#include "arch/sm90_wgmma.hpp"
 #include "arch/warp_lanes.hpp"
 #include "attention/partials.hpp"
 #include "attention/schedule/fixed.hpp"
@@ -28,6 +29,16 @@ ATTNJIT_INLINE void warm_page_table(const ForwardParams& params, const Tile& til
     touch(pages.table + tile.sequence.kv.row + max(entry, first));
 }
 
+/// A lane counts for each warpgroup.
+template <class Traits>
+ATTNJIT_INLINE void count_idle_steps(const ForwardParams& params, Tile& tile) {
+  const int top = lane_index() % 4 * wgmma_rows;
+  const int idle = Tiling<Traits>(params).unseen_steps(tile, {top, top + wgmma_rows});
+  ATTNJIT_UNROLL
+  for (int group = 0; group < Traits::warpgroups; ++group)
+    tile.idle_steps[group] = min(shuffle(idle, group), 0xffff);
+}
+
 /// Queues what next() gives, up to and including the end, and then calls queued(tile).
 template <class Traits, class Next, class Queued>
 ATTNJIT_INLINE void queue_all(const ForwardParams& params, Storage<Traits>& storage, Next next,
@@ -38,6 +49,7 @@ ATTNJIT_INLINE void queue_all(const ForwardParams& params, Storage<Traits>& stor
     Tile tile = next();
     if constexpr (Traits::sparse)
       tile.sparse_steps = BlockWalk<Traits, WarpLanes>(params, tile).count();
+    if constexpr (Traits::skips_blocks) count_idle_steps<Traits>(params, tile);
     if (lane_index() == 0) {
       tiles.push([&](Tile& slot, Barrier& ready) {
         slot = tile;

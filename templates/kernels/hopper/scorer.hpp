@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arch/warp_lanes.hpp"
-#include "attention/block_softmax.hpp"
+#include "attention/band.hpp"
 #include "attention/dropout.hpp"
 #include "attention/score.hpp"
 #include "attention/tile_mask.hpp"
@@ -10,14 +10,14 @@
 
 namespace attnjit::device::hopper {
 
-template <class Traits, class Product = ScoreProduct<Traits>>
+template <class Traits, class Product = ScoreProduct<Traits>,
+          class Weigher = Softmax<typename Product::Layout, true>>
 class Scorer {
  public:
   using Layout = typename Product::Layout;
 
   Fragment<Layout> weights;
-  Choose<is_quantised<typename Traits::Weight>, BlockSoftmax<Layout>, Softmax<Layout, true>>
-      softmax;
+  Weigher softmax;
 
   ATTNJIT_INLINE Scorer(const ForwardParams& params, Storage<Traits>& storage, int warp)
       : softmax(params.score.to_log2),
@@ -29,16 +29,19 @@ class Scorer {
         dropout_(params),
         warp_(warp) {}
 
-  /// Starts the tile's first block.
-  ATTNJIT_INLINE void enter(const Tile& tile) {
+  ATTNJIT_INLINE void skip_keys() { product_.skip_keys(); }
+
+  /// Starts the first block that it takes of a tile.
+  ATTNJIT_INLINE void enter(const Tile& tile, int first_step = 0) {
     prepare(tile);
     product_.take_queries(params_.score.sign);
     function_.enter(tile);
     mask_.enter(tile);
+    if constexpr (banded) bands_.enter(params_, tile);
     dropout_.enter(tile);
     softmax.reset();
     wait_for_keys();
-    first_block_ = current_step(0).block;
+    first_block_ = current_step(first_step).block;
     start();
     descale_.enter(tile, [&](int r) { return product_.unit(r); });
     descale_.share_with(softmax);
@@ -67,13 +70,17 @@ class Scorer {
     descale_.apply(weights);
     function_.apply(tile, step.block, weights,
                     [](typename Traits::Bias bias) { return widen(bias); });
-    if (!unmasked_.contains(step.block)) mask_.apply_edges(tile, step.block, weights);
+    if (!unmasked_.contains(step.block)) hide_edges(tile, step.block);
     mask_.apply_cells(tile, step, weights);
     return step.block;
   }
 
-  /// The sequence's keys from the start of the tile's first block, the only one that they may not
-  /// fill.
+  ATTNJIT_INLINE void drop_out(const Tile& tile, int block, Fragment<Layout>& made) const {
+    dropout_.apply(tile, block, made);
+  }
+
+  /// The sequence's keys from the start of the first block that it took, the only one that they
+  /// may not fill.
   ATTNJIT_INLINE int keys_left(const Tile& tile) const {
     return uniform(tile.sequence.kv_len) - first_block_ * Traits::block_keys;
   }
@@ -81,6 +88,16 @@ class Scorer {
   ATTNJIT_INLINE RowTotals<Layout::rows> totals() const { return softmax.finish(); }
 
  private:
+  static constexpr bool banded = HasBands<Traits, Layout>;
+
+  ATTNJIT_INLINE void hide_edges(const Tile& tile, int block) {
+    if constexpr (banded) {
+      bands_.apply(block, weights);
+    } else {
+      mask_.apply_edges(tile, block, weights);
+    }
+  }
+
   ATTNJIT_INLINE void prepare(const Tile& tile) {
     const int first_row = Product::first_row(warp_);
     const int first = Row(tile, params_.packing, first_row).query();
@@ -103,6 +120,7 @@ class Scorer {
   ScoreDescale<Traits, Layout, WarpLanes> descale_;
   ScoreFunction<Traits, Layout> function_;
   TileMask<Traits, Layout> mask_;
+  Bands<Traits, Layout> bands_;
   Dropout<Traits, Layout> dropout_;
   BlockList blocks_;
   Interval unmasked_;  ///< For this warp's queries.

@@ -1,5 +1,6 @@
-// The two products of a slim tile. Both are computed transposed, so K and V are the operands that
-// may come from registers, and are widened on their way there.
+// The two products of a slim tile. Both are computed transposed, which makes the queries the narrow
+// side. K and V then are the operands that may come from registers, and 8-bit ones are widened on
+// their way there.
 #pragma once
 
 #include "arch/sm90_transposed.hpp"
@@ -12,28 +13,25 @@ template <class Traits>
 struct SlimScoreLayout : TransposedLayout<Traits::block_keys, 8> {
   using InWarp = TransposedLayout<Traits::block_keys, 8>;
 
-  ATTNJIT_INLINE static float row_max(float x) {
-    const float4 all = of_each_warp(InWarp::row_max(x));
-    return max(max(all.x, all.y), max(all.z, all.w));
-  }
-
-  ATTNJIT_INLINE static float row_sum(float x) {
-    const float4 all = of_each_warp(InWarp::row_sum(x));
-    return (all.x + all.y) + (all.z + all.w);
+  /// All rows go together, since short decode feels each barrier.
+  template <class Combine>
+  ATTNJIT_INLINE static void join_warps(float (&found)[InWarp::rows], Combine combine) {
+    auto& of_each_warp = shared_memory<Storage<Traits>>().slim.all[0].reduced[lane_index() % 4];
+    ATTNJIT_UNROLL
+    for (int r = 0; r < InWarp::rows; ++r) {
+      if (lane_index() < 4) (&of_each_warp[r].x)[thread_index() / warp_lanes] = found[r];
+    }
+    sync_warpgroup(0);
+    ATTNJIT_UNROLL
+    for (int r = 0; r < InWarp::rows; ++r) {
+      const float4 all = of_each_warp[r];
+      found[r] = combine(combine(all.x, all.y), combine(all.z, all.w));
+    }
+    sync_warpgroup(0);
   }
 
   ATTNJIT_INLINE static bool any(bool vote) {
     return any_named<warpgroup_threads>(first_warpgroup_barrier, vote);
-  }
-
- private:
-  ATTNJIT_INLINE static float4 of_each_warp(float x) {
-    float4& shared = shared_memory<Storage<Traits>>().slim.all[0].reduced[lane_index() % 4];
-    if (lane_index() < 4) (&shared.x)[thread_index() / warp_lanes] = x;
-    sync_warpgroup(0);
-    const float4 all = shared;
-    sync_warpgroup(0);
-    return all;
   }
 };
 
@@ -52,9 +50,11 @@ class SlimScoreProduct : public ScoreProduct<Traits, SlimScoreLayout<Traits>> {
 
   ATTNJIT_INLINE static int first_row(int /*warp*/) { return 0; }
 
-  ATTNJIT_INLINE void take_queries(float /*sign*/) {
-    auto& q = this->q_.wait();
-    if constexpr (widens) {
+  ATTNJIT_INLINE void take_queries(float sign) {
+    if constexpr (!widens) {
+      Base::take_queries(sign);
+    } else {
+      auto& q = this->q_.wait();
       float (&units)[Traits::tile_rows] = this->storage_.slim.all[0].units;
       if (const int row = thread_index() / 4; row < Traits::tile_rows) {
         if constexpr (Base::rescales_queries) units[row] = rewrite_in_fp16(q, row);
@@ -121,10 +121,12 @@ class SlimScoreProduct : public ScoreProduct<Traits, SlimScoreLayout<Traits>> {
 template <class Traits>
 class SlimOutputProduct {
   using ScoreLayout = SlimScoreLayout<Traits>;
-  static constexpr int steps = Traits::block_keys / wgmma_depth<fp16>;
+  using Weight = typename Traits::Weight;
+  static constexpr int steps = Traits::block_keys / wgmma_depth<Weight>;
+  static constexpr bool widens = is_quantised<typename Traits::Value>;
 
  public:
-  using Layout = TransposedLayout<Traits::v_head_dim, 1>;
+  using Layout = TransposedLayout<Traits::v_head_dim, widens ? 1 : 8>;
 
   ATTNJIT_INLINE SlimOutputProduct(Storage<Traits>& storage, int warp)
       : v_(storage.v()), weights_(storage.slim.all[0].weights), warp_(warp) {}
@@ -136,9 +138,61 @@ class SlimOutputProduct {
     sync_warpgroup(0);
   }
 
-  /// The load leaves a lane with two keys of two columns, which are its two rows of the operand.
   ATTNJIT_INLINE void take_values() {
-    const auto& v = v_.wait();
+    v_.wait();
+    if constexpr (widens) widen_values();
+  }
+
+  /// The softmax has a barrier, by which every warp was done with the weights before.
+  ATTNJIT_INLINE void take_weights(const Fragment<ScoreLayout>& scores) {
+    const int lane = lane_index();
+    const u32 first = weights_.piece(lane / 16 * 8 + lane % 8, 2 * warp_ + lane / 8 % 2);
+    ATTNJIT_UNROLL
+    for (int part = 0; part < ScoreLayout::parts; ++part) {
+      const auto pair = [&](int r, int j) {
+        return pack<Weight>(scores(r, 2 * part + j), scores(r + 1, 2 * part + j));
+      };
+      store_matrices<true>(weights_.stepped(first, part, 0, 0),
+                           {pair(0, 0), pair(0, 1), pair(2, 0), pair(2, 1)});
+    }
+    fence_async_proxy();
+    sync_warpgroup(0);
+  }
+
+  ATTNJIT_INLINE void start(Fragment<Layout>& output) {
+    pin(output.values);
+    wgmma_begin();
+    ATTNJIT_UNROLL
+    for (int i = 0; i < steps; ++i) {
+      ATTNJIT_UNROLL
+      for (int part = 0; part < Layout::parts; ++part) {
+        Traits::OutputInstruction::add(part_of<Traits::tile_rows>(output.values, part),
+                                       values(part, i),
+                                       [&](int) { return weights_.column_operand(i); });
+      }
+    }
+    wgmma_commit();
+  }
+
+  /// Waits for the product, with `Later` others still running.
+  template <int Later>
+  ATTNJIT_INLINE void finish(Fragment<Layout>& output) {
+    wgmma_wait<Later>(output.values);
+    if constexpr (!widens) v_.pop();
+  }
+
+ private:
+  ATTNJIT_INLINE decltype(auto) values(int part, int step) {
+    if constexpr (widens) {
+      return (values_[part][step]);
+    } else {
+      return v_.front().row_operand(step, part * wgmma_rows);
+    }
+  }
+
+  /// The load leaves a lane with two keys of two columns, which are its two rows of the operand.
+  ATTNJIT_INLINE void widen_values() {
+    const auto& v = v_.front();
     const u32 first = v.piece(lane_index(), warp_);
     const auto set = [](u32(&operand)[4], u32 early, u32 late) {
       const uint2 a = widen_four<typename Traits::Value, true>(early);
@@ -158,38 +212,6 @@ class SlimOutputProduct {
     v_.pop();
   }
 
-  /// The softmax has a barrier, by which every warp was done with the weights before.
-  ATTNJIT_INLINE void take_weights(const Fragment<ScoreLayout>& scores) {
-    const int lane = lane_index();
-    const u32 first = weights_.piece(lane / 16 * 8 + lane % 8, 2 * warp_ + lane / 8 % 2);
-    ATTNJIT_UNROLL
-    for (int part = 0; part < ScoreLayout::parts; ++part) {
-      const auto pair = [&](int r, int j) {
-        return pack<fp16>(scores(r, 2 * part + j), scores(r + 1, 2 * part + j));
-      };
-      store_matrices<true>(weights_.stepped(first, part, 0, 0),
-                           {pair(0, 0), pair(0, 1), pair(2, 0), pair(2, 1)});
-    }
-    fence_async_proxy();
-    sync_warpgroup(0);
-  }
-
-  ATTNJIT_INLINE void start(Fragment<Layout>& output) {
-    pin(output.values);
-    wgmma_begin();
-    ATTNJIT_UNROLL
-    for (int i = 0; i < steps; ++i) {
-      ATTNJIT_UNROLL
-      for (int part = 0; part < Layout::parts; ++part) {
-        Traits::OutputInstruction::add(part_of<Traits::tile_rows>(output.values, part),
-                                       values_[part][i],
-                                       [&](int) { return weights_.column_operand(i); });
-      }
-    }
-    wgmma_commit();
-  }
-
- private:
   typename Storage<Traits>::VCursor v_;
   SharedTile<fp16, Traits::tile_rows, Traits::block_keys>& weights_;
   int warp_;

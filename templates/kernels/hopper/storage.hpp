@@ -27,7 +27,7 @@ struct Handover {
 template <int Rows, int Keys>
 struct SlimExchange {
   SharedTile<fp16, Rows, Keys> weights;
-  float4 reduced[4];
+  float4 reduced[4][4];  ///< For each of a quad's lanes and each of its rows.
   float units[Rows];
 };
 

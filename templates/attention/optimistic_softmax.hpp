@@ -1,0 +1,89 @@
+// Online softmax that does not look for a block's peak. It weighs the scores against the reference
+// that it has, and the sums tell whether that was too low. Then it looks, and weighs them again.
+#pragma once
+
+#include "attention/softmax.hpp"
+
+namespace attnjit::device {
+
+/// It gives the very bits of a Softmax with the same headroom. The scores must outlive their
+/// weights, which suits a loop that rounds those into registers of their own.
+template <RowLayout Layout, int Headroom>
+class OptimisticSoftmax : Softmax<Layout, true, Headroom> {
+  using Base = Softmax<Layout, true, Headroom>;
+  using Base::rows;
+  /// Half of what a weight may reach, so that no rounding can hide one that is too large.
+  static constexpr auto largest_sum = static_cast<float>(u64{1} << (Headroom - 1));
+
+ public:
+  using Base::Base;
+  using Base::finish;
+  using Base::reset;
+  using Base::set_scales;
+
+  /// Calls await(), before which it leaves the output and the last weights alone. Then it may call
+  /// rescale(factors) for the output, and calls take(weights) once or twice; the last counts.
+  template <class Await, class RescaleOutput, class Take>
+  ATTNJIT_INLINE void weigh(Fragment<Layout>& scores, bool first, Await await,
+                            RescaleOutput rescale, Take take) {
+    float peaks[rows] = {};
+    float sums[rows];
+    if (first) looks_left_ = looks_in_row_;
+    bool looks = first || looks_left_ > 0;
+    if (looks) find_lane_peaks(scores, peaks);
+    await();
+    ATTNJIT_NO_UNROLL
+    while (true) {
+      if (looks) {
+        this->settle(scores, peaks, first, shift_, rescale);
+        looks_left_ = max(looks_left_ - 1, lacks_a_shift() ? 1 : 0);
+      }
+      take(exponentials(scores, sums));
+      if (looks || !any_too_large(sums)) break;
+      find_lane_peaks(scores, peaks);
+      looks = true;
+      looks_left_ = looks_in_row_ = min(4 * looks_in_row_, 1 << 28);
+    }
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) this->sum_[r] += sums[r];
+  }
+
+ private:
+  /// Whether a row has seen no key yet, or has a reference too large to fold.
+  ATTNJIT_INLINE bool lacks_a_shift() const {
+    bool lacks = false;
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r)
+      lacks |= abs(this->reference_[r] * this->scale_[r]) > Base::fold_limit;
+    return Layout::any(lacks);
+  }
+
+  ATTNJIT_INLINE static bool any_too_large(const float (&sums)[rows]) {
+    bool too_large = false;
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) too_large |= sums[r] > largest_sum;
+    return Layout::any(too_large);
+  }
+
+  ATTNJIT_INLINE Fragment<Layout> exponentials(const Fragment<Layout>& scores,
+                                               float (&sums)[rows]) const {
+    Fragment<Layout> weights;
+    ATTNJIT_UNROLL
+    for (int j = 0; j < Layout::slots; ++j) {
+      ATTNJIT_UNROLL
+      for (int r = 0; r < rows; ++r) {
+        weights(r, j) = exp2(fma(scores(r, j), this->scale_[r], -shift_[r]));
+        sums[r] = j == 0 ? weights(r, j) : sums[r] + weights(r, j);
+      }
+    }
+    return weights;
+  }
+
+  float shift_[rows];
+  int looks_left_ = 0;
+  /// The blocks at the start of a row whose peaks it looks for. Weighing twice costs more than
+  /// looking, so each time that it must, this grows.
+  int looks_in_row_ = 1;
+};
+
+}  // namespace attnjit::device
