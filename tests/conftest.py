@@ -19,7 +19,8 @@ def pytest_sessionfinish(session):
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    for name in ("CONFIG", "CACHE_DIR", "CACHE_MAX_SIZE", "COMPILE", "FAMILY", "LOG", "RECORD"):
+    files = ("CONFIG", "CACHE_DIR", "RECORD", "TUNING")
+    for name in (*files, "CACHE_MAX_SIZE", "COMPILE", "FAMILY", "LOG"):
         monkeypatch.delenv(f"ATTNJIT_{name}", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
 
@@ -38,8 +39,9 @@ def build():
 def cli():
     """Runs the CLI and requires an exit code. With --json, `.json` holds its output."""
 
-    def run(*args, code=0, **variables):
-        command = [BUILD / "attnjit", *map(str, args)]
+    def run(*args, code=0, emulate=None, **variables):
+        emulator = [BUILD / "tests/emulated/emulate", emulate] if emulate else []
+        command = [*emulator, BUILD / "attnjit", *map(str, args)]
         result = subprocess.run(
             command, capture_output=True, text=True, env=os.environ | variables, check=False
         )

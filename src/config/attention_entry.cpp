@@ -88,13 +88,21 @@ class AttentionReader {
       spec.block_mask = spec.block_mask && !spec.has_element_mask();
       specs_.insert(spec);
     }
-    if (const auto shapes = entry.find("shapes")) read_shapes(*shapes, specs, workloads_);
+    if (const auto shapes = entry.find("shapes")) add_shapes(*shapes, specs);
     if (specs_.size() > max_specs) refuse_size(entry, "one entry too many");
   }
 
   AttentionEntries entries() const { return {{specs_.begin(), specs_.end()}, workloads_}; }
 
  private:
+  void add_shapes(const JsonNode& shapes, const std::vector<Spec>& specs) {
+    constexpr std::size_t max_shapes = 10'000;
+    shape_count_ += shapes.items().size() * specs.size();
+    if (shape_count_ > max_shapes)
+      shapes.reject(fmt::format("keep all shapes, times their combinations, to {}", max_shapes));
+    read_shapes(shapes, specs, workloads_);
+  }
+
   [[noreturn]] static void refuse_size(const JsonNode& entry, std::string_view value) {
     refuse(entry.field(), value, fmt::format("keep to {} combinations in all", max_specs));
   }
@@ -144,6 +152,7 @@ class AttentionReader {
   std::vector<std::string_view> names_;
   std::set<Spec> specs_;
   Workloads workloads_;
+  std::size_t shape_count_ = 0;
   double specs_with_repeats_ = 0;
   double mod_bytes_ = 0;
 };

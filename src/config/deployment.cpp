@@ -31,8 +31,13 @@ void check_kind_and_version(const JsonNode& root) {
     refuse(root.field(), "a model's config.json",
            R"(pass it as `warm --model`, or name it under "models" in a deployment file)");
   }
+  if (root.find("choices")) {
+    refuse(root.field(), "a tuning file",
+           R"(name it under "tuning" in a deployment file, or in ATTNJIT_TUNING)");
+  }
   check_version(root, Deployment::format_version);
-  root.expect_keys({"version", "targets", "cache", "compile", "tuning", "attention", "models", "$schema"});
+  root.expect_keys(
+      {"version", "targets", "cache", "compile", "tuning", "attention", "models", "$schema"});
   root.require("version", "1");
   if (const auto schema = root.find("$schema")) schema->text();
 }

@@ -27,7 +27,7 @@ struct Deployment {
   CompilePolicy compile = CompilePolicy::allow;
   std::filesystem::path tuning;
   std::vector<Spec> specs;  ///< Every combination of the "attention" entries, once.
-  Workloads workloads;  ///< Their "shapes", under the forward specs.
+  Workloads workloads;      ///< Their "shapes", under the forward specs.
   std::vector<ModelEntry> models;
 
   static Deployment read(const std::filesystem::path& path);

@@ -6,7 +6,6 @@ namespace attnjit {
 namespace {
 
 constexpr int usual_page_size = 16;
-constexpr std::size_t max_shapes_of_entry = 10'000;
 
 bool has_window(const Spec& spec) { return spec.mask >= MaskKind::window; }
 bool has_pages(const Spec& spec) { return spec.layout == Layout::paged; }
@@ -23,29 +22,25 @@ Workload read_shape(const JsonNode& shape, std::span<const Spec> specs) {
   if (heads % kv_heads != 0)
     shape.require("kv_heads", "").reject(fmt::format("use a number that divides {}", heads));
 
-  const auto window = shape.find("window");
-  if (std::ranges::any_of(specs, has_window)) {
-    shape.require("window", "4096");
-  } else if (window) {
+  if (std::ranges::count(specs, MaskKind::window, &Spec::mask) > 0) shape.require("window", "4096");
+  if (const auto window = shape.find("window"); window && std::ranges::none_of(specs, has_window))
     window->reject(R"(leave it out, or give the entry "mask": "window")");
-  }
   if (const auto size = shape.find("page_size"); size && std::ranges::none_of(specs, has_pages))
     size->reject(R"(leave it out, or give the entry "layout": "paged")");
-  return {count_or("batch", 1), q_len,
-          count_or("kv_len", q_len), heads,
-          kv_heads, count_or("window", 0),
-          count_or("page_size", usual_page_size)};
+  const int kv_len = count_or("kv_len", q_len);
+  return {.batch = count_or("batch", 1),
+          .q_len = q_len,
+          .kv_len = kv_len,
+          .heads = heads,
+          .kv_heads = kv_heads,
+          .window = std::min(count_or("window", kv_len), kv_len),
+          .page_size = count_or("page_size", usual_page_size)};
 }
 
 }  // namespace
 
 void read_shapes(const JsonNode& shapes, std::span<const Spec> specs, Workloads& workloads) {
-  const std::vector<JsonNode> nodes = shapes.items();
-  if (nodes.size() * specs.size() > max_shapes_of_entry) {
-    shapes.reject(
-        fmt::format("keep them, times the entry's combinations, to {}", max_shapes_of_entry));
-  }
-  for (const JsonNode& node : nodes) {
+  for (const JsonNode& node : shapes.items()) {
     const Workload shape = read_shape(node, specs);
     for (const Spec& spec : specs) {
       Workload own = shape;

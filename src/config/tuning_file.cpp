@@ -1,5 +1,7 @@
 #include "config/tuning_file.hpp"
 
+#include <set>
+
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
@@ -17,15 +19,21 @@ Choice read_choice(const JsonNode& node) {
   const JsonNode attention = node.require("attention", R"({"dtype": "bf16", "head_dim": 128})");
   const AttentionEntries entries = read_attention(attention);
   if (entries.specs.size() != 1 || entries.specs.front().backward || !entries.workloads.empty())
-    attention.reject("describe one kind of forward call, with no shapes");
+    attention.reject("describe one kind of forward call, with no lists and no shapes");
   const JsonNode shape = node.require("shape", R"({"q_len": 2048, "heads": 32})");
   if (!shape.is_object()) shape.reject("write one object");
   Workloads workloads;
   read_shapes(shape, entries.specs, workloads);
 
   const Spec& spec = entries.specs.front();
-  Choice choice{Target::parse(target.field(), target.text()), spec, workloads.at(spec).front(),
-                node.require("plan", R"("hopper-128x128-q2-kv2")").text(), {}};
+  Choice choice{Target::parse(target.field(), target.text()),
+                spec,
+                workloads.at(spec).front(),
+                node.require("plan", R"("hopper-128x128-q2-kv2")").text(),
+                {},
+                {}};
+  for (const DType dtype : {spec.dtype, spec.k_dtype(), spec.v_dtype(), spec.out_dtype()})
+    require_on_target(attention.field(), dtype, choice.target);
   if (const auto gpu = node.find("gpu")) choice.gpu = gpu->text();
   if (const auto speedup = node.find("speedup")) choice.speedup = speedup->number();
   return choice;
@@ -33,6 +41,16 @@ Choice read_choice(const JsonNode& node) {
 
 std::string as_json(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string choice_text(const Choice& choice) {
+  std::vector<std::string> keys{fmt::format(R"("target": "{}")", choice.target.name()),
+                                R"("attention": )" + config_entry(choice.spec),
+                                R"("shape": )" + choice.workload.text(),
+                                R"("plan": )" + as_json(choice.plan)};
+  if (!choice.gpu.empty()) keys.push_back(R"("gpu": )" + as_json(choice.gpu));
+  if (choice.speedup) keys.push_back(fmt::format(R"("speedup": {})", *choice.speedup));
+  return fmt::format("\n    {{\n      {}\n    }}", fmt::join(keys, ",\n      "));
 }
 
 }  // namespace
@@ -49,33 +67,25 @@ TuningFile TuningFile::parse(std::string_view bytes, const std::filesystem::path
   return as_config([&] {
     const JsonValue document = parse_json(bytes, path.native());
     const JsonNode root(document, path.native());
+    if (root.find("attention") || root.find("models"))
+      refuse(root.field(), "a deployment", "name a tuning file, which `attnjit tune` writes");
     check_version(root, format_version);
     const JsonNode choices = root.require("choices", "[]");
     root.expect_keys({"version", "choices"});
     root.require("version", "1");
     TuningFile file;
-    for (const JsonNode& node : choices.items()) file.choices.push_back(read_choice(node));
+    std::set<std::tuple<Target, Spec, Workload>> scopes;
+    for (const JsonNode& node : choices.items()) {
+      if (!scopes.insert(file.choices.emplace_back(read_choice(node)).scope()).second)
+        refuse(node.field(), "for the same calls as an earlier choice", "keep one of the two");
+    }
     return file;
   });
 }
 
 std::string TuningFile::text() const {
-  std::vector<std::string> items;
-  items.reserve(choices.size());
-  for (const Choice& choice : choices) {
-    items.push_back(fmt::format(R"(
-    {{
-      "target": "{}",
-      "attention": {},
-      "shape": {},
-      "plan": {},
-      "gpu": {},
-      "speedup": {:.3f}
-    }})",
-                                choice.target.name(), config_entry(choice.spec),
-                                choice.workload.text(), as_json(choice.plan), as_json(choice.gpu),
-                                choice.speedup));
-  }
+  std::vector<std::string> items(choices.size());
+  std::ranges::transform(choices, items.begin(), choice_text);
   return fmt::format("{{\n  \"version\": {},\n  \"choices\": [{}\n  ]\n}}\n", format_version,
                      fmt::join(items, ","));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <tuple>
 
 #include "spec/workload.hpp"
 
@@ -12,14 +13,13 @@ struct Choice {
   Spec spec;
   Workload workload;
   std::string plan;
-  std::string gpu;     ///< That it was measured on.
-  double speedup = 1;  ///< Over the default rule.
+  std::string gpu;                ///< That it was measured on; may be empty.
+  std::optional<double> speedup;  ///< Over the default rule.
 
-  /// Whether both are for the same calls.
-  bool rivals(const Choice& other) const {
-    return target == other.target && spec == other.spec &&
-           workload.bucket() == other.workload.bucket();
-  }
+  /// The calls that it is for. A file has one choice for each.
+  std::tuple<Target, Spec, Workload> scope() const { return {target, spec, workload.bucket()}; }
+
+  bool operator==(const Choice&) const = default;
 };
 
 /// Its functions throw invalid_config.

@@ -83,11 +83,12 @@ std::vector<Traits> list_candidates(const Spec& spec, Target target, const Force
 }
 
 std::string plan_name(const Traits& traits) {
-  std::string name = fmt::format("{}-{}x{}", family_names.of(traits.family), traits.tile_rows,
-                                 traits.block_keys);
+  std::string name =
+      fmt::format("{}-{}x{}", family_names.of(traits.family), traits.tile_rows, traits.block_keys);
   if (traits.family == Family::hopper) {
     const HopperPlan& plan = traits.hopper;
-    name += fmt::format("-q{}-kv{}{}", plan.q_stages, plan.kv_stages, plan.take_turns ? "-turns" : "");
+    name +=
+        fmt::format("-q{}-kv{}{}", plan.q_stages, plan.kv_stages, plan.take_turns ? "-turns" : "");
   } else {
     const WarpPlan& plan = traits.warp;
     name += fmt::format("-w{}x{}{}", plan.row_warps, plan.column_warps,

@@ -9,7 +9,8 @@ namespace attnjit {
 std::vector<Traits> list_candidates(const Spec& spec, Target target, const Forced& forced,
                                     Shape shape);
 
-/// Such as "hopper-128x128-q2-kv2-turns". Tuning files hold it, so it may never change its meaning.
+/// Of the main kernel of a forward call. Such as "hopper-128x128-q2-kv2-turns". Tuning files hold
+/// it, so it may never change its meaning.
 std::string plan_name(const Traits& traits);
 
 /// Gives a spec's calls of that workload's bucket the named tiles. False if it has no such tiles.

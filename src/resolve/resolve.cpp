@@ -111,7 +111,7 @@ Target model_of(const Spec& spec, Target target, Family family, const Forced& fo
 }
 
 Resolution usual_tiles(const Spec& spec, Target target, const Forced& forced, Shape shape,
-                bool values_in_keys) {
+                       bool values_in_keys) {
   if (first_family(target, forced) == Family::hopper) {
     const hopper::Rule rule = hopper::rule(spec, shape, values_in_keys);
     return {hopper::traits(spec, target, rule.plan), rule.reason, {}};
@@ -130,7 +130,8 @@ Resolution resolve(const Call& call, Target target, const Forced& forced) {
   const Family family = resolution.traits.family;
   if (family == Family::simt || resolution.traits.is_split()) return resolution;
   if (const auto queries = separate_decodes(call, family)) {
-    Traits traits = usual_tiles(call.spec, target, forced, Shape::split, call.has_values_in_keys()).traits;
+    Traits traits =
+        usual_tiles(call.spec, target, forced, Shape::split, call.has_values_in_keys()).traits;
     traits.traced = call.is_traced();
     resolution.decodes = {traits, cut_tiles(call, traits.tile_rows, *queries)};
   }

@@ -67,7 +67,7 @@ void Engine::prepare(const PrepareArgs& args, void* stream) {
   for (const Traits& traits : kernels) function({gpu, scope.context(), stream}, traits);
 }
 
-void Engine::forward(const Call& call, void* stream) {
+void Engine::forward(const Call& call, void* stream, const Forced& forced) {
   const ViewList tensors = call.checked_tensors();
   if (call.out.empty() && call.append.k.empty()) return;
 
@@ -82,7 +82,7 @@ void Engine::forward(const Call& call, void* stream) {
     }
 
     check_margin(call, *queue.context.device);
-    const Resolution resolution = resolve(call, target, settings_.forced);
+    const Resolution resolution = resolve(call, target, forced);
     const LaunchPlan plan = plan_launch(call, resolution, queue.context.device->multiprocessors);
     if (resolution.obstacle) warn_once_of_slow_kernel(resolution.traits, *resolution.obstacle);
     // All are loaded before any runs, so that a failed call leaves K and V as they were. The main

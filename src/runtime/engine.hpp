@@ -19,7 +19,11 @@ class Engine {
 
   void prepare(const PrepareArgs& args, void* stream);
 
-  void forward(const Call& call, void* stream);
+  /// For the driver that is here.
+  const Kernel& kernel(const Traits& traits) { return store_.get(traits, driver().version()); }
+
+  void forward(const Call& call, void* stream) { forward(call, stream, settings_.forced); }
+  void forward(const Call& call, void* stream, const Forced& forced);
   void backward(const BackwardCall& call, void* stream);
   void derive_block_mask(const attnjit_forward_args& args, void* stream);
   void append_kv(const attnjit_append_args& args, void* stream);

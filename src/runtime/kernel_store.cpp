@@ -170,7 +170,12 @@ Kernel KernelStore::compile(Request& request) {
                     program.entry, entry.compiler, compiled.log),
         program.entry);
   }
-  return {compiled.binary, origin_of(settings_.cache.writable, entry), true, request.fault};
+  return {compiled.binary,
+          origin_of(settings_.cache.writable, entry),
+          true,
+          request.fault,
+          compiled.spilled_bytes,
+          compiled.serialised};
 }
 
 void KernelStore::store(Request& request, const CacheEntry& entry) {

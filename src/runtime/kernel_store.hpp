@@ -25,6 +25,8 @@ struct Kernel {
   KernelOrigin origin;
   bool compiled = false;             ///< Rather than read from the cache.
   std::optional<Error> cache_fault;  ///< If it was compiled: a failure to read, lock or store it.
+  int spilled_bytes = 0;             ///< These two are also known only then.
+  bool serialised = false;
 };
 
 /// A digest of all that shapes the binary, but for the compiler.

@@ -35,7 +35,9 @@ Error explain_miss(const Traits& traits, std::optional<int> driver, const CacheF
                         entry->name, entry->compiler, version_text(entry->least_driver),
                         traits.target.is_amd() ? "HIPRTC" : "NVRTC", *driver / 1000)};
   }
-  const std::string remedy = how_to_warm(traits, finding, settings.cache);
+  std::string remedy = how_to_warm(traits, finding, settings.cache);
+  if (!settings.tuning.empty())
+    remedy += fmt::format(". `warm` must follow the tuning file {} too", settings.tuning.string());
   if (!no_compiler) {
     return {ErrorCode::compile_forbidden, kernel_name(traits),
             "not in the cache, and compiling is forbidden", remedy};

@@ -1,6 +1,5 @@
 #include "runtime/recorder.hpp"
 
-#include <cerrno>
 #include <set>
 
 #include <fmt/ranges.h>
@@ -26,21 +25,19 @@ struct Recording {
 Spec placeholder() { return {DType::fp32, 1, 1}; }
 
 Recording read_recording(const fs::path& path) {
-  std::error_code ignored;
-  const fs::file_status status = fs::status(path, ignored);
-  if (!fs::exists(status)) return {};
-  if (fs::is_directory(status)) fail_on_file(path, "not writable", EISDIR);
-  // A rename would replace it all the same.
-  if ((status.permissions() & fs::perms::owner_write) == fs::perms::none)
-    fail_on_file(path, "not writable", EACCES);
-  const auto text = read_if_present(path, Deployment::max_file_bytes);
-  if (text && text->empty()) return {};
+  const std::string text = read_to_replace(path, Deployment::max_file_bytes);
+  if (text.empty()) return {};
   // Strict JSON has no comments.
-  if (text && nlohmann::json::accept(*text)) {
-    const Deployment file = Deployment::parse(*text, path);
-    const nlohmann::json keys = nlohmann::json::parse(*text);
+  if (nlohmann::json::accept(text)) {
+    const Deployment file = Deployment::parse(text, path);
+    const nlohmann::json keys = nlohmann::json::parse(text);
+    Recording recording{{file.targets.begin(), file.targets.end()},
+                        {file.specs.begin(), file.specs.end()},
+                        file.workloads};
+    // The shapes of a backward entry go under its forward one.
+    for (const auto& entry : file.workloads) recording.specs.insert(entry.first);
     if (keys.size() == keys.count("version") + keys.count("targets") + keys.count("attention"))
-      return {{file.targets.begin(), file.targets.end()}, {file.specs.begin(), file.specs.end()}, file.workloads};
+      return recording;
   }
   fail(ErrorCode::invalid_config, "the file to record in", path.string(),
        "name another, since this one holds more than a recording, and that would be lost");
@@ -69,16 +66,6 @@ std::string as_text(const Recording& recording) {
       Deployment::format_version, fmt::join(targets, ", "), fmt::join(entries, ","));
 }
 
-/// Empty on a file system without locks, or if the holder is stuck. One writer needs none.
-FileLock lock_if_possible(const fs::path& path) {
-  try {
-    return FileLock::await(std::chrono::seconds(10),
-                           [&] { return FileLock::try_take(path.string() + ".lock"); });
-  } catch (const Error&) {
-    return {};
-  }
-}
-
 }  // namespace
 
 Recorder::Recorder(const fs::path& path, const Log& log) : log_(log) {
@@ -92,7 +79,7 @@ void Recorder::add(const Call* call, Target target) {
   Use use{{}, target, {}};
   Use bucket = use;
   if (call != nullptr) bucket.spec = use.spec = call->spec;
-  if (call != nullptr && !call->spec.backward && !call->batch_invariant)
+  if (call != nullptr && !call->spec.backward && !call->batch_invariant && !call->out.empty())
     bucket.workload = use.workload.emplace(Workload::of(*call)).bucket();
   seen_.get(bucket, [&] {
     try {
@@ -106,7 +93,7 @@ void Recorder::add(const Call* call, Target target) {
 }
 
 void Recorder::merge_into_file(const std::optional<Use>& use) const {
-  const FileLock lock = lock_if_possible(path_);
+  const FileLock lock = FileLock::beside(path_);
   Recording recording = read_recording(path_);
   if (use) {
     const auto& [spec, target, workload] = *use;

@@ -89,4 +89,13 @@ Settings Settings::untuned(const RuntimeOptions& options) {
   return settings;
 }
 
+Settings Settings::for_trials() const {
+  Settings settings = *this;
+  settings.cache = {};
+  settings.compile = CompilePolicy::allow;
+  settings.record.clear();
+  settings.log = Log(LogLevel::off, {});
+  return settings;
+}
+
 }  // namespace attnjit

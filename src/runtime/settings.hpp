@@ -29,6 +29,10 @@ struct Settings {
   /// Likewise, but it leaves the tuning file unopened.
   static Settings untuned(const RuntimeOptions& options);
 
+  /// For kernels that are only measured. They are compiled whatever the policy, and stay out of the
+  /// cache, the recording and the log.
+  Settings for_trials() const;
+
   /// Where the user says that the compiler for a target is; empty if they do not.
   const std::filesystem::path& compiler_place(Target target) const {
     return target.is_amd() ? hiprtc : nvrtc;

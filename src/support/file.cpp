@@ -101,6 +101,18 @@ void publish_file(const fs::path& path, std::string_view contents) {
   }
 }
 
+std::string read_to_replace(const fs::path& path, std::size_t limit) {
+  std::error_code ignored;
+  const fs::file_status status = fs::status(path, ignored);
+  if (!fs::exists(status)) return {};
+  if (fs::is_directory(status)) fail_on_file(path, "not writable", EISDIR);
+  if ((status.permissions() & fs::perms::owner_write) == fs::perms::none)
+    fail_on_file(path, "not writable", EACCES);
+  if (!fs::is_regular_file(status))
+    fail(ErrorCode::io_failed, path.string(), "a device or a pipe", "name a regular file");
+  return read_if_present(path, limit).value_or("");
+}
+
 std::optional<std::string_view> drafted_name(std::string_view name) {
   if (!name.ends_with(draft_extension)) return std::nullopt;
   name.remove_suffix(draft_extension.size());

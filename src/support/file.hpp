@@ -55,6 +55,10 @@ std::optional<std::string> read_if_present(const std::filesystem::path& path, st
 /// may stay behind.
 void publish_file(const std::filesystem::path& path, std::string_view contents);
 
+/// For a file that publish_file is to replace: what it holds, or "" if it is not there. It fails on
+/// one that is not meant to be written, which a rename would replace all the same.
+std::string read_to_replace(const std::filesystem::path& path, std::size_t limit);
+
 /// The name that a draft of publish_file was to get; nothing for any other name.
 std::optional<std::string_view> drafted_name(std::string_view name);
 

@@ -7,6 +7,7 @@
 #include <set>
 #include <tuple>
 
+#include "support/error.hpp"
 #include "support/file.hpp"
 #include "support/fork.hpp"
 
@@ -93,6 +94,14 @@ FileLock FileLock::try_take(const fs::path& path) {
   FileLock lock;
   lock.held_ = std::move(held);
   return lock;
+}
+
+FileLock FileLock::beside(const std::filesystem::path& file) {
+  try {
+    return await(std::chrono::seconds(10), [&] { return try_take(file.string() + ".lock"); });
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 }  // namespace attnjit

@@ -28,6 +28,10 @@ class FileLock {
     }
   }
 
+  /// For the writers of a file. Empty on a file system without locks, or if the holder is stuck.
+  /// One writer needs none.
+  static FileLock beside(const std::filesystem::path& file);
+
   explicit operator bool() const { return held_ != nullptr; }
 
  private:

@@ -97,12 +97,15 @@ Result cuGraphLaunch(Handle graph, Handle stream) { return emulated::replay(grap
 Result cuGraphDestroy(Handle graph) { return emulated::destroy_graph(graph); }
 Result cuGraphExecDestroy(Handle graph) { return emulated::destroy_graph(graph); }
 
-// It has no copy engine, and its times would mean nothing.
+Result cuEventCreate(Handle* event, unsigned) { return emulated::create_event(event); }
+Result cuEventDestroy_v2(Handle event) { return emulated::destroy_event(event); }
+Result cuEventRecord(Handle event, Handle stream) { return emulated::record_event(event, stream); }
+Result cuEventElapsedTime(float* milliseconds, Handle start, Handle end) {
+  return emulated::elapsed_time(milliseconds, start, end);
+}
+
+// It has no copy engine.
 Result cuTensorMapEncodeTiled() { return not_supported; }
-Result cuEventCreate() { return not_supported; }
-Result cuEventDestroy_v2() { return not_supported; }
-Result cuEventRecord() { return not_supported; }
-Result cuEventElapsedTime() { return not_supported; }
 }
 #pragma GCC visibility pop
 // NOLINTEND(readability-identifier-naming, readability-named-parameter)

@@ -34,8 +34,10 @@ struct Block {
 
 Block block;
 std::deque<Fiber> fibers;
+Word nanoseconds = 0;
 
 void stop(Stop why) {
+  nanoseconds += 100;
   block.stops[block.thread] = why;
   fibers[block.thread].pause();
 }
@@ -90,11 +92,7 @@ int thread_count() { return block.grid.threads; }
 void* shared_memory() { return block.shared; }
 void sync_block() { stop(Stop::for_block); }
 int multiprocessor() { return block.index % multiprocessors; }
-
-Word ticks() {
-  static Word count = 0;
-  return count += 100;
-}
+Word ticks() { return nanoseconds; }
 
 const Word* gather(Word value) {
   block.given[block.thread] = value;

@@ -110,6 +110,13 @@ Result hipGetDevicePropertiesR0600(DeviceProperties* properties, int device) {
   return success;
 }
 
+Result hipDeviceGetAttribute(int* value, int attribute, int device) {
+  constexpr int wall_clock_rate = 10017;
+  constexpr int kilohertz = 1'000'000;
+  REQUIRE_THAT(initialised && attribute == wall_clock_rate && device >= 0 && device < gpus);
+  return give(value, kilohertz);
+}
+
 Result hipStreamCreateWithFlags(Handle* stream, unsigned) {
   return create(stream, Kind::stream, current_device);
 }
@@ -216,11 +223,12 @@ Result hipGraphLaunch(Handle graph, Handle stream) { return emulated::replay(gra
 Result hipGraphDestroy(Handle graph) { return emulated::destroy_graph(graph); }
 Result hipGraphExecDestroy(Handle graph) { return emulated::destroy_graph(graph); }
 
-// Its times would mean nothing.
-Result hipEventCreateWithFlags() { return emulated::not_supported; }
-Result hipEventDestroy() { return emulated::not_supported; }
-Result hipEventRecord() { return emulated::not_supported; }
-Result hipEventElapsedTime() { return emulated::not_supported; }
+Result hipEventCreateWithFlags(Handle* event, unsigned) { return emulated::create_event(event); }
+Result hipEventDestroy(Handle event) { return emulated::destroy_event(event); }
+Result hipEventRecord(Handle event, Handle stream) { return emulated::record_event(event, stream); }
+Result hipEventElapsedTime(float* milliseconds, Handle start, Handle end) {
+  return emulated::elapsed_time(milliseconds, start, end);
+}
 }
 #pragma GCC visibility pop
 // NOLINTEND(readability-identifier-naming, readability-named-parameter)

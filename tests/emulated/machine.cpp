@@ -85,6 +85,28 @@ Result launch(Handle function, const Grid& grid, const void* params, Handle stre
   });
 }
 
+Result create_event(Handle* event) {
+  *event = new Word(0);
+  return success;
+}
+
+Result record_event(Handle event, Handle stream) {
+  return queue(stream, [event] {
+    *static_cast<Word*>(event) = ticks();
+    return success;
+  });
+}
+
+Result elapsed_time(float* milliseconds, Handle start, Handle end) {
+  *milliseconds = static_cast<float>(*static_cast<Word*>(end) - *static_cast<Word*>(start)) / 1e6F;
+  return success;
+}
+
+Result destroy_event(Handle event) {
+  delete static_cast<Word*>(event);
+  return success;
+}
+
 bool is_capturing() {
   const std::scoped_lock lock(gpu_mutex);
   return !captures.empty();

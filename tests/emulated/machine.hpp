@@ -38,6 +38,11 @@ Result load_module(Handle* module, std::string_view binary);
 Result find_kernel(Handle* function, Handle module, const char* name);
 Result launch(Handle function, const Grid& grid, const void* params, Handle stream);
 
+Result create_event(Handle* event);
+Result record_event(Handle event, Handle stream);
+Result elapsed_time(float* milliseconds, Handle start, Handle end);
+Result destroy_event(Handle event);
+
 bool is_capturing();
 Result begin_capture(Handle stream);
 Result end_capture(Handle stream, Handle* graph);

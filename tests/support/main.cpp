@@ -5,7 +5,7 @@
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it fails the test
   for (const char* name : {"ATTNJIT_CONFIG", "ATTNJIT_CACHE_DIR", "ATTNJIT_COMPILE",
-                           "ATTNJIT_RECORD", "ATTNJIT_CACHE_MAX_SIZE"})
+                           "ATTNJIT_RECORD", "ATTNJIT_TUNING", "ATTNJIT_CACHE_MAX_SIZE"})
     unsetenv(name);
   return Catch::Session().run(argc, argv);
 }

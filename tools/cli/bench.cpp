@@ -1,14 +1,15 @@
 #include <algorithm>
 #include <chrono>
 
+#include "cli/tile_trace.hpp"
 #include "cli/verbs.hpp"
 #include "harness/device_problem.hpp"
+#include "harness/race.hpp"
 #include "runtime/engine.hpp"
 
 namespace attnjit::cli {
 namespace {
 
-using harness::Graph;
 using harness::Stream;
 
 /// Only the scores that the mask leaves count, though a mask_mod is not asked.
@@ -101,13 +102,8 @@ Report bench(const CommonOptions& common, const CallOptions& call, const BenchOp
     attend();
   });
 
-  // A graph of a few milliseconds keeps the host out of the figure.
-  const int calls = static_cast<int>(std::clamp(3e-3 / stream.time(attend), 1.0, 64.0));
-  const Graph graph(stream, [&] {
-    for (int i = 0; i < calls; ++i) attend();
-  });
-  const double seconds =
-      median(options.rounds, [&] { return stream.time([&] { graph.replay(stream); }) / calls; });
+  const harness::RepeatedCall repeated(stream, attend);
+  const double seconds = median(options.rounds, [&] { return repeated.seconds_each(); });
 
   // Backward has five products for forward's two.
   const double tflops = (call.backward ? 2.5 : 1) * count_flops(problem) / seconds / 1e12;
@@ -129,6 +125,10 @@ Report bench(const CommonOptions& common, const CallOptions& call, const BenchOp
         "host time: first call {:.1f} ms ({}), warm call {:.2f} us, bare launch {:.2f} us\n",
         first_call * 1e3, compiled ? "compiled" : "from the cache", warm_call * 1e6,
         bare_launch * 1e6);
+  }
+  if (!options.trace.empty()) {
+    trace_tiles(Settings::gather(common.runtime()), device, call.backward, repeated, options.trace,
+                report);
   }
   return report;
 }

@@ -24,7 +24,7 @@ struct Listed {
 };
 
 CacheLayers layers_of(const CommonOptions& common) {
-  return Settings::gather(common.runtime()).cache;
+  return Settings::untuned(common.runtime()).cache;
 }
 
 void add_layer(std::vector<Listed>& listing, const fs::path& layer, bool read_only) {

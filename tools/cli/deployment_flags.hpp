@@ -8,6 +8,11 @@
 
 namespace attnjit::cli {
 
+inline void add_jobs(CLI::App& command, int& jobs) {
+  command.add_option("-j,--jobs", jobs, "Threads; 0 for one on each core")
+      ->check(CLI::Range(0, max_jobs));
+}
+
 inline void add_deployment_flags(CLI::App& command, DeploymentOptions& options) {
   const auto add_list = [&](const char* flag, std::vector<std::string>& values, const char* help) {
     return command.add_option(flag, values, fmt::format("{}; may repeat", help))
@@ -15,8 +20,7 @@ inline void add_deployment_flags(CLI::App& command, DeploymentOptions& options) 
         ->default_str("");
   };
   add_list("--target", options.targets, "In place of the file's targets");
-  command.add_option("-j,--jobs", options.jobs, "Threads; 0 for one on each core")
-      ->check(CLI::Range(0, max_jobs));
+  add_jobs(command, options.jobs);
 
   CLI::Option* model = add_list("--model", options.models, "A config.json, or its folder");
   auto& keys = options.model_keys;

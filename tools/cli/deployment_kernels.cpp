@@ -101,6 +101,11 @@ void DeploymentKernels::describe(Report& report,
   report.json["models"] = coverage.notes;
   for (const std::string& note : coverage.notes) report.text += note + '\n';
 
+  if (!settings.tuning.empty()) {
+    report.json["tuning"] = settings.tuning;
+    report.text += fmt::format("the tiles follow {}\n", settings.tuning.string());
+  }
+
   std::map<KernelOrigin, int> counts;
   for (const std::optional<KernelOrigin>& origin : origins) {
     if (origin) ++counts[*origin];

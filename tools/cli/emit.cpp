@@ -1,24 +1,9 @@
-#include <cerrno>
-#include <fstream>
-
+#include "cli/output.hpp"
 #include "cli/verbs.hpp"
 #include "codegen/program.hpp"
 #include "runtime/engine.hpp"
 
 namespace attnjit::cli {
-namespace {
-
-/// In place, since the path may be a device or a pipe.
-void write_output(const std::string& path, const std::string& contents) {
-  std::ofstream file(path, std::ios::binary);
-  if (!(file << contents << std::flush)) {
-    fail(ErrorCode::io_failed, "--output", path,
-         fmt::format("name a file that can be written ({})",
-                     std::generic_category().message(errno)));
-  }
-}
-
-}  // namespace
 
 Report emit(const CommonOptions& common, const CallOptions& call, const EmitOptions& options) {
   const bool is_binary = options.what == "binary" || options.what == "cubin";
@@ -44,7 +29,7 @@ Report emit(const CommonOptions& common, const CallOptions& call, const EmitOpti
     report.json[options.what] = contents;
     report.text = contents;
   } else {
-    write_output(options.output, contents);
+    write_output("--output", options.output, contents);
     report.json["output"] = options.output;
     report.text =
         fmt::format("wrote {} for {} to {}\n", program.entry, target.name(), options.output);

@@ -1,5 +1,6 @@
 #include "cli/verbs.hpp"
 #include "codegen/program.hpp"
+#include "resolve/candidates.hpp"
 #include "runtime/engine.hpp"
 
 namespace attnjit::cli {
@@ -19,6 +20,7 @@ Report explain(const CommonOptions& common, const CallOptions& call, const std::
   add("target", traits.target.name());
   add("family", std::string(family_names.of(traits.family)));
   if (resolution.obstacle) add("slower_because", resolution.obstacle->what());
+  if (!call.backward && traits.family != Family::simt) add("plan", plan_name(traits));
   add("reason", std::string(resolution.reason));
   add("config_entry", config_entry(traits.spec));
   add("cache_key", cache_key(generate(traits)));

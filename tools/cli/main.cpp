@@ -26,6 +26,7 @@ class CommandLine {
     add_run();
     add_merge();
     add_bench();
+    add_tune();
     add_explain();
     add_emit();
     add_cache();
@@ -94,8 +95,12 @@ class CommandLine {
     add_path(command, "--cache-dir", common_.cache_dir, "Where compiled kernels are kept");
   }
 
+  void add_config_for_tiles(CLI::App& command) {
+    add_path(command, "--config", common_.config, "A deployment file, for its tuning file");
+  }
+
   void add_settings(CLI::App& command) {
-    add_path(command, "--config", common_.config, "A deployment file, for its cache and policy");
+    add_path(command, "--config", common_.config, "A deployment file, for its settings");
     add_cache_dir(command);
   }
 
@@ -181,11 +186,26 @@ class CommandLine {
         ->check(CLI::Range(1, 100000));
     command.add_flag("--latency", bench_.latency,
                      "Also time the host: the first call, a warm one and a bare launch");
+    add_path(command, "--trace", bench_.trace,
+             "Also write when and where each tile ran, as a timeline that Perfetto opens");
+  }
+
+  void add_tune() {
+    CLI::App& command = add_verb("tune", "Find this GPU's fastest tiles for a deployment's shapes",
+                                 [&] { return tune(common_, tune_); });
+    add_path(command, "config", common_.config,
+             "A deployment file or a recording; by default ATTNJIT_CONFIG");
+    add_path(command, "-o,--output", tune_.output,
+             "The tuning file to write or amend; by default ATTNJIT_TUNING, or the deployment's");
+    add_jobs(command, tune_.jobs);
+    command.add_option("--rounds", tune_.rounds, "Each times every candidate once")
+        ->check(CLI::Range(5, 100000));
   }
 
   void add_explain() {
     CLI::App& command = add_verb("explain", "Show the kernel that a call gets, and why",
                                  [&] { return explain(common_, call_, emit_.target); });
+    add_config_for_tiles(command);
     add_call_flags(command, common_, call_);
     add_target(command);
   }
@@ -196,6 +216,7 @@ class CommandLine {
     command.add_option("what", emit_.what, "The form")
         ->required()
         ->check(CLI::IsMember({"source", "binary", "ptx", "cubin"}));
+    add_config_for_tiles(command);
     add_call_flags(command, common_, call_);
     add_target(command);
     command.add_option("-o,--output", emit_.output, "A file; by default standard output");
@@ -209,6 +230,7 @@ class CommandLine {
   RunOptions run_;
   MergeOptions merge_;
   BenchOptions bench_;
+  TuneOptions tune_;
   EmitOptions emit_;
   std::optional<std::string> max_size_;
 };

@@ -39,6 +39,13 @@ struct MergeOptions {
 struct BenchOptions {
   int rounds = 15;
   bool latency = false;
+  std::string trace;
+};
+
+struct TuneOptions {
+  std::string output;
+  int jobs = 0;  ///< 0 for one on each core.
+  int rounds = 21;
 };
 
 struct EmitOptions {
@@ -52,6 +59,7 @@ Report check(const CommonOptions& common, const DeploymentOptions& options);
 Report run(const CommonOptions& common, const CallOptions& call, const RunOptions& options);
 Report merge(const CommonOptions& common, const MergeOptions& options);
 Report bench(const CommonOptions& common, const CallOptions& call, const BenchOptions& options);
+Report tune(const CommonOptions& common, const TuneOptions& options);
 Report explain(const CommonOptions& common, const CallOptions& call, const std::string& target);
 Report emit(const CommonOptions& common, const CallOptions& call, const EmitOptions& options);
 Report doctor(const CommonOptions& common, const std::string& target_name);

@@ -16,7 +16,7 @@ using vendor::Result;
 /// are passed alike.
 #define ATTNJIT_HARNESS_FUNCTIONS(X)                                                         \
   X(synchronise, cuCtxSynchronize, hipDeviceSynchronize, void)                               \
-  X(attribute, cuDeviceGetAttribute, hipDeviceGetAttribute, int*, int, int) \
+  X(attribute, cuDeviceGetAttribute, hipDeviceGetAttribute, int*, int, int)                  \
   X(allocate, cuMemAlloc_v2, hipMalloc, void**, std::size_t)                                 \
   X(release, cuMemFree_v2, hipFree, void*)                                                   \
   X(fill, cuMemsetD8_v2, hipMemsetD8, void*, unsigned char, std::size_t)                     \

@@ -167,4 +167,28 @@ Verdict judge(const Problem& given, const Answer& answer, std::int64_t max_rows)
   return verdict;
 }
 
+std::int64_t count_differing_rows(const Answer& one, const Answer& other) {
+  const Shape& shape = one.out.shape;
+  const DType dtype = one.out.dtype;
+  std::int64_t differing = 0;
+  for (std::int64_t index = 0; index < std::ssize(one.lse.values); ++index) {
+    const RowIndex at{index / shape[1] / shape[2], index % shape[1], index / shape[1] % shape[2]};
+    const float* row = one.out.row(at.batch, at.query, at.head);
+    const float* other_row = other.out.row(at.batch, at.query, at.head);
+    double peak = 0;
+    double apart = 0;
+    for (std::int64_t i = 0; i < shape[3]; ++i) {
+      peak = std::max<double>(peak, std::abs(row[i]));
+      apart = std::max(apart, distance(row[i], other_row[i]));
+    }
+    // A few last places of bf16, which the weights may have whatever the output's dtype.
+    const double allowed = peak / 16 + (is_quantised(dtype) ? unit_in_last_place(dtype, peak) : 0);
+    // One lost block among many hardly moves the output, but shows here.
+    const double lse = one.lse.values[index];
+    const double other_lse = other.lse.values[index];
+    if (apart > allowed || (lse != other_lse && distance(lse, other_lse) > 2e-3)) ++differing;
+  }
+  return differing;
+}
+
 }  // namespace attnjit::harness

@@ -35,4 +35,7 @@ struct Verdict {
 /// sample is compared.
 Verdict judge(const Problem& given, const Answer& answer, std::int64_t max_rows = 1 << 20);
 
+/// The rows in which two kernels' answers to one problem are further apart than rounding explains.
+std::int64_t count_differing_rows(const Answer& one, const Answer& other);
+
 }  // namespace attnjit::harness

@@ -23,8 +23,11 @@ struct Kernel {
 
 void sync_block();
 
-/// Blocks take the multiprocessors in turn, and the clock moves on whenever it is read.
+/// Blocks take them in turn.
 int multiprocessor();
+
+/// The clock moves on whenever a thread waits. So it is the same in every run, and says nothing of
+/// a GPU's speed.
 Word ticks();
 
 /// Waits for the whole warp, and returns what each lane gave. That lasts until the next call.

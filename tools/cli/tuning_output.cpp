@@ -1,0 +1,55 @@
+#include "cli/tuning_output.hpp"
+
+#include <cerrno>
+
+#include <nlohmann/json.hpp>
+
+#include "support/file.hpp"
+#include "support/file_lock.hpp"
+
+namespace attnjit::cli {
+
+TuningOutput::TuningOutput(const std::filesystem::path& path) {
+  std::error_code error;
+  // A link is followed, not replaced.
+  path_ = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+  if (error) fail_on_file(path, "not writable", error.value());
+  read();
+  if (access(path_.parent_path().c_str(), W_OK | X_OK) != 0)
+    fail_on_file(path_, "not writable", errno);
+}
+
+void TuningOutput::put(const Choice& choice) const {
+  const FileLock lock = FileLock::beside(path_);
+  TuningFile file = read();
+  std::erase_if(file.choices, [&](const Choice& old) { return old.scope() == choice.scope(); });
+  if (!choice.plan.empty()) file.choices.push_back(choice);
+  write(std::move(file));
+}
+
+void TuningOutput::create() const {
+  const FileLock lock = FileLock::beside(path_);
+  write(read());
+}
+
+TuningFile TuningOutput::read() const {
+  const std::string text = read_to_replace(path_, TuningFile::max_file_bytes);
+  if (text.empty()) return {};
+  TuningFile file = TuningFile::parse(text, path_);
+  if (!nlohmann::json::accept(text)) {
+    fail(ErrorCode::invalid_config, "the tuning file " + path_.string(), "not plain JSON in UTF-8",
+         "save it so, since writing it again would lose any comments; or name another --output");
+  }
+  return file;
+}
+
+void TuningOutput::write(TuningFile file) const {
+  // In order, so that a diff shows only what changed.
+  std::ranges::sort(file.choices, {}, &Choice::scope);
+  const std::string text = file.text();
+  if (text.size() > TuningFile::max_file_bytes)
+    fail(ErrorCode::io_failed, path_.string(), "full", "remove choices, or name another --output");
+  publish_file(path_, text);
+}
+
+}  // namespace attnjit::cli
