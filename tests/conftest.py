@@ -35,7 +35,7 @@ def build():
     return BUILD
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def cli():
     """Runs the CLI and requires an exit code. With --json, `.json` holds its output."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-VERBS = ["warm", "check", "run", "merge", "bench", "explain", "emit", "doctor", "cache"]
+VERBS = ["warm", "check", "run", "merge", "bench", "tune", "explain", "emit", "doctor", "cache"]
 
 
 @pytest.fixture

@@ -107,6 +107,22 @@ def test_both_know_the_same_keys(schema, refusal, section):
     assert not jsonschema.Draft202012Validator(schema).is_valid(document)
 
 
+def test_both_judge_shapes_alike(schema, refusal):
+    def with_shape(shape):
+        document = changed("attention", "shapes", [shape])
+        document["attention"] |= {"mask": "prefix", "layout": "paged"}
+        return document
+
+    keys = list(schema["$defs"]["shape"]["properties"])
+    assert choices(refusal(with_shape({"unheard_of": 1}))) == keys
+    validator = jsonschema.Draft202012Validator(schema)
+    whole = dict.fromkeys(keys, 1)
+    for key in keys:
+        without = {other: 1 for other in keys if other != key}
+        for shape in (without, *(whole | {key: value} for value in (1, 0, 2.5, [1], 2**30 + 1))):
+            assert validator.is_valid(with_shape(shape)) == (refusal(with_shape(shape)) is None)
+
+
 def test_both_know_the_same_names(schema, refusal):
     assert (
         choices(refusal(changed(None, "compile", "?"))) == schema["properties"]["compile"]["enum"]

@@ -1,10 +1,11 @@
-// libFuzzer's entry. FUZZ_READER picks the reader: deployment, model, entry or npy. A reader may
-// refuse its input, but only with an attnjit::Error.
+// libFuzzer's entry. FUZZ_READER picks the reader: deployment, model, tuning, entry or npy. A
+// reader may refuse its input, but only with an attnjit::Error.
 #include <cstdlib>
 #include <stdexcept>
 
 #include "cache/entry.hpp"
 #include "config/deployment.hpp"
+#include "config/tuning_file.hpp"
 #include "harness/npy.hpp"
 #include "support/environment.hpp"
 #include "support/hash.hpp"
@@ -38,6 +39,16 @@ void fuzz_model(std::string_view bytes) {
   require_nameable(ModelEntry({no_keys, "f"}).specs(Model::parse(bytes, "m")).back());
 }
 
+void fuzz_tuning(std::string_view bytes) {
+  const TuningFile file = TuningFile::parse(bytes, "f");
+  try {
+    require(TuningFile::parse(file.text(), "f").choices == file.choices,
+            "a tuning file reads back changed");
+  } catch (const Error& error) {
+    throw std::logic_error(error.what());
+  }
+}
+
 void fuzz_entry(std::string_view bytes) {
   is_later_format(bytes);
   decode(bytes);
@@ -53,6 +64,7 @@ void fuzz_npy(std::string_view bytes) {
 
 constexpr auto readers = make_names<void (*)(std::string_view)>({{"deployment", fuzz_deployment},
                                                                  {"model", fuzz_model},
+                                                                 {"tuning", fuzz_tuning},
                                                                  {"entry", fuzz_entry},
                                                                  {"npy", fuzz_npy}});
 

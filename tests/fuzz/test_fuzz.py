@@ -14,7 +14,8 @@ RUNS = int(os.environ.get("FUZZ_RUNS", "10000"))
 DEPLOYMENT = """{"version": 1, "targets": ["sm_90a"], /* A comment. */
 "cache": {"dir": "k", "read_only": ["/r"], "max_size": "2GiB"},
 "attention": [{"dtype": ["bf16"], "head_dim": [64, "128"], "bias": "same", "sinks": true,
-"mask_mod": "return a(key);", "mod_inputs": ["int32[:] a"],},]}"""
+"mask_mod": "return a(key);", "mod_inputs": ["int32[:] a"],
+"shapes": [{"q_len": 9, "heads": 4, "kv_heads": 2}]},], "tuning": "t"}"""
 MODELS = """{"version": 1, "models": {"config": "m", "kv_dtype": "bf16", "layout": "paged",
 "page_size": 16, "tensor_parallel": [2, 8], "tree_mask": true, "lse": true}}"""
 
@@ -38,6 +39,17 @@ def models():
     return [json.dumps(file).encode() for file in files]
 
 
+def tunings():
+    choice = {
+        "target": "sm_90a",
+        "attention": {"dtype": "bf16", "head_dim": 64, "mask": "window", "layout": "paged"},
+        "shape": {"batch": 2, "q_len": 1, "kv_len": 900, "heads": 8, "window": 64, "page_size": 8},
+        "plan": "hopper-64x64-q2-kv4-split",
+    }
+    other = choice | {"target": "gfx942", "gpu": "MI300", "speedup": 1.05}
+    return [json.dumps({"version": 1, "choices": [choice, other]}).encode()]
+
+
 def entries():
     header = dict.fromkeys(["key", "variant", "name", "target", "compiler"], "x")
     return [
@@ -53,7 +65,13 @@ def arrays():
         yield file.getvalue()
 
 
-SEEDS = {"deployment": deployments, "model": models, "entry": entries, "npy": arrays}
+SEEDS = {
+    "deployment": deployments,
+    "model": models,
+    "tuning": tunings,
+    "entry": entries,
+    "npy": arrays,
+}
 
 
 @pytest.mark.parametrize("reader", SEEDS)

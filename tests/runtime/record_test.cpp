@@ -29,6 +29,22 @@ TEST_CASE_METHOD(Recorded, "a recording adds each call that ran to those of earl
   CHECK(list_folder(files.path()).size() == 1);
 }
 
+TEST_CASE_METHOD(Recorded, "a recording has the first shape of each bucket that can be tuned") {
+  const auto run = [&](std::int64_t q_len, bool batch_invariant = false) {
+    ForwardArgs args =
+        args_for({2, q_len, 300, 4, 2, 16}, DType::bf16, stand_in::allocate(ampere_gpu, nullptr));
+    args.mask = Mask::causal();
+    args.mask.window_left = 99;
+    args.batch_invariant = batch_invariant;
+    Runtime(options).forward(args);
+  };
+  for (const int q_len : {100, 128, 129}) run(q_len);
+  run(1, true);
+  CHECK(Deployment::read(options.record).workloads ==
+        Workloads{{{DType::bf16, 16, 16, MaskKind::window},
+                   {{2, 100, 300, 4, 2, 100}, {2, 129, 300, 4, 2, 100}}}});
+}
+
 TEST_CASE_METHOD(Recorded, "a run that only merges states is recorded with a placeholder") {
   const Runtime runtime(options);
   const ForwardArgs args = call_on(ampere_gpu);
