@@ -40,6 +40,7 @@ std::vector<std::string> list_notes(const Settings& settings, const TuningOutput
                                     Target target) {
   const Deployment& deployment = settings.deployment;
   std::vector<std::string> notes;
+  notes.reserve(deployment.models.size());
   for (const ModelEntry& model : deployment.models) {
     notes.push_back(fmt::format(
         "{} is not tuned, since a model has no shapes: tune a run's ATTNJIT_RECORD file instead",

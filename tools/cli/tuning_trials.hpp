@@ -19,8 +19,8 @@ struct Trial {
 
 class TuningTrials {
  public:
-  TuningTrials(const Settings& settings, const TuneOptions& options)
-      : engine_(settings.for_trials()), forced_(settings.forced), options_(options) {}
+  TuningTrials(const Settings& settings, TuneOptions options)
+      : engine_(settings.for_trials()), forced_(settings.forced), options_(std::move(options)) {}
 
   /// Those of all cases at once, so that every core has work.
   void compile(const std::vector<TuningCase>& cases);

@@ -69,7 +69,8 @@ Timeline TraceBuffer::take() const {
                               multiprocessors[record.multiprocessor], record.block,
                               index >= capacity, record.label});
   }
-  std::ranges::stable_sort(timeline.tiles, {}, &TileSpan::start);
+  std::ranges::sort(timeline.tiles, {},
+                    [](const TileSpan& tile) { return std::pair(tile.start, tile.stop); });
   return timeline;
 }
 
