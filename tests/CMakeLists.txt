@@ -92,6 +92,7 @@ function(add_pytest name path)
 endfunction()
 
 add_pytest("python" python/test_package.py)
+add_pytest("bench in python" python/test_bench.py)
 add_pytest("python on the gpu" python/test_torch.py)
 add_pytest("python serving on the gpu" python/test_serving.py)
 add_pytest("python in 8 bits on the gpu" python/test_eight_bit.py)

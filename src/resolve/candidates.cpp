@@ -13,7 +13,7 @@ bool fits(const Spec& spec, const HopperPlan& plan) {
 
 std::vector<HopperPlan> split_plans(const Spec& spec, const HopperPlan& usual) {
   std::vector<HopperPlan> plans;
-  for (const int keys : {usual.block_keys, std::max(usual.block_keys / 2, 32)}) {
+  for (const int keys : {usual.block_keys, std::max(usual.block_keys / 2, usual.slim ? 64 : 32)}) {
     for (const int stages : {2, 3, 4}) {
       HopperPlan plan = usual;
       plan.block_keys = keys;
@@ -27,7 +27,8 @@ std::vector<HopperPlan> split_plans(const Spec& spec, const HopperPlan& usual) {
 bool suits_whole_tiles(const Spec& spec, const HopperPlan& usual, int warpgroups, int keys) {
   // Pages and masks divide a block among lanes, which takes a power of two.
   const bool is_plainest = hopper::has_plain_schedule(spec) && hopper::is_bare(spec);
-  if (!is_plainest && (warpgroups == 3 || (keys != 64 && keys != 128))) return false;
+  if (!is_plainest && keys != 64 && (warpgroups == 3 || keys != 128)) return false;
+  if (warpgroups == 3 && !hopper::can_be_tall(spec)) return false;
   if (hopper::is_short_of_registers(spec) && keys > usual.block_keys) return false;
   const int held = spec.v_head_dim / 2 + keys * 3 / 4;  // The output, scores and weights.
   return held <= (warpgroups == 3 ? 128 : 196);
@@ -67,7 +68,7 @@ std::vector<Traits> hopper_alternatives(const Traits& usual) {
 }  // namespace
 
 std::vector<Traits> list_candidates(const Spec& spec, Target target, const Forced& forced,
-                                    Shape shape) {
+                                    ShapeClass shape) {
   const Family family = first_family(target, forced);
   const Target model = model_of(spec, target, family, forced);
   if (family == Family::simt || obstacle(family, spec, model)) return {};
@@ -100,7 +101,7 @@ std::string plan_name(const Traits& traits) {
 bool impose_plan(Forced& forced, const Spec& spec, Target target, const Workload& workload,
                  std::string_view plan) {
   bool known = false;
-  for (const Shape shape : all_shapes) {
+  for (const ShapeClass shape : all_shapes) {
     for (const Traits& traits : list_candidates(spec, target, forced, shape)) {
       if (plan_name(traits) != plan) continue;
       forced.tuned[{target, spec}].insert_or_assign({workload.bucket(), shape}, traits);

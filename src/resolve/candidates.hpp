@@ -7,7 +7,7 @@ namespace attnjit {
 
 /// The default rule's come first. Empty where the spec falls to simt.
 std::vector<Traits> list_candidates(const Spec& spec, Target target, const Forced& forced,
-                                    Shape shape);
+                                    ShapeClass shape);
 
 /// Of the main kernel of a forward call. Such as "hopper-128x128-q2-kv2-turns". Tuning files hold
 /// it, so it may never change its meaning.

@@ -11,11 +11,11 @@ HopperPlan with_stages(const Spec& spec, HopperPlan plan) {
   return plan;
 }
 
-Rule wide_rule(const Spec& spec, Shape shape, bool values_in_keys) {
+Rule wide_rule(const Spec& spec, ShapeClass shape, bool values_in_keys) {
   return {with_stages(spec, {.warpgroups = 2,
                              .block_keys = is_short_of_registers(spec) ? 32 : 64,
                              .q_stages = 1,
-                             .split = shape == Shape::split,
+                             .split = shape == ShapeClass::split,
                              .wide = true,
                              .values_in_keys = values_in_keys}),
           "two warpgroups divide the output's columns, which are too many for one"};
@@ -31,13 +31,6 @@ Rule split_rule(const Spec& spec) {
           "few queries are bound by memory, so their keys are split evenly over the GPU"};
 }
 
-/// A third warpgroup leaves each few registers.
-bool can_be_tall(const Spec& spec) {
-  return std::max(spec.head_dim, spec.v_head_dim) <= 128 && !is_short_of_registers(spec) &&
-         !is_quantised(spec.k_dtype()) && spec.mask <= MaskKind::window && !spec.is_sparse() &&
-         !spec.tree_mask && !spec.dropout && (has_plain_schedule(spec) || spec.mods.empty());
-}
-
 Rule tall_rule(const Spec& spec) {
   const int widest = std::max(spec.head_dim, spec.v_head_dim);
   const bool lean = has_plain_schedule(spec) && !spec.alibi;
@@ -47,26 +40,26 @@ Rule tall_rule(const Spec& spec) {
            .q_stages = 2,
            .kv_stages = keys == 64 ? 4 : 2,
            .take_turns = true},
-          "a third warpgroup hides softmax, and these are the largest blocks that it leaves room for"};
+          "a third warpgroup hides softmax, and leaves the registers for blocks of this size"};
 }
 
 /// Where nothing is converted.
-Rule direct_rule(const Spec& spec, Shape shape, bool values_in_keys) {
+Rule direct_rule(const Spec& spec, ShapeClass shape, bool values_in_keys) {
   if (is_wide(spec)) return wide_rule(spec, shape, values_in_keys);
-  if (shape == Shape::split) return split_rule(spec);
+  if (shape == ShapeClass::split) return split_rule(spec);
   const int widest = std::max(spec.head_dim, spec.v_head_dim);
   const bool few_registers = is_short_of_registers(spec);
   constexpr std::string_view for_features =
       "smaller blocks leave registers for the call's features";
-  const bool narrow = shape == Shape::narrow && spec.mask >= MaskKind::window;
-  if ((narrow || shape == Shape::large) && can_be_tall(spec)) return tall_rule(spec);
+  const bool narrow = shape == ShapeClass::narrow && spec.mask >= MaskKind::window;
+  if ((narrow || shape == ShapeClass::large) && can_be_tall(spec)) return tall_rule(spec);
   if (widest <= 128 && (narrow || few_registers)) {
     return {{.warpgroups = 2, .block_keys = 64, .q_stages = 2, .kv_stages = 4},
             few_registers ? for_features : "smaller blocks waste less at a narrow window's edges"};
   }
   if (widest <= 128) {
     return {{.warpgroups = 2, .block_keys = 128, .q_stages = 2, .kv_stages = 2, .take_turns = true},
-            "there is room for a second Q, so the next tile loads during this one"};
+            "taller tiles do not suit this call"};
   }
   if (few_registers)
     return {{.warpgroups = 2, .block_keys = 32, .q_stages = 1, .kv_stages = 4}, for_features};
@@ -98,9 +91,9 @@ Rule slim_rule(const Spec& spec) {
           "so few rows let 8-bit K and V be widened in registers"};
 }
 
-Rule folding_rule(const Spec& spec, Shape shape) {
-  const bool long_blocks =
-      shape == Shape::large && std::max(spec.head_dim, spec.v_head_dim) <= 128 && is_bare(spec);
+Rule folding_rule(const Spec& spec, ShapeClass shape) {
+  const bool long_blocks = shape == ShapeClass::large &&
+                           std::max(spec.head_dim, spec.v_head_dim) <= 128 && is_bare(spec);
   const int keys = is_short_of_registers(spec) ? 64 : 128;
   // A warpgroup of converters is faster, but only the plainest kernels can spare it the registers.
   return {
@@ -115,7 +108,7 @@ Rule folding_rule(const Spec& spec, Shape shape) {
                   : "each block's FP8 product is folded into the output in fp32"};
 }
 
-Rule widening_rule(const Spec& spec, Shape shape, bool values_in_keys) {
+Rule widening_rule(const Spec& spec, ShapeClass shape, bool values_in_keys) {
   Rule rule = direct_rule(spec, shape, values_in_keys);
   HopperPlan& plan = rule.plan;
   plan.converter_warpgroup = true;
@@ -148,13 +141,13 @@ bool has_fp8_weights(const Spec& spec) {
   return is_quantised(spec.dtype) && is_fp8(spec.v_dtype()) && !is_wide(spec) && has_registers;
 }
 
-Rule rule(const Spec& spec, Shape shape, bool values_in_keys) {
-  if (shape == Shape::slim && !is_wide(spec)) return slim_rule(spec);
-  if (shape == Shape::slim) shape = Shape::split;
+Rule rule(const Spec& spec, ShapeClass shape, bool values_in_keys) {
+  if (shape == ShapeClass::slim && !is_wide(spec)) return slim_rule(spec);
+  if (shape == ShapeClass::slim) shape = ShapeClass::split;
   // K can serve as V only once it has 16 bits.
   values_in_keys = values_in_keys && is_float(spec.dtype);
   if (is_float(spec.v_dtype())) return direct_rule(spec, shape, values_in_keys);
-  return with_raw_stages(spec, has_fp8_weights(spec) && shape != Shape::split
+  return with_raw_stages(spec, has_fp8_weights(spec) && shape != ShapeClass::split
                                    ? folding_rule(spec, shape)
                                    : widening_rule(spec, shape, values_in_keys));
 }

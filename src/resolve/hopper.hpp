@@ -27,7 +27,7 @@ struct Rule {
   std::string_view reason;
 };
 
-Rule rule(const Spec& spec, Shape shape, bool values_in_keys);
+Rule rule(const Spec& spec, ShapeClass shape, bool values_in_keys);
 
 Traits traits(const Spec& spec, Target target, const HopperPlan& plan);
 

@@ -99,6 +99,12 @@ bool is_short_of_registers(const Spec& spec) {
          (!spec.mods.score.empty() && mod_has_tensors);
 }
 
+bool can_be_tall(const Spec& spec) {
+  return std::max(spec.head_dim, spec.v_head_dim) <= 128 && !is_short_of_registers(spec) &&
+         !is_quantised(spec.k_dtype()) && spec.mask <= MaskKind::window && !spec.is_sparse() &&
+         !spec.tree_mask && !spec.dropout && (has_plain_schedule(spec) || spec.mods.empty());
+}
+
 int stage_bytes(const Spec& spec, const HopperPlan& plan) {
   const Operands used = operands(spec, plan);
   if (plan.slim)

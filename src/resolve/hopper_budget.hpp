@@ -17,6 +17,9 @@ bool is_bare(const Spec& spec);
 /// Whether blocks must be halved, mostly since each score needs a load of its own.
 bool is_short_of_registers(const Spec& spec);
 
+/// Whether it can do with the few registers that each of three warpgroups has.
+bool can_be_tall(const Spec& spec);
+
 /// Of one block's K and V: as the consumers read them, and of those that are converted as they
 /// land.
 int stage_bytes(const Spec& spec, const HopperPlan& plan);

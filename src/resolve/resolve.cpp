@@ -13,7 +13,7 @@ namespace attnjit {
 namespace {
 
 /// Null unless a tuning file has tiles for the call.
-const Traits* find_tuned(const Call& call, Target target, const Forced& forced, Shape shape) {
+const Traits* find_tuned(const Call& call, Target target, const Forced& forced, ShapeClass shape) {
   // A batch-invariant call's tiles must not follow its sizes.
   if (forced.tuned.empty() || call.batch_invariant) return nullptr;
   const auto of_spec = forced.tuned.find({target, call.spec});
@@ -37,7 +37,7 @@ Resolution choose(const Call& call, Target target, const Forced& forced) {
     if (forced.family || call.refuse_simt || varies) throw Error(*found);
     return {simt::traits(call.spec, target), "it takes any call", std::move(found)};
   }
-  const Shape shape = classify(call, family);
+  const ShapeClass shape = classify(call, family);
   Resolution usual = usual_tiles(call.spec, target, forced, shape, call.has_values_in_keys());
   const Traits* tuned = find_tuned(call, target, forced, shape);
   if (tuned == nullptr || usual.traits.has_values_in_keys()) return usual;
@@ -50,7 +50,7 @@ std::vector<Traits> list_tiled(const Spec& spec, Target target, const Forced& fo
   const auto add = [&](const Traits& traits) {
     if (std::ranges::find(kernels, traits) == kernels.end()) kernels.push_back(traits);
   };
-  for (const Shape shape : all_shapes) {
+  for (const ShapeClass shape : all_shapes) {
     for (const bool values_in_keys : {false, spec.v_head_dim <= spec.head_dim})
       add(usual_tiles(spec, target, forced, shape, values_in_keys).traits);
   }
@@ -110,7 +110,7 @@ Target model_of(const Spec& spec, Target target, Family family, const Forced& fo
   return model;
 }
 
-Resolution usual_tiles(const Spec& spec, Target target, const Forced& forced, Shape shape,
+Resolution usual_tiles(const Spec& spec, Target target, const Forced& forced, ShapeClass shape,
                        bool values_in_keys) {
   if (first_family(target, forced) == Family::hopper) {
     const hopper::Rule rule = hopper::rule(spec, shape, values_in_keys);
@@ -131,7 +131,7 @@ Resolution resolve(const Call& call, Target target, const Forced& forced) {
   if (family == Family::simt || resolution.traits.is_split()) return resolution;
   if (const auto queries = separate_decodes(call, family)) {
     Traits traits =
-        usual_tiles(call.spec, target, forced, Shape::split, call.has_values_in_keys()).traits;
+        usual_tiles(call.spec, target, forced, ShapeClass::split, call.has_values_in_keys()).traits;
     traits.traced = call.is_traced();
     resolution.decodes = {traits, cut_tiles(call, traits.tile_rows, *queries)};
   }

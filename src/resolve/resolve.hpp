@@ -15,7 +15,7 @@
 namespace attnjit {
 
 /// By a workload's bucket, and the class of the call.
-using TunedTiles = std::map<std::pair<Workload, Shape>, Traits>;
+using TunedTiles = std::map<std::pair<Workload, ShapeClass>, Traits>;
 
 /// What overrules the resolver.
 struct Forced {
@@ -53,7 +53,7 @@ struct Resolution {
 // NOLINTEND(readability-redundant-member-init)
 
 /// By the default rules of the first family, which must have no obstacle.
-Resolution usual_tiles(const Spec& spec, Target target, const Forced& forced, Shape shape,
+Resolution usual_tiles(const Spec& spec, Target target, const Forced& forced, ShapeClass shape,
                        bool values_in_keys);
 
 /// Throws `unsupported` if the call cannot run as it asks to.

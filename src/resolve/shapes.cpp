@@ -33,7 +33,8 @@ bool suits_tall_tiles(const Call& call) {
 
   constexpr int multiprocessors = 132;
   // Unequal tiles even out, but the dearest takes twice the mean.
-  const bool unequal = call.spec.mask == MaskKind::causal && call.batch.max_k / 2 < call.batch.max_q;
+  const bool unequal =
+      call.spec.mask == MaskKind::causal && call.batch.max_k / 2 < call.batch.max_q;
   const auto rounds = [&](int tile_rows) {
     const double exact = static_cast<double>(cut_tiles(call, tile_rows).count) / multiprocessors;
     return unequal ? std::max(exact, 2.0) : std::ceil(exact);
@@ -43,22 +44,22 @@ bool suits_tall_tiles(const Call& call) {
 
 }  // namespace
 
-Shape classify(const Call& call, Family family) {
+ShapeClass classify(const Call& call, Family family) {
   // One plan and no split, so that a row's sums never depend on the rest of the batch.
-  if (call.batch_invariant) return Shape::plain;
+  if (call.batch_invariant) return ShapeClass::plain;
   const std::int64_t rows = std::int64_t{call.batch.max_q} * call.group();
-  if (suits_split(call, family)) return rows <= slim_rows ? Shape::slim : Shape::split;
+  if (suits_split(call, family)) return rows <= slim_rows ? ShapeClass::slim : ShapeClass::split;
 
   const Masking& mask = call.mask;
   constexpr int narrow_keys = 256;
   const bool narrow_window =
       mask.left >= 0 && mask.right >= 0 && mask.left <= narrow_keys - mask.right;
-  if (narrow_window || (mask.chunk > 0 && mask.chunk <= narrow_keys)) return Shape::narrow;
+  if (narrow_window || (mask.chunk > 0 && mask.chunk <= narrow_keys)) return ShapeClass::narrow;
 
-  if (family == Family::warp) return Shape::plain;
+  if (family == Family::warp) return ShapeClass::plain;
   if (hopper::has_fp8_weights(call.spec))
-    return call.batch.max_k >= 1024 ? Shape::large : Shape::plain;
-  return suits_tall_tiles(call) ? Shape::large : Shape::plain;
+    return call.batch.max_k >= 1024 ? ShapeClass::large : ShapeClass::plain;
+  return suits_tall_tiles(call) ? ShapeClass::large : ShapeClass::plain;
 }
 
 std::optional<int> separate_decodes(const Call& call, Family family) {

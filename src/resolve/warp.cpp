@@ -42,17 +42,18 @@ struct Fit {
   int warps() const { return plan.row_warps * plan.column_warps; }
 };
 
-bool suits(const WarpPlan& plan, const Spec& spec, const Hardware& hardware, Shape shape) {
+bool suits(const WarpPlan& plan, const Spec& spec, const Hardware& hardware, ShapeClass shape) {
   const int rows = 16 * plan.row_warps * plan.row_patches;
   if (plan.block_keys < hardware.value_depth()) return false;
   // A lane keeps a bit for each of its keys in one word.
   if (!hardware.is_cdna() && !hardware.is_nvidia() && plan.block_keys > 64) return false;
   if (plan.split && rows > device::slot_rows) return false;
   // Smaller tiles waste less at a window's edges.
-  if (shape == Shape::narrow && spec.mask >= MaskKind::window && rows > 64) return false;
+  if (shape == ShapeClass::narrow && spec.mask >= MaskKind::window && rows > 64) return false;
   // Memory is fed best by several blocks that each have about 16 KB in flight.
   const int key_bytes = spec.head_dim * element_bytes(spec.k_dtype());
-  return shape != Shape::slim || plan.block_keys <= 32 || plan.block_keys * key_bytes <= 16 << 10;
+  return shape != ShapeClass::slim || plan.block_keys <= 32 ||
+         plan.block_keys * key_bytes <= 16 << 10;
 }
 
 Fit fit(const Spec& spec, const Hardware& hardware, const WarpPlan& plan) {
@@ -70,11 +71,12 @@ Fit fit(const Spec& spec, const Hardware& hardware, const WarpPlan& plan) {
 }
 
 /// Those that suit, the better first.
-std::vector<Fit> list_fits(const Spec& spec, const Hardware& hardware, Shape shape,
+std::vector<Fit> list_fits(const Spec& spec, const Hardware& hardware, ShapeClass shape,
                            bool values_in_keys) {
   std::vector<Fit> fits;
-  for (WarpPlan plan : shape == Shape::slim ? std::span<const WarpPlan>(slim_plans) : whole_plans) {
-    plan.split = shape >= Shape::split;
+  for (WarpPlan plan :
+       shape == ShapeClass::slim ? std::span<const WarpPlan>(slim_plans) : whole_plans) {
+    plan.split = shape >= ShapeClass::split;
     plan.values_in_keys = values_in_keys;
     plan.unit = hardware.unit;
     if (!suits(plan, spec, hardware, shape)) continue;
@@ -100,7 +102,7 @@ Fit best_of(const std::vector<Fit>& fits) {
 }
 
 /// Pages take registers, but must not change the size of a block, on which the last bits depend.
-Fit choose_plan(const Spec& spec, const Hardware& hardware, Shape shape, bool values_in_keys) {
+Fit choose_plan(const Spec& spec, const Hardware& hardware, ShapeClass shape, bool values_in_keys) {
   std::vector<Fit> fits = list_fits(spec, hardware, shape, values_in_keys);
   if (spec.layout != Layout::paged) return best_of(fits);
   Spec unpaged = spec;
@@ -140,16 +142,15 @@ Traits traits_of(const Spec& spec, Target target, const Hardware& hardware, Fit 
 
 }  // namespace
 
-Traits traits(const Spec& spec, Target target, const Hardware& hardware, Shape shape,
+Traits traits(const Spec& spec, Target target, const Hardware& hardware, ShapeClass shape,
               bool values_in_keys) {
   // Only wide heads gain enough to deserve kernels of their own. K must have 16 bits to serve as V.
   values_in_keys = values_in_keys && spec.head_dim > 256 && is_float(spec.dtype);
-  return traits_of(spec, target, hardware,
-                   choose_plan(spec, hardware, shape, values_in_keys));
+  return traits_of(spec, target, hardware, choose_plan(spec, hardware, shape, values_in_keys));
 }
 
 std::vector<Traits> alternatives(const Spec& spec, Target target, const Hardware& hardware,
-                                 Shape shape) {
+                                 ShapeClass shape) {
   constexpr std::size_t most = 10;
   std::vector<Traits> all;
   for (const Fit& each : list_fits(spec, hardware, shape, false)) {

@@ -10,12 +10,12 @@ namespace attnjit::warp {
 inline constexpr int most_resident = 3;
 
 /// `hardware` is the target's own, unless a test has it stand in for another.
-Traits traits(const Spec& spec, Target target, const Hardware& hardware, Shape shape,
+Traits traits(const Spec& spec, Target target, const Hardware& hardware, ShapeClass shape,
               bool values_in_keys);
 
 /// The first few plans that fit a multiprocessor.
 std::vector<Traits> alternatives(const Spec& spec, Target target, const Hardware& hardware,
-                                 Shape shape);
+                                 ShapeClass shape);
 
 std::string_view reason(const WarpPlan& plan);
 

@@ -16,7 +16,9 @@ struct GradientPlaces {
   std::size_t statistics = counter_bytes, turns, sums, cells, end;
 
   GradientPlaces(const Call& call, const Traits& main)
-      : sum_floats(main.family == Family::hopper ? main.tile_rows * device::round_up(main.spec.head_dim, 64) : 0) {
+      : sum_floats(main.family == Family::hopper
+                       ? main.tile_rows * device::round_up(main.spec.head_dim, 64)
+                       : 0) {
     const std::size_t records = cut_backward_tiles(call, main.tile_rows).count;
     turns = statistics + records * device::row_statistics * main.tile_rows * sizeof(float);
     sums = turns + (sum_floats > 0 ? records * sizeof(device::u32) : 0);

@@ -94,7 +94,7 @@ struct ForwardParams {
   Divisor teams;        ///< In the launch.
   int least_rows;       ///< Sequences with fewer or more rows are another kernel's.
   int most_rows;
-  bool reads_once;  ///< No two tiles share a KV head.
+  bool reads_once;     ///< No two tiles share a KV head.
   bool leaves_margin;  ///< Some multiprocessors must stay free.
   SequenceParams sequences;
   PageParams pages;

@@ -93,7 +93,9 @@ struct WgmmaLayout : RowLanes<4> {
   }
 
   /// How many of a lane's slots have a column() below this one, were there no end to them.
-  ATTNJIT_INLINE static int slots_before(int column) { return (column >> 3) * 2 + min(column & 7, 2); }
+  ATTNJIT_INLINE static int slots_before(int column) {
+    return (column >> 3) * 2 + min(column & 7, 2);
+  }
 
   /// The register operands of the steps of a product. An 8-bit one wants four neighbouring columns
   /// in a lane. It gets the lane's own four of sixteen, so the other operand must be in that order:

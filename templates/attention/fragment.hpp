@@ -27,7 +27,8 @@ concept RowLayout = FragmentLayout<L> && requires(float x, bool vote) {
 /// Where several warps share each row, combines what they have found in it.
 template <class Layout, class Combine>
 ATTNJIT_INLINE void join_warps(float (&found)[Layout::rows], [[maybe_unused]] Combine combine) {
-  if constexpr (requires { Layout::join_warps(found, combine); }) Layout::join_warps(found, combine);
+  if constexpr (requires { Layout::join_warps(found, combine); })
+    Layout::join_warps(found, combine);
 }
 
 /// The same registers, with rows for columns.

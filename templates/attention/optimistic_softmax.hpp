@@ -6,8 +6,8 @@
 
 namespace attnjit::device {
 
-/// It gives the very bits of a Softmax with the same headroom. The scores must outlive their
-/// weights, which suits a loop that rounds those into registers of their own.
+/// It gives the very weights of a Softmax with the same headroom. The scores must outlive
+/// them, which suits a loop that rounds those into registers of their own.
 template <RowLayout Layout, int Headroom>
 class OptimisticSoftmax : Softmax<Layout, true, Headroom> {
   using Base = Softmax<Layout, true, Headroom>;

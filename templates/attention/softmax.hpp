@@ -108,8 +108,8 @@ class Softmax {
  protected:
   /// Raises the references that the scores outgrow, and gives what the exponents are shifted by.
   template <class RescaleNow>
-  ATTNJIT_INLINE Rescale<rows> settle(Fragment<Layout>& scores, const float (&peak)[rows], bool first, float (&shift)[rows],
-                                      RescaleNow rescale_now) {
+  ATTNJIT_INLINE Rescale<rows> settle(Fragment<Layout>& scores, const float (&peak)[rows],
+                                      bool first, float (&shift)[rows], RescaleNow rescale_now) {
     bool unsettled = false;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {

@@ -53,7 +53,7 @@ struct alignas(16) Tile {
   int kv_head;
   BlockList blocks;
   Split split;
-  int sparse_steps;  ///< How many of the blocks a block mask leaves, once they are counted.
+  int sparse_steps;   ///< How many of the blocks a block mask leaves, once they are counted.
   u16 idle_steps[3];  ///< On Hopper, the first blocks that each warpgroup sees nothing of.
 
   /// A tile with no blocks ends a worker's share.

@@ -28,7 +28,7 @@ Target compilable(const std::string& name) {
   return target;
 }
 
-Traits usual_kernel(const Spec& spec, Target target, Shape shape) {
+Traits usual_kernel(const Spec& spec, Target target, ShapeClass shape) {
   return usual_tiles(spec, target, {}, shape, false).traits;
 }
 
@@ -36,13 +36,14 @@ Traits usual_kernel(const Spec& spec, Target target, Shape shape) {
 
 TEST_CASE("a traced kernel compiles for each kind of clock") {
   const Target target = compilable(GENERATE("sm_90a", "gfx942", "gfx1100"));
-  check_traced(usual_kernel({DType::fp16, 32, 32}, target, Shape::slim));
+  check_traced(usual_kernel({DType::fp16, 32, 32}, target, ShapeClass::slim));
 }
 
 TEST_CASE("Hopper's candidates with the oddest blocks compile") {
   const Target target = compilable("sm_90a");
   std::set<int> wanted{80, 176};
-  for (const Traits& traits : list_candidates({DType::bf16, 64, 64}, target, {}, Shape::plain)) {
+  for (const Traits& traits :
+       list_candidates({DType::bf16, 64, 64}, target, {}, ShapeClass::plain)) {
     if (wanted.erase(traits.block_keys) > 0) check_compiles(traits);
   }
   CHECK(wanted.empty());
@@ -51,13 +52,13 @@ TEST_CASE("Hopper's candidates with the oddest blocks compile") {
 TEST_CASE("every main loop compiles traced", "[.full]") {
   const Target target = compilable(GENERATE("sm_90a", "sm_80", "gfx942", "gfx1100"));
   Spec spec{DType::bf16, 128, 128, MaskKind::causal};
-  check_traced(usual_kernel(spec, target, Shape::plain));
-  check_traced(usual_kernel(spec, target, Shape::split));
+  check_traced(usual_kernel(spec, target, ShapeClass::plain));
+  check_traced(usual_kernel(spec, target, ShapeClass::split));
   check_traced(simt::traits(spec, target));
   if (target.is_hopper()) {
-    check_traced(usual_kernel(modes[0].on(spec), target, Shape::large));
-    check_traced(usual_kernel(modes[1].on(spec), target, Shape::slim));
-    check_traced(usual_kernel({DType::bf16, 576, 512}, target, Shape::split));
+    check_traced(usual_kernel(modes[0].on(spec), target, ShapeClass::large));
+    check_traced(usual_kernel(modes[1].on(spec), target, ShapeClass::slim));
+    check_traced(usual_kernel({DType::bf16, 576, 512}, target, ShapeClass::split));
   }
   spec.backward = true;
   for (const Traits& traits : list_main_backward_kernels(spec, target, {})) check_traced(traits);
@@ -69,7 +70,7 @@ TEST_CASE("every candidate of Hopper's usual calls compiles", "[.full]") {
   for (const Spec& spec :
        {Spec{DType::bf16, 64, 64}, Spec{DType::bf16, 128, 128, causal},
         Spec{DType::fp16, 256, 256, causal}, Spec{DType::bf16, 128, 128, window, Layout::paged}}) {
-    for (const Shape shape : {Shape::plain, Shape::split}) {
+    for (const ShapeClass shape : {ShapeClass::plain, ShapeClass::split}) {
       for (const Traits& traits : list_candidates(spec, target, {}, shape)) check_compiles(traits);
     }
   }

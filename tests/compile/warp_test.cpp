@@ -11,7 +11,7 @@
 namespace attnjit::test {
 namespace {
 
-Traits warp_kernel(Target target, const Spec& spec, Shape shape, bool values_in_keys = false) {
+Traits warp_kernel(Target target, const Spec& spec, ShapeClass shape, bool values_in_keys = false) {
   return warp::traits(nearest_on(target, spec), target, warp::Hardware::of(target).value(), shape,
                       values_in_keys);
 }
@@ -26,16 +26,17 @@ std::vector<Traits> covering_kernels(Target target) {
   Spec mods = with_shaped_mask({bf16, 96, 96, none}, 2);
   add_mask_mod(mods);
   add_score_mod(mods);
-  return {warp_kernel(target, {bf16, 128, 128, causal}, Shape::plain),
-          warp_kernel(target, {DType::fp16, 64, 64, none}, Shape::plain),
-          warp_kernel(target, {bf16, 256, 256, window, Layout::ragged, true, true, true},
-                      Shape::narrow),
-          warp_kernel(target, {bf16, 576, 512, causal, Layout::paged}, Shape::split, true),
-          warp_kernel(target, tree, Shape::split),
-          warp_kernel(target, mods, Shape::plain),
-          warp_kernel(target, modes[7].on({bf16, 128, 128, causal}), Shape::plain),
-          warp_kernel(target, modes[3].on({bf16, 64, 64, none}), Shape::plain),
-          warp_kernel(target, modes[1].on({bf16, 128, 128, causal, Layout::paged}), Shape::slim)};
+  return {
+      warp_kernel(target, {bf16, 128, 128, causal}, ShapeClass::plain),
+      warp_kernel(target, {DType::fp16, 64, 64, none}, ShapeClass::plain),
+      warp_kernel(target, {bf16, 256, 256, window, Layout::ragged, true, true, true},
+                  ShapeClass::narrow),
+      warp_kernel(target, {bf16, 576, 512, causal, Layout::paged}, ShapeClass::split, true),
+      warp_kernel(target, tree, ShapeClass::split),
+      warp_kernel(target, mods, ShapeClass::plain),
+      warp_kernel(target, modes[7].on({bf16, 128, 128, causal}), ShapeClass::plain),
+      warp_kernel(target, modes[3].on({bf16, 64, 64, none}), ShapeClass::plain),
+      warp_kernel(target, modes[1].on({bf16, 128, 128, causal, Layout::paged}), ShapeClass::slim)};
 }
 
 /// As the vendor's manual names it.
@@ -133,7 +134,7 @@ TEST_CASE("simt and the kernels of no family compile cleanly for AMD") {
 TEST_CASE("HIPRTC's output is the same each time, and a spill in it is noticed") {
   const Target target{.gfx = 0x1100};
   if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
-  Traits traits = warp_kernel(target, {DType::fp16, 128, 128}, Shape::plain);
+  Traits traits = warp_kernel(target, {DType::fp16, 128, 128}, ShapeClass::plain);
   traits.least_blocks = 16;
   const Compiled compiled = compiler_for(target)->compile(generate(traits));
   CHECK(compiled.spilled_bytes > 0);
@@ -173,7 +174,8 @@ TEST_CASE("random kernels of the warp family compile, and few of them spill", "[
     if (below(8) == 0) spec.bias = DType::bf16;
     spec = with_shaped_mask(spec, below(std::size_t{3} * shaped_kinds));
     if (below(4) == 0) spec = modes.at(below(modes.size())).on(spec);
-    const Shape shape = std::array{Shape::plain, Shape::plain, Shape::split, Shape::slim}[below(4)];
+    const ShapeClass shape = std::array{ShapeClass::plain, ShapeClass::plain, ShapeClass::split,
+                                        ShapeClass::slim}[below(4)];
     const Traits traits = warp_kernel(target, spec, shape, below(2) == 0);
     if (compiler_for(target)->compile(generate(traits)).spilled_bytes > 0)
       spilling.push_back(kernel_name(traits));

@@ -2,6 +2,7 @@
 
 #include "gpu/fixture.hpp"
 #include "gpu/random_cases.hpp"
+#include "runtime/engine.hpp"
 #include "support/eight_bit.hpp"
 #include "support/mods.hpp"
 
@@ -31,8 +32,24 @@ class Random : public Gpu {
             device.poison_outputs();
           },
           spec.dtype);
+      check_tall_tiles(drawn.problem, device);
       CHECK(fault.download().values[0] == 0);
     }
+  }
+
+  /// Few of the cases are large enough to get them by themselves.
+  static void check_tall_tiles(const Problem& problem, const DeviceProblem& device) {
+    Settings settings = Settings::gather(shared_cache());
+    const Call call = call_of(device.args);
+    const Traits usual = resolve(call, target(), settings.forced).traits;
+    if (usual.family != Family::hopper || usual.is_split()) return;
+    const Traits tall = usual_tiles(call.spec, target(), {}, ShapeClass::large, false).traits;
+    if (tall.hopper.warpgroups < 3 || tall == usual) return;
+    settings.forced.tuned[{target(), call.spec}][{Workload::of(call).bucket(), ShapeClass::plain}] =
+        tall;
+    INFO("in tall tiles");
+    Engine(std::move(settings)).forward(call, nullptr);
+    check_matches(problem, device.answer(), 200);
   }
 
   /// Four specs of these dims. Over all `shift`s, each layout meets each mask, and score features

@@ -1,5 +1,6 @@
 // Inputs of the kinds that have broken other attention kernels.
 #include <cmath>
+#include <numbers>
 
 #include "gpu/fixture.hpp"
 
@@ -180,6 +181,20 @@ TEST_CASE_METHOD(Gpu, "K11: a batch of 70,000 and 65,536 heads match", "[hardwar
   const Problem problem = Problem::random(DType::bf16, sizes, Mask::causal());
   for_each_family(
       [&](const Runtime& runtime) { check_matches(problem, run(runtime, problem), 70000); });
+}
+
+TEST_CASE_METHOD(Gpu, "K12: a key far above all that came before it gets its weight",
+                 "[hardware]") {
+  const DType dtype = GENERATE(DType::bf16, DType::fp16);
+  // In powers of two, from inside each dtype's headroom to past the range of fp32.
+  const float lead = GENERATE(13.F, 15.F, 17.F, 46.F, 50.F, 140.F, 3000.F);
+  Problem problem = Problem::random(dtype, {1, 130, 700, 1, 1, 64});
+  problem.scale = std::numbers::ln2_v<float> / 64;
+  fill_rows(problem.q, 0, 70, 1);
+  fill_rows(problem.k, 300, 302, lead);
+  fill_rows(problem.k, 5, 6, 2 * lead);
+  CAPTURE(lead);
+  check_each_family(problem);
 }
 
 TEST_CASE_METHOD(Gpu, "K12: equal scores far from zero give the mean of V") {

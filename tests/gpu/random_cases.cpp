@@ -149,12 +149,11 @@ void RandomCases::draw_scores(const Spec& spec, Problem& problem) {
     problem.alibi_first_head = between(0, 9);
     problem.alibi_heads = problem.alibi_first_head + static_cast<int>(sizes.heads) + between(0, 9);
   } else if (spec.alibi) {
-    const harness::Shape shape =
-        pick({harness::Shape{sizes.heads}, harness::Shape{sizes.batch, sizes.heads}});
+    const Shape shape = pick({Shape{sizes.heads}, Shape{sizes.batch, sizes.heads}});
     problem.slopes = Array::normal(DType::fp32, shape, random_(), 0.1F);
   }
   if (spec.bias) {
-    harness::Shape shape{sizes.batch, sizes.heads, sizes.q_len, sizes.kv_len};
+    Shape shape{sizes.batch, sizes.heads, sizes.q_len, sizes.kv_len};
     for (std::int64_t& extent : shape) extent = one_in(3) ? 1 : extent;
     if (element_count(shape) > 1 << 20) shape[0] = shape[1] = 1;
     problem.bias = Array::normal(*spec.bias, shape, random_(), 3);
@@ -235,7 +234,7 @@ void RandomCases::draw_tree(Problem& problem) {
 }
 
 /// Whole regions are kept or hidden, so that blocks of every kind occur.
-Array RandomCases::draw_booleans(harness::Shape shape) {
+Array RandomCases::draw_booleans(Shape shape) {
   if (element_count(shape) > 1 << 20) shape[0] = shape[1] = 1;
   Array mask = Array::coins(shape, random_(), pick({0.1, 0.5, 0.95}));
   const std::int64_t size = pick({64, 100, 256});
@@ -252,7 +251,7 @@ Array RandomCases::draw_booleans(harness::Shape shape) {
 void RandomCases::draw_shaped_masks(const Spec& spec, Problem& problem) {
   const Sizes sizes = problem.sizes();
   ShapedMasks& shaped = problem.shaped;
-  const auto broadcast = [&](harness::Shape shape) {
+  const auto broadcast = [&](Shape shape) {
     for (std::int64_t& extent : shape) extent = one_in(4) ? 1 : extent;
     return shape;
   };

@@ -8,13 +8,7 @@
 
 namespace attnjit::test {
 
-using harness::Answer;
-using harness::Array;
-using harness::load;
-using harness::Problem;
-using harness::read_npy;
-using harness::round_to;
-using harness::store;
+using namespace harness;
 
 TEST_CASE("every 16-bit number survives loading, rounding and storing") {
   const DType dtype = GENERATE(DType::fp16, DType::bf16);

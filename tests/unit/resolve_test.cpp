@@ -32,6 +32,18 @@ TEST_CASE("aligned 16-bit calls take the hopper family") {
   }
 }
 
+TEST_CASE("Hopper takes tall tiles where they fill both themselves and the GPU") {
+  const auto tile_rows = [](const Sizes& sizes) {
+    ForwardArgs args = args_for(sizes);
+    args.mask = Mask::causal();
+    return resolve(call_of(args), hopper).traits.tile_rows;
+  };
+  CHECK(tile_rows({2, 4096, 4096, 32, 8, 128}) == 192);
+  CHECK(tile_rows({1, 512, 512, 32, 8, 128}) == 128);
+  CHECK(tile_rows({64, 256, 256, 32, 32, 128}) == 128);
+  CHECK(tile_rows({2, 4096, 4096, 32, 8, 256}) == 128);
+}
+
 TEST_CASE("aligned calls take the warp family on every other target with matrix units") {
   for (const Target target : warp_targets) {
     for (const auto& [dim, v_dim] :
@@ -153,7 +165,7 @@ TEST_CASE("K15: pages do not change the size of a block") {
   for (const Target target : targets) {
     for (int dim = 16; dim <= 512; dim += 16) {
       for (const MaskKind mask : {MaskKind::none, MaskKind::causal, MaskKind::window}) {
-        for (const Shape shape : all_shapes) {
+        for (const ShapeClass shape : all_shapes) {
           const auto block_keys = [&](Layout layout) {
             const Spec spec{DType::fp16, dim, dim, mask, layout};
             return usual_tiles(spec, target, {}, shape, false).traits.block_keys;

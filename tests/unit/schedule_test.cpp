@@ -33,16 +33,31 @@ void count_rows(const ForwardParams& params, const Tile& tile, std::vector<int>&
   }
 }
 
+/// Checks that each row that is written gets, from its warpgroup, every block that it sees.
+template <class Traits>
+void check_unseen_steps(const ForwardParams& params, const Tile& tile) {
+  for (int index = 0; index < Traits::tile_rows; ++index) {
+    const device::Row row(tile, params.packing, index);
+    if (!row.exists() || !row.is_query()) continue;
+    const int top = index / 64 * 64;
+    const int first =
+        tile.blocks.last - device::Tiling<Traits>(params).unseen_steps(tile, {top, top + 64});
+    const int end = device::Mask<Traits>(params.mask, tile.sequence).visible(row.query()).band.end;
+    if (end > (first + 1) * Traits::block_keys) FAIL("a row misses keys that it sees");
+  }
+}
+
 /// Checks that each row is dealt once, and returns each worker's cost in blocks.
-template <MaskKind Kind>
+template <MaskKind Kind, int Rows = 128>
 std::vector<int> deal(const Sizes& sizes, int workers) {
-  const ForwardParams params = params_for(args_for(sizes), 128);
+  const ForwardParams params = params_for(args_for(sizes), Rows);
   std::vector<int> written(harness::element_count(sizes.lse()));
   std::vector<int> costs(workers);
   for (int worker = 0; worker < workers; ++worker) {
-    device::FixedSchedule<HostTraits<Kind, 128, 128>> schedule(params, worker, workers);
+    device::FixedSchedule<HostTraits<Kind, Rows, 128>> schedule(params, worker, workers);
     for (Tile tile = schedule.next(); !tile.is_end(); tile = schedule.next()) {
       count_rows(params, tile, written);
+      check_unseen_steps<HostTraits<Kind, Rows, 128>>(params, tile);
       costs[worker] += tile.blocks.count;
     }
   }
@@ -57,7 +72,7 @@ struct RaggedBatch {
   ForwardParams params{};
   std::vector<int> written;
 
-  RaggedBatch(std::mt19937& random, int max_q) {
+  RaggedBatch(std::mt19937& random, int max_q, int tile_rows = 64) {
     const std::int64_t batch = 1 + static_cast<int>(random() % 9);
     for (int i = 0; i < batch; ++i) {
       starts.push_back(starts.back() + static_cast<int>(random() % (max_q + 1)));
@@ -74,7 +89,7 @@ struct RaggedBatch {
                          .lengths = {.cu_seqlens_q = {starts.data(), DType::int32, {batch + 1}},
                                      .seqused_k = {kv_lens.data(), DType::int32, {batch}},
                                      .max_q = max_q}},
-                        64);
+                        tile_rows);
     written.resize(rows * heads);
   }
 };
@@ -91,9 +106,15 @@ TEST_CASE("the fixed schedule deals every row once") {
                           8};
         deal<MaskKind::none>(sizes, workers);
         deal<MaskKind::causal>(sizes, workers);
+        if (workers == 7) deal<MaskKind::causal, 192>(sizes, workers);
       }
     }
   }
+}
+
+TEST_CASE("a causal sequence's short tile is its first") {
+  // Tiles end at 64, 256, ... 1024, and so visit 1, 2, 4, 5, 7 and 8 blocks.
+  CHECK(deal<MaskKind::causal, 192>({1, 1024, 1024, 1, 1, 8}, 1) == std::vector{27});
 }
 
 TEST_CASE("causal work is level across workers") {
@@ -129,6 +150,21 @@ TEST_CASE("the ragged schedule deals every row once, padding included") {
     device::RaggedSchedule<RaggedTraits, LaneAlone> schedule(batch.params);
     for (int number = 0; !schedule.tile(number).is_end(); ++number)
       count_rows(batch.params, schedule.tile(number), batch.written);
+    REQUIRE(std::ranges::count(batch.written, 1) == std::ssize(batch.written));
+  }
+}
+
+TEST_CASE("tall ragged tiles deal every row once, with all the keys that it sees") {
+  using Tall = HostTraits<MaskKind::causal, 192, 64, true>;
+  std::mt19937 random(9);
+  for (int trial = 0; trial < 40; ++trial) {
+    RaggedBatch batch(random, 500, 192);
+    device::RaggedSchedule<Tall, LaneAlone> schedule(batch.params);
+    for (int number = 0; !schedule.tile(number).is_end(); ++number) {
+      const Tile tile = schedule.tile(number);
+      count_rows(batch.params, tile, batch.written);
+      check_unseen_steps<Tall>(batch.params, tile);
+    }
     REQUIRE(std::ranges::count(batch.written, 1) == std::ssize(batch.written));
   }
 }

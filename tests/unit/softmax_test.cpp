@@ -6,6 +6,7 @@
 #include <numbers>
 #include <random>
 
+#include "attention/optimistic_softmax.hpp"
 #include "support/catch.hpp"
 #include "support/host_traits.hpp"
 
@@ -56,6 +57,47 @@ TEST_CASE("online softmax matches fp64 on drifting, masked and huge scores") {
       check_softmax<false>(scores, 0.3F);
     }
   }
+}
+
+TEST_CASE("optimistic softmax gives each row the bits that a lazy one gives it alone") {
+  constexpr int headroom = 15;
+  std::mt19937 random(4);
+  std::normal_distribution<float> noise;
+  const auto pick = [&](std::initializer_list<float> values) {
+    return values.begin()[random() % values.size()];
+  };
+  int first_tries = 0;
+  int second_tries = 0;
+  for (int trial = 0; trial < 300; ++trial) {
+    OptimisticSoftmax<OneLane<2, 4>, headroom> both(0.3F);
+    Softmax<OneLane<1, 4>, true, headroom> alone(0.3F);
+    const float levels[]{pick({0, 0, -3e3F, 1e12F}), pick({0, 0, 5e5F})};
+    const float spreads[]{pick({1, 20, 500}), pick({1, 20, 500})};
+    const float hidden_blocks = pick({0, 0, 3});
+    for (int index = 0; index < 20; ++index) {
+      Fragment<OneLane<2, 4>> block{};
+      for (int i = 0; i < 8; ++i) block.values[i] = levels[i / 4] + spreads[i / 4] * noise(random);
+      if (static_cast<float>(index) < hidden_blocks) std::fill_n(block.values, 4, -infinity);
+      Fragment<OneLane<1, 4>> expected{};
+      std::copy_n(block.values, 4, expected.values);
+      const auto rescale = alone.weigh(expected, index == 0);
+
+      float factor = 1;
+      int tries = 0;
+      Fragment<OneLane<2, 4>> weights{};
+      both.weigh(
+          block, index == 0, [] {}, [&](const float (&factors)[2]) { factor *= factors[0]; },
+          [&](const auto& made) { weights = made, ++tries; });
+      ++(tries == 1 ? first_tries : second_tries);
+      REQUIRE(std::equal(expected.values, expected.values + 4, weights.values));
+      REQUIRE(std::ranges::max(weights.values) < 65504);
+      REQUIRE(factor == (rescale.needed ? rescale.factor[0] : 1));
+    }
+    CHECK(both.finish().peak[0] == alone.finish().peak[0]);
+    CHECK(std::abs(both.finish().sum[0] / alone.finish().sum[0] - 1) < 1e-5);
+  }
+  CHECK(second_tries > 50);
+  CHECK(second_tries < first_tries / 10);
 }
 
 TEST_CASE("a row that sees no key has weight 0 and LSE -inf") {

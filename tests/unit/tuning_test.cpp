@@ -139,14 +139,14 @@ TEST_CASE("candidates fit shared memory, and a plan's name means one of them") {
     for (const Spec& spec : specs_to_tune(target)) {
       CAPTURE(name, config_entry(spec));
       std::map<std::string, Traits> named;
-      for (const Shape shape : all_shapes) {
+      for (const ShapeClass shape : all_shapes) {
         const std::vector<Traits> candidates = list_candidates(spec, target, {}, shape);
         REQUIRE((candidates.at(0) == usual_tiles(spec, target, {}, shape, false).traits));
         REQUIRE(std::set(candidates.begin(), candidates.end()).size() == candidates.size());
         for (const Traits& traits : candidates) {
           CAPTURE(plan_name(traits));
           REQUIRE(traits.shared_bytes <= limit);
-          REQUIRE(traits.is_split() == (shape >= Shape::split));
+          REQUIRE(traits.is_split() == (shape >= ShapeClass::split));
           REQUIRE((named.emplace(plan_name(traits), traits).first->second == traits));
         }
       }

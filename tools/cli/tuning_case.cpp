@@ -54,13 +54,13 @@ double count_elements(const Spec& spec, const Workload& workload) {
          (spec.tree_mask ? workload.batch * q_len * q_len : 0);
 }
 
-Shape class_of(const Spec& spec, const Workload& workload, Family family) {
+ShapeClass class_of(const Spec& spec, const Workload& workload, Family family) {
   return classify(Call::checked(options_for(spec, workload).shapes().to_c()), family);
 }
 
 /// A batch that fills the GPU many times over ranks the tiles as a larger one does.
 Workload within_memory(const Spec& spec, Workload workload, Family family) {
-  const Shape shape = class_of(spec, workload, family);
+  const ShapeClass shape = class_of(spec, workload, family);
   while (workload.batch > 1 && count_elements(spec, workload) > ample_elements) {
     Workload half = workload;
     half.batch = (workload.batch + 1) / 2;

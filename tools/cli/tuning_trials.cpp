@@ -88,7 +88,7 @@ std::function<void()> TuningTrials::launcher(const Traits& traits, const Forward
   const Call call = Call::checked(args.to_c());
   // A small call may be of another class than the real one.
   Forced forced = forced_;
-  for (const Shape shape : all_shapes)
+  for (const ShapeClass shape : all_shapes)
     forced.tuned[{traits.target, traits.spec}][{Workload::of(call).bucket(), shape}] = traits;
   if (resolve(call, traits.target, forced).traits != traits) {
     fail(ErrorCode::internal_error, "the call made for " + plan_name(traits),

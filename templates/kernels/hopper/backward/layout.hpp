@@ -57,7 +57,9 @@ class SumPlaces {
   static constexpr int floats = Traits::tile_rows * round_up(Traits::head_dim, 64);
 
   /// Whether a warp's i-th values have a place.
-  ATTNJIT_INLINE static bool has(int warp, int i) { return i < size - unused || warp < warpgroup_warps; }
+  ATTNJIT_INLINE static bool has(int warp, int i) {
+    return i < size - unused || warp < warpgroup_warps;
+  }
 
   /// That of a lane's first.
   ATTNJIT_INLINE static int first(int warp, int lane) {

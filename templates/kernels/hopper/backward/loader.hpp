@@ -42,7 +42,8 @@ class BackwardLoader {
  private:
   ATTNJIT_INLINE void load_keys(const KeyTile& tile, int steps) {
     const Origin origin = tile.sequence.kv;
-    const int corner[3] = {origin.row + tile.block * Traits::block_keys, tile.kv_head, origin.batch};
+    const int corner[3] = {origin.row + tile.block * Traits::block_keys, tile.kv_head,
+                           origin.batch};
     // The one slot is still in use, and the consumers will wait for all of this load.
     if (lane_index() == 0) keys_.front().prefetch(maps_.k, maps_.v, corner);
     keys_.push([&](auto& slot, Barrier& ready) {

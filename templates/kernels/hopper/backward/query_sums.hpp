@@ -29,8 +29,8 @@ class ShareWriter {
   }
 
   ATTNJIT_INLINE void write(const Share& share, float* sums, u32 stage) const {
-    float* own =
-        (Traits::stages_sums ? storage_.sums : sums) + SumPlaces<Traits>::first(warp_, lane_index());
+    float* own = (Traits::stages_sums ? storage_.sums : sums) +
+                 SumPlaces<Traits>::first(warp_, lane_index());
     ATTNJIT_UNROLL
     for (int i = 0; i < Share::size; i += 4) {
       if (!SumPlaces<Traits>::has(warp_, i)) break;
