@@ -61,6 +61,12 @@ target_link_options(stand_in_driver INTERFACE LINKER:--disable-new-dtags)
 target_link_libraries(runtime_tests PRIVATE stand_in_driver stand_in_nvrtc)
 target_link_libraries(stand_in_file_system PRIVATE ${CMAKE_DL_LIBS})
 
+# It takes the functions that it lacks from the stand-in NVRTC.
+add_library(instant_compiler SHARED docs/instant_compiler.cpp)
+target_link_libraries(instant_compiler PRIVATE stand_in_nvrtc)
+target_link_options(instant_compiler PRIVATE LINKER:--no-as-needed)
+set_target_properties(instant_compiler PROPERTIES OUTPUT_NAME amd_comgr LIBRARY_OUTPUT_DIRECTORY docs)
+
 add_executable(rank deployment/rank.cpp)
 target_link_libraries(rank PRIVATE attnjit::attnjit stand_in_driver nlohmann_json::nlohmann_json)
 
@@ -116,6 +122,10 @@ if(ATTNJIT_BUILD_CLI)
   add_pytest("shipping a deployment" deployment/test_shipping.py)
   add_pytest("story of deployment" deployment/test_story.py)
   add_pytest("deployment on the gpu" deployment/test_story_gpu.py)
+  add_pytest("examples in the docs" docs/test_examples.py)
+  add_pytest("c and c++ in the docs" docs/test_compiled.py)
+  add_pytest("shell examples on the gpu" docs/test_shell_gpu.py)
+  add_pytest("python examples on the gpu" docs/test_python_gpu.py)
   # The longest start first.
   set_tests_properties("cache faults in deployment" "story of deployment" PROPERTIES COST 100)
 endif()
