@@ -21,5 +21,6 @@ def test_shell_blocks_succeed(cli, new_reader, build):
     # They compile side by side.
     chosen = [block for block in blocks("sh") if any(map(needs_gpu, block.commands()))]
     with ThreadPoolExecutor(len(chosen)) as pool:
-        failures = zip(chosen, [pool.submit(follow, block) for block in chosen], strict=True)
-    assert [f"{b.place}: {job.exception()}" for b, job in failures if job.exception()] == []
+        jobs = {block.place: pool.submit(follow, block) for block in chosen}
+    failures = [f"{place}: {job.exception()}" for place, job in jobs.items() if job.exception()]
+    assert not failures, "\n".join(failures)
