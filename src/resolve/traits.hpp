@@ -20,7 +20,7 @@ struct HopperPlan {
   bool wide = false;            ///< Two warpgroups share 64 rows, and divide the output's columns.
   bool values_in_keys = false;  ///< V is the first columns of K, and is loaded with it.
   bool folds = false;  ///< Weights are FP8, and each block's product is folded into the output.
-  bool slim = false;   ///< Tiles have 16 rows, and 8-bit K and V are widened in registers.
+  bool slim = false;   ///< Tiles have 16 rows, and both products are transposed.
   int raw_stages = 0;  ///< Blocks of 8-bit K and V that can wait to be converted.
   bool converter_warpgroup = false;  ///< That is done by it, not by two warps of the producer.
 

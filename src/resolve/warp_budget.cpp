@@ -30,8 +30,10 @@ int feature_registers(const Spec& spec, const WarpPlan& plan, int scores) {
                              (spec.mask >= MaskKind::window ? 4 : 0) +
                              (spec.mods.score.empty() ? 0 : 6) + (spec.mods.mask.empty() ? 0 : 16) +
                              (spec.dropout ? 16 : 0) + (is_quantised(spec.k_dtype()) ? 4 : 0);
-  return 56 + (spec.layout == Layout::paged ? 12 : 0) + (plan.split ? 24 : 0) +
-         plan.row_patches * for_each_patch + (loads_for_each_score ? 16 + scores : 0);
+  // Pages must not move the places where keys are split, so a ragged decode keeps them room too.
+  const bool pages = spec.layout == Layout::paged || (plan.split && spec.layout == Layout::ragged);
+  return 56 + (pages ? 12 : 0) + (plan.split ? 24 : 0) + plan.row_patches * for_each_patch +
+         (loads_for_each_score ? 16 + scores : 0);
 }
 
 /// What the compilers were seen to take for operands in flight, beyond Ampere's in 16 bits.

@@ -60,7 +60,7 @@ ATTNJIT_INLINE int multiprocessor_id() {
   return id;
 }
 
-/// A kernel that was launched to start early must not touch global memory until this returns.
+/// A kernel that was launched to start early may only prefetch global memory until this returns.
 ATTNJIT_INLINE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

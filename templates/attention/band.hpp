@@ -6,9 +6,10 @@
 
 namespace attnjit::device {
 
+/// Sparse kernels could use them too, but lack the registers.
 template <class Traits, class Layout>
-concept HasBands = !Traits::leading_keys && !Traits::tree && Layout::slots <= 32 &&
-                   requires { Layout::slots_before(0); };
+concept HasBands = !Traits::leading_keys && !Traits::tree && !Traits::sparse &&
+                   Layout::slots <= 32 && requires { Layout::slots_before(0); };
 
 template <class Traits, FragmentLayout Layout>
 class Bands {

@@ -8,7 +8,8 @@ namespace attnjit::device {
 
 /// It gives the very weights of a Softmax with the same headroom. The scores must outlive
 /// them, which suits a loop that rounds those into registers of their own.
-template <RowLayout Layout, int Headroom>
+/// Unless it `Hopes` it always looks, and then needs fewer registers.
+template <RowLayout Layout, int Headroom, bool Hopes = true>
 class OptimisticSoftmax : Softmax<Layout, true, Headroom> {
   using Base = Softmax<Layout, true, Headroom>;
   using Base::rows;
@@ -29,14 +30,14 @@ class OptimisticSoftmax : Softmax<Layout, true, Headroom> {
     float peaks[rows] = {};
     float sums[rows];
     if (first) looks_left_ = looks_in_row_;
-    bool looks = first || looks_left_ > 0;
+    bool looks = !Hopes || first || looks_left_ > 0;
     if (looks) find_lane_peaks(scores, peaks);
     await();
     ATTNJIT_NO_UNROLL
     while (true) {
       if (looks) {
         this->settle(scores, peaks, first, shift_, rescale);
-        looks_left_ = max(looks_left_ - 1, lacks_a_shift() ? 1 : 0);
+        if constexpr (Hopes) looks_left_ = max(looks_left_ - 1, lacks_a_shift() ? 1 : 0);
       }
       take(exponentials(scores, sums));
       if (looks || !any_too_large(sums)) break;

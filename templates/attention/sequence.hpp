@@ -20,8 +20,10 @@ struct Origin {
 struct Sequence {
   int index;
   Origin q;
-  Origin kv;   ///< With pages, `row` is where the sequence begins in the page table.
-  int q_rows;  ///< Those from q_len on are padding, and are written as rows that see no key.
+  Origin kv;  ///< With pages, `row` is where the sequence begins in the page table.
+  /// Those from q_len on are padding, and are written as rows that see no key. A tile's copy may
+  /// end with the tile.
+  int q_rows;
   int q_len;
   int kv_len;
   int offset;  ///< Query i stands at key position i + offset.

@@ -32,6 +32,7 @@ class Tracer {
 
  private:
   ATTNJIT_INLINE void note(TileLabel label) const {
+    wait_for_previous_kernel();
     if (thread_index() == 0)
       record() = {steady_clock(), 0, multiprocessor_id(), block_index(), label};
   }

@@ -159,18 +159,21 @@ TEST_CASE("every kernel of the warp family fits the shared memory of its target"
   }
 }
 
-TEST_CASE("K15: pages do not change the size of a block") {
+TEST_CASE("K15: pages change neither the size of a block nor how keys are split") {
   std::vector<Target> targets(warp_targets.begin(), warp_targets.end());
   targets.push_back(hopper);
   for (const Target target : targets) {
     for (int dim = 16; dim <= 512; dim += 16) {
       for (const MaskKind mask : {MaskKind::none, MaskKind::causal, MaskKind::window}) {
         for (const ShapeClass shape : all_shapes) {
-          const auto block_keys = [&](Layout layout) {
+          const auto order_of_sums = [&](Layout layout) {
             const Spec spec{DType::fp16, dim, dim, mask, layout};
-            return usual_tiles(spec, target, {}, shape, false).traits.block_keys;
+            const Traits traits = usual_tiles(spec, target, {}, shape, false).traits;
+            return traits.is_split()
+                       ? std::tuple(traits.block_keys, traits.tile_rows, traits.least_blocks)
+                       : std::tuple(traits.block_keys, 0, 0);
           };
-          if (block_keys(Layout::paged) != block_keys(Layout::ragged))
+          if (order_of_sums(Layout::paged) != order_of_sums(Layout::ragged))
             FAIL("head dim " << dim << " on " << target.name());
         }
       }

@@ -91,7 +91,8 @@ TEST_CASE("optimistic softmax gives each row the bits that a lazy one gives it a
       ++(tries == 1 ? first_tries : second_tries);
       REQUIRE(std::equal(expected.values, expected.values + 4, weights.values));
       REQUIRE(std::ranges::max(weights.values) < 65504);
-      REQUIRE(factor == (rescale.needed ? rescale.factor[0] : 1));
+      if (static_cast<float>(index) >= hidden_blocks)  // Till then there is nothing to rescale.
+        REQUIRE(factor == (rescale.needed ? rescale.factor[0] : 1));
     }
     CHECK(both.finish().peak[0] == alone.finish().peak[0]);
     CHECK(std::abs(both.finish().sum[0] / alone.finish().sum[0] - 1) < 1e-5);

@@ -53,7 +53,7 @@ class Contender(Timed):
 
 
 class EagerContender(Timed):
-    """For a library whose calls a graph cannot replay. They must be long enough to hide the host."""
+    """For calls that a graph cannot replay. They must be long enough to hide the host."""
 
     def __init__(self, attend: Attend, calls: int) -> None:
         self.attend = attend

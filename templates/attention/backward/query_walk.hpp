@@ -96,8 +96,14 @@ class QueryWalk {
   ATTNJIT_INLINE Tile tile(int index) const {
     const int position = positions_.end - 1 - params_.group_packs.quotient(index);
     const int head = keys_.kv_head * params_.group + params_.group_packs.remainder(index);
-    return {
-        keys_.sequence, position * Traits::tile_rows, {head, head + 1}, keys_.kv_head, {}, {}, 0};
+    return {keys_.sequence,
+            position * Traits::tile_rows,
+            {head, head + 1},
+            keys_.kv_head,
+            {},
+            {},
+            0,
+            {}};
   }
 
   ATTNJIT_INLINE auto cells_of() const {

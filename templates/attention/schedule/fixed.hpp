@@ -31,7 +31,7 @@ class FixedSchedule {
 
  private:
   /// A causal tile's cost grows with its position, so the n-th dearest and the n-th cheapest of
-  /// some packs make a pair of constant cost. Workers take such pairs from two packs at a time.
+  /// some packs make a pair of even cost. Workers take such pairs from two packs at a time.
   /// The last two to four rounds go singly, dearest first and back and forth, to end level.
   ATTNJIT_INLINE Tile balanced_tile(int round) const {
     const int pair_rounds = max(packs_ * per_pack_ / (2 * workers_) - 1, 0);

@@ -52,7 +52,7 @@ class Tiling {
   ATTNJIT_INLINE int shortfall(int q_rows) const {
     if constexpr (!Traits::skips_blocks || !Traits::causal) return 0;
     const int spare = positions(q_rows) * params_.packing.queries - q_rows;
-    const int group = params_.packing.queries / ceil_div(Traits::tile_rows, 64);
+    const int group = params_.packing.queries / max(Traits::tile_rows / 64, 1);
     return spare >= 2 * group ? 2 * group : spare >= group ? group : 0;
   }
 
