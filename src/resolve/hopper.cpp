@@ -34,7 +34,8 @@ Rule split_rule(const Spec& spec) {
 Rule tall_rule(const Spec& spec) {
   const int widest = std::max(spec.head_dim, spec.v_head_dim);
   const bool lean = has_plain_schedule(spec) && !spec.alibi;
-  const int keys = !lean || widest > 96 ? 64 : widest > 64 ? 96 : 128;
+  int keys = 64;
+  if (lean && widest <= 96) keys = widest <= 64 ? 128 : 96;
   return {{.warpgroups = 3,
            .block_keys = keys,
            .q_stages = 2,
@@ -54,15 +55,17 @@ Rule direct_rule(const Spec& spec, ShapeClass shape, bool values_in_keys) {
   const bool narrow = shape == ShapeClass::narrow && spec.mask >= MaskKind::window;
   if ((narrow || shape == ShapeClass::large) && can_be_tall(spec)) return tall_rule(spec);
   if (widest <= 128 && (narrow || few_registers)) {
-    return {{.warpgroups = 2, .block_keys = 64, .q_stages = 2, .kv_stages = 4},
+    return {{.warpgroups = 2, .block_keys = 64, .q_stages = 2, .kv_stages = 4, .take_turns = true},
             few_registers ? for_features : "smaller blocks waste less at a narrow window's edges"};
   }
   if (widest <= 128) {
     return {{.warpgroups = 2, .block_keys = 128, .q_stages = 2, .kv_stages = 2, .take_turns = true},
             "taller tiles do not suit this call"};
   }
-  if (few_registers)
-    return {{.warpgroups = 2, .block_keys = 32, .q_stages = 1, .kv_stages = 4}, for_features};
+  if (few_registers) {
+    return {{.warpgroups = 2, .block_keys = 32, .q_stages = 1, .kv_stages = 4, .take_turns = true},
+            for_features};
+  }
   if (spec.head_dim <= 192 && spec.v_head_dim <= 128) {
     return {{.warpgroups = 2, .block_keys = 128, .q_stages = 1, .kv_stages = 2, .take_turns = true},
             "128 keys a block leave room for only one Q"};

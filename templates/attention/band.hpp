@@ -6,10 +6,11 @@
 
 namespace attnjit::device {
 
-/// Sparse kernels could use them too, but lack the registers.
+/// Sparse and FP8 kernels could use them too, but lack the registers.
 template <class Traits, class Layout>
 concept HasBands = !Traits::leading_keys && !Traits::tree && !Traits::sparse &&
-                   Layout::slots <= 32 && requires { Layout::slots_before(0); };
+                   !is_quantised<typename Traits::Weight> && Layout::slots <= 32 &&
+                   requires { Layout::slots_before(0); };
 
 template <class Traits, FragmentLayout Layout>
 class Bands {

@@ -53,7 +53,7 @@ class Tiling {
     if constexpr (!Traits::skips_blocks || !Traits::causal) return 0;
     const int spare = positions(q_rows) * params_.packing.queries - q_rows;
     const int group = params_.packing.queries / max(Traits::tile_rows / 64, 1);
-    return spare >= 2 * group ? 2 * group : spare >= group ? group : 0;
+    return (spare >= group ? group : 0) + (spare >= 2 * group ? group : 0);
   }
 
   const ForwardParams& params_;

@@ -83,7 +83,7 @@ class Consumer {
     const auto await_product = [&] {
       if constexpr (!First) product_.finish(output_);
     };
-    const auto rescale = [&](const auto& factors) {
+    const auto rescale = [&]([[maybe_unused]] const auto& factors) {
       if constexpr (!First) output_.scale_rows(factors);
     };
     scorer_.softmax.weigh(scorer_.weights, First, await_product, rescale,
