@@ -101,11 +101,8 @@ std::string wgmma_wrappers(const Traits& traits) {
   const auto [scores, weights] = std::pair(traits.operands.scores, traits.operands.weights);
   if (traits.hopper.slim) {
     const int rows = traits.tile_rows;
-    const bool widens_keys = traits.spec.k_dtype() != scores;
-    const bool widens_values = is_quantised(traits.spec.v_dtype());
-    return instruction("ScoreInstruction", {scores, scores, rows, rows, widens_keys}) +
-           instruction("OutputInstruction",
-                       {weights, weights, rows, rows, widens_values, false, !widens_values});
+    return instruction("ScoreInstruction", {scores, scores, rows, rows, !is_quantised(scores)}) +
+           instruction("OutputInstruction", {weights, weights, rows, rows, true});
   }
   const DType values = is_fp8(weights) ? traits.spec.v_dtype() : weights;
   // An instruction must fit the registers that a thread starts with, which here are 128.

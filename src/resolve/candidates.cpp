@@ -13,7 +13,7 @@ bool fits(const Spec& spec, const HopperPlan& plan) {
 
 std::vector<HopperPlan> split_plans(const Spec& spec, const HopperPlan& usual) {
   std::vector<HopperPlan> plans;
-  for (const int keys : {usual.block_keys, std::max(usual.block_keys / 2, usual.slim ? 64 : 32)}) {
+  for (const int keys : {usual.block_keys, std::max(usual.block_keys / 2, 32)}) {
     for (const int stages : {2, 3, 4}) {
       HopperPlan plan = usual;
       plan.block_keys = keys;

@@ -76,14 +76,6 @@ Rule direct_rule(const Spec& spec, ShapeClass shape, bool values_in_keys) {
 
 Rule slim_rule(const Spec& spec) {
   const int widest = std::max(spec.head_dim, spec.v_head_dim);
-  if (is_float(spec.v_dtype())) {
-    return {with_stages(spec, {.warpgroups = 1,
-                               .block_keys = widest <= 128 ? 128 : 64,
-                               .q_stages = 2,
-                               .split = true,
-                               .slim = true}),
-            "so few rows are cheapest as the columns of transposed products"};
-  }
   // A block leaves its slot as soon as it is in registers, so three full ones are enough.
   return {{.warpgroups = 1,
            .block_keys = widest <= 128 ? 128 : 64,
@@ -145,7 +137,8 @@ bool has_fp8_weights(const Spec& spec) {
 }
 
 Rule rule(const Spec& spec, ShapeClass shape, bool values_in_keys) {
-  if (shape == ShapeClass::slim && !is_wide(spec)) return slim_rule(spec);
+  if (shape == ShapeClass::slim && is_quantised(spec.v_dtype()) && !is_wide(spec))
+    return slim_rule(spec);
   if (shape == ShapeClass::slim) shape = ShapeClass::split;
   // K can serve as V only once it has 16 bits.
   values_in_keys = values_in_keys && is_float(spec.dtype);

@@ -30,41 +30,27 @@ struct TransposedLayout : RowLanes<8, 4> {
   ATTNJIT_INLINE static void store_row(const float (&values)[8 * parts], int r,
                                        Element* destination, bool enabled) {
     using Pair = Choose<is_quantised<Element>, u16, u32>;
-    using Single = Choose<is_quantised<Element>, u8, u16>;
-    for_each_pair(values, r, [&](int offset, float low, float high, bool has_high) {
-      if (!enabled) return;
-      Element* place = destination + first_column() + offset;
-      if constexpr (Apart == 1) {
-        *reinterpret_cast<Pair*>(place) = pack<Element>(low, high);
-      } else {
-        const u32 pair = pack<Element>(low, high);
-        *reinterpret_cast<Single*>(place) = pair;
-        if (has_high) *reinterpret_cast<Single*>(place + Apart) = pair >> 8 * sizeof(Single);
-      }
+    for_each_pair(values, r, [&](int offset, float low, float high) {
+      if (enabled)
+        *reinterpret_cast<Pair*>(destination + first_column() + offset) = pack<Element>(low, high);
     });
   }
 
   ATTNJIT_INLINE static void store_floats(const float (&values)[8 * parts], int r,
                                           float* destination) {
-    for_each_pair(values, r, [&](int offset, float low, float high, bool has_high) {
-      if constexpr (Apart == 1) {
-        *reinterpret_cast<float2*>(destination + offset) = {low, high};
-      } else {
-        destination[offset] = low;
-        if (has_high) destination[offset + Apart] = high;
-      }
+    for_each_pair(values, r, [&](int offset, float low, float high) {
+      *reinterpret_cast<float2*>(destination + offset) = {low, high};
     });
   }
 
  private:
   template <class Visit>
   ATTNJIT_INLINE static void for_each_pair(const float (&values)[8 * parts], int r, Visit visit) {
-    const auto has = [](int j) {
-      return (j / 2 + 1) * wgmma_rows <= Columns || first_column() + column(j) < Columns;
-    };
+    static_assert(Apart == 1);
     ATTNJIT_UNROLL
     for (int j = 0; j < slots; j += 2) {
-      if (has(j)) visit(column(j), values[index(r, j)], values[index(r, j + 1)], has(j + 1));
+      if (column(j) + wgmma_rows <= Columns || first_column() + column(j) < Columns)
+        visit(column(j), values[index(r, j)], values[index(r, j + 1)]);
     }
   }
 };

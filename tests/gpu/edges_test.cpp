@@ -187,7 +187,7 @@ TEST_CASE_METHOD(Gpu, "K12: a key far above all that came before it gets its wei
                  "[hardware]") {
   const DType dtype = GENERATE(DType::bf16, DType::fp16);
   // In powers of two, from inside each dtype's headroom to past the range of fp32.
-  const float lead = GENERATE(13.F, 15.F, 17.F, 46.F, 50.F, 140.F, 3000.F);
+  const float lead = GENERATE(13.F, 15.F, 17.F, 46.F, 50.F, 140.F, 3072.F);
   Problem problem = Problem::random(dtype, {1, 130, 700, 1, 1, 64});
   problem.scale = std::numbers::ln2_v<float> / 64;
   fill_rows(problem.q, 0, 70, 1);

@@ -82,7 +82,7 @@ TEST_CASE("every 8-bit kernel that a call gets is listed, and fits a multiproces
         CAPTURE(kernel_name(traits));
         CHECK(std::ranges::count(list_kernels(call.spec, {90}), traits) == 1);
         CHECK(traits.shared_bytes <= hopper::shared_memory_bytes);
-        CHECK(traits.hopper.slim == (queries == 1 && dim <= 256));
+        CHECK(traits.hopper.slim == (queries == 1 && dim <= 256 && is_quantised(mode.v)));
         const int consumers = traits.hopper.wide ? registers.consumer + registers.follower
                                                  : registers.consumer * traits.hopper.warpgroups;
         CHECK(consumers + registers.producer + registers.converter <=

@@ -44,10 +44,8 @@ class ScoreProduct {
     } else if constexpr (!is_quantised<typename Traits::Key>) {
       if (sign == 1) return;
       const u32 signs = pack<Element>(sign, sign);
-      if (!Traits::slim || warp_ == 0) {
-        q.transform_rows(first_row(warp_),
-                         [&](u32 pair) { return multiply_pairs<Element>(pair, signs); });
-      }
+      q.transform_rows(first_row(warp_),
+                       [&](u32 pair) { return multiply_pairs<Element>(pair, signs); });
       sync_warpgroup(warp_);
     }
   }

@@ -1,6 +1,6 @@
-// The main loop for decode with up to 16 rows, which spares it three quarters of a warpgroup's
-// products and exponentials. An 8-bit K is widened under the output product of the block before,
-// and an 8-bit V under the block's scores.
+// The main loop for decode over 8-bit K and V, with up to 16 rows. They arrive twice as fast as a
+// warpgroup can take 64 rows through softmax, and too fast to be rewritten in shared memory. Here K
+// is widened under the output product of the block before, and V under the block's scores.
 #pragma once
 
 #include "attention/tracer.hpp"
@@ -29,7 +29,7 @@ class SlimConsumer {
       for (int step = 1; step < scorer_.steps(); ++step) next_block(tile, step);
       product_.start(output_);
       write_tile<Traits, 0>(params_, tile, scorer_.totals(), output_,
-                            [&] { product_.template finish<0>(output_); });
+                            [&] { wgmma_wait<0>(output_.values); });
       tracer.stop();
     }
   }
@@ -48,7 +48,7 @@ class SlimConsumer {
     product_.start(output_);
     scorer_.wait_for_keys();
     scorer_.start();
-    product_.template finish<1>(output_);
+    wgmma_wait<1>(output_.values);
     product_.take_values();
     const auto rescale = scorer_.template weigh<0>(tile, step);
     if (rescale.needed) output_.scale_rows(rescale.factor);

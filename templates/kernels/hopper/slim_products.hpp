@@ -1,6 +1,5 @@
-// The two products of a slim tile. Both are computed transposed, which makes the queries the narrow
-// side. K and V then are the operands that may come from registers, and 8-bit ones are widened on
-// their way there.
+// The two products of a slim tile. Both are computed transposed, so K and V are the operands that
+// may come from registers, and are widened on their way there.
 #pragma once
 
 #include "arch/sm90_transposed.hpp"
@@ -50,11 +49,9 @@ class SlimScoreProduct : public ScoreProduct<Traits, SlimScoreLayout<Traits>> {
 
   ATTNJIT_INLINE static int first_row(int /*warp*/) { return 0; }
 
-  ATTNJIT_INLINE void take_queries(float sign) {
-    if constexpr (!widens) {
-      Base::take_queries(sign);
-    } else {
-      auto& q = this->q_.wait();
+  ATTNJIT_INLINE void take_queries(float /*sign*/) {
+    auto& q = this->q_.wait();
+    if constexpr (widens) {
       float (&units)[Traits::tile_rows] = this->storage_.slim.all[0].units;
       if (const int row = thread_index() / 4; row < Traits::tile_rows) {
         if constexpr (Base::rescales_queries) units[row] = rewrite_in_fp16(q, row);
@@ -121,12 +118,10 @@ class SlimScoreProduct : public ScoreProduct<Traits, SlimScoreLayout<Traits>> {
 template <class Traits>
 class SlimOutputProduct {
   using ScoreLayout = SlimScoreLayout<Traits>;
-  using Weight = typename Traits::Weight;
-  static constexpr int steps = Traits::block_keys / wgmma_depth<Weight>;
-  static constexpr bool widens = is_quantised<typename Traits::Value>;
+  static constexpr int steps = Traits::block_keys / wgmma_depth<fp16>;
 
  public:
-  using Layout = TransposedLayout<Traits::v_head_dim, widens ? 1 : 8>;
+  using Layout = TransposedLayout<Traits::v_head_dim, 1>;
 
   ATTNJIT_INLINE SlimOutputProduct(Storage<Traits>& storage, int warp)
       : v_(storage.v()), weights_(storage.slim.all[0].weights), warp_(warp) {}
@@ -138,61 +133,9 @@ class SlimOutputProduct {
     sync_warpgroup(0);
   }
 
-  ATTNJIT_INLINE void take_values() {
-    v_.wait();
-    if constexpr (widens) widen_values();
-  }
-
-  /// The softmax has a barrier, by which every warp was done with the weights before.
-  ATTNJIT_INLINE void take_weights(const Fragment<ScoreLayout>& scores) {
-    const int lane = lane_index();
-    const u32 first = weights_.piece(lane / 16 * 8 + lane % 8, 2 * warp_ + lane / 8 % 2);
-    ATTNJIT_UNROLL
-    for (int part = 0; part < ScoreLayout::parts; ++part) {
-      const auto pair = [&](int r, int j) {
-        return pack<Weight>(scores(r, 2 * part + j), scores(r + 1, 2 * part + j));
-      };
-      store_matrices<true>(weights_.stepped(first, part, 0, 0),
-                           {pair(0, 0), pair(0, 1), pair(2, 0), pair(2, 1)});
-    }
-    fence_async_proxy();
-    sync_warpgroup(0);
-  }
-
-  ATTNJIT_INLINE void start(Fragment<Layout>& output) {
-    pin(output.values);
-    wgmma_begin();
-    ATTNJIT_UNROLL
-    for (int i = 0; i < steps; ++i) {
-      ATTNJIT_UNROLL
-      for (int part = 0; part < Layout::parts; ++part) {
-        Traits::OutputInstruction::add(part_of<Traits::tile_rows>(output.values, part),
-                                       values(part, i),
-                                       [&](int) { return weights_.column_operand(i); });
-      }
-    }
-    wgmma_commit();
-  }
-
-  /// Waits for the product, with `Later` others still running.
-  template <int Later>
-  ATTNJIT_INLINE void finish(Fragment<Layout>& output) {
-    wgmma_wait<Later>(output.values);
-    if constexpr (!widens) v_.pop();
-  }
-
- private:
-  ATTNJIT_INLINE decltype(auto) values(int part, int step) {
-    if constexpr (widens) {
-      return (values_[part][step]);
-    } else {
-      return v_.front().row_operand(step, part * wgmma_rows);
-    }
-  }
-
   /// The load leaves a lane with two keys of two columns, which are its two rows of the operand.
-  ATTNJIT_INLINE void widen_values() {
-    const auto& v = v_.front();
+  ATTNJIT_INLINE void take_values() {
+    const auto& v = v_.wait();
     const u32 first = v.piece(lane_index(), warp_);
     const auto set = [](u32(&operand)[4], u32 early, u32 late) {
       const uint2 a = widen_four<typename Traits::Value, true>(early);
@@ -212,6 +155,38 @@ class SlimOutputProduct {
     v_.pop();
   }
 
+  /// The softmax has a barrier, by which every warp was done with the weights before.
+  ATTNJIT_INLINE void take_weights(const Fragment<ScoreLayout>& scores) {
+    const int lane = lane_index();
+    const u32 first = weights_.piece(lane / 16 * 8 + lane % 8, 2 * warp_ + lane / 8 % 2);
+    ATTNJIT_UNROLL
+    for (int part = 0; part < ScoreLayout::parts; ++part) {
+      const auto pair = [&](int r, int j) {
+        return pack<fp16>(scores(r, 2 * part + j), scores(r + 1, 2 * part + j));
+      };
+      store_matrices<true>(weights_.stepped(first, part, 0, 0),
+                           {pair(0, 0), pair(0, 1), pair(2, 0), pair(2, 1)});
+    }
+    fence_async_proxy();
+    sync_warpgroup(0);
+  }
+
+  ATTNJIT_INLINE void start(Fragment<Layout>& output) {
+    pin(output.values);
+    wgmma_begin();
+    ATTNJIT_UNROLL
+    for (int i = 0; i < steps; ++i) {
+      ATTNJIT_UNROLL
+      for (int part = 0; part < Layout::parts; ++part) {
+        Traits::OutputInstruction::add(part_of<Traits::tile_rows>(output.values, part),
+                                       values_[part][i],
+                                       [&](int) { return weights_.column_operand(i); });
+      }
+    }
+    wgmma_commit();
+  }
+
+ private:
   typename Storage<Traits>::VCursor v_;
   SharedTile<fp16, Traits::tile_rows, Traits::block_keys>& weights_;
   int warp_;
