@@ -5,7 +5,7 @@ target_include_directories(attnjit_harness PUBLIC .)
 target_link_libraries(attnjit_harness PUBLIC attnjit_core)
 
 if(ATTNJIT_BUILD_CLI)
-  file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+  file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)
   add_executable(attnjit_cli ${cli_sources})
   target_link_libraries(attnjit_cli PRIVATE attnjit_harness CLI11::CLI11)
   set_target_properties(attnjit_cli PROPERTIES OUTPUT_NAME attnjit

@@ -1,8 +1,8 @@
 #include "resolve/backward.hpp"
 
 #include "resolve/backward_tiles.hpp"
-#include "resolve/common.hpp"
 #include "resolve/limits.hpp"
+#include "resolve/small_kernels.hpp"
 
 namespace attnjit {
 namespace {

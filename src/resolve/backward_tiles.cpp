@@ -4,7 +4,7 @@
 
 #include "core/maths.hpp"
 #include "resolve/simt.hpp"
-#include "resolve/warp_budget.hpp"
+#include "resolve/warp/budget.hpp"
 
 namespace attnjit {
 namespace {

@@ -1,7 +1,7 @@
 // Each family's rule for its backward kernel, which follows from the spec alone.
 #pragma once
 
-#include "resolve/warp_hardware.hpp"
+#include "resolve/warp/hardware.hpp"
 
 namespace attnjit::hopper {
 Traits backward_traits(const Spec& spec, Target target);

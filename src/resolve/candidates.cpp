@@ -1,8 +1,8 @@
 #include "resolve/candidates.hpp"
 
-#include "resolve/hopper_budget.hpp"
+#include "resolve/hopper/budget.hpp"
 #include "resolve/limits.hpp"
-#include "resolve/warp.hpp"
+#include "resolve/warp/rules.hpp"
 
 namespace attnjit {
 namespace {

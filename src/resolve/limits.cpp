@@ -1,7 +1,7 @@
 #include "resolve/limits.hpp"
 
-#include "resolve/hopper.hpp"
-#include "resolve/warp.hpp"
+#include "resolve/hopper/rules.hpp"
+#include "resolve/warp/rules.hpp"
 
 namespace attnjit {
 namespace {

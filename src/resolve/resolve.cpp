@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "resolve/backward.hpp"
-#include "resolve/common.hpp"
-#include "resolve/hopper.hpp"
+#include "resolve/hopper/rules.hpp"
 #include "resolve/limits.hpp"
 #include "resolve/simt.hpp"
-#include "resolve/warp.hpp"
+#include "resolve/small_kernels.hpp"
+#include "resolve/warp/rules.hpp"
 
 namespace attnjit {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "resolve/hopper.hpp"
+#include "resolve/hopper/rules.hpp"
 
 namespace attnjit {
 namespace {

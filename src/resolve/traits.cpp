@@ -1,6 +1,6 @@
 #include "resolve/traits.hpp"
 
-#include "resolve/hopper.hpp"
+#include "resolve/hopper/rules.hpp"
 #include "support/hash.hpp"
 
 namespace attnjit {

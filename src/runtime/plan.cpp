@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "attention/tile.hpp"
-#include "resolve/hopper.hpp"
+#include "resolve/hopper/rules.hpp"
 #include "resolve/limits.hpp"
-#include "resolve/warp.hpp"
+#include "resolve/warp/rules.hpp"
 
 namespace attnjit {
 namespace {

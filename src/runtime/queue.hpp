@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backend/driver.hpp"
-#include "resolve/common.hpp"
+#include "resolve/small_kernels.hpp"
 
 namespace attnjit {
 

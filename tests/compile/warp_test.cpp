@@ -1,10 +1,9 @@
 // Compiles the warp family for each target that the installed compilers know.
-#include "resolve/warp.hpp"
-
 #include <random>
 
 #include "compile/compile.hpp"
 #include "resolve/simt.hpp"
+#include "resolve/warp/rules.hpp"
 #include "support/eight_bit.hpp"
 #include "support/file.hpp"
 

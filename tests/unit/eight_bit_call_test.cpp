@@ -1,7 +1,7 @@
 // What is refused of 8-bit tensors and their descales, and which kernels they get.
 #include <functional>
 
-#include "resolve/hopper_budget.hpp"
+#include "resolve/hopper/budget.hpp"
 #include "resolve/resolve.hpp"
 #include "spec/append_call.hpp"
 #include "spec/convert_call.hpp"

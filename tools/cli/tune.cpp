@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "cli/tuning_output.hpp"
-#include "cli/tuning_trials.hpp"
+#include "cli/tuning/output.hpp"
+#include "cli/tuning/trials.hpp"
 #include "resolve/candidates.hpp"
 #include "support/environment.hpp"
 #include "support/file.hpp"

@@ -1,4 +1,4 @@
-#include "resolve/warp_hardware.hpp"
+#include "resolve/warp/hardware.hpp"
 
 namespace attnjit::warp {
 

@@ -1,4 +1,4 @@
-#include "resolve/common.hpp"
+#include "resolve/small_kernels.hpp"
 
 namespace attnjit::common {
 namespace {

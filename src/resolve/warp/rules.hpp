@@ -2,7 +2,7 @@
 #pragma once
 
 #include "resolve/shapes.hpp"
-#include "resolve/warp_hardware.hpp"
+#include "resolve/warp/hardware.hpp"
 
 namespace attnjit::warp {
 

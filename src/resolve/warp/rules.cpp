@@ -1,9 +1,9 @@
-#include "resolve/warp.hpp"
+#include "resolve/warp/rules.hpp"
 
 #include <algorithm>
 #include <span>
 
-#include "resolve/warp_budget.hpp"
+#include "resolve/warp/budget.hpp"
 
 namespace attnjit::warp {
 namespace {

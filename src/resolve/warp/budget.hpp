@@ -1,7 +1,7 @@
 // What a plan of the warp family takes of a multiprocessor.
 #pragma once
 
-#include "resolve/warp_hardware.hpp"
+#include "resolve/warp/hardware.hpp"
 
 namespace attnjit::warp {
 

@@ -1,4 +1,4 @@
-#include "cli/tuning_case.hpp"
+#include "cli/tuning/case.hpp"
 
 #include "resolve/candidates.hpp"
 #include "resolve/limits.hpp"

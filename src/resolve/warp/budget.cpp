@@ -1,4 +1,4 @@
-#include "resolve/warp_budget.hpp"
+#include "resolve/warp/budget.hpp"
 
 #include <algorithm>
 

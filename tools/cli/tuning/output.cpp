@@ -1,4 +1,4 @@
-#include "cli/tuning_output.hpp"
+#include "cli/tuning/output.hpp"
 
 #include <cerrno>
 

@@ -1,5 +1,5 @@
 // The tiles that the hopper family takes for a call.
-#include "resolve/hopper_budget.hpp"
+#include "resolve/hopper/budget.hpp"
 
 namespace attnjit::hopper {
 namespace {

@@ -1,7 +1,7 @@
 // What a plan of the hopper family takes of a multiprocessor.
 #pragma once
 
-#include "resolve/hopper.hpp"
+#include "resolve/hopper/rules.hpp"
 
 namespace attnjit::hopper {
 

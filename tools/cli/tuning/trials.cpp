@@ -1,4 +1,4 @@
-#include "cli/tuning_trials.hpp"
+#include "cli/tuning/trials.hpp"
 
 #include <mutex>
 

@@ -1,7 +1,7 @@
 // Compiles, checks and times the candidates of `tune`.
 #pragma once
 
-#include "cli/tuning_case.hpp"
+#include "cli/tuning/case.hpp"
 #include "cli/verbs.hpp"
 #include "runtime/engine.hpp"
 

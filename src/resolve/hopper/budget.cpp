@@ -1,4 +1,4 @@
-#include "resolve/hopper_budget.hpp"
+#include "resolve/hopper/budget.hpp"
 
 #include "core/maths.hpp"
 
