@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import torch
@@ -33,21 +32,26 @@ def _options(inputs: Inputs) -> dict[str, Any]:
 
 
 class _Pages:
-    """Its batched decode takes only pages, so a dense cache is viewed as pages in order."""
+    """Its batched decode takes only pages, so a dense cache is cut into pages in order."""
 
     def __init__(self, inputs: Inputs) -> None:
         case = inputs.case
-        self.inputs = inputs
-        self.size = case.page or math.gcd(case.kv_len, LARGEST_PAGE)
-        each = case.kv_len // self.size
+        self.size = case.page or LARGEST_PAGE
+        unused = -case.kv_len % self.size
+        each = (case.kv_len + unused) // self.size
         in_order = torch.arange(case.batch * each, device="cuda", dtype=torch.int32)
         self.table = in_order.view(case.batch, each) if inputs.table is None else inputs.table
-        in_last_page = torch.full_like(inputs.kv_lens, self.size)
+        in_last_page = torch.full_like(inputs.kv_lens, self.size - unused)
         self.lists = _starts(case.batch, each), self.table.flatten(), in_last_page
 
+        def cut(cache: torch.Tensor) -> torch.Tensor:
+            whole = torch.nn.functional.pad(cache, (0, 0, 0, 0, 0, unused)) if unused else cache
+            return whole.view(-1, self.size, *cache.shape[2:])
+
+        self.sets = [(q.flatten(0, 1), (cut(k), cut(v))) for q, k, v in inputs.sets]
+
     def arguments(self, call: int) -> tuple[torch.Tensor, tuple[torch.Tensor, ...]]:
-        q, *kv = self.inputs.qkv(call)
-        return q.flatten(0, 1), tuple(t.view(-1, self.size, *t.shape[2:]) for t in kv)
+        return self.sets[call % len(self.sets)]
 
 
 def prefill(inputs: Inputs) -> Attend:
