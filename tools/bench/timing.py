@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import random
 import statistics
 from collections.abc import Callable, Collection
@@ -41,6 +42,7 @@ class Contender(Timed):
     def __init__(self, attend: Attend, calls: int) -> None:
         attend(0)
         self.attend = attend  # The graph points into its tensors.
+        gc.collect()  # Freeing an old graph or handle during the capture would break it.
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             self.outputs = [attend(call) for call in range(calls)]
