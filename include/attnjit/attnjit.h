@@ -124,7 +124,7 @@ typedef struct attnjit_forward_args {
 
   /* Sequences. These tensors are int32, on the device. */
   attnjit_tensor cu_seqlens_q; /* [batch + 1]; q and out then have no batch axis. */
-  attnjit_tensor cu_seqlens_k; /* [batch + 1]; likewise for k and v. */
+  attnjit_tensor cu_seqlens_k; /* [batch + 1]; an unpaged k and v then have no batch axis. */
   attnjit_tensor seqused_q;    /* [batch] */
   attnjit_tensor seqused_k;    /* [batch] */
   attnjit_tensor page_table;   /* [batch, pages]; k and v are then [pages, page, kv_heads, dim]. */
@@ -150,12 +150,13 @@ typedef struct attnjit_forward_args {
   attnjit_tensor bias;         /* [batch, heads, q_len, kv_len], any of them 1. */
   attnjit_tensor sinks;        /* fp32 [heads] */
   attnjit_tensor alibi_slopes; /* fp32 [heads] or [batch, heads] */
-  int32_t alibi_heads;         /* For the default slopes: the heads of the whole model, */
-  int32_t alibi_first_head;    /* and which of them is head 0 of q. */
+  int32_t alibi_heads;         /* For the default slopes: the heads of the whole model. */
+  int32_t alibi_first_head;    /* Which of the model's heads is head 0 of q. */
   float softcap;
 
-  int32_t batch_invariant;       /* A sequence's bits do not depend on the rest of the batch. */
-                                 /* Masks of any shape. */
+  int32_t batch_invariant; /* A sequence's bits do not depend on the rest of the batch. */
+
+  /* Masks of any shape. */
   attnjit_tensor tree_mask;      /* int32 [batch, q_len, words]; a bit for each of the last keys. */
   attnjit_tensor tree_positions; /* int32 [batch, q_len] */
   attnjit_tensor bit_mask;       /* uint8 [bytes] */
@@ -199,6 +200,9 @@ typedef struct attnjit_forward_args {
   double dropout_rate;         /* The share of the weights that are dropped; below 1. */
 
   attnjit_tensor max_scores; /* An output: fp32 [heads], each head's largest score. */
+
+  /* [batch, q_len, heads, rope_dim]: the last columns of Q, as in MLA. q then has the others. */
+  attnjit_tensor q_rope;
 } attnjit_forward_args;
 
 /* Each gradient has the shape of its tensor, and all of it is written. docs/training.md has more.
@@ -239,7 +243,7 @@ typedef struct attnjit_append_args {
 typedef struct attnjit_convert_args {
   size_t size;
   attnjit_tensor input;  /* Contiguous, of any size. */
-  attnjit_tensor output; /* Likewise, in the same shape. Optional with `amax`. */
+  attnjit_tensor output; /* Contiguous, in the input's shape. Optional with `amax`. */
   attnjit_tensor input_descale;
   attnjit_tensor output_descale;
   attnjit_tensor
@@ -345,7 +349,7 @@ ATTNJIT_API attnjit_status attnjit_convert(attnjit_runtime* runtime,
 ATTNJIT_API attnjit_status attnjit_query(attnjit_runtime* runtime, const attnjit_forward_args* args,
                                          const char* target, attnjit_support* support);
 
-/* Likewise for a backward call, which always uses its workspace. */
+/* Says how a backward call would run, or why not. Such a call always uses its workspace. */
 ATTNJIT_API attnjit_status attnjit_query_backward(attnjit_runtime* runtime,
                                                   const attnjit_backward_args* args,
                                                   const char* target, attnjit_support* support);

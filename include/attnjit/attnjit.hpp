@@ -132,7 +132,7 @@ class Runtime {
     return ask(attnjit_query, args.to_c(), target);
   }
 
-  /// Likewise for a backward call.
+  /// Says how a backward call would run, or why not.
   Support query_backward(const ForwardArgs& forward, const BackwardArgs& args,
                          const std::string& target = {}) const {
     const attnjit_forward_args c_forward = forward.to_c();

@@ -9,7 +9,7 @@ namespace attnjit::inline v3 {
 /// output = input * input_descale / output_descale. The descales are optional, and fp32 [1].
 struct ConvertArgs {
   Tensor input{};   ///< Contiguous, of any size.
-  Tensor output{};  ///< Likewise, in the same shape. Optional with `amax`.
+  Tensor output{};  ///< Contiguous, in the input's shape. Optional with `amax`.
   Tensor input_descale{};
   Tensor output_descale{};
   Tensor amax{};  ///< Optional: fp32 [1]; set to the largest magnitude of input * input_descale.

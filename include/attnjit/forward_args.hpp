@@ -63,7 +63,7 @@ struct Mask {
 /// How the tensors divide into sequences. These tensors are int32, on the device.
 struct Lengths {
   Tensor cu_seqlens_q{};  ///< [batch + 1]; q and out then have no batch axis.
-  Tensor cu_seqlens_k{};  ///< [batch + 1]; likewise for k and v.
+  Tensor cu_seqlens_k{};  ///< [batch + 1]; an unpaged k and v then have no batch axis.
   Tensor seqused_q{};     ///< [batch]
   Tensor seqused_k{};     ///< [batch]
   int max_q = 0;          ///< Bounds on the lengths, which pick the kernel.
@@ -169,6 +169,7 @@ struct ForwardArgs {
   Descales descales{};
   Dropout dropout{};
   Tensor max_scores{};  ///< An output: fp32 [heads], each head's largest score, for QK-clip.
+  Tensor q_rope{};      ///< The last columns of Q, as in MLA. `q` then has the others.
 
   /// It borrows from `mods`.
   attnjit_forward_args to_c() const {
@@ -245,7 +246,8 @@ struct ForwardArgs {
             .k_descale_block = descales.k_block,
             .dropout_seed = dropout.seed.to_c(),
             .dropout_rate = dropout.rate,
-            .max_scores = max_scores.to_c()};
+            .max_scores = max_scores.to_c(),
+            .q_rope = q_rope.to_c()};
   }
 };
 

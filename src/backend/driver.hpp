@@ -64,7 +64,7 @@ class Driver {
   /// Makes the context of a call current, and refuses tensors that it cannot reach.
   virtual Context enter(void* stream, std::span<const View* const> tensors) const = 0;
 
-  /// Likewise for a call whose tensors would be on the GPU of this ordinal, or on any.
+  /// Makes current the context of a call whose tensors would be on this GPU, or on any.
   virtual Context enter_device(void* stream, std::optional<int> ordinal) const = 0;
 
   virtual void leave(const Context& context) const noexcept = 0;
@@ -73,8 +73,9 @@ class Driver {
   virtual void* load(const Context& context, const std::string& binary, const std::string& entry,
                      int shared_bytes) const = 0;
 
-  /// Describes a tensor to TMA, in boxes of `rows` by `heads` by 128 bytes.
-  virtual void map_tensor(device::TensorMap& map, const View& view, int rows, int heads) const = 0;
+  /// Describes a tensor to TMA, in boxes of `rows` by `heads` by `swizzle` bytes: 128 or 64.
+  virtual void map_tensor(device::TensorMap& map, const View& view, int rows, int heads,
+                          int swizzle) const = 0;
 
   /// These two are ordered on the stream.
   virtual void* allocate(const Context& context, std::size_t bytes, void* stream) const = 0;

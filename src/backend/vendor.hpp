@@ -25,8 +25,9 @@ inline constexpr int location_device = 1;
 inline constexpr std::uintptr_t last_default_stream = 2;  ///< Null, legacy and per-thread.
 
 /// The default pool gives its memory back at every synchronisation, which makes the next call slow.
-/// Ours keeps up to this much of what it was asked for, which holds any GPU's split decode.
-inline constexpr std::uint64_t pool_kept_bytes = 256 << 20;
+/// Ours keeps up to this much of what it was asked for, which holds any GPU's split decode, and
+/// the usual room for a widened K and V.
+inline constexpr std::uint64_t pool_kept_bytes = 512 << 20;
 
 struct PoolProperties {
   int type = pool_pinned;

@@ -28,7 +28,8 @@ std::vector<Constant> constants(const Traits& traits) {
                             flag("local", spec.mask >= MaskKind::window),
                             flag("leading_keys", spec.mask == MaskKind::prefix),
                             flag("device_lengths", spec.layout != Layout::dense),
-                            flag("paged", spec.layout == Layout::paged)};
+                            flag("paged", traits.reads_pages()),
+                            flag("widened_first", traits.widened_first)};
   add_spec_flags(spec, all);
   all.insert(all.end(), {flag("biased", spec.bias.has_value()),
                          flag("sparse", spec.is_sparse()),
@@ -38,6 +39,11 @@ std::vector<Constant> constants(const Traits& traits) {
                          flag("precise", traits.exact_maths),
                          flag("skips_blocks", traits.skips_blocks),
                          flag("split_kv", traits.split_kv),
+                         {"tile_kv_heads", traits.tile_kv_heads},
+                         flag("writes_partials", traits.writes_partials()),
+                         flag("batch_invariant", traits.batch_invariant),
+                         {"output_threads", traits.output_threads},
+                         {"subtotal_floats", traits.subtotal_floats},
                          {"tile_rows", traits.tile_rows},
                          {"tile_columns", traits.tile_columns},
                          {"block_keys", traits.block_keys},

@@ -72,11 +72,10 @@ void add_mod(std::string& source, const ModForm& form, const std::string& body,
 
 }  // namespace
 
-std::string mod_source(const Traits& traits) {
+void add_mod_source(std::string& source, const Traits& traits) {
   const ModSpec& mods = traits.spec.mods;
-  if (mods.empty()) return "";
-  // A mask must come out the same in every kernel, so only a score_mod gets the quick tanh.
-  std::string source = "#include \"arch/mod_prelude.hpp\"\n";
+  if (mods.empty()) return;
+  source.insert(0, "#include \"arch/mod_prelude.hpp\"\n");
   if (!traits.target.is_amd())
     source +=
         "\n// A path with no return, and a return with no value.\n#pragma nv_diag_error 940, 117\n";
@@ -94,8 +93,8 @@ std::string mod_source(const Traits& traits) {
   };
   add_of_score("UserScoreMod", "score_mod", mods.score);
   add_of_score("UserScoreDerivative", "score_mod_derivative", mods.derivative);
+  // A mask must come out the same in every kernel, so only a score_mod gets the quick tanh.
   add_struct("UserMaskMod", true, {"mask_mod", "bool", "keeps", "", ""}, mods.mask);
-  return source + "\n";
 }
 
 }  // namespace attnjit

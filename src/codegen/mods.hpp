@@ -6,9 +6,9 @@
 
 namespace attnjit {
 
-/// The start of a kernel's source: the structs UserScoreMod and UserMaskMod, around the user's own
-/// lines, which keep their numbers in files named "score_mod" and "mask_mod". Empty where there are
-/// no mods.
-std::string mod_source(const Traits& traits);
+/// Adds the structs UserScoreMod and UserMaskMod, around the user's own lines, which keep their
+/// numbers in files named "score_mod" and "mask_mod". They must follow the templates, because NVRTC
+/// can crash on those if a brace of the user's is still open.
+void add_mod_source(std::string& source, const Traits& traits);
 
 }  // namespace attnjit

@@ -31,9 +31,9 @@ Program generate(const Traits& traits) {
   const KernelTemplate kernel = template_of(traits);
   const std::string name = kernel_name(traits);
   std::string source =
-      mod_source(traits) + own.includes +
-      fmt::format(R"(#include "kernels/{folder}/{function}.hpp"
-
+      own.includes + fmt::format("#include \"kernels/{}/{}.hpp\"\n", kernel.folder, kernel.name);
+  add_mod_source(source, traits);
+  source += fmt::format(R"(
 using namespace attnjit::device;
 
 struct Traits {{
@@ -44,9 +44,9 @@ extern "C" __global__ void __launch_bounds__(Traits::threads, Traits::min_ctas_p
   {folder}::{function}<Traits>(params);
 }}
 )",
-                  fmt::arg("folder", kernel.folder), fmt::arg("function", kernel.name),
-                  fmt::arg("in_place", traits.target.is_amd() ? "" : "__grid_constant__ "),
-                  fmt::arg("members", members), fmt::arg("name", name));
+                        fmt::arg("folder", kernel.folder), fmt::arg("function", kernel.name),
+                        fmt::arg("in_place", traits.target.is_amd() ? "" : "__grid_constant__ "),
+                        fmt::arg("members", members), fmt::arg("name", name));
   Program program{name, std::move(source), embedded_templates(), {"-std=c++20"}, traits.target, {}};
   if (traits.target.is_amd()) {
     // HIPRTC's header is slow to read, and only mods need its maths.

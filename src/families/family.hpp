@@ -46,6 +46,12 @@ struct DqAccumulator {
   bool starts_cleared = true;  ///< Otherwise the first CTA to reach a tile overwrites it.
 };
 
+/// What bounds the workspace of split-KV on any GPU of a target.
+struct SplitLimits {
+  int sms = 0;
+  int subtotal_floats = 0;  ///< For one subtotal of each batch-invariant CTA on an SM.
+};
+
 /// The defaults describe a family with one forward kernel for each spec: no split-KV and no tuning.
 /// Only `obstacle` may be given a spec that the family refuses.
 class KernelFamily {
@@ -67,9 +73,10 @@ class KernelFamily {
                        bool values_in_keys) const = 0;
   virtual Pick backward(const Spec& spec, Platform platform) const = 0;
 
-  /// For a call that is not split: the most queries of its decodes, if they deserve a split-KV
-  /// kernel of their own.
-  virtual std::optional<int> separate_decodes(const Call& /*call*/) const { return std::nullopt; }
+  /// For a call with prefill in it: the class of its decodes, if they deserve a pass of their own.
+  virtual std::optional<ShapeClass> separate_decodes(const Call& /*call*/) const {
+    return std::nullopt;
+  }
 
   // Tuning, which concerns the forward kernels.
 
@@ -96,11 +103,13 @@ class KernelFamily {
   /// The step of a main kernel among those of its helpers, in the order of their launches.
   virtual std::span<const StepType* const> steps(KernelKind main) const = 0;
 
+  /// Whether its kernels read this call's q and q_rope where they lie. Otherwise a step joins them.
+  virtual bool reads_q_rope(const Call& /*call*/) const { return false; }
+
   /// The most CTAs that a kernel of whole tiles should get, when all SMs are its own.
   virtual int max_ctas(const Call& call, const Traits& traits, int sms) const = 0;
 
-  /// The most CTAs of a split-KV kernel on any GPU of the target, which bounds its workspace.
-  virtual int max_split_ctas(const Spec& /*spec*/, Target /*target*/) const { return 0; }
+  virtual SplitLimits split_limits(const Spec& /*spec*/, Target /*target*/) const { return {}; }
 
   virtual DqAccumulator dq_accumulator(const Traits& /*backward*/) const { return {}; }
 

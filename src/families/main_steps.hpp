@@ -20,11 +20,13 @@ inline constexpr std::string_view two_pass_reason = "one pass gives dK and dV, a
 /// The grid of a kernel that takes whole tiles.
 Grid whole_tile_grid(const Job& job, const Traits& traits, std::int64_t tiles);
 
-Grid forward_grid(const Job& job, const Pass& pass);
 std::optional<StepSize> forward_size(const Job& job, const Pass& pass);
 std::size_t max_forward_workspace(const Call& call, const Traits& main);
 
-/// Gives the forward parameters the tiles, the grid and the workspace of this step.
+/// Gives the forward parameters the tiles and the sequences of this step's pass.
+device::ForwardParams& pack_pass(const Dispatch& dispatch);
+
+/// Gives them those, and the workspace of the main kernel's step.
 device::ForwardParams& pack_forward_step(const Dispatch& dispatch);
 
 }  // namespace attnjit

@@ -7,8 +7,16 @@
 #include <numeric>
 #include <utility>
 
+#include "attention/schedule/tiling.hpp"
+
 namespace attnjit {
 namespace {
+
+/// The traits of a mask that can express every kind, key by key.
+struct EveryMask {
+  static constexpr bool causal = false, local = true, leading_keys = true, tree = true;
+  static constexpr int block_keys = 1;
+};
 
 template <class T>
 T* pointer(const View& view) {
@@ -38,6 +46,7 @@ device::SequenceParams pack_sequences(const Call& call) {
           .kv_batch = call.k.shape[batch_axis],
           .kv_length_offset = batch.kv_length_offset,
           .bottom_right = !call.mask.offset,
+          .takes_widened = false,
           .q_starts = pointer<int>(batch.q_starts),
           .kv_starts = pointer<int>(batch.kv_starts),
           .q_lengths = pointer<int>(batch.q_lengths),
@@ -46,6 +55,7 @@ device::SequenceParams pack_sequences(const Call& call) {
           .kv_pads = pointer<int>(batch.kv_pads),
           .offsets = pointer<int>(call.mask.offsets),
           .prefixes = pointer<int>(call.mask.prefixes),
+          .widened = nullptr,
           .fault = pointer<int>(call.fault)};
 }
 
@@ -218,13 +228,12 @@ device::ForwardParams pack_params(const Call& call, const Tiles& tiles, int bloc
       .v = tensor_ref(call.v),
       .out = tensor_ref(call.out),
       .lse = tensor_ref(call.lse),
+      .heads = device::Divisor::of(std::max(call.heads(), 1)),
       .group = call.group(),
       .head_packs = 0,
       .packing = {},
       .tile_queries = {},
       .packs_per_kv_head = {},
-      .cta_group_size = {},
-      .cta_groups = {},
       .min_q_rows = 0,
       .max_q_rows = View::max_extent,
       .reads_kv_once = false,
@@ -233,7 +242,7 @@ device::ForwardParams pack_params(const Call& call, const Tiles& tiles, int bloc
       .pages = pack_pages(call),
       .mask = pack_mask(mask),
       .score = pack_score(call),
-      .workspace = {},
+      .schedule = {},
       .tree = {tensor_ref(mask.tree), tensor_ref(mask.tree_positions),
                mask.tree.shape[column_axis]},
       .elements = pack_elements(call),
@@ -258,17 +267,34 @@ void pack_tiles(device::ForwardParams& params, const Call& call, const Tiles& ti
   params.head_packs = tiles.head_packs;
   params.packing = tiles.packing;
   params.tile_queries = device::Divisor::of(std::max(tiles.packing.queries, 1));
-  params.packs_per_kv_head = device::Divisor::of(std::max(tiles.head_packs / call.kv_heads(), 1));
-  params.reads_kv_once =
-      tiles.head_packs == call.kv_heads() && tiles.max_q <= tiles.packing.queries;
+  const int groups = call.kv_heads() / tiles.kv_heads;
+  params.group = call.group() * tiles.kv_heads;
+  params.packs_per_kv_head = device::Divisor::of(std::max(tiles.head_packs / groups, 1));
+  params.reads_kv_once = tiles.head_packs == groups && tiles.max_q <= tiles.packing.queries;
   if (call.spec.layout == Layout::paged)
     params.pages.keys_per_copy = std::gcd(params.pages.size.value, block_keys);
 }
 
+device::BlockList list_dense_keys(const Call& call) {
+  const int queries = call.q.shape[row_axis];
+  const int keys = call.k.shape[row_axis];
+  const device::MaskParams mask = pack_mask(call.mask);
+  const device::Sequence sequence{0,
+                                  {},
+                                  {},
+                                  queries,
+                                  queries,
+                                  keys,
+                                  call.mask.offset.value_or(keys - queries),
+                                  std::min(call.mask.prefix, keys)};
+  return device::Mask<EveryMask>(mask, sequence).blocks(0, queries - 1);
+}
+
 Arguments pack_arguments(const Job& job, const Pass& main) {
-  if (job.backward != nullptr) return {job.call.q, pack_backward(*job.backward, main)};
-  Arguments arguments{job.call.q, {}};
-  arguments.params.forward = pack_params(job.call);
+  const Call& call = job.call;
+  if (job.backward != nullptr) return {call.q, call.q_rope, pack_backward(*job.backward, main)};
+  Arguments arguments{call.q, call.q_rope, {}};
+  arguments.params.forward = pack_params(call);
   return arguments;
 }
 

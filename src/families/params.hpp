@@ -36,4 +36,7 @@ inline bool clears_d_kv(const BackwardCall& call) {
 /// The arguments as the first step finds them.
 Arguments pack_arguments(const Job& job, const Pass& main);
 
+/// The keys that any query of a dense sequence sees, as blocks of one key.
+device::BlockList list_dense_keys(const Call& call);
+
 }  // namespace attnjit

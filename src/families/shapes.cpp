@@ -5,27 +5,22 @@
 namespace attnjit {
 namespace {
 
-int max_decode_queries(const Call& call) { return std::max(device::slot_rows / call.group(), 4); }
+constexpr int decode_rows = 64;
 
-bool has_countable_blocks(const Call& call, std::int64_t tiles, std::int64_t max_blocks) {
-  return tiles <= max_blocks / (call.batch.kv_capacity / 32 + 2);
-}
-
-/// Decode, or any call with long keys and too few tiles to fill half a GPU.
-bool suits_split_kv(const Call& call, std::int64_t max_blocks) {
+/// Decode, or a dense call with long keys and too few tiles to fill half a GPU. With lengths on the
+/// device, the kernels for prefill split keys too.
+bool suits_split_kv(const Call& call) {
   const Batch& batch = call.batch;
-  const std::int64_t tiles = cut_tiles(call, device::slot_rows).count;
-  if (!has_countable_blocks(call, tiles, max_blocks)) return false;
-  if (batch.max_q <= max_decode_queries(call)) return true;
-  return tiles <= 128 && batch.max_k >= 2048 && batch.max_k / 8 >= batch.max_q;
+  if (batch.max_q <= max_decode_queries(call.group(), ShapeClass::split_kv)) return true;
+  return call.spec.layout == Layout::dense && batch.max_k >= 2048 &&
+         batch.max_k / 8 >= batch.max_q && cut_tiles(call, decode_rows).count <= 128;
 }
 
 }  // namespace
 
-ShapeClass classify_shape(const Call& call, std::int64_t max_blocks) {
+ShapeClass classify_shape(const Call& call) {
   const std::int64_t rows = std::int64_t{call.batch.max_q} * call.group();
-  if (suits_split_kv(call, max_blocks))
-    return rows <= few_rows ? ShapeClass::few_rows : ShapeClass::split_kv;
+  if (suits_split_kv(call)) return rows <= few_rows ? ShapeClass::few_rows : ShapeClass::split_kv;
 
   const Masking& mask = call.mask;
   constexpr int narrow_keys = 256;
@@ -35,19 +30,22 @@ ShapeClass classify_shape(const Call& call, std::int64_t max_blocks) {
   return narrow_window || narrow_chunks ? ShapeClass::narrow : ShapeClass::plain;
 }
 
-std::optional<int> find_decodes(const Call& call, std::int64_t max_blocks) {
-  // With shorter keys, an unsplit decode holds the call up by less than two more launches cost.
-  constexpr int long_keys = 8192;
+int max_decode_queries(int group, ShapeClass shape) {
+  return shape == ShapeClass::few_rows ? few_rows / group : std::max(decode_rows / group, 4);
+}
+
+bool may_have_many_decodes(const Call& call) {
   const Batch& batch = call.batch;
-  const bool may_mix = batch.q_starts.given() && batch.size > 1 && batch.max_k > batch.max_q;
-  if (!may_mix || batch.max_k < long_keys) return std::nullopt;
-  const int queries = max_decode_queries(call);
-  const Tiles tiles = cut_tiles(call, device::slot_rows, queries);
-  const std::int64_t each =
-      std::int64_t{tiles.head_packs} * ((queries - 1) / tiles.packing.queries + 1);
-  if (!has_countable_blocks(call, std::min(each, View::max_extent) * (batch.size + 1), max_blocks))
-    return std::nullopt;
-  return queries;
+  // Each head of each sequence counts, and one wider than 128 counts for more.
+  const std::int64_t columns =
+      std::int64_t{batch.size} * call.kv_heads() * std::max(call.spec.head_dim, 128);
+  return batch.q_starts.given() && columns / 128 >= 48 && batch.max_k >= 1024 &&
+         batch.max_k > batch.max_q;
+}
+
+Spec planned_spec(Spec spec) {
+  if (spec.layout == Layout::dense) spec.layout = Layout::ragged;
+  return spec;
 }
 
 }  // namespace attnjit

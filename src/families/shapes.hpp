@@ -9,30 +9,51 @@ namespace attnjit {
 
 enum class ShapeClass : std::uint8_t {
   plain,
-  large,     ///< There is enough work for the family's largest tiles.
-  narrow,    ///< Each query sees few keys.
-  split_kv,  ///< There are too few queries to fill the GPU, so the keys are split.
-  few_rows,  ///< The keys are split, and a GQA group's queries fit `few_rows` rows.
+  large,          ///< There is enough work for the family's largest tiles.
+  narrow,         ///< Each query sees few keys.
+  split_kv,       ///< There are too few queries to fill the GPU, so the keys are split.
+  few_rows,       ///< The keys are split, and a GQA group's queries fit `few_rows` rows.
+  paired_heads,   ///< As `few_rows`, for the groups of two KV heads that share a cache line.
+  widened,        ///< So many queries see each 8-bit key that K and V are widened first.
+  widened_large,  ///< The call is both `widened` and `large`.
+  invariant,      ///< Any batch-invariant call. It takes the tiles of `plain`.
 };
-inline constexpr std::array all_shapes{ShapeClass::plain, ShapeClass::large, ShapeClass::narrow,
-                                       ShapeClass::split_kv, ShapeClass::few_rows};
+inline constexpr std::array all_shapes{
+    ShapeClass::plain,    ShapeClass::large,         ShapeClass::narrow,
+    ShapeClass::split_kv, ShapeClass::few_rows,      ShapeClass::paired_heads,
+    ShapeClass::widened,  ShapeClass::widened_large, ShapeClass::invariant};
 
 inline constexpr int few_rows = 16;
 
+constexpr bool has_few_rows(ShapeClass shape) {
+  return shape == ShapeClass::few_rows || shape == ShapeClass::paired_heads;
+}
+
 constexpr bool splits_kv(ShapeClass shape) {
-  return shape == ShapeClass::split_kv || shape == ShapeClass::few_rows;
+  return shape == ShapeClass::split_kv || has_few_rows(shape);
+}
+
+constexpr bool is_widened(ShapeClass shape) {
+  return shape == ShapeClass::widened || shape == ShapeClass::widened_large;
 }
 
 inline constexpr std::string_view split_kv_reason =
     "few queries are bound by memory, so their keys are split evenly over the GPU";
 
-// The rules that the families with split-KV share. The stream-K schedule counts blocks in 32 bits,
-// so each says how many it can take, in `max_blocks` of 64 rows by 32 keys.
+// The rules that the families with split-KV share.
 
-/// Any class but `large`, which is for the family to find among the `plain` calls.
-ShapeClass classify_shape(const Call& call, std::int64_t max_blocks);
+/// The `large`, `widened` and `paired_heads` classes are left for the family to find.
+ShapeClass classify_shape(const Call& call);
 
-/// As KernelFamily::separate_decodes.
-std::optional<int> find_decodes(const Call& call, std::int64_t max_blocks);
+/// The most queries of a sequence in the class `split_kv` or `few_rows`, for a GQA group this
+/// large.
+int max_decode_queries(int group, ShapeClass shape);
+
+/// Whether a batch with prefill in it may have so many decodes that they pay for more launches.
+bool may_have_many_decodes(const Call& call);
+
+/// The same spec, for a kernel that only the planning kernel can give tiles. A kernel that reads
+/// lengths on the device serves the calls that have them on the host too.
+Spec planned_spec(Spec spec);
 
 }  // namespace attnjit

@@ -29,9 +29,9 @@ struct Job {
 };
 
 struct Grid {
-  int ctas = 0;            ///< With none, the kernel is loaded but not launched.
-  int cta_group_size = 1;  ///< In split-KV, the CTAs that go through the same keys side by side.
-  int merge_ctas = 0;      ///< In split-KV, those of the merge for each CTA; 0 if none is needed.
+  int ctas = 0;          ///< With none, the kernel is loaded but not launched.
+  int parts = 1;         ///< Into which the keys of a dense batch are split.
+  int partial_rows = 0;  ///< The most partial results that it writes. With none, nothing merges.
 };
 
 struct StepSize {
@@ -43,7 +43,9 @@ struct StepSize {
 /// as a rotated Q, puts it here, so the later steps need not know which ran before them.
 struct Arguments {
   View q;
+  View q_rope;                    ///< Not given if `q` has all the columns.
   device::BackwardParams params;  ///< A forward call uses only `params.forward`.
+  View widened_k{}, widened_v{};  // NOLINT(readability-redundant-member-init)
 };
 
 /// All that a step needs in order to launch its kernel.
@@ -85,6 +87,13 @@ struct StepType {
 
 /// Each part of a workspace starts at a multiple of 16 bytes.
 inline std::size_t workspace_aligned(std::size_t bytes) { return (bytes + 15) / 16 * 16; }
+
+/// Rows that straddle cache lines are slower, so a part that minds has this much room to spare.
+inline constexpr std::size_t cache_line_bytes = 128;
+
+inline char* next_cache_line(char* address) {
+  return address + -reinterpret_cast<std::uintptr_t>(address) % cache_line_bytes;
+}
 
 /// The room for a counter from which CTAs draw their tiles.
 inline constexpr std::size_t tile_counter_bytes = 16;

@@ -16,8 +16,8 @@ void require_countable(std::string_view field, std::int64_t tiles) {
        fmt::format("split the batch into calls of at most {} tiles", max_tiles));
 }
 
-Tiles cut_tiles(const Call& call, int tile_rows, int max_q) {
-  const int group = call.group();
+Tiles cut_tiles(const Call& call, int tile_rows, int max_q, int kv_heads) {
+  const int group = kv_heads * call.group();
   const auto tiles_per_group = [&](int heads) {
     return std::int64_t{ceil_div(group, heads)} * ceil_div(max_q, tile_rows / heads);
   };
@@ -33,12 +33,16 @@ Tiles cut_tiles(const Call& call, int tile_rows, int max_q) {
 
   const int queries = tile_rows / heads;
 
-  const int head_packs = call.kv_heads() * ceil_div(group, heads);
+  const int head_packs = call.kv_heads() / kv_heads * ceil_div(group, heads);
   const int rows = call.q.shape[row_axis];
   const std::int64_t m_blocks = call.batch.q_starts.empty()
                                     ? std::int64_t{call.batch.size} * ceil_div(rows, queries)
                                     : std::min(rows, rows / queries + call.batch.size + 1);
-  return {{heads, queries, ceil_div(1 << 16, heads)}, head_packs, m_blocks * head_packs, max_q};
+  return {{heads, queries, ceil_div(1 << 16, heads)},
+          head_packs,
+          m_blocks * head_packs,
+          max_q,
+          kv_heads};
 }
 
 Tiles cut_backward_tiles(const Call& call, int tile_rows) {

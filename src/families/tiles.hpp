@@ -11,13 +11,15 @@ struct Tiles {
   int head_packs;      ///< Tiles that together cover all heads of the same queries.
   std::int64_t count;  ///< Exact for sequences of one length; else an upper bound.
   int max_q;
+  int kv_heads = 1;  ///< In a tile.
 };
 
 /// Throws `unsupported` for more tiles than a schedule can count.
 void require_countable(std::string_view field, std::int64_t tiles);
 
 /// Packs the heads of a GQA group into forward tiles, for sequences of up to `max_q` queries.
-Tiles cut_tiles(const Call& call, int tile_rows, int max_q);
+/// With two `kv_heads`, it takes neighbouring groups for one.
+Tiles cut_tiles(const Call& call, int tile_rows, int max_q, int kv_heads = 1);
 
 inline Tiles cut_tiles(const Call& call, int tile_rows) {
   return cut_tiles(call, tile_rows, call.batch.max_q);

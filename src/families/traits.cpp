@@ -20,10 +20,13 @@ const KindNames& names_of(KernelKind kind) {
       {backward_preprocess, "backward_preprocess", "deltas", true},
       {backward_postprocess, "backward_postprocess", "round_queries", true},
       {sink_gradient, "sink_gradient", "sink_gradient", false},
+      {plan, "plan", "plan", false},
       {merge, "merge", "merge", true},
       {derive_block_mask, "derive_block_mask", "survey", false},
       {reset, "reset", "reset", false},
       {append, "append", "append", false},
+      {join_q, "join_q", "join_q", false},
+      {widen_kv, "widen_kv", "widen_kv", true},
       {merge_states, "merge_states", "merge_states", false},
       {convert, "convert", "convert", false},
   });
@@ -68,13 +71,17 @@ std::string kernel_name(const Traits& traits) {
   const Spec& spec = traits.spec;
   const KindNames& names = names_of(traits.kind);
   const std::string dims = names.has_dims ? dims_suffix(spec) : "";
+  const std::string_view invariant = traits.batch_invariant ? "_invariant" : "";
   if (!traits.is_main())
-    return fmt::format("attnjit_{}{}{}", names.symbol, dims, feature_suffix(spec.forward()));
+    return fmt::format(
+        "attnjit_{}{}{}{}{}", names.symbol, dims,
+        traits.kind == KernelKind::plan ? fmt::format("_{}", mask_names.of(spec.mask)) : "",
+        feature_suffix(spec.forward()), invariant);
   const KernelFamily& family = family_of(traits);
-  return fmt::format("attnjit_{}{}{}{}_{}{}_{}x{}{}", family.name(), dims,
+  return fmt::format("attnjit_{}{}{}{}_{}{}_{}x{}{}{}", family.name(), dims,
                      traits.values_in_keys ? "_latent" : "", family.name_suffix(traits),
                      mask_names.of(spec.mask), feature_suffix(spec), traits.tile_rows,
-                     traits.block_keys, traits.traced ? "_traced" : "");
+                     traits.block_keys, invariant, traits.traced ? "_traced" : "");
 }
 
 }  // namespace attnjit

@@ -17,10 +17,13 @@ enum class KernelKind : std::uint8_t {
   backward_preprocess,
   backward_postprocess,
   sink_gradient,
+  plan,
   merge,
   derive_block_mask,
   reset,
   append,
+  join_q,
+  widen_kv,
   merge_states,
   convert
 };
@@ -37,18 +40,30 @@ struct Traits {
   int threads = 0;
   int min_ctas_per_sm = 1;  ///< The compiler must leave an SM the registers for this many.
   int shared_bytes = 0;
-  bool split_kv = false;          ///< A tile's keys may be divided among CTAs.
+  bool split_kv = false;          ///< The tiles are for decode, so even a dense batch is split.
   bool values_in_keys = false;    ///< V is the first columns of K, and is loaded with it.
   bool dynamic_schedule = false;  ///< CTAs draw their tiles from a counter, which must start at 0.
   bool skips_blocks = false;      ///< Some rows pass over the blocks that only later rows see.
-  bool exact_maths = false;       ///< It takes none of the shortcuts that cost the last bits.
-  bool traced = false;            ///< It notes when and where each tile runs.
-  Plan plan{};                    // NOLINT(readability-redundant-member-init)
+  bool widened_first = false;     ///< It reads a 16-bit copy of an 8-bit K and V, in the workspace.
+  int tile_kv_heads = 1;  ///< The neighbouring KV heads whose GQA groups share a tile: 1 or 2.
+  bool batch_invariant = false;  ///< Keys go in chunks at fixed positions, merged in a fixed order.
+  int output_threads = 0;        ///< The threads that hold O, in a family that splits keys.
+  int subtotal_floats = 0;       ///< The room that each needs for a subtotal of such chunks.
+  bool exact_maths = false;      ///< It takes none of the shortcuts that cost the last bits.
+  bool traced = false;           ///< It notes when and where each tile runs.
+  Plan plan{};                   // NOLINT(readability-redundant-member-init)
 
   /// Empty for the helpers that all families share.
   std::optional<Family> family() const;
 
+  bool reads_pages() const { return spec.layout == Layout::paged && !widened_first; }
+
   bool is_main() const { return kind == KernelKind::forward || kind == KernelKind::backward; }
+
+  /// Whether a planning kernel deals out the tiles, and splits those that are too long.
+  bool is_planned() const { return dynamic_schedule && spec.layout != Layout::dense; }
+
+  bool writes_partials() const { return split_kv || is_planned(); }
 
   auto operator<=>(const Traits&) const = default;
 };

@@ -50,6 +50,8 @@ BLOCK_DESCALES = SpecFlag(
 # fmt: off
 TENSORS: list[Option] = [
     Tensor("q", "[batch, q_len, heads, head_dim]", via="--q"),
+    Tensor("q_rope", "[batch, q_len, heads, rope_dim]: the last columns of Q; q has the others",
+           via="--q-rope-dim", forward_only="join it to q, which then gets the gradient"),
     Tensor("k", "[batch, kv_len, kv_heads, head_dim]", via="--k"),
     Tensor("v", "[batch, kv_len, kv_heads, v_head_dim]; it may be the first columns of k",
            call=None, via="--v, --v-in-k"),

@@ -5,6 +5,8 @@
 
 #include "abi/mods.hpp"
 #include "python/arguments.hpp"
+#include "runtime/c_api.hpp"
+#include "spec/checks.hpp"
 
 namespace attnjit::python {
 namespace {
@@ -16,12 +18,35 @@ std::intptr_t stream_or_not_plain(std::optional<void*> stream) {
 }
 
 /// 0 for a call that the query refuses, whose launch then gives the reason.
-std::size_t needed_workspace(attnjit_runtime* runtime, const attnjit_forward_args& args,
-                             const char* target) {
-  attnjit_support support{sizeof support, 0, 0, 0};
-  const bool is_supported = attnjit_query(runtime, &args, target, &support) == ATTNJIT_OK;
-  return is_supported && support.uses_workspace != 0 ? support.workspace_bytes : 0;
+std::size_t needed_workspace(const Engine& engine, const Call& call, const char* target) {
+  try {
+    return engine.needed_workspace(call, Target::parse("target", target));
+  } catch (const Error&) {
+    return 0;
+  }
 }
+
+/// Returns false, with Python's exception set, if the framework has no memory for it.
+bool add_workspace(Call& call, std::size_t bytes, PyObject* new_workspace) {
+  const Reference size(PyLong_FromSize_t(bytes));
+  const Reference address(PyObject_CallFunctionObjArgs(new_workspace, size.get(), nullptr));
+  if (address == nullptr) return false;
+  call.workspace = checked_workspace(PyLong_AsVoidPtr(address.get()), bytes);
+  return true;
+}
+
+/// Lets other threads run, since a call may compile for seconds, or wait for a thread that is in
+/// Python's log callback.
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() { PyEval_RestoreThread(thread_); }
+
+ private:
+  PyThreadState* thread_ = PyEval_SaveThread();
+};
 
 }  // namespace
 
@@ -56,20 +81,19 @@ ATTNJIT_API int attnjit_python_forward(PyObject* arguments) {
   if (!found) return not_plain;
   void* stream = given_stream == &_Py_NoneStruct ? *found : PyLong_AsVoidPtr(given_stream);
 
-  if (target != &_Py_NoneStruct)
-    args.workspace_bytes = needed_workspace(runtime, args, PyBytes_AsString(target));
-  if (args.workspace_bytes > 0) {
-    const Reference bytes(PyLong_FromSize_t(args.workspace_bytes));
-    const Reference address(PyObject_CallFunctionObjArgs(new_workspace, bytes.get(), nullptr));
-    if (address == nullptr) return not_plain;
-    args.workspace = PyLong_AsVoidPtr(address.get());
-  }
-
-  // The call may compile for seconds, or wait for a thread that is in Python's log callback.
-  PyThreadState* thread = PyEval_SaveThread();
-  const attnjit_status status = attnjit_forward(runtime, &args, stream);
-  PyEval_RestoreThread(thread);
-  return status;
+  // A query and a launch through the C ABI would each copy and check the call.
+  bool has_memory = true;
+  const attnjit_status status = guarded([&] {
+    Call checked = Call::checked(args);
+    const std::size_t bytes = target == &_Py_NoneStruct
+                                  ? 0
+                                  : needed_workspace(*runtime, checked, PyBytes_AsString(target));
+    has_memory = bytes == 0 || add_workspace(checked, bytes, new_workspace);
+    if (!has_memory) return;
+    const WithoutGil released;
+    runtime->forward(checked, stream);
+  });
+  return has_memory ? status : not_plain;
 }
 
 }  // extern "C"

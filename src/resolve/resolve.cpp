@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "families/common/kernels.hpp"
+#include "resolve/steps.hpp"
+
 namespace attnjit {
 namespace {
 
@@ -16,31 +19,43 @@ const Traits* find_tuned(const Call& call, Target target, const Forced& forced, 
 
 Pick pick_forward(const Call& call, const FamilyChoice& choice, const Forced& forced) {
   const KernelFamily& family = choice.family;
-  // A batch-invariant call has one plan and no split, so that a row's sums never depend on the rest
-  // of the batch.
-  const ShapeClass shape = call.batch_invariant ? ShapeClass::plain : family.classify(call);
+  // A batch-invariant call has one plan, so that a row's sums never depend on the rest of the
+  // batch.
+  const ShapeClass shape = call.batch_invariant ? ShapeClass::invariant : family.classify(call);
   Pick pick = family.forward(call.spec, choice.platform, shape, call.has_values_in_keys());
   if (!family.is_tunable()) {
     if (forced.family) pick.reason = "the family is forced";
   } else if (!call.batch_invariant && !pick.traits.values_in_keys) {
     if (const Traits* tuned = find_tuned(call, choice.platform.target, forced, shape))
-      pick = {*tuned, "the tuning file has them for this shape"};
+      pick = {*tuned, "the tuning file chose this plan for the shape"};
   }
+  // A workspace that was sized for fewer keys only costs the call its widened copy.
+  if (pick.traits.widened_first && !fits_given_workspace(call, pick.traits))
+    return family.forward(call.spec, choice.platform, ShapeClass::plain, false);
   return pick;
+}
+
+/// Gives the sequences that the device may leave in 8 bits a kernel that reads them so.
+void add_unwidened_pass(const Call& call, const FamilyChoice& choice, Resolution& resolution) {
+  if (!resolution.traits().widened_first || common::widens_every_sequence(call)) return;
+  Pick pick = choice.family.forward(call.spec, choice.platform, ShapeClass::plain, false);
+  pick.traits.traced = call.is_traced();
+  const Tiles tiles = cut_tiles(call, pick.traits.tile_rows);
+  resolution.passes.push_back({.traits = std::move(pick.traits), .tiles = tiles, .number = 2});
 }
 
 /// Gives the decodes of a mixed batch a split-KV kernel of their own, if they deserve one.
 void add_decode_pass(const Call& call, const FamilyChoice& choice, Resolution& resolution) {
   if (call.batch_invariant || resolution.traits().split_kv) return;
-  const std::optional<int> queries = choice.family.separate_decodes(call);
-  if (!queries) return;
-  Pick pick = choice.family.forward(call.spec, choice.platform, ShapeClass::split_kv,
-                                    call.has_values_in_keys());
+  const std::optional<ShapeClass> shape = choice.family.separate_decodes(call);
+  if (!shape) return;
+  const int queries = max_decode_queries(call.group(), *shape);
+  Pick pick = choice.family.forward(call.spec, choice.platform, *shape, call.has_values_in_keys());
   pick.traits.traced = call.is_traced();
-  const Tiles tiles = cut_tiles(call, pick.traits.tile_rows, *queries);
-  resolution.passes[0].min_q_rows = *queries + 1;
+  const Tiles tiles = cut_tiles(call, pick.traits.tile_rows, queries);
+  resolution.passes[resolution.passes.size() - 1].min_q_rows = queries + 1;
   resolution.passes.push_back(
-      {.traits = std::move(pick.traits), .tiles = tiles, .max_q_rows = *queries, .number = 1});
+      {.traits = std::move(pick.traits), .tiles = tiles, .max_q_rows = queries, .number = 1});
 }
 
 Resolution in_one_pass(const Call& call, Pick&& pick, const Tiles& tiles, FamilyChoice& choice) {
@@ -58,10 +73,14 @@ Resolution in_one_pass(const Call& call, Pick&& pick, const Tiles& tiles, Family
 Resolution resolve(const Call& call, Target target, const Forced& forced) {
   require_on_target(call.spec, target);
   const std::array matrices{&call.q, &call.k, &call.v, &call.out};
-  FamilyChoice choice = choose_family(call, matrices, target, forced);
+  // A Q of two tensors suits any family, since a step joins them where the kernel cannot read them.
+  FamilyChoice choice =
+      choose_family(call, std::span(matrices).subspan(call.q_rope.given() ? 1 : 0), target, forced);
   Pick pick = pick_forward(call, choice, forced);
-  const Tiles tiles = cut_tiles(call, pick.traits.tile_rows);
+  const Tiles tiles =
+      cut_tiles(call, pick.traits.tile_rows, call.batch.max_q, pick.traits.tile_kv_heads);
   Resolution resolution = in_one_pass(call, std::move(pick), tiles, choice);
+  add_unwidened_pass(call, choice, resolution);
   add_decode_pass(call, choice, resolution);
   return resolution;
 }

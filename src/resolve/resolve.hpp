@@ -8,8 +8,9 @@ namespace attnjit {
 
 struct Resolution {
   /// The first takes every sequence that no other does, and is launched last. A batch that mixes
-  /// prefill with long decodes has a second one for those.
-  InplaceVector<Pass, 2> passes;
+  /// prefill with many decodes may have a last one for those. If the first reads only the sequences
+  /// that were widened, the second takes the others.
+  InplaceVector<Pass, 3> passes;
   std::string_view reason;        ///< Why the first has these tiles.
   std::optional<Error> obstacle;  ///< What kept the call from a faster family.
 

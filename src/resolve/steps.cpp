@@ -1,6 +1,7 @@
 #include "resolve/steps.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "families/common/kernels.hpp"
 
@@ -11,7 +12,8 @@ using StepTypes = std::span<const StepType* const>;
 
 /// The steps that prepare a call for any family. They run once, however many passes follow.
 StepTypes leading_steps(const Traits& main) {
-  static constexpr std::array forward{&common::append_step, &common::derive_block_mask_step,
+  static constexpr std::array forward{&common::append_step, &common::join_q_step,
+                                      &common::widen_kv_step, &common::derive_block_mask_step,
                                       &common::reset_max_scores_step};
   static constexpr std::array backward{&common::backward_preprocess_step,
                                        &common::sink_gradient_step,
@@ -52,19 +54,26 @@ void add_with_helpers(std::vector<Traits>& kernels, const std::vector<Traits>& m
 
 Steps plan_steps(const Job& job, const Resolution& resolution) {
   Steps steps;
+  std::size_t used = 0;
   const auto add = [&](StepTypes types, const Pass& pass) {
     for (const StepType* type : types) {
       const auto size = type->serves(pass.traits) ? type->size(job, pass) : std::nullopt;
       if (!size) continue;
-      const std::size_t offset = workspace_aligned(steps.workspace_bytes);
-      if (size->workspace_bytes > 0) steps.workspace_bytes = offset + size->workspace_bytes;
+      const std::size_t offset = workspace_aligned(used);
+      if (size->workspace_bytes > 0) used = offset + size->workspace_bytes;
+      steps.workspace_bytes = std::max(steps.workspace_bytes, used);
       if (type->is_main) steps.main = steps.list.size();
       steps.list.push_back({type, &pass, size->grid, offset});
     }
   };
   const auto& passes = resolution.passes;
   add(leading_steps(resolution.traits()), passes[0]);
-  for (std::size_t i = passes.size(); i-- > 0;) add(own_steps(passes[i].traits), passes[i]);
+  // Passes run one after the other, so they share their part of the workspace.
+  const std::size_t shared_from = used;
+  for (std::size_t i = passes.size(); i-- > 0;) {
+    used = shared_from;
+    add(own_steps(passes[i].traits), passes[i]);
+  }
   return steps;
 }
 
@@ -74,10 +83,16 @@ bool may_use_workspace(const Call& call, const Resolution& resolution) {
          plan_steps({call, nullptr, 1, 1}, resolution).workspace_bytes > 0;
 }
 
+bool fits_given_workspace(const Call& call, const Traits& main) {
+  return call.workspace.empty() ||
+         std::cmp_less_equal(max_workspace(call, main), call.workspace.end_byte);
+}
+
 std::size_t largest_workspace(const Call& call, const Resolution& resolution,
                               const Forced& forced) {
   const Traits& main = resolution.traits();
-  // A forward call that has its spec's fastest family needs at least as much as the slower one.
+  // A forward call that has its spec's fastest family needs at least as much as the slower one,
+  // unless that must join a Q of two tensors.
   if (main.kind == KernelKind::forward && !resolution.obstacle) return max_workspace(call, main);
   std::size_t bytes = 0;
   for (const auto& [family, platform, obstacle] : list_families(call.spec, main.target, forced)) {

@@ -19,7 +19,7 @@ struct Step {
 };
 
 struct Steps {
-  static constexpr std::size_t capacity = 8;
+  static constexpr std::size_t capacity = 14;
 
   InplaceVector<Step, capacity> list;  ///< In the order of their launches.
   std::size_t main = 0;                ///< Which of them launches the resolution's traits.
@@ -31,8 +31,11 @@ Steps plan_steps(const Job& job, const Resolution& resolution);
 /// Whether a forward call has a use for a workspace on some GPU of its target.
 bool may_use_workspace(const Call& call, const Resolution& resolution);
 
-/// Enough for any call of the same spec with no more queries, sequences and heads, wherever its
-/// tensors lie and on any GPU of the target.
+/// Whether the caller's workspace, if there is one, holds all steps around this main kernel.
+bool fits_given_workspace(const Call& call, const Traits& main);
+
+/// Enough for any call of the same spec with no more queries, sequences and heads, on any GPU of
+/// the target. Where its tensors lie matters only to a Q that comes as two.
 std::size_t largest_workspace(const Call& call, const Resolution& resolution,
                               const Forced& forced = {});
 

@@ -7,12 +7,6 @@
 #include <cstring>
 #include <span>
 
-#include "runtime/engine.hpp"
-
-struct attnjit_runtime : attnjit::Engine {
-  using Engine::Engine;
-};
-
 namespace attnjit {
 namespace {
 

@@ -1,8 +1,15 @@
-// How an exported function reports a failure, since no exception may leave it.
+// What the exported functions share: the runtime, and how they report a failure, since no exception
+// may leave them.
 #pragma once
 
 #include <attnjit/attnjit.h>
 #include <attnjit/error.hpp>
+
+#include "runtime/engine.hpp"
+
+struct attnjit_runtime : attnjit::Engine {
+  using Engine::Engine;
+};
 
 namespace attnjit {
 

@@ -154,6 +154,12 @@ attnjit_support Engine::support(const BackwardCall& call, std::optional<Target> 
           family_code(resolution), 1};
 }
 
+std::size_t Engine::needed_workspace(const Call& call, Target target) const {
+  const Resolution resolution = resolve(call, target, settings_.forced);
+  if (!may_use_workspace(call, resolution)) return 0;
+  return largest_workspace(call, resolution, settings_.forced);
+}
+
 void Engine::run(const Queue& queue, const Call& call, const BackwardCall* backward,
                  const Resolution& resolution) {
   const Job job{call, backward, queue.context.multiprocessors,

@@ -33,6 +33,9 @@ class Engine {
   attnjit_support support(const attnjit_forward_args& args, std::optional<Target> target) const;
   attnjit_support support(const BackwardCall& call, std::optional<Target> target) const;
 
+  /// What a query would give as the workspace, or 0 if this very call needs none.
+  std::size_t needed_workspace(const Call& call, Target target) const;
+
   Stats stats() const { return store_.stats(); }
 
  private:

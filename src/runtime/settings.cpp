@@ -53,7 +53,7 @@ void follow_tuning_file(Settings& settings) {
   if (unknown.empty()) return;
   settings.log.warn(fmt::format(
       "the default tiles stand in for {} of the plans in {}, which this release or a forced family "
-      "lacks, such as {}; run `attnjit tune` again",
+      "lacks for their shapes, such as {}; run `attnjit tune` again",
       unknown.size(), settings.tuning.string(), unknown.front()));
 }
 

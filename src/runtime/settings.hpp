@@ -26,7 +26,7 @@ struct Settings {
   /// An option beats the environment, which beats the deployment file.
   static Settings gather(const RuntimeOptions& options);
 
-  /// Likewise, but it leaves the tuning file unopened.
+  /// Gathers the same settings, but leaves the tuning file unopened.
   static Settings untuned(const RuntimeOptions& options);
 
   /// For kernels that are only measured. They are compiled whatever the policy, and stay out of the

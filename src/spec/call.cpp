@@ -12,7 +12,9 @@ void check_shapes(const Call& call) {
     refuse(call.k.field("shape", head_axis), call.kv_heads(),
            fmt::format("use a number of KV heads that divides the {} heads of q", call.heads()));
   }
-  require_extent(call.k, column_axis, call.spec.head_dim, "the head dim of q");
+  require_extent(
+      call.k, column_axis, call.spec.head_dim,
+      call.q_rope.given() ? "the columns of q and q_rope together" : "the head dim of q");
   require_extent(call.out, column_axis, call.spec.v_head_dim, "the head dim of v");
   require_rows_of(call.out, call.q);
 }
@@ -23,17 +25,15 @@ int head_dim_of(const View& view) {
                                          : checked_head_dim(view.field("shape", column_axis), dim);
 }
 
-View checked_workspace(const attnjit_forward_args& args) {
-  if (args.workspace_bytes == 0 && args.workspace == nullptr) return {};
-  if (args.workspace == nullptr) refuse("workspace", "null", "pass device memory, or a size of 0");
-  if (reinterpret_cast<std::uintptr_t>(args.workspace) % 16 != 0)
-    refuse("workspace", args.workspace, "align it to 16 bytes");
-  if (args.workspace_bytes == 0 || args.workspace_bytes > std::size_t{1} << 48) {
-    refuse("workspace_bytes", args.workspace_bytes, "pass the size of the workspace");
-  }
-  return {.name = "workspace",
-          .data = args.workspace,
-          .end_byte = static_cast<std::int64_t>(args.workspace_bytes)};
+void add_q_rope(const attnjit_forward_args& args, bool ragged, Call& call) {
+  const View& rope = call.q_rope = checked_rows("q_rope", args.q_rope, ragged);
+  require_dtype(rope, call.q.dtype, "the dtype of q");
+  require_rows_of(rope, call.q);
+  if (is_given(args.rotary_cos))
+    fail(ErrorCode::unsupported, "rotary_cos", "given with q_rope",
+         "rotate q_rope and the new keys beforehand, since the tables turn the first columns");
+  call.spec.head_dim = checked_head_dim("the head dim of q and q_rope together",
+                                        call.spec.head_dim + head_dim_of(rope));
 }
 
 /// A ragged Q is a batch of one, so its sequences are counted from their starts.
@@ -85,6 +85,7 @@ Call Call::checked(const attnjit_forward_args& args) {
   call.spec.set_v_dtype(call.v.dtype);
   call.spec.set_out_dtype(call.out.dtype);
   call.spec.head_dim = head_dim_of(call.q);
+  if (is_given(args.q_rope)) add_q_rope(args, ragged_q, call);
   call.spec.v_head_dim = head_dim_of(call.v);
   check_shapes(call);
   count_sequences(args, call);
@@ -103,7 +104,7 @@ Call Call::checked(const attnjit_forward_args& args) {
     call.probabilities = checked_dump("probabilities", args.probabilities, call);
 
   call.lse = checked_lse("lse", args.lse, call.q, ragged_q);
-  call.workspace = checked_workspace(args);
+  call.workspace = checked_workspace(args.workspace, args.workspace_bytes);
   require_writable(call.out);
   require_writable(call.lse);
   return call;

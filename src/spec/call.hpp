@@ -95,7 +95,8 @@ struct Descaling {
 struct Call : PlainOptions {
   Spec spec;
   View q, k, v, out;
-  View lse;  ///< It has one column.
+  View q_rope;  ///< If it is given, it has the last columns of Q, and `q` only the others.
+  View lse;     ///< It has one column.
   View workspace;
   Batch batch;
   Masking mask;
@@ -104,7 +105,7 @@ struct Call : PlainOptions {
   std::vector<ModValue> mod_values;  ///< In the order of the spec's inputs.
   Appending append;
   View scores, probabilities;  ///< Their rows are queries, and their columns are keys.
-  /// Where to record each tile's times; only the CLI asks. In a mixed batch the decode kernel
+  /// Where to record each tile's times; only the CLI asks. Each further pass of the call
   /// takes as many records again, after these.
   device::TraceParams trace{};
 

@@ -76,6 +76,16 @@ View checked_vector(std::string_view name, const attnjit_tensor& tensor, DType d
   return view;
 }
 
+View checked_workspace(void* data, std::size_t bytes) {
+  if (bytes == 0 && data == nullptr) return {};
+  if (data == nullptr) refuse("workspace", "null", "pass device memory, or a size of 0");
+  if (reinterpret_cast<std::uintptr_t>(data) % 16 != 0)
+    refuse("workspace", data, "align it to 16 bytes");
+  if (bytes == 0 || bytes > std::size_t{1} << 48)
+    refuse("workspace_bytes", bytes, "pass the size of the workspace");
+  return {.name = "workspace", .data = data, .end_byte = static_cast<std::int64_t>(bytes)};
+}
+
 void check_memory(const ViewList& tensors, const ViewList& outputs) {
   for (const View* view : tensors.all()) {
     if (view->data == nullptr)

@@ -39,6 +39,9 @@ void require_with(std::string_view name, const attnjit_tensor& tensor, const Vie
 View checked_vector(std::string_view name, const attnjit_tensor& tensor, DType dtype,
                     std::optional<int> length, std::string_view meaning);
 
+/// The result is empty if the call has no workspace.
+View checked_workspace(void* data, std::size_t bytes);
+
 /// Each pointer must be non-null and aligned to its elements, and no output may overlap a tensor.
 void check_memory(const ViewList& tensors, const ViewList& outputs);
 

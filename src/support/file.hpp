@@ -70,7 +70,7 @@ int write_all(int descriptor, std::string_view contents) noexcept;
 /// may stay behind.
 void publish_file(const std::filesystem::path& path, std::string_view contents);
 
-/// Likewise, but the new file has the old one's owner and mode. Returns an errno, or 0.
+/// Publishes a file that has the old one's owner and mode. Returns an errno, or 0.
 int publish_alike(const std::filesystem::path& path, std::string_view contents,
                   const struct stat& old);
 

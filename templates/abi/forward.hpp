@@ -4,13 +4,19 @@
 #include "abi/descale.hpp"
 #include "abi/masks.hpp"
 #include "abi/mods.hpp"
+#include "abi/schedule.hpp"
 #include "abi/trace.hpp"
-#include "abi/workspace.hpp"
 
 namespace attnjit::device {
 
 /// What a kernel writes to the caller's `fault` word when device memory holds nonsense.
 enum class Fault : u8 { length = 1, page = 2, position = 3 };
+
+/// Where a sequence's keys lie in the 16-bit copy of an 8-bit K and V.
+struct WidenedKeys {
+  int first;  ///< -1 if the sequence was not widened.
+  int count;
+};
 
 /// Each pointer may be null. Where one is given, it replaces the number that it refines.
 struct SequenceParams {
@@ -22,6 +28,7 @@ struct SequenceParams {
   int kv_batch;          ///< The batch size of K and V, which `kv_batches` index.
   int kv_length_offset;  ///< Added to `kv_lengths`.
   bool bottom_right;
+  bool takes_widened;  ///< The kernel takes the sequences that were widened, and not the others.
   const int* q_starts;
   const int* kv_starts;
   const int* q_lengths;
@@ -30,6 +37,7 @@ struct SequenceParams {
   const int* kv_pads;  ///< Unused rows before the keys. `kv_lengths` count them.
   const int* offsets;
   const int* prefixes;
+  const WidenedKeys* widened;
   int* fault;
 };
 
@@ -87,13 +95,12 @@ struct DropoutParams {
 struct ForwardParams {
   TensorRef q, k, v, out;
   TensorRef lse;   ///< One column. Its data is null where the caller wants none.
+  Divisor heads;   ///< The query heads.
   int group;       ///< The size of a GQA group: the query heads for each KV head.
   int head_packs;  ///< How many head packs all the query heads make.
   GqaPacking packing;
   Divisor tile_queries;       ///< `packing.queries`, as a divisor.
   Divisor packs_per_kv_head;  ///< More than 1 if a GQA group does not go into one tile.
-  Divisor cta_group_size;     ///< Stream-K: the CTAs that go through the same keys side by side.
-  Divisor cta_groups;         ///< Stream-K: the number of such groups in the launch.
   /// Sequences with fewer queries than this, or more than the next, are left to another kernel.
   int min_q_rows;
   int max_q_rows;
@@ -103,7 +110,7 @@ struct ForwardParams {
   PageParams pages;
   MaskParams mask;
   ScoreParams score;
-  WorkspaceParams workspace;
+  ScheduleParams schedule;
   TreeParams tree;
   ElementMaskParams elements;
   BlockMaskParams block_mask;
@@ -117,7 +124,9 @@ struct ForwardParams {
 
 struct HopperForwardParams {
   TensorMap q, k, v;
+  TensorMap q_rope;  ///< Set only if Q has chunks beyond `q_chunks`.
   ForwardParams forward;
+  int q_chunks;  ///< The chunks of 128 bytes in a row of Q that come from `q`.
 };
 
 }  // namespace attnjit::device

@@ -32,4 +32,9 @@ struct WarpLanes {
   }
 };
 
+/// A warp draws its CTA's next number from a counter. Each CTA has begun with its own index.
+ATTNJIT_INLINE int draw_number(u32* counter) {
+  return cta_count() + uniform(lane_index() == 0 ? static_cast<int>(atomic_increment(counter)) : 0);
+}
+
 }  // namespace attnjit::device

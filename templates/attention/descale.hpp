@@ -2,22 +2,19 @@
 #pragma once
 
 #include "attention/lanes.hpp"
-#include "attention/tile.hpp"
-#include "core/fragment.hpp"
+#include "attention/score.hpp"
 
 namespace attnjit::device {
 
 /// Multiplies S by the descales of Q and K. If K is quantised, it applies the sign of the scale
-/// too.
+/// too. A K that was widened first already has that sign, and its descale's.
 template <class Traits, FragmentLayout Layout, LaneGroup Lanes>
 class ScoreDescale {
   static constexpr int rows = Layout::rows;
   static constexpr bool needed = is_quantised<typename Traits::Key>;
   /// With no step between Q K^T and softmax, a row's descale joins the softmax scale at no cost.
-  /// Every feature that changes S must be listed here, or it would see S without its descale.
-  static constexpr bool joins_scale = needed && !Traits::precise && !Traits::block_descales &&
-                                      !Traits::softcap && !Traits::biased && !Traits::alibi &&
-                                      !Traits::score_mod;
+  static constexpr bool joins_scale =
+      needed && !Traits::precise && !Traits::block_descales && !changes_scores<Traits>;
 
  public:
   ATTNJIT_INLINE explicit ScoreDescale(const ForwardParams& params) : params_(params) {}
@@ -28,12 +25,14 @@ class ScoreDescale {
     if constexpr (!needed) return;
     const DescaleParams& descales = params_.descales;
     const int sequence = tile.sequence.index;
-    const float shared = params_.score.sign * (joins_scale ? params_.score.scale_log2 : 1) *
-                         (Traits::block_descales ? 1 : descales.k.of_head(sequence, tile.kv_head));
+    const float scale = params_.score.sign * (joins_scale ? params_.score.scale_log2 : 1);
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       const Row row = lane_row<Layout>(params_, tile, r);
-      factor_[r] = shared * q_unit(r);
+      const int kv_head = kv_head_of<Traits>(params_, tile, row);
+      const float of_k =
+          scale * (Traits::block_descales ? 1 : descales.k.of_head(sequence, kv_head));
+      factor_[r] = (Traits::widened_first ? abs(of_k) : of_k) * q_unit(r);
       if constexpr (is_quantised<typename Traits::Element>) {
         factor_[r] *= Traits::block_descales ? descales.q.of_row(sequence, row.query(), row.head())
                                              : descales.q.of_head(sequence, row.head());
@@ -61,7 +60,7 @@ class ScoreDescale {
 
   ATTNJIT_INLINE void apply(Fragment<Layout>& s) const {
     if constexpr (joins_scale) {
-      apply_signs(s);
+      if constexpr (!Traits::widened_first) apply_signs(s);
     } else if constexpr (Traits::block_descales) {
       apply_by_block(s);
     } else if constexpr (needed) {
@@ -106,7 +105,7 @@ template <class Traits>
 ATTNJIT_INLINE float output_descale(const ForwardParams& params, const Tile& tile, const Row& row) {
   float factor = Traits::dropout ? params.dropout.keep_scale : 1;
   if constexpr (is_quantised<typename Traits::Value>)
-    factor = params.descales.v.of_head(tile.sequence.index, tile.kv_head);
+    factor = params.descales.v.of_head(tile.sequence.index, kv_head_of<Traits>(params, tile, row));
   if constexpr (is_quantised<typename Traits::Out>)
     factor *= reciprocal(params.descales.out.of_head(tile.sequence.index, row.head()));
   return factor;

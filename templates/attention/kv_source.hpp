@@ -16,13 +16,22 @@ class KvSource {
         origin_(sequence.kv),
         live_(Mask<Traits>(params.mask, sequence).visible_to_any(0, max(sequence.q_len - 1, 0))) {}
 
-  /// Finds the first of `keys` keys that share a page. A page that no query of the sequence sees
-  /// may have been freed, so its entry in the table is not read.
+  /// Loads the table's entry for `keys` keys that share a page. A page that no query of the
+  /// sequence sees may have been freed, so its entry is not read.
+  ATTNJIT_INLINE int read_entry(int key, int keys) const {
+    if (!Traits::paged || !live_.meets({key, key + keys})) return nowhere;
+    return params_.pages.table[origin_.row + params_.pages.size.quotient(key)];
+  }
+
+  /// Finds the first of those keys.
   ATTNJIT_INLINE Origin locate(int key, int keys) const {
+    return locate(key, keys, read_entry(key, keys));
+  }
+
+  ATTNJIT_INLINE Origin locate(int key, int keys, int page) const {
     if constexpr (!Traits::paged) return {origin_.batch, origin_.row + key};
     if (!live_.meets({key, key + keys})) return {nowhere, 0};
     const PageParams& pages = params_.pages;
-    const int page = pages.table[origin_.row + pages.size.quotient(key)];
     if (Interval{0, pages.count}.contains(page)) return {page, pages.size.remainder(key)};
     report(params_, Fault::page);
     return {nowhere, 0};

@@ -57,16 +57,11 @@ class Mask {
     return {band, {early.sinks.begin, late.sinks.end}, early.prefix};
   }
 
-  /// The blocks that the queries must visit. There is always at least one, hidden if need be, so
-  /// that no main loop has an empty case.
+  /// The blocks that the queries must visit.
   ATTNJIT_INLINE BlockList blocks(int first, int last) const {
     const VisibleKeys keys = visible_to_any(first, last);
-    const int leading = ceil_div(
-        max(keys.prefix, keys.sinks.begin < keys.sinks.end ? keys.sinks.end : 0), block_keys);
-    const int begin = max(keys.band.begin / block_keys, leading);
-    const int end = keys.band.begin < keys.band.end ? ceil_div(keys.band.end, block_keys) : 0;
-    if (end <= begin) return {max(leading, 1) - 1, max(leading, 1), 0, 0};
-    return {end - 1, end - begin + leading, end - begin, begin - leading};
+    return list_blocks(max(keys.prefix, keys.sinks.begin < keys.sinks.end ? keys.sinks.end : 0),
+                       keys.band, block_keys);
   }
 
   /// The blocks in which all of the queries see every key.

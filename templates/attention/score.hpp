@@ -14,11 +14,36 @@ ATTNJIT_INLINE float default_slope(int head, int base) {
   return exp2(-4 * static_cast<float>(steps) * reciprocal(static_cast<float>(base)));
 }
 
-/// The derivatives of the two steps that are not linear, at each score.
+/// Whether a step adds a term to S, which may be huge.
+template <class Traits>
+inline constexpr bool adds_to_scores = Traits::biased || Traits::alibi || Traits::score_mod;
+
+/// Whether any step stands between Q K^T and the masks. Every feature must be listed here, or over
+/// an 8-bit K it would see S without its descale.
+template <class Traits>
+inline constexpr bool changes_scores = adds_to_scores<Traits> || Traits::softcap;
+
+/// The derivatives of the steps that are not linear, at each score.
 template <FragmentLayout Layout>
 struct ScoreSlopes {
   Fragment<Layout> softcap;
   Fragment<Layout> score_mod;
+
+  /// Takes one score's gradient back to where the bias was added.
+  template <class Traits>
+  ATTNJIT_INLINE void back_to_bias(float& gradient, float weight, int r, int j) const {
+    // At a hidden score the derivative may be anything.
+    if constexpr (Traits::score_mod) gradient *= weight == 0 ? 0 : score_mod(r, j);
+  }
+
+  /// Takes the gradients on from there to Q K^T.
+  template <class Traits>
+  ATTNJIT_INLINE void back_to_product(Fragment<Layout>& gradients) const {
+    if constexpr (Traits::softcap) {
+      ATTNJIT_UNROLL
+      for (int i = 0; i < gradients.size; ++i) gradients.values[i] *= softcap.values[i];
+    }
+  }
 };
 
 template <class Traits, FragmentLayout Layout>

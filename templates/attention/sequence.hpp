@@ -15,6 +15,8 @@ ATTNJIT_INLINE void report(const ForwardParams& params, Fault fault) {
 struct Origin {
   int batch;
   int row;
+
+  bool operator==(const Origin&) const = default;
 };
 
 struct Sequence {
@@ -28,9 +30,12 @@ struct Sequence {
   int kv_len;
   int offset;  ///< Query i stands at key position i + offset.
   int prefix;
+
+  bool operator==(const Sequence&) const = default;
 };
 
-template <class Traits>
+/// Unless it `Reports` faults, it may read lengths that an earlier kernel has yet to write.
+template <class Traits, bool Reports = true>
 class Sequences {
  public:
   ATTNJIT_INLINE explicit Sequences(const ForwardParams& params)
@@ -61,28 +66,7 @@ class Sequences {
     return s;
   }
 
-  /// Tells whether any sequence read so far had to be clamped.
-  ATTNJIT_INLINE bool faulted() const { return faulted_; }
-
- private:
-  static constexpr int max_offset = (1 << 30) - 1;
-
-  ATTNJIT_INLINE void require(bool holds) const {
-    if (holds) return;
-    report(params_, Fault::length);
-    faulted_ = true;
-  }
-
-  ATTNJIT_INLINE int checked(i64 value, int low, int high) const {
-    require(value >= low && value <= high);
-    return value < low ? low : static_cast<int>(min<i64>(value, high));
-  }
-
-  /// An extent of 1 is broadcast.
-  ATTNJIT_INLINE void require_covered(int length, int extent) const {
-    require(extent == 1 || length <= extent);
-  }
-
+  /// Reports a sequence that is longer than a bias, a mask or the descales.
   ATTNJIT_INLINE void check_tensors_cover(const Sequence& s) const {
     const ElementMaskParams& elements = params_.elements;
     const BlockMaskParams& blocks = params_.block_mask;
@@ -111,6 +95,28 @@ class Sequences {
     if constexpr (Traits::tree) require(s.q_len <= i64{32} * params_.tree.words);
   }
 
+  /// Tells whether any sequence read so far had to be clamped.
+  ATTNJIT_INLINE bool faulted() const { return faulted_; }
+
+ private:
+  static constexpr int max_offset = (1 << 30) - 1;
+
+  ATTNJIT_INLINE void require(bool holds) const {
+    if (holds) return;
+    if constexpr (Reports) report(params_, Fault::length);
+    faulted_ = true;
+  }
+
+  ATTNJIT_INLINE int checked(i64 value, int low, int high) const {
+    require(value >= low && value <= high);
+    return value < low ? low : static_cast<int>(min<i64>(value, high));
+  }
+
+  /// An extent of 1 is broadcast.
+  ATTNJIT_INLINE void require_covered(int length, int extent) const {
+    require(extent == 1 || length <= extent);
+  }
+
   /// Narrows `rows` to one sequence's part of them.
   ATTNJIT_INLINE Origin slice(const int* starts, int index, int& rows) const {
     const int begin = starts[index];
@@ -126,6 +132,10 @@ class Sequences {
     const i64 kv_used = given_.kv_lengths != nullptr ? given_.kv_lengths[s.index] : 0;
     if (given_.q_starts != nullptr) s.q = slice(given_.q_starts, s.index, s.q_rows);
     s.q_len = given_.q_lengths != nullptr ? checked(q_used, 0, s.q_rows) : s.q_rows;
+    if (given_.widened != nullptr) {
+      read_widened(s);
+      if (given_.takes_widened) return;
+    }
     if constexpr (Traits::paged) {
       read_pages(s);
       if (given_.kv_starts != nullptr) {
@@ -139,6 +149,15 @@ class Sequences {
     if (given_.kv_lengths != nullptr)
       s.kv_len = checked(kv_used + given_.kv_length_offset, 0, s.kv_len);
     if constexpr (!Traits::paged) read_place_in_cache(s);
+  }
+
+  /// A sequence that is left to another kernel has no rows in this one.
+  ATTNJIT_INLINE void read_widened(Sequence& s) const {
+    const WidenedKeys keys = given_.widened[s.index];
+    if ((keys.first >= 0) != given_.takes_widened) s.q_rows = s.q_len = 0;
+    if (!given_.takes_widened) return;
+    s.kv = {0, max(keys.first, 0)};
+    s.kv_len = keys.count;
   }
 
   ATTNJIT_INLINE void read_place_in_cache(Sequence& s) const {

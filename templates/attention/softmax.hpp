@@ -145,7 +145,8 @@ class Softmax {
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       totals.inverse_sum[r] = totals.sum[r] == 0 ? 0 : reciprocal(totals.sum[r] + rounding[r]);
-      totals.row_max[r] = row_max_[r] * (scale_[r] * ln_2);
+      // A plain product could be fused into a subtraction by one kernel, and not by another.
+      totals.row_max[r] = fma(row_max_[r], scale_[r] * ln_2, 0);
       totals.largest_p[r] = largest_p[r];
     }
     return totals;

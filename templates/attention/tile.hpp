@@ -16,34 +16,34 @@ struct Interval {
   }
 };
 
-/// The blocks of keys of a tile, which are visited from the last to the first. From step `gap_step`
-/// on, `gap` hidden blocks between the band and the leading keys have been skipped.
-struct BlockList {
-  int last;
-  int count;
-  int gap_step;
-  int gap;
-
-  ATTNJIT_INLINE BlockList slice(int first_step, int steps) const {
-    return {last - first_step, steps, gap_step - first_step, gap};
-  }
-};
+/// The blocks that hold the first `leading` keys, and those of a band. There is always at least
+/// one, hidden if need be, so that no main loop has an empty case.
+template <class Size>
+ATTNJIT_INLINE BlockList list_blocks(int leading_keys, Interval band, Size block_keys) {
+  const int leading = ceil_div(leading_keys, block_keys);
+  const int begin = max(band.begin / block_keys, leading);
+  const int end = band.begin < band.end ? ceil_div(band.end, block_keys) : 0;
+  if (end <= begin) return {max(leading, 1) - 1, max(leading, 1), 0, 0};
+  return {end - 1, end - begin + leading, end - begin, begin - leading};
+}
 
 template <class Traits>
 ATTNJIT_INLINE int block_at(const BlockList& blocks, int step) {
-  return blocks.last - step - (Traits::leading_keys && step >= blocks.gap_step ? blocks.gap : 0);
+  return Traits::leading_keys ? blocks.at(step) : blocks.last - step;
 }
 
-/// Under split-KV, consecutive workers share a tile's blocks, and each writes a partial result.
+/// What becomes of one chunk of a batch-invariant tile. See schedule/chunks.hpp.
+struct Subtotals {
+  u8 added;    ///< A bit for each level of the tree whose subtotal is merged with it.
+  u8 kept_at;  ///< The level at which the result then waits, or `merge_levels` after the last
+               ///< chunk.
+};
+
+/// Under split-KV, several CTAs share a tile's blocks, and each writes a partial result.
 struct Split {
   int parts;  ///< 0 for a tile that is whole.
-  int part;
-  int first_slot;
-
-  /// The workspace slot of a part. For all parts but the first, this tile is their worker's first.
-  ATTNJIT_INLINE int slot(int of_part) const {
-    return of_part == 0 ? first_slot : (first_slot / slots_per_worker + of_part) * slots_per_worker;
-  }
+  int row;    ///< This part's partial result for the first head of the sequence's first query.
+  Subtotals subtotals;
 };
 
 /// A Q tile. Its rows are `heads` times the queries from `first_query` on.
@@ -51,7 +51,7 @@ struct alignas(16) Tile {
   Sequence sequence;
   int first_query;
   Interval heads;
-  int kv_head;
+  int kv_head;  ///< Where a tile has two, the number of the pair.
   BlockList blocks;
   Split split;
   int sparse_steps;  ///< How many of the blocks a block mask leaves, once they are counted.
@@ -84,6 +84,9 @@ class Row {
   ATTNJIT_INLINE int query() const { return max(min(place(), tile_.sequence.q_len - 1), 0); }
   ATTNJIT_INLINE int head() const { return min(head_, tile_.heads.end - 1); }
 
+  /// Its number among the rows of its sequence, which has this many heads.
+  ATTNJIT_INLINE int number(int heads) const { return place() * heads + head_; }
+
   /// The row's address in Q, O or the LSE.
   template <class Element>
   ATTNJIT_INLINE Element* address(const TensorRef& tensor) const {
@@ -103,6 +106,12 @@ class Row {
   int head_;
   int spare_steps_;  ///< Not positive in the rows that nothing is packed into.
 };
+
+template <class Traits>
+ATTNJIT_INLINE int kv_head_of(const ForwardParams& params, const Tile& tile, const Row& row) {
+  if constexpr (Traits::tile_kv_heads == 1) return tile.kv_head;
+  return 2 * tile.kv_head + (2 * (row.head() - tile.heads.begin) >= params.group ? 1 : 0);
+}
 
 /// A layout may serve only tiles of one head, which spares its rows the arithmetic of packed GQA.
 template <class Layout>

@@ -25,4 +25,16 @@ struct Divisor {
   ATTNJIT_INLINE int ceil_quotient(int x) const { return quotient(x + (value - 1)); }
 };
 
+/// A divisor that only takes a shift. The dividend may not be negative.
+struct PowerOfTwo {
+  int exponent;
+
+  ATTNJIT_INLINE int value() const { return 1 << exponent; }
+};
+
+ATTNJIT_INLINE int operator/(int x, PowerOfTwo divisor) { return x >> divisor.exponent; }
+ATTNJIT_INLINE int ceil_div(int x, PowerOfTwo divisor) {
+  return (x + divisor.value() - 1) / divisor;
+}
+
 }  // namespace attnjit::device

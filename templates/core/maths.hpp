@@ -17,6 +17,7 @@ ATTNJIT_INLINE constexpr int max(int a, int b) { return a > b ? a : b; }
 ATTNJIT_INLINE constexpr int clamp(int x, int low, int high) { return min(max(x, low), high); }
 ATTNJIT_INLINE constexpr int ceil_div(int x, int divisor) { return (x + divisor - 1) / divisor; }
 ATTNJIT_INLINE constexpr int round_up(int x, int step) { return ceil_div(x, step) * step; }
+ATTNJIT_INLINE constexpr float as_float(int x) { return static_cast<float>(x); }
 
 #ifdef __CUDA_ARCH__
 

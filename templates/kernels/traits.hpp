@@ -22,6 +22,8 @@ concept KernelTraits = requires {
   Traits::v_head_dim;        // The columns of V and O.
   Traits::device_lengths;    // The batch is ragged or paged, so lengths are read on the device.
   Traits::paged;             // K and V lie in pages.
+  Traits::widened_first;     // An 8-bit K and V are read from an unpaged copy in the dtype of Q.
+  Traits::tile_kv_heads;     // The neighbouring KV heads whose GQA groups share a tile: 1 or 2.
   Traits::block_descales;    // Q and K have a descale for each run of rows, not one for each head.
 
   // The masks.
@@ -48,7 +50,11 @@ concept KernelTraits = requires {
   Traits::tile_rows;        // The rows of a tile: its queries times its packed GQA heads.
   Traits::block_keys;       // The keys of a block.
   Traits::tile_columns;     // The columns of O that a group of threads computes at a time.
-  Traits::split_kv;         // Several CTAs may share a tile's keys, under the stream-K schedule.
+  Traits::split_kv;         // The tiles are for decode, so keys are split even in a dense batch.
+  Traits::writes_partials;  // Several CTAs may share a tile's keys.
+  Traits::batch_invariant;  // Keys go in chunks at fixed positions, merged in a fixed order.
+  Traits::output_threads;   // The first threads of a CTA, which hold O.
+  Traits::subtotal_floats;  // The room that each of them has for a subtotal of such chunks.
   Traits::mask_loads;       // The keys for which a lane loads element masks at a time.
   Traits::threads;          // The threads of a CTA.
   Traits::min_ctas_per_sm;  // The compiler must leave registers for this many CTAs on an SM.
@@ -59,24 +65,26 @@ concept KernelTraits = requires {
   Traits::traced;  // The kernel notes when and where each tile runs.
 };
 
-/// A wgmma wrapper has the `columns` of its result, and add() and maybe assign() to start it. For a
-/// wide head there is also `Traits::FollowerPvWgmma`, for the follower's columns of O.
+/// A wgmma wrapper has the `columns` of its result, and add() and maybe assign() to start it. All
+/// loops but sliced-K have `Traits::QkWgmma` for Q K^T and `Traits::PvWgmma` for P V. For a wide
+/// head there is also `Traits::FollowerPvWgmma`, for the follower's columns of O. For MLA there is
+/// `Traits::SpilledQkWgmma`, for the steps of Q that are not in registers.
 template <class Traits>
 concept HopperForwardTraits = KernelTraits<Traits> && requires {
   typename Traits::QkOperand;  // The dtype in which Q and K are multiplied.
   typename Traits::PvOperand;  // The dtype to which P is rounded. FP8 picks prefill_fp8.hpp.
-  typename Traits::QkWgmma;    // The wgmma wrapper for Q K^T.
-  typename Traits::PvWgmma;    // The wgmma wrapper for P V.
 
-  Traits::swap_ab;           // The main loop is that of decode_swap_ab.hpp.
+  Traits::sliced_k;          // The main loop is that of decode_sliced_k.hpp.
   Traits::wide_head;         // The main loops are those of wide_head.hpp.
+  Traits::mla;               // The main loop is that of mla.hpp, which has no producer.
   Traits::warpgroups;        // The consumer warpgroups.
   Traits::ping_pong;         // They start their products in a fixed order.
   Traits::skips_blocks;      // Each skips the blocks that only later rows see.
-  Traits::dynamic_schedule;  // Tiles are numbered by an atomic counter.
+  Traits::dynamic_schedule;  // CTAs draw their tiles from an atomic counter.
   Traits::values_in_keys;    // V is the first columns of K, as in MLA, and is loaded with it.
   Traits::q_stages;          // The tiles of Q that shared memory holds.
   Traits::kv_stages;         // The blocks of K, and of V, that it holds.
+  Traits::kv_swizzle;        // The bytes of a row in the tiles that K and V are loaded into.
 
   Traits::converts_keys;        // K is widened in shared memory.
   Traits::converts_values;      // V is widened or transposed in shared memory.

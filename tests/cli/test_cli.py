@@ -30,12 +30,12 @@ def test_each_verb_has_help_and_json(cli, verb):
 
 
 def test_warm_compiles_once_and_check_follows(cli, config):
-    assert cli("check", config, "--json", code=1).json["missing"] == 6
+    assert cli("check", config, "--json", code=1).json["missing"] == 7
     first = cli("warm", config, "-j", 2, "--json")
-    assert counts(first) == [6, 6, 0, 0]
-    assert "[6/6] compiled" in first.stderr
-    assert len(list(config.parent.glob("kernels/*/*.kernel"))) == 6
-    assert counts(cli("warm", config, "--json")) == [6, 0, 6, 0]
+    assert counts(first) == [7, 7, 0, 0]
+    assert "[7/7] compiled" in first.stderr
+    assert len(list(config.parent.glob("kernels/*/*.kernel"))) == 7
+    assert counts(cli("warm", config, "--json")) == [7, 0, 7, 0]
     cli("check", config)
     cli("check", config, ATTNJIT_NVRTC="/nowhere")
     cli("check", config, "--target", "sm_89", code=1)
@@ -49,7 +49,7 @@ def test_a_cache_hit_does_not_load_the_compiler(cli, config):
 def test_flags_replace_the_files_targets_and_folder(cli, config, tmp_path):
     folder = tmp_path / "elsewhere"
     flags = ["--target", "sm_75", "--target", "sm89", "--cache-dir", folder]
-    assert counts(cli("warm", *flags, config, "--json")) == [12, 12, 0, 0]
+    assert counts(cli("warm", *flags, config, "--json")) == [14, 14, 0, 0]
     assert not (tmp_path / "kernels").exists()
     umask = os.umask(0)
     os.umask(umask)
@@ -58,7 +58,7 @@ def test_flags_replace_the_files_targets_and_folder(cli, config, tmp_path):
 
 def test_warm_fails_when_it_cannot_save_or_compile(cli, config):
     unsaved = cli("warm", config, "--cache-dir", config / "kernels", "--json", code=1)
-    assert counts(unsaved) == [6, 0, 0, 6]
+    assert counts(unsaved) == [7, 0, 0, 7]
     assert "/nowhere" in cli("warm", config, code=1, ATTNJIT_NVRTC="/nowhere").stdout
 
 
@@ -177,7 +177,7 @@ def test_amd_and_nvidia_kernels_share_a_cache(cli, config, build, tmp_path):
     if not variables and not Path(os.environ.get("ROCM_PATH", "/opt/rocm")).exists():
         pytest.skip("no HIPRTC")
     both = [config, "--target", "gfx90a", "--target", "sm_80", "--json"]
-    assert counts(cli("warm", *both, **variables)) == [12, 12, 0, 0]
+    assert counts(cli("warm", *both, **variables)) == [14, 14, 0, 0]
     cli("check", *both, ATTNJIT_NVRTC="/nowhere", ATTNJIT_HIPRTC="/nowhere")
     call = ["--target", "gfx90a", "--head-dim", 32]
     cli("emit", "binary", *call, "-o", tmp_path / "k.co", **variables)

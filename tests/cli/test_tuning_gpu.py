@@ -11,8 +11,8 @@ TRACED = {
     "fp8": f"--dtype fp8 {MANY_TILES}",
     "backward": f"--dtype fp16 {MANY_TILES} --backward",
     "decode": "--dtype fp16 --batch 2 --heads 2 --q-len 1 --kv-len 8192",
-    "mixed": "--dtype fp16 --heads 1 --layout ragged --q-len 1100 --kv-len 8192 "
-    "--q-lens 1100 1 --kv-lens 1100 8192",
+    "mixed": "--dtype fp16 --kv-dtype int8 --heads 24 --layout ragged --q-len 300 "
+    "--kv-len 8192 --q-lens 300 1 --kv-lens 300 8192",
 }
 
 

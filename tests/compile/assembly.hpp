@@ -26,7 +26,7 @@ inline std::string assembly_of(const Traits& traits) {
   return output_of(folder, ATTNJIT_TEST_OBJDUMP " -d kernel");
 }
 
-/// Likewise for gfx950, which HIPRTC knows only from ROCm 7.
+/// Gives the assembly of a kernel for gfx950, which HIPRTC knows only from ROCm 7.
 inline std::string assembly_by_clang(const Traits& traits) {
   if (!fs::exists(ATTNJIT_TEST_CLANG)) skip("no clang 22");
   const TempFolder folder;

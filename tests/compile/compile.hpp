@@ -51,7 +51,8 @@ inline Compiled check_compiles_cleanly(const Traits& traits) {
   CHECK(compiled.spilled_bytes == 0);
   CHECK_FALSE(compiled.serialised);
   if (is_hopper_forward(traits)) {
-    CHECK(compiled.assembly.find("wgmma.mma_async") != std::string::npos);
+    const char* product = hopper_plan(traits).sliced_k ? "mma.sync" : "wgmma.mma_async";
+    CHECK(compiled.assembly.find(product) != std::string::npos);
     CHECK(compiled.assembly.find("cp.async.bulk.tensor") != std::string::npos);
   }
   return compiled;

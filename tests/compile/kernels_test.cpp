@@ -52,17 +52,23 @@ std::vector<Traits> hopper_kernels(const Spec& spec) {
   return list_kernels(spec, {90}, Family::hopper);
 }
 
-void check_hopper(const Spec& spec) {
+/// The quick run leaves most batch-invariant kernels to the full one.
+enum class Invariant : bool { skipped, checked };
+
+void check_hopper(const Spec& spec, Invariant invariant = Invariant::checked) {
   for (const Traits& traits : hopper_kernels(spec)) {
-    if (traits.family() == Family::hopper || traits.kind == KernelKind::merge)
+    if (traits.batch_invariant && invariant == Invariant::skipped) continue;
+    if (traits.family() == Family::hopper || traits.kind == KernelKind::merge ||
+        traits.kind == KernelKind::widen_kv)
       check_compiles_cleanly(traits);
   }
 }
 
-void check_shaped(int kind, bool wide) {
+void check_shaped(int kind, bool wide, Invariant invariant) {
   const Spec spec = wide ? Spec{DType::fp16, 256, 256, MaskKind::window, Layout::paged}
                          : Spec{DType::bf16, 128, 128, MaskKind::causal};
   for (const Traits& traits : hopper_kernels(with_shaped_mask(spec, kind))) {
+    if (traits.batch_invariant && invariant == Invariant::skipped) continue;
     if (is_hopper_forward(traits) || traits.kind == KernelKind::derive_block_mask)
       check_compiles_cleanly(traits);
   }
@@ -127,7 +133,8 @@ TEST_CASE("the usual Hopper kernels compile cleanly") {
   bool causal = false;
   for (const auto& [dim, v_dim] :
        {std::pair(64, 64), {72, 72}, {128, 128}, {192, 128}, {256, 256}, {8, 8}, {576, 512}}) {
-    check_hopper({DType::bf16, dim, v_dim, (causal = !causal) ? MaskKind::causal : MaskKind::none});
+    check_hopper({DType::bf16, dim, v_dim, (causal = !causal) ? MaskKind::causal : MaskKind::none},
+                 dim == 128 || dim == 576 ? Invariant::checked : Invariant::skipped);
   }
 }
 
@@ -137,12 +144,12 @@ TEST_CASE("a pairwise cover of Hopper features compiles cleanly", "[.full]") {
 
 TEST_CASE("each shaped mask and mod compiles cleanly, for prefill and for decode") {
   const int kind = GENERATE(range(0, shaped_kinds));
-  check_shaped(kind, kind % 2 == 0);
+  check_shaped(kind, kind % 2 == 0, Invariant::skipped);
 }
 
-TEST_CASE("each shaped mask and mod compiles cleanly at the other head dim", "[.full]") {
+TEST_CASE("each shaped mask and mod compiles cleanly at either head dim", "[.full]") {
   const int kind = GENERATE(range(0, shaped_kinds));
-  check_shaped(kind, kind % 2 == 1);
+  check_shaped(kind, GENERATE(false, true), Invariant::checked);
 }
 
 TEST_CASE("the usual 8-bit kernels compile cleanly, on 8-bit instructions where Q has 8 bits") {

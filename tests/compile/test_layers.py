@@ -54,14 +54,20 @@ def test_no_header_of_attention_serves_only_one_family(sources):
     assert [header for header, owners in users.items() if len(owners) < 2] == []
 
 
-def test_attention_reads_no_trait_of_one_family(sources):
-    shared = traits(sources["kernels/traits.hpp"].split("concept HopperForwardTraits")[0])
+@pytest.fixture
+def options(root):
+    """The traits that a row of the option table sets, and so explains."""
+    return set(re.findall(r'SpecFlag\(\s*"(\w+)"', (root / "src/options/table.py").read_text()))
+
+
+def test_attention_reads_no_trait_of_one_family(sources, options):
+    shared = options | traits(sources["kernels/traits.hpp"].split("concept HopperForwardTraits")[0])
     for header, text in sources.items():
         if header.startswith("attention/"):
             assert traits(text) <= shared, header
 
 
-def test_every_trait_is_explained(sources):
-    explained = traits(sources["kernels/traits.hpp"])
+def test_every_trait_is_explained(sources, options):
+    explained = options | traits(sources["kernels/traits.hpp"])
     for header, text in sources.items():
         assert traits(text) <= explained, header

@@ -37,7 +37,7 @@ def test_list_describes_the_entries_of_every_layer(cli, deployment, tmp_path):
     assert cli("warm", config, "--json").json["compiled"] == 1
     entries = listed(cli, "--config", config)
     [own] = [entry for entry in entries if not entry["read_only"]]
-    assert len(entries) == 6
+    assert len(entries) == 7
     assert "_d9_" in own["name"]
     assert (own["target"], own["compiler"], own["state"]) == ("sm_80", "NVRTC 12.3", "whole")
     assert own["bytes"] == Path(own["path"]).stat().st_size
@@ -46,7 +46,7 @@ def test_list_describes_the_entries_of_every_layer(cli, deployment, tmp_path):
     assert own["name"] in cli("cache", "list", "--config", config).stdout
 
     assert cli("cache", "clear", "--config", config, "--json").json["removed"] == 1
-    assert len(list(tmp_path.glob("lower/*/*"))) == 5
+    assert len(list(tmp_path.glob("lower/*/*"))) == 6
 
 
 def test_verify_finds_what_prune_removes(cli, deployment, cache):
@@ -56,7 +56,7 @@ def test_verify_finds_what_prune_removes(cli, deployment, cache):
     (cache / "notes.txt").write_text("mine")
     assert f"{damaged} is damaged" in cli("cache", "verify", code=1).stdout
     report = cli("cache", "prune", "--json").json
-    assert (report["removed"], report["kept"]) == (1, 4)
+    assert (report["removed"], report["kept"]) == (1, 5)
     cli("cache", "verify")
     cli("cache", "clear")
     assert [path.name for path in cache.iterdir()] == ["notes.txt"]
@@ -82,7 +82,7 @@ def test_warm_evicts_older_kernels_and_fails_if_its_own_do_not_fit(cli, deployme
         os.utime(entry["path"], (0, 1000))
     size = sum(entry["bytes"] for entry in listed(cli))
     cli("warm", deployment([3, 7, 9], max_size=size))
-    assert len(listed(cli)) == 7
+    assert len(listed(cli)) == 8
     cli("check", deployment([3, 7, 9]))
     assert (
         "raise cache.max_size"

@@ -34,10 +34,10 @@ def test_a_read_only_layer_does_not_undo_warming_for_an_older_driver(
             "cache_dir": str(tmp_path / "top"),
             "compiler": "NVRTC 12.3",
             "least_driver": 12000,
-            "kernels": 5,
+            "kernels": 6,
         }
     ]
-    assert start({"ATTNJIT_CONFIG": config}, prepares=True, driver=12080).finish()["disk_hits"] == 5
+    assert start({"ATTNJIT_CONFIG": config}, prepares=True, driver=12080).finish()["disk_hits"] == 6
 
 
 def test_check_follows_the_policy_as_a_server_does(cli, start, deployment, older_compiler):

@@ -6,7 +6,7 @@ namespace emulated {
 /// Counts this thread as one of `threads`, and goes on.
 void arrive_at_barrier(unsigned number, unsigned threads);
 
-/// Likewise, but waits for the others. Returns how many of them all voted.
+/// Counts this thread as one of `threads`, and waits for the others. Returns how many voted.
 int sync_at_barrier(unsigned number, unsigned threads, bool vote = false);
 
 }  // namespace emulated

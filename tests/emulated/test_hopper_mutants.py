@@ -6,7 +6,7 @@ import pytest
 
 PREFILL = "--q-len 128 --kv-len 700 --heads 2"
 WIDENED = f"{PREFILL} --kv-dtype int8"
-SWAP_AB = "--q-len 1 --kv-len 9000 --heads 4 --kv-heads 1 --kv-dtype int8"
+GATHERED = f"{PREFILL} --layout paged --page-size 1"
 BACKWARD = "--q-len 200 --kv-len 500 --heads 2 --head-dim 32 --backward"
 # CTAs race only for the first partial dQ of each tile, so this has many tiles.
 CONTENDED = "--q-len 700 --kv-len 384 --heads 6 --head-dim 32 --backward"
@@ -39,14 +39,16 @@ def mutant(run_mutant):
     return check
 
 
-@pytest.mark.parametrize("call", [PREFILL, WIDENED, SWAP_AB, BACKWARD, CONTENDED])
+@pytest.mark.parametrize("call", [PREFILL, WIDENED, GATHERED, BACKWARD, CONTENDED])
 def test_the_calls_match_with_no_fault(mutant, call):
     mutant(call, TILE, "#pragma once", "#pragma once\n", "matches the fp64 reference", code=0)
 
 
 def test_a_deadlock_names_the_barrier_of_each_warp(mutant):
-    old = "sharing_warps : 1, consumer_warps);"
-    report = mutant(PREFILL, STORAGE, old, "sharing_warps : 1, consumer_warps + 1);", "never come")
+    old = "sharing_warps : loads, consumer_warps);"
+    report = mutant(
+        PREFILL, STORAGE, old, "sharing_warps : loads, consumer_warps + 1);", "never come"
+    )
     loader = r"warp 11: 1 lane waits for mbarrier \d+ at 0x\w+, whose phase 0 lacks 1 of 9 arrivals"
     assert re.search(loader, report)
     for warp in range(8):
@@ -56,7 +58,13 @@ def test_a_deadlock_names_the_barrier_of_each_warp(mutant):
 
 
 BARRIERS = {
-    "too few arrivals": (PREFILL, STORAGE, "1, consumer_warps);", "1, consumer_warps - 1);", RACE),
+    "too few arrivals": (
+        PREFILL,
+        STORAGE,
+        "loads, consumer_warps);",
+        "loads, consumer_warps - 1);",
+        RACE,
+    ),
     "too many bytes": (
         PREFILL,
         TILE,
@@ -102,8 +110,8 @@ WAITS = {
     "a slot freed early": (
         PREFILL,
         PRODUCTS,
-        "wgmma_wait<Later>(sums(s));\n    k_.pop();",
-        "k_.pop();\n    wgmma_wait<Later>(sums(s));",
+        "wgmma_wait<Later>(sums(s));\n    release(s, last_of_tile);",
+        "release(s, last_of_tile);\n    wgmma_wait<Later>(sums(s));",
         WRONG,
     ),
     "no commit": (PREFILL, PRODUCTS, "keys(i));\n    wgmma_commit();", "keys(i));", WRONG),
@@ -120,6 +128,13 @@ WAITS = {
         "load(i);\n  }\n  fence_async_proxy();",
         "load(i);\n  }",
         UNFENCED,
+    ),
+    "no wait for gathered rows": (
+        GATHERED,
+        "kernels/hopper/producer.hpp",
+        "ready.arrive_after_copies();",
+        "ready.arrive();",
+        RACE,
     ),
     "no wait for a store to read": (BACKWARD, REDUCER, "wait_until_read();", "", RACE),
     "no wait for a store to write": (CONTENDED, REDUCER, "wait_until_written();", "", WRONG),
@@ -157,10 +172,10 @@ LAYOUTS = {
         WRONG,
     ),
     "stmatrix's transpose": (
-        SWAP_AB,
+        BACKWARD,
         "arch/sm90/shared_moves.hpp",
-        "x4.trans.shared",
-        "x4.shared",
+        "stmatrix.sync.aligned.m8n8.x4.shared",
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared",
         WRONG,
     ),
 }

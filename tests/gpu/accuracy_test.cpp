@@ -17,40 +17,65 @@ class Random : public Gpu {
     const Spec spec = native(wanted);
     RandomCases cases(seed_of(spec));
     for (int index = 0; index < count; ++index) {
-      const RandomCase drawn =
+      RandomCase drawn =
           cases.draw(spec, is_quantised(spec.k_dtype()) || spec.unusual_out ? 16 : 8);
-      DeviceProblem device(drawn.problem, drawn.storage);
-      // With few workers, each takes many tiles.
-      device.args.sm_margin =
-          cases.pick({0, driver().current_device().multiprocessors - cases.between(1, 5)});
-      const DeviceArray fault(Array::integers({0}));
-      device.args.fault = fault.tensor();
-      CAPTURE(config_entry(spec), index, drawn.describe(), device.args.sm_margin);
-      for_each_family(
-          [&](const Runtime& runtime) {
-            runtime.forward(device.args);
-            check_matches(drawn.problem, device.answer(), 200);
-            device.poison_outputs();
-          },
-          spec.dtype);
-      check_tall_tiles(drawn.problem, device);
-      CHECK(fault.download().values[0] == 0);
+      if (index % 3 == 2 && !drawn.problem.append.cos)
+        drawn.storage.q_rope_dim =
+            index % 2 == 0 && spec.head_dim > 64 ? (spec.head_dim - 1) % 64 + 1 : spec.head_dim / 3;
+      drawn.problem.options.batch_invariant = index % 10 == 9;
+      CAPTURE(config_entry(spec), index);
+      check_case(cases, drawn);
     }
   }
 
-  /// Few of the cases are large enough to get them by themselves.
-  static void check_tall_tiles(const Problem& problem, const DeviceProblem& device) {
+  /// Steps of an engine, over a paged cache.
+  static void check_steps(Spec wanted, int count = 15) {
+    wanted.layout = Layout::paged;
+    const Spec spec = native(wanted);
+    RandomCases cases(seed_of(spec));
+    for (int index = 0; index < count; ++index) {
+      CAPTURE(config_entry(spec), index);
+      check_case(cases, cases.draw_step(spec));
+    }
+  }
+
+  static void check_case(RandomCases& cases, const RandomCase& drawn) {
+    DeviceProblem device(drawn.problem, drawn.storage);
+    // With few workers, each takes many tiles.
+    device.args.sm_margin =
+        cases.pick({0, driver().current_device().multiprocessors - cases.between(1, 5)});
+    const DeviceArray fault(Array::integers({0}));
+    device.args.fault = fault.tensor();
+    CAPTURE(drawn.describe(), drawn.storage.q_rope_dim, device.args.sm_margin);
+    for_each_family(
+        [&](const Runtime& runtime) {
+          runtime.forward(device.args);
+          check_matches(drawn.problem, device.answer(), 200);
+          device.poison_outputs();
+        },
+        drawn.problem.q.dtype);
+    check_large_class(drawn.problem, device, ShapeClass::large);
+    check_large_class(drawn.problem, device, ShapeClass::widened_large);
+    CHECK(fault.download().values[0] == 0);
+  }
+
+  /// Few of the cases are large enough to get tall tiles or a widened cache by themselves.
+  static void check_large_class(const Problem& problem, const DeviceProblem& device,
+                                ShapeClass shape) {
     Settings settings = Settings::gather(shared_cache());
     const Call call = call_of(device.args);
     const Traits usual = resolve(call, target(), settings.forced).traits();
-    if (usual.family() != Family::hopper || usual.split_kv) return;
-    const Traits tall = usual_kernel(call.spec, target(), ShapeClass::large);
-    if (hopper_plan(tall).warpgroups < 3 || tall == usual) return;
+    if (usual.family() != Family::hopper || usual.split_kv || call.batch_invariant) return;
+    const Traits large = usual_kernel(call.spec, target(), shape);
+    const bool differs =
+        is_widened(shape) ? large.widened_first : hopper_plan(large).warpgroups == 3;
+    if (!differs || large == usual) return;
     settings.forced.tuned[{target(), call.spec}][{Workload::of(call).bucket(), ShapeClass::plain}] =
-        tall;
-    INFO("in tall tiles");
+        large;
+    CAPTURE(kernel_name(large));
     Engine(std::move(settings)).forward(call, nullptr);
     check_matches(problem, device.answer(), 200);
+    device.poison_outputs();
   }
 
   /// Four specs of these dims. Over all `shift`s, each layout meets each mask, and score features
@@ -159,6 +184,26 @@ TEST_CASE_METHOD(Random, "a few random cases of other 8-bit modes match") {
 }
 
 // Separate cases, so that they run in parallel.
+TEST_CASE_METHOD(Random, "random steps of an engine match") {
+  check_steps({DType::bf16, 128, 128, MaskKind::causal});
+  check_steps({.dtype = DType::fp16,
+               .head_dim = 64,
+               .v_head_dim = 64,
+               .mask = MaskKind::prefix,
+               .sinks = true});
+}
+
+TEST_CASE_METHOD(Random, "random steps of an engine match over 8-bit caches") {
+  check_steps(modes[1].on({DType::bf16, 128, 128, MaskKind::causal}), 10);
+  check_steps(modes[5].on({DType::bf16, 64, 64, MaskKind::window}), 10);
+  check_steps(modes[0].on({DType::bf16, 64, 64, MaskKind::causal}), 10);
+}
+
+TEST_CASE_METHOD(Random, "random steps of an engine match with wide heads and MLA") {
+  check_steps({DType::bf16, 256, 256, MaskKind::causal}, 6);
+  check_steps({DType::bf16, 576, 512, MaskKind::causal}, 10);
+}
+
 TEST_CASE_METHOD(Random, "random plain cases match at narrow head dims") {
   check({DType::bf16, 64, 64, MaskKind::none});
   check({DType::fp16, 64, 64, MaskKind::causal});

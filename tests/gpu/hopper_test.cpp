@@ -50,7 +50,7 @@ class HopperLoops : public Gpu {
     return loaded(resolve(call_of(device.args), target(), Family::hopper).traits());
   }
 
-  /// Likewise, with dQ added in any order and then in turns.
+  /// Adds dQ in any order and then in turns, and returns the traits of the kernel that ran.
   Traits check_backward(const Problem& problem, const Storage& storage = {}) {
     const Upstream upstream = Upstream::random(problem, 1, false);
     DeviceProblem device(problem, storage);
@@ -100,7 +100,7 @@ class HopperLoops : public Gpu {
 TEST_CASE_METHOD(HopperLoops, "prefill matches with one warpgroup, over split keys", "[hopper]") {
   const auto plan =
       hopper_plan(check_forward(Problem::random(DType::fp16, {1, 100, 2100, 2, 1, 64}, causal)));
-  CHECK((plan.warpgroups == 1 && plan.split_kv && !plan.swap_ab));
+  CHECK((plan.warpgroups == 1 && plan.split_kv && !plan.sliced_k));
 }
 
 TEST_CASE_METHOD(HopperLoops, "prefill matches with two warpgroups", "[hopper]") {
@@ -144,18 +144,32 @@ TEST_CASE_METHOD(HopperLoops, "FP8 prefill matches, with two-level accumulation"
   CHECK((plan.two_level && plan.converter_warpgroup == long_keys));
 }
 
-TEST_CASE_METHOD(HopperLoops, "8-bit decode matches with swap-AB", "[hopper]") {
+TEST_CASE_METHOD(HopperLoops, "8-bit decode matches with sliced-K", "[hopper]") {
   // K is widened in registers under a 16-bit Q, and multiplied as it is under an 8-bit one.
-  Problem problem = quantised(modes[GENERATE(0, 1, 2, 8)], {3, 2, 1500, 8, 2, 128}, causal);
+  const auto [mode, head_dim] =
+      GENERATE(std::pair(0, 128), std::pair(1, 64), std::pair(2, 128), std::pair(8, 128));
+  Problem problem = quantised(modes[mode], {3, 3, 1500, 8, 2, head_dim}, causal);
   problem.kv_lens = {1500, 70, 900};
-  CHECK(hopper_plan(check_forward(problem, in_pages(16))).swap_ab);
+  for (const int page_size : {16, 1})
+    CHECK(hopper_plan(check_forward(problem, in_pages(page_size))).sliced_k);
+}
+
+TEST_CASE_METHOD(HopperLoops, "8-bit decode matches with two KV heads in a tile", "[hopper]") {
+  const int mode = GENERATE(1, 2);
+  Problem problem = quantised(modes[mode], {2, 2, 1500, 12, 4, 64}, causal);
+  problem.kv_lens = {1500, 70};
+  for (std::optional<Array>* descale : {&problem.descales.k, &problem.descales.v}) {
+    const float fit = descale->value().values[0];
+    *descale = Array{DType::fp32, {1, 4, 1}, {fit, -2 * fit, fit / 2, fit}};
+  }
+  CHECK(check_forward(problem, in_pages(mode == 1 ? 16 : 1)).tile_kv_heads == 2);
 }
 
 TEST_CASE_METHOD(HopperLoops, "8-bit caches match where converter warps widen them", "[hopper]") {
   const auto [mode, queries] = GENERATE(std::pair(1, 200), std::pair(2, 200), std::pair(5, 12));
   Problem problem = quantised(modes[mode], {2, queries, 1000, 4, 2, 128}, causal);
   problem.kv_lens = {1000, 333};
-  const Traits traits = check_forward(problem, in_pages(32));
+  const Traits traits = check_forward(problem, in_pages(mode == 1 ? 1 : 32));
   const auto operands = hopper::Operands::of(traits.spec, hopper_plan(traits));
   CHECK((hopper_plan(traits).converter_warpgroup && operands.converts_values));
   CHECK(operands.converts_keys == !is_quantised(problem.q.dtype));
@@ -168,17 +182,18 @@ TEST_CASE_METHOD(HopperLoops, "wide heads match, with two warpgroups on each row
   CHECK((plan.wide_head && !plan.split_kv && !plan.values_in_keys));
 }
 
-TEST_CASE_METHOD(HopperLoops, "latent decode matches, with V in K", "[hopper]") {
-  const bool eight_bit = GENERATE(false, true);
+TEST_CASE_METHOD(HopperLoops, "MLA matches, with V in K", "[hopper]") {
+  const auto [eight_bit, page_size] =
+      GENERATE(std::pair(false, 64), std::pair(false, 1), std::pair(true, 64));
   Problem problem = Problem::random(DType::bf16, {2, 1, 700, 80, 1, 576, 512});
   if (eight_bit) problem.quantise(modes[1].on({}));
   problem.share_values();
   problem.kv_lens = {700, 200};
-  Storage storage = in_pages(64);
+  Storage storage = in_pages(page_size);
   storage.values_in_keys = true;
+  storage.q_rope_dim = page_size == 1 ? 64 : 0;
   const auto plan = hopper_plan(check_forward(problem, storage));
-  CHECK((plan.wide_head && plan.split_kv && plan.values_in_keys &&
-         plan.converter_warpgroup == eight_bit));
+  CHECK((plan.values_in_keys && plan.mla != eight_bit && plan.converter_warpgroup == eight_bit));
 }
 
 TEST_CASE_METHOD(HopperLoops, "split decode matches over a dense cache and pages", "[hopper]") {
@@ -186,8 +201,18 @@ TEST_CASE_METHOD(HopperLoops, "split decode matches over a dense cache and pages
   Problem problem = Problem::random(DType::bf16, {3, 1, 1900, 4, 1, 128});
   if (page_size > 0) problem.kv_lens = {1900, 0, 700};
   const Traits traits = check_forward(problem, in_pages(page_size));
-  CHECK((hopper_plan(traits).warpgroups == 1 && traits.split_kv && !hopper_plan(traits).swap_ab));
+  CHECK((traits.split_kv && hopper_plan(traits).sliced_k));
   CHECK(traits.spec.layout == (page_size > 0 ? Layout::paged : Layout::dense));
+}
+
+TEST_CASE_METHOD(HopperLoops, "a mixed batch matches, with its long sequences split", "[hopper]") {
+  Problem problem = Problem::random(DType::bf16, {4, 150, 2500, 2, 1, 64}, causal);
+  problem.q_lens = {1, 150, 70, 3};
+  problem.kv_lens = {2500, 150, 1700, 40};
+  Storage storage = in_pages(GENERATE(1, 16));
+  storage.ragged_q = true;
+  const Traits traits = check_forward(problem, storage);
+  CHECK((traits.is_planned() && !traits.split_kv));
 }
 
 TEST_CASE_METHOD(HopperLoops, "gradients match with 128 keys a block", "[hopper]") {

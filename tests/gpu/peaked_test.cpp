@@ -14,7 +14,7 @@ struct Regime {
   float deviation = 1;      ///< Of the scores.
   float sink_lead = 0;      ///< What the first `sink_keys` score above the rest.
   int sink_keys = 1;
-  float favourite_lead = 0;  ///< Likewise, one key for each query.
+  float favourite_lead = 0;  ///< What one key of each query scores above the rest.
   float v_mean = 0;          ///< Makes the gradients small differences of large terms.
 
   Problem problem(DType dtype, const Sizes& sizes) const {

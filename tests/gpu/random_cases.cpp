@@ -28,16 +28,16 @@ std::string RandomCase::describe() const {
       "q {} k {} lengths {} {} causal {} top-left {} offset {} {} window {} {} chunk {} from {} "
       "sink tokens {} prefix {} {} "
       "scale {} cap {} ragged {} {} slack {} page {} compressed {} pads {} indexed {} "
-      "latent {} append {} rotary {} positions {} cells {} {} {}",
+      "invariant {} latent {} append {} rotary {} positions {} cells {} {} {}",
       problem.q.shape, problem.k.shape, problem.q_lens, problem.kv_lens, mask.is_causal,
       mask.alignment == Alignment::top_left, mask.offset, problem.offsets, mask.window_left,
       mask.window_right, mask.chunk, mask.key_start, mask.sink_tokens, mask.prefix,
       problem.prefixes, problem.options.scale.value_or(NAN), problem.options.softcap,
       storage.ragged_q, storage.ragged_kv, storage.slack, storage.page_size,
-      storage.compressed_table, problem.left_pads, storage.indexed_cache, storage.values_in_keys,
-      problem.append.count, problem.append.cos.has_value(),
-      problem.shaped.tree_positions.has_value(), problem.shaped.cells.has_value(),
-      problem.shaped.cell_queries, problem.shaped.cell_keys);
+      storage.compressed_table, problem.left_pads, storage.indexed_cache,
+      problem.options.batch_invariant, storage.values_in_keys, problem.append.count,
+      problem.append.cos.has_value(), problem.shaped.tree_positions.has_value(),
+      problem.shaped.cells.has_value(), problem.shaped.cell_queries, problem.shaped.cell_keys);
 }
 
 RandomCase RandomCases::draw(const Spec& spec, int alignment) {
@@ -60,6 +60,38 @@ RandomCase RandomCases::draw(const Spec& spec, int alignment) {
     *placement = draw_placement(alignment);
   storage.lse = draw_placement(1);
   storage.bias = draw_placement(1);
+  return drawn;
+}
+
+RandomCase RandomCases::draw_step(const Spec& spec) {
+  const auto context = [&] { return between(0, 1 << between(4, 13)); };
+  std::vector<int> q_lens(pick({1, 3, 7, 18}), pick({1, 1, 1, 2, 5}));
+  for (int turns = pick({0, 0, 1, 2}); turns > 0; --turns) q_lens.push_back(between(6, 90));
+  if (one_in(3)) q_lens.push_back(between(100, 400));
+  for (int i = 1; i < std::ssize(q_lens); ++i) std::swap(q_lens[i], q_lens[between(0, i)]);
+  std::vector<int> kv_lens = q_lens;
+  for (int& length : kv_lens) length += context();
+
+  const bool latent = spec.head_dim > spec.v_head_dim && spec.head_dim > 256;
+  const std::int64_t kv_heads = latent ? 1 : between(1, 2);
+  const Sizes sizes{std::ssize(q_lens),
+                    std::ranges::max(q_lens),
+                    std::ranges::max(kv_lens),
+                    kv_heads * pick({1, 4, 7, 16}),
+                    kv_heads,
+                    spec.head_dim,
+                    spec.v_head_dim};
+  RandomCase drawn{Problem::random(spec.float_dtype(), sizes, draw_mask(spec.mask), random_()), {}};
+  Problem& problem = drawn.problem;
+  problem.quantise(spec);
+  problem.q_lens = q_lens;
+  problem.kv_lens = kv_lens;
+  problem.options.batch_invariant = one_in(4);
+  draw_scores(spec, problem);
+  drawn.storage.ragged_q = true;
+  drawn.storage.page_size = pick({1, 2, 16, 16, 64});
+  drawn.storage.values_in_keys = latent;
+  if (latent) problem.share_values();
   return drawn;
 }
 

@@ -38,6 +38,10 @@ class RandomCases {
   /// Rows start at multiples of `alignment` elements.
   RandomCase draw(const Spec& spec, int alignment);
 
+  /// A step of an engine: decodes on long-tailed contexts, maybe beside follow-up turns and a
+  /// prompt.
+  RandomCase draw_step(const Spec& spec);
+
  private:
   harness::Sizes draw_sizes(const Spec& spec);
   Mask draw_mask(MaskKind kind);

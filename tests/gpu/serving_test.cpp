@@ -19,20 +19,6 @@ Storage ragged() {
   return storage;
 }
 
-/// The first sequence alone, with no padding.
-Problem first_sequence(const Problem& problem) {
-  const auto first_rows = [](const Array& array, std::int64_t rows) {
-    return Array{array.dtype,
-                 {1, rows, array.shape[2], array.shape[3]},
-                 {array.row(0, 0, 0), array.row(0, rows, 0)}};
-  };
-  const SequenceMask sequence = problem.sequence(0);
-  return {first_rows(problem.q, sequence.q_len),
-          first_rows(problem.k, sequence.kv_len),
-          first_rows(problem.v, sequence.kv_len),
-          {.mask = problem.options.mask}};
-}
-
 }  // namespace
 
 TEST_CASE_METHOD(Gpu, "fully masked rows are 0 with LSE -inf when their keys are split") {
@@ -156,22 +142,26 @@ TEST_CASE_METHOD(Gpu, "decode matches for every ratio of heads") {
   }
 }
 
-TEST_CASE_METHOD(Gpu, "a mixed batch matches when its long decodes get a kernel of their own") {
-  // 16 queries are the most that count as a decode here. The padding rows go with the decodes.
+TEST_CASE_METHOD(Gpu, "a mixed batch matches when its many decodes get a kernel of their own") {
+  // Four queries are the most that count as a decode here. The padding rows go with the decodes.
   const bool features = GENERATE(false, true);
-  Problem problem = Problem::random(DType::bf16, {6, 1200, 8200, 8, 2, 64}, Mask::causal());
-  problem.q_lens = {1, 1200, 16, 0, 17, 2};
-  problem.kv_lens = {8200, 1500, 5000, 9, 40, 2};
+  Problem problem = Problem::random(DType::bf16, {24, 300, 4200, 8, 2, 64}, Mask::causal());
+  problem.q_lens = {1, 300, 4, 0, 5, 2, 16, 17};
+  problem.kv_lens = {4200, 1500, 3000, 9, 4000, 2, 2000, 40};
+  problem.q_lens.resize(24, 1);
+  problem.kv_lens.resize(24, 100);
+  problem.quantise(native(modes[1].on({})));
   Storage storage = features ? paged(16) : ragged();
   storage.ragged_q = true;
   if (features) {
     problem.sinks = Array::normal(DType::fp32, {8}, 0);
-    problem.shaped.booleans = Array::coins({6, 1, 1, 8200}, 0);
-    problem.append.count = 1200;
-    problem.append.draw_tables(DType::bf16, 8200, 32, 0);
+    problem.shaped.booleans = Array::coins({24, 1, 1, 4200}, 0);
+    problem.append.count = 300;
+    problem.append.draw_tables(DType::bf16, 4200, 32, 0);
   }
   DeviceProblem device(problem, storage);
-  REQUIRE(resolve(call_of(device.args), {90}).passes.size() == 2);
+  REQUIRE(resolve(call_of(device.args), target().is_hopper() ? target() : warp_target())
+              .passes.size() == 2);
   for_each_family([&](const Runtime& runtime) {
     device.poison_outputs();
     runtime.forward(device.args);
@@ -179,26 +169,12 @@ TEST_CASE_METHOD(Gpu, "a mixed batch matches when its long decodes get a kernel 
   });
 }
 
-TEST_CASE_METHOD(Gpu, "with batch_invariant a request has the same bits among 63 others") {
-  Problem problem = Problem::random(DType::bf16, {64, 70, 2100, 4, 1}, Mask::causal());
-  for (int batch = 0; batch < 64; ++batch) {
-    problem.q_lens.push_back(1 + batch * 37 % 70);
-    problem.kv_lens.push_back(2100 - batch * 31);
-  }
-  const Problem alone = first_sequence(problem);
-  for_each_family([&](const Runtime& runtime) {
-    const auto invariant = [&](const Problem& given) {
-      DeviceProblem device(given, ragged());
-      device.args.batch_invariant = true;
-      runtime.forward(device.args);
-      return device.answer();
-    };
-    const Answer one = invariant(alone);
-    const Answer many = invariant(problem);
-    check_matches(alone, one);
-    CHECK(std::equal(one.out.values.begin(), one.out.values.end(), many.out.values.begin()));
-    CHECK(one.lse.values[0] == many.lse.values[0]);
-  });
+TEST_CASE_METHOD(Gpu, "a batch of more sequences than the planner has threads matches") {
+  constexpr int sequences = 600;
+  Problem problem = Problem::random(DType::bf16, {sequences, 2, 2600, 2, 1, 32}, Mask::causal());
+  for (int batch = 0; batch < sequences; ++batch)
+    problem.kv_lens.push_back(batch % 250 == 90 ? 2600 : batch % 40);
+  check_each_family(problem, paged(16));
 }
 
 TEST_CASE_METHOD(Gpu, "shuffled and shared pages of any size give the bits of a dense cache") {

@@ -186,6 +186,7 @@ def test_what_has_no_gradient_raises_at_the_forward_call():
         "score_mod_derivative": {"score_mod": "return score;"},
         "alibi_slopes.requires_grad": {"alibi_slopes": learnt},
         "mod_inputs['table'].requires_grad": {"mod_inputs": {"table": learnt}},
+        "q_rope": {"q": q[..., :32].detach().requires_grad_(), "q_rope": q[..., 32:].detach()},
         "cache_batch_idx": {"cache_batch_idx": integers(1, 0)},
         "k_new": {"k_new": k[:, :1], "v_new": v[:, :1]},
         "k.dtype": {"k": k.to(torch.int8)},

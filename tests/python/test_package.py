@@ -121,9 +121,9 @@ def test_configure_and_prepare_report_through_the_log(on_stand_ins, tmp_path):
         print(json.dumps([[event.kind for event in events], attnjit.stats()]))
     """
     kinds, stats = json.loads(on_stand_ins(script))
-    assert sorted(kinds) == ["compiled"] * 5 + ["hit"] * 5 + ["miss"] * 5
-    assert (stats["disk_hits"], stats["misses"]) == (5, 0)
-    assert len(list(tmp_path.glob("k/*/*.kernel"))) == 5
+    assert sorted(kinds) == ["compiled"] * 6 + ["hit"] * 6 + ["miss"] * 6
+    assert (stats["disk_hits"], stats["misses"]) == (6, 0)
+    assert len(list(tmp_path.glob("k/*/*.kernel"))) == 6
 
 
 def test_a_log_callback_does_not_swallow_ctrl_c_during_prepare(on_stand_ins):

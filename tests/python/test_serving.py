@@ -194,3 +194,19 @@ def test_the_neighbourhood_example_sees_a_square(root):
     assert (seen.sum(1) == 49).all()
     out = attend(q, k, v, radius=3)
     assert_attends(*(t.flatten(1, 2) for t in (out, q, k, v)), seen)
+
+
+def test_q_may_come_as_two_tensors():
+    q, k, v = random(2, 3, 4, 64), random(2, 200, 2, 64), random(2, 200, 2, 64)
+    rest, rope, lengths = q[..., :48].contiguous(), q[..., 48:], integers(200, 20)
+    seen = torch.arange(200, device=DEVICE) < lengths[:, None, None, None]
+    out = attnjit.flash_attn_with_kvcache(rest, k, v, cache_seqlens=lengths, q_rope=rope)
+    assert_attends(out, q, k, v, seen)
+
+    rest, rope, k_rows, v_rows = (tensor.flatten(0, 1) for tensor in (rest, rope, k, v))
+    starts = integers(0, 3, 6), integers(0, 200, 400)
+    with torch.autocast(DEVICE, torch.float16):
+        out = attnjit.flash_attn_varlen_func(
+            rest.float(), k_rows, v_rows, *starts, 3, 200, seqused_k=lengths, q_rope=rope.float()
+        )
+    assert_attends(out.view_as(q), q, k, v, seen)

@@ -32,11 +32,11 @@ TEST_CASE_METHOD(Deployed, "after prepare, a call reads, compiles and loads noth
   const Runtime runtime(options);
   runtime.prepare({.device = ampere_gpu, .jobs = 3});
   CHECK(stand_in::current_context() == nullptr);
-  CHECK(stand_in::modules_loaded() == 6);
+  CHECK(stand_in::modules_loaded() == 7);
   fs::remove_all(cache.path());
   runtime.forward(call_on(ampere_gpu, 31));
-  CHECK(stand_in::modules_loaded() == 6);
-  CHECK(runtime.stats().compiles == 6);
+  CHECK(stand_in::modules_loaded() == 7);
+  CHECK(runtime.stats().compiles == 7);
   CHECK(runtime.stats().disk_hits == 0);
   CHECK(count(EventKind::warning) == 1);  // That the kernel is a slow one, once it is used.
 }
@@ -48,7 +48,7 @@ TEST_CASE_METHOD(Deployed, "prepare takes the stream's context, else the current
   runtime.prepare({}, stream);
   stand_in::set_current_context(context);
   runtime.prepare();
-  CHECK(stand_in::modules_loaded() == 6);
+  CHECK(stand_in::modules_loaded() == 7);
   CHECK_THAT(error_of([&] { runtime.prepare({.device = hopper_gpu}, stream); }).what(),
              has("stream is on GPU 1: pass a stream of GPU 0"));
   CHECK(stand_in::current_context() == context);
@@ -72,16 +72,16 @@ TEST_CASE_METHOD(Deployed, "the counters and the log agree on hits, misses and c
     CHECK_THAT(event.message, has(event.kernel) && has("attnjit_") && has("sm_80"));
     if (event.kind == EventKind::compiled) seconds += event.seconds;
   }
-  CHECK(count(EventKind::miss) == 6);
-  CHECK(count(EventKind::compiled) == 6);
-  CHECK(cold.stats().misses == 6);
+  CHECK(count(EventKind::miss) == 7);
+  CHECK(count(EventKind::compiled) == 7);
+  CHECK(cold.stats().misses == 7);
   CHECK(seconds > 0);
   CHECK(std::abs(cold.stats().compile_seconds - seconds) < 1e-9);
 
   const Runtime warm(options);
   warm.prepare({.device = ampere_gpu});
-  CHECK(count(EventKind::hit) == 6);
-  CHECK(warm.stats().disk_hits == 6);
+  CHECK(count(EventKind::hit) == 7);
+  CHECK(warm.stats().disk_hits == 7);
   CHECK(warm.stats().misses == 0);
 }
 

@@ -43,7 +43,7 @@ TEST_CASE_METHOD(QuickCompiler, "runtimes prepare, record and evict side by side
   }
   for (std::future<Stats>& result : results) {
     const Stats stats = result.get();
-    CHECK(stats.compiles + stats.disk_hits == 8);
+    CHECK(stats.compiles + stats.disk_hits == 9);
     CHECK(stats.cache_errors == 0);
   }
 }

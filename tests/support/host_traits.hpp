@@ -18,7 +18,6 @@ struct HostTraits {
   static constexpr bool bit_mask = false;
   static constexpr bool bool_mask = false;
   static constexpr bool sparse = Sparse;
-  static constexpr bool split_kv = Rows == 64;
   static constexpr bool skips_blocks = Rows == 192 && !leading_keys && !Sparse;
   static constexpr int tile_rows = Rows;
   static constexpr int block_keys = Keys;

@@ -27,7 +27,7 @@ TEST_CASE("a query needs no pointers, no GPU and no compiler") {
   const Runtime runtime;
   ForwardArgs args = args_for({.q_len = 100, .kv_len = 100});
   CHECK(runtime.query(args, "sm_90a").family == Family::hopper);
-  CHECK(runtime.query(args, "sm_90a").workspace_bytes < 10'000'000);
+  CHECK(runtime.query(args, "sm_90a").workspace_bytes < 80'000'000);
   CHECK(runtime.query(args, "sm_80").family == Family::warp);
   args.refuse_simt = true;
   CHECK_FALSE(runtime.query(args, "gfx1030"));

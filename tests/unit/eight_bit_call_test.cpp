@@ -84,7 +84,7 @@ TEST_CASE("every 8-bit kernel that a call gets is listed, and fits a multiproces
         CAPTURE(kernel_name(traits));
         CHECK(std::ranges::count(list_kernels(call.spec, {90}), traits) == 1);
         CHECK(traits.shared_bytes <= hopper::shared_memory_bytes);
-        CHECK(plan.swap_ab == (queries == 1 && dim <= 256 && is_quantised(mode.v)));
+        CHECK(plan.sliced_k == (queries == 1 && dim <= 256));
         const int consumers = plan.wide_head ? registers.consumer + registers.follower
                                              : registers.consumer * plan.warpgroups;
         CHECK(consumers + registers.producer + registers.converter <=
@@ -92,6 +92,53 @@ TEST_CASE("every 8-bit kernel that a call gets is listed, and fits a multiproces
       }
     }
   }
+}
+
+TEST_CASE("an 8-bit cache is widened first where many queries see each key") {
+  const auto is_widened = [](const ForwardArgs& args) {
+    return resolve(call_of(args), {90}).traits().widened_first;
+  };
+  const ForwardArgs prompt = args_in(modes[1], {1, 8192, 8192, 32, 8});
+  CHECK(is_widened(prompt));
+  CHECK(resolve(call_of(prompt), {90}).traits().tile_rows == 192);
+  CHECK_FALSE(is_widened(args_in(modes[1], {16, 128, 4096, 32, 8})));
+  CHECK_FALSE(is_widened(args_in(modes[1], {1, 8192, 64, 32, 8})));
+  CHECK_FALSE(is_widened(args_in(modes[1], {1, 8192, 1 << 20, 32, 8})));
+  CHECK_FALSE(is_widened(args_in(modes[0], {1, 8192, 8192, 32, 8})));
+
+  ForwardArgs args = prompt;
+  args.batch_invariant = true;
+  CHECK_FALSE(is_widened(args));
+  args = prompt;
+  args.mask = {.is_causal = true, .window_left = 300};
+  CHECK_FALSE(is_widened(args));
+
+  alignas(16) char memory[16]{};
+  args = prompt;
+  args.workspace = {memory, largest_workspace(call_of(prompt), resolve(call_of(prompt), {90}))};
+  CHECK(is_widened(args));
+  args.workspace.bytes /= 2;
+  CHECK_FALSE(is_widened(args));
+}
+
+TEST_CASE("a page table as wide as a model's limit leaves the widened copy bounded") {
+  ForwardArgs args = args_in(modes[1], {256, 1, 16, 32, 8});
+  args.q = args.out = {nullptr, DType::bf16, {8192, 32, 128}};
+  args.lse = {};
+  args.mask = Mask::causal();
+  args.pages.table = {nullptr, DType::int32, {256, 8192}};
+  args.lengths = {.cu_seqlens_q = {nullptr, DType::int32, {257}},
+                  .seqused_k = {nullptr, DType::int32, {256}}};
+  const Call call = call_of(args);
+  const Resolution resolution = resolve(call, {90});
+  CHECK((resolution.traits().widened_first && !resolution.passes[1].traits.widened_first));
+  const Steps steps = plan_steps({call, nullptr, 144, 144}, resolution);
+  const std::vector<Traits> listed = list_kernels(call.spec, {90});
+  for (const Step& step : steps.list) CHECK(std::ranges::count(listed, step.traits()) == 1);
+  CHECK(steps.workspace_bytes <= largest_workspace(call, resolution));
+  CHECK(largest_workspace(call, resolution) < 400 << 20);
+  args.mask = Mask::window(4095, 0);
+  CHECK(resolve(call_of(args), {90}).traits().widened_first);
 }
 
 TEST_CASE("new keys that cannot be quantised are refused") {

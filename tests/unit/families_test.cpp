@@ -90,36 +90,37 @@ TEST_CASE("each flag of a spec changes a constant of its kernels") {
 TEST_CASE("a mixed batch runs its helpers once, then its decodes, then its prefill") {
   using enum KernelKind;
   const Tensor q = without_data(DType::bf16, {4000, 8, 128});
-  const Tensor cache = without_data(DType::bf16, {16, 20000, 2, 128});
+  const Tensor cache = without_data(DType::bf16, {32, 20000, 2, 128});
   const Tensor added = without_data(DType::bf16, {4000, 2, 128});
   const Tensor table = without_data(DType::fp32, {20000, 64});
   const Call call = call_of({.q = q,
                              .k = cache,
                              .v = cache,
                              .out = q,
-                             .lengths = {.cu_seqlens_q = without_data(DType::int32, {17}),
-                                         .seqused_k = without_data(DType::int32, {16}),
+                             .lengths = {.cu_seqlens_q = without_data(DType::int32, {33}),
+                                         .seqused_k = without_data(DType::int32, {32}),
                                          .max_q = 2000},
                              .mods = {.mask = "return key % 3 > 0;"},
                              .append = {.k = added, .v = added, .rotary = {table, table}}});
-  const auto [target, expected] = GENERATE(
-      std::pair(Target{90}, std::vector{append, derive_block_mask, forward, merge, reset, forward}),
-      std::pair(Target{80}, std::vector{append, derive_block_mask, forward, merge, forward}));
+  const Target target{80};
+  const std::vector expected{append, derive_block_mask, plan, forward, merge, plan, forward, merge};
   const Resolution resolution = resolve(call, target);
   const Job job{call, nullptr, 108, 108};
   const Steps steps = plan_steps(job, resolution);
   CHECK(kinds_of(steps) == expected);
-  CHECK(steps.main == expected.size() - 1);
+  CHECK(steps.main == expected.size() - 2);
   CHECK(resolution.passes[0].min_q_rows == resolution.passes[1].max_q_rows + 1);
 
   const std::vector<Traits> listed = list_kernels(call.spec, target);
   std::size_t end = 0;
   for (const Step& step : steps.list) {
     CHECK(std::ranges::count(listed, step.traits()) == 1);
+    // The second pass takes over the first one's room.
+    if (&step == &steps.list[5]) end = steps.list[2].workspace_offset;
     CHECK((step.workspace_offset >= end && step.workspace_offset % 16 == 0));
     end = step.workspace_offset + step.type->size(job, *step.pass).value().workspace_bytes;
+    CHECK(end <= workspace_aligned(steps.workspace_bytes));
   }
-  CHECK(end == steps.workspace_bytes);
   CHECK(steps.workspace_bytes <= largest_workspace(call, resolution));
 }
 

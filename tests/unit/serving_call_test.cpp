@@ -17,6 +17,13 @@ const char* at_gigabyte(std::uintptr_t gigabytes) {
   return reinterpret_cast<const char*>(gigabytes << 30);  // NOLINT(performance-no-int-to-ptr)
 }
 
+ForwardArgs with_q_rope(std::int64_t columns) {
+  ForwardArgs args = args_for({2, 300, 300, 4, 4, 192, 128});
+  args.q = shaped(DType::bf16, {2, 300, 4, 192 - columns});
+  args.q_rope = shaped(DType::bf16, {2, 300, 4, columns});
+  return args;
+}
+
 }  // namespace
 
 TEST_CASE("a bad mask, mod or new key is refused by its field") {
@@ -102,6 +109,46 @@ TEST_CASE("the workspace that a query gives holds any derived block mask, and ro
     CHECK(plan_steps({call, nullptr, 144, 144}, resolution).workspace_bytes <=
           largest_workspace(call, resolution));
   }
+}
+
+TEST_CASE("a q_rope that does not go with its call is refused by its field") {
+  const auto refused = [](const std::function<void(ForwardArgs&)>& change) {
+    ForwardArgs args = with_q_rope(64);
+    change(args);
+    return error_of([&] { call_of(args); }).field();
+  };
+  const auto rope = [&](DType dtype, const harness::Shape& shape) {
+    return refused([&](ForwardArgs& args) { args.q_rope = shaped(dtype, shape); });
+  };
+  CHECK(rope(DType::fp16, {2, 300, 4, 64}) == "q_rope.dtype");
+  CHECK(rope(DType::bf16, {600, 4, 64}) == "q_rope.rank");
+  CHECK(rope(DType::bf16, {2, 300, 1, 64}) == "q_rope.shape[2]");
+  CHECK(rope(DType::bf16, {2, 300, 4, 0}) == "q_rope.shape[3]");
+  CHECK(rope(DType::bf16, {2, 300, 4, 32}) == "k.shape[3]");
+  CHECK(refused([](ForwardArgs& args) {
+          args.append.rotary.cos = shaped(DType::fp32, {300, 32});
+        }) == "rotary_cos");
+  const attnjit_forward_args forward = with_q_rope(64).to_c();
+  CHECK(error_of([&] { BackwardCall::checked(BackwardArgs().to_c(forward), forward); }).field() ==
+        "q_rope");
+}
+
+TEST_CASE("q and q_rope are joined in the workspace unless Hopper can read them in place") {
+  const auto is_joined = [](const ForwardArgs& args, Target target) {
+    const Call call = call_of(args);
+    const Resolution resolution = resolve(call, target);
+    const Steps steps = plan_steps({call, nullptr, 132, 132}, resolution);
+    CHECK((call.spec.head_dim == 192 && !resolution.obstacle));
+    CHECK(std::ranges::count(list_kernels(call.spec, target), steps.list[0].traits()) == 1);
+    CHECK(steps.workspace_bytes <= largest_workspace(call, resolution));
+    return steps.list[0].traits().kind == KernelKind::join_q;
+  };
+  CHECK_FALSE(is_joined(with_q_rope(64), {90}));
+  CHECK(is_joined(with_q_rope(64), {80}));
+  CHECK(is_joined(with_q_rope(33), {90}));
+  ForwardArgs misaligned = with_q_rope(64);
+  misaligned.q_rope = {at_gigabyte(1) + 2, DType::bf16, misaligned.q_rope.shape()};
+  CHECK(is_joined(misaligned, {90}));
 }
 
 TEST_CASE("misaligned wide heads stay batch-invariant on simt") {

@@ -142,6 +142,8 @@ TEST_CASE("candidates fit shared memory, and a plan's name means one of them") {
       std::map<std::string, Traits> named;
       for (const ShapeClass shape : all_shapes) {
         const std::vector<Traits> candidates = list_candidates(spec, target, {}, shape);
+        REQUIRE(candidates.empty() == (shape == ShapeClass::invariant));
+        if (candidates.empty()) continue;
         REQUIRE((candidates.at(0) == usual_kernel(spec, target, shape)));
         REQUIRE(std::set(candidates.begin(), candidates.end()).size() == candidates.size());
         for (const Traits& traits : candidates) {

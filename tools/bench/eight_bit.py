@@ -102,6 +102,30 @@ def report_prefill() -> None:
             print(f"| {name} | {rates} | {against} |")
 
 
+def report_cached_prefill() -> None:
+    """The last column is the kernel that widens each block by itself, and never a whole cache."""
+    print("\n| Causal prefill, over bf16 | e4m3 cache | `batch_invariant` |\n|---|---|---|")
+    for batch, queries, keys, kv_heads, page in (
+        (1, 8192, 8192, 32, 0),
+        (1, 8192, 8192, 8, 0),
+        (1, 8192, 8192, 8, 16),
+        (1, 2048, 32768, 8, 16),
+        (4, 512, 8192, 8, 16),
+        (4, 256, 8192, 8, 16),
+    ):
+        qkv = [random(batch, queries, 32, 128), *(random(batch, keys, kv_heads, 128) for _ in "kv")]
+        cache = stored("e4m3 cache", *qkv)
+        keywords = stored("bf16", *qkv), cache, {**cache, "batch_invariant": True}
+        field = [
+            Contender(paged(each, page) if page else dense(each, True), 4) for each in keywords
+        ]
+        race(field)
+        wide, *own = (entry.seconds() for entry in field)
+        layout = f"pages of {page}" if page else "dense"
+        name = f"{batch} x {queries} on {keys // 1024}k, 32/{kv_heads} heads, {layout}"
+        print(f"| {name} | {' | '.join(f'{wide / seconds:.2f}' for seconds in own)} |")
+
+
 def report_decode() -> None:
     modes = ("e4m3 cache", "int8 cache", "e4m3")
     print(f"\n| Decode, over bf16 | 8-bit KV, MB | {' | '.join(modes)} |\n|---|---|---|---|---|")
@@ -170,6 +194,7 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}\n")
     report_prefill()
+    report_cached_prefill()
     report_decode()
     report_modes()
     report_conversion()

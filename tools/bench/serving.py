@@ -47,7 +47,9 @@ def ragged(lengths: list[int]) -> Attend:
     return lambda _: attnjit.flash_attn_varlen_func(q, k, v, cu, cu, longest, longest, causal=True)
 
 
-def paged(q_lens: list[int], kv_lens: list[int], page: int, max_k: int = 0) -> Attend:
+def paged(
+    q_lens: list[int], kv_lens: list[int], page: int, max_k: int = 0, **extras: Any
+) -> Attend:
     """Pages are shuffled over the pool. `max_k` is the length that the call is prepared for."""
     max_k = max_k or max(kv_lens)
     counts = [-(-length // page) for length in kv_lens]
@@ -56,10 +58,9 @@ def paged(q_lens: list[int], kv_lens: list[int], page: int, max_k: int = 0) -> A
         table[row, : len(pages)] = pages
     q = random_rows(sum(q_lens), heads=HEADS)
     k, v = random_rows(sum(counts), page), random_rows(sum(counts), page)
-    cu, used = starts(q_lens), integers(kv_lens)
-    return lambda _: attnjit.flash_attn_varlen_func(
-        q, k, v, cu, None, max(q_lens), max_k, causal=True, block_table=table, seqused_k=used
-    )
+    cu = starts(q_lens)
+    extras |= {"causal": True, "block_table": table, "seqused_k": integers(kv_lens)}
+    return lambda _: attnjit.flash_attn_varlen_func(q, k, v, cu, None, max(q_lens), max_k, **extras)
 
 
 def latent(batch: int, q_len: int, heads: int, kv_len: int) -> Attend:
@@ -103,8 +104,8 @@ def report_bandwidth() -> None:
 def report_latent() -> None:
     memory = torch.randn(2**29, device="cuda")
     print("\n| MLA decode | KV, MB | Of a plain read | TFLOP/s |\n|---|---|---|---|")
-    for heads, q_len in ((16, 1), (128, 2)):
-        for batch, kv_len in ((32, 8192), (128, 4096), (128, 8192)):
+    for heads, q_len in ((16, 1), (64, 1), (128, 2)):
+        for batch, kv_len in ((32, 8192), (128, 8192)):
             attention, read = times(latent(batch, q_len, heads, kv_len), lambda _: memory.sum())
             size = batch * kv_len * 576 * 2
             share = size / attention / (memory.nbytes / read)
@@ -123,6 +124,12 @@ def report_overheads() -> None:
     for page in (64, 16):
         call = paged([4096] * 2, [4096] * 2, page)
         row(f"prefill of 2 x 4k, {page}-token pages", call, "dense", dense(2, 4096, 4096))
+    for name, q_lens in (("prefill of 2 x 4k", [4096] * 2), ("decode of 64 x 4k", [1] * 64)):
+        single, usual = (paged(q_lens, [4096] * len(q_lens), page) for page in (1, 16))
+        row(f"{name}, 1-token pages", single, "16-token pages", usual)
+    for name, q_len, kv_len in (("prefill of 8k", 8192, 8192), ("decode of 128k", 1, 131072)):
+        fixed, free = (paged([q_len], [kv_len], 16, batch_invariant=on) for on in (True, False))
+        row(f"{name}, `batch_invariant`", fixed, "without", free)
     # Their squares add up to 4 x 4096^2, to within a fifth of a percent.
     lengths = [1500, 6000, 300, 2900, 4100, 1000, 1600]
     row("ragged prefill, 300 to 6,000", ragged(lengths), "dense 4 x 4k", dense(4, 4096, 4096))
@@ -133,6 +140,9 @@ def report_overheads() -> None:
     mixed = paged([2048] + [1] * 127, [4096, *contexts], 64)
     apart = both(paged([2048], [4096], 64), paged([1] * 127, contexts, 64))
     row("the same, with one decode of 128k", mixed, "two calls", apart)
+    mixed = paged([64, 1024], [32768, 1024], 16)
+    apart = both(paged([64], [32768], 16), paged([1024], [1024], 16))
+    row("a turn of 64 on 32k, and a 1k prompt", mixed, "two calls", apart)
     roomy, tight = (paged([1] * 8, [1024] * 8, 64, bound) for bound in (131072, 1024))
     row("8 x 1k decode, captured for 128k", roomy, "captured for 1k", tight, 64)
 

@@ -40,6 +40,8 @@ inline void add_layout_flags(CLI::App& command, CallOptions& call) {
   command.add_option("--q-lens", call.q_lens, "The used queries of each sequence")->default_str("");
   command.add_option("--kv-lens", call.kv_lens, "The used keys of each sequence")->default_str("");
   command.add_flag("--v-in-k", call.v_in_k, "V is the first columns of K, as in MLA");
+  command.add_option("--q-rope-dim", call.q_rope_dim, "Pass the last columns of Q as q_rope")
+      ->check(positive_count());
   command
       .add_option("--append", call.append, "The last keys, which the call writes into the cache")
       ->check(positive_count());

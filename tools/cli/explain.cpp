@@ -10,7 +10,7 @@ namespace {
 /// These constants were released under other names than the templates use, and scripts read them.
 std::string released_name(std::string_view constant) {
   constexpr auto renamed = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{"swap_ab", "slim"},
+      {{"sliced_k", "slim"},
        {"ping_pong", "take_turns"},
        {"wide_head", "wide"},
        {"split_kv", "split"},
@@ -39,13 +39,18 @@ Report explain(const CommonOptions& common, const CallOptions& call, const std::
     report.text += fmt::format("{:20}{}\n", key, value);
   };
   add("kernel", kernel_name(traits));
-  if (resolution.passes.size() > 1) add("decode_kernel", kernel_name(resolution.passes[1].traits));
+  for (std::size_t i = 1; i < resolution.passes.size(); ++i) {
+    const Traits& other = resolution.passes[i].traits;
+    add(other.split_kv ? "decode_kernel" : "unwidened_kernel", kernel_name(other));
+  }
   add("target", traits.target.name());
   add("family", std::string(family.name()));
   if (resolution.obstacle) add("slower_because", resolution.obstacle->what());
   if (!call.backward && family.is_tunable()) add("plan", plan_name(traits));
   add("reason", std::string(resolution.reason));
-  add("config_entry", config_entry(traits.spec));
+  Spec spec = traits.spec;  // A dense call may take a ragged kernel.
+  spec.layout = Call::checked(call.shapes().to_c()).spec.layout;
+  add("config_entry", config_entry(spec));
   add("cache_key", cache_key(generate(traits)));
   for (const Constant& constant : constants(traits)) {
     const std::string name = released_name(constant.name);

@@ -30,6 +30,7 @@ harness::Storage CallOptions::storage() const {
   harness::Storage storage;
   storage.compressed_table = compressed_table;
   storage.values_in_keys = v_in_k;
+  storage.q_rope_dim = q_rope_dim;
   storage.ragged_q = storage.ragged_kv = kind == Layout::ragged;
   storage.page_size = kind == Layout::paged ? page_size.value_or(16) : 0;
   return storage;

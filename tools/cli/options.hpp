@@ -45,6 +45,7 @@ struct CallOptions {
   bool compressed_table = false;
   std::vector<int> q_lens, kv_lens;
   bool v_in_k = false;
+  int q_rope_dim = 0;
   bool alibi = false;
   bool bias = false;
   bool tree_mask = false;

@@ -89,6 +89,16 @@ void add_layout(const CallOptions& call, const Sizes& size, ForwardArgs& args) {
                        : Tensor(&elsewhere, args.v.dtype(), args.v.shape());
 }
 
+void split_queries(const CallOptions& call, Sizes size, ForwardArgs& args) {
+  if (call.q_rope_dim == 0) return;
+  if (call.q_rope_dim >= size.head_dim)
+    refuse("--q-rope-dim", call.q_rope_dim, "keep it below --head-dim, which counts its columns");
+  size.head_dim -= call.q_rope_dim;
+  args.q = outline(args.q.dtype(), size.q());
+  size.head_dim = call.q_rope_dim;
+  args.q_rope = outline(args.q.dtype(), size.q());
+}
+
 void add_descales(const CallOptions& call, const Sizes& size, ForwardArgs& args) {
   const auto descale = [](const Tensor& scaled, std::int64_t rows = 0, int block = 0) {
     if (!is_quantised(scaled.dtype())) return Tensor();
@@ -155,6 +165,7 @@ ForwardArgs CallOptions::shapes(DType fallback, const Sizes& size) const {
   if (alibi) args.alibi.heads = static_cast<int>(size.heads);
   if (bias) args.bias = outline(types.float_dtype(), {1, 1, size.q_len, size.kv_len});
   if (args.dropout.rate != 0) args.dropout.seed = outline(DType::int64, {1});
+  split_queries(*this, size, args);
   add_interval_mask(*this, args);
   add_layout(*this, size, args);
   add_descales(*this, size, args);

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import table
 from cpp_files import NOTICE
 from header import Field, Header
-from rows import Arguments, Flag, Integer, Number, Option, Other, Role, Tensor, Text
+from rows import MAX_EXTENT, Arguments, Flag, Integer, Number, Option, Other, Role, Tensor, Text
 
 KINDS = {Tensor: "tensor", Flag: "flag", Integer: "integer", Number: "number", Text: "text"}
 HINTS = {
@@ -177,6 +177,8 @@ def _roles() -> str:
     )
     return "".join(
         (
+            f"MAX_EXTENT = {MAX_EXTENT}\n",
+            f"DROPOUT_RATES = {_literal((table.RATE.least, table.RATE.most, table.RATE.remedy))}\n",
             _dict("RETURNED", returned),
             _dict("PAIRS", ((name, json.dumps(text)) for name, text in table.PAIRS.items())),
             _tuple("WRITTEN", written, "The keywords whose tensors a call changes in place."),

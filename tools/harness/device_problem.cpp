@@ -36,6 +36,14 @@ Array used_rows(const Array& array, const std::vector<int>& lengths, const std::
   return result;
 }
 
+Array columns_of(const Array& array, std::int64_t begin, std::int64_t end) {
+  const Shape& shape = array.shape;
+  Array part{array.dtype, {shape[0], shape[1], shape[2], end - begin}, {}};
+  for (auto row = array.values.begin(); row != array.values.end(); row += shape[3])
+    part.values.insert(part.values.end(), row + begin, row + end);
+  return part;
+}
+
 /// Multiplies 8-bit rows by their descale. A float has the digits to be quantised back exactly.
 Array at_true_size(Array rows, const std::optional<Array>& descale, DType dtype) {
   const Shape& shape = rows.shape;
@@ -157,7 +165,14 @@ void DeviceProblem::add_cache(const Array& k, const Array& v, const Storage& sto
 
 void DeviceProblem::add_queries(const Problem& problem, const Storage& storage) {
   if (storage.ragged_q) q_starts_ = running_starts(q_lens_, storage.slack);
-  args.q = add(used_rows(problem.q, q_lens_, q_starts_, storage.filler), storage.q);
+  Array q = used_rows(problem.q, q_lens_, q_starts_, storage.filler);
+  if (storage.q_rope_dim > 0) {
+    const std::int64_t others = sizes_.head_dim - storage.q_rope_dim;
+    args.q_rope = add(columns_of(q, others, sizes_.head_dim), storage.out);
+    if (storage.ragged_q) args.q_rope = without_batch_axis(args.q_rope);
+    q = columns_of(q, 0, others);
+  }
+  args.q = add(q, storage.q);
   Sizes stored = sizes_;
   stored.batch = args.q.shape()[0];
   stored.q_len = args.q.shape()[1];

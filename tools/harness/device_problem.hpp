@@ -20,7 +20,8 @@ struct Storage {
   bool compressed_table = false;
   bool values_in_keys = false;  ///< V is a view of K. The problem must share its values.
   bool indexed_cache = false;   ///< Sequences of a dense cache are found by cache_batch_idx.
-  float filler = NAN;           ///< What unused rows hold.
+  int q_rope_dim = 0;  ///< These last columns of Q go in `q_rope`, which lies as the output does.
+  float filler = NAN;  ///< What unused rows hold.
 };
 
 inline Tensor without_batch_axis(const Tensor& tensor) {

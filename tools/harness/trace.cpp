@@ -43,11 +43,13 @@ device::TraceParams TraceBuffer::params() const {
 }
 
 Timeline TraceBuffer::take() const {
-  std::vector<device::TileRecord> records(std::size_t{2} * capacity);
+  std::vector<device::TileRecord> records(std::size_t{passes} * capacity);
   std::memcpy(records.data(), records_.read(0, records_.size()).data(), records_.size());
   records_.poison();
-  if (is_written(records[capacity - 1]) || is_written(records.back()))
-    refuse("the call", "too large to trace", fmt::format("keep it under {} tiles", capacity));
+  for (int pass = 1; pass <= passes; ++pass) {
+    if (is_written(records[pass * capacity - 1]))
+      refuse("the call", "too large to trace", fmt::format("keep it under {} tiles", capacity));
+  }
 
   std::map<int, int> multiprocessors;
   device::u64 origin = ~device::u64{0};
@@ -67,7 +69,7 @@ Timeline TraceBuffer::take() const {
     if (!is_written(record)) continue;
     timeline.tiles.push_back({seconds(record.start), seconds(record.stop),
                               multiprocessors[record.multiprocessor], record.block,
-                              index >= capacity, record.label});
+                              index / capacity == 1, record.label});
   }
   std::ranges::sort(timeline.tiles, {},
                     [](const TileSpan& tile) { return std::pair(tile.start, tile.stop); });

@@ -39,9 +39,10 @@ class TraceBuffer {
   Timeline take() const;
 
  private:
-  static constexpr int capacity = 1 << 19;
+  static constexpr int capacity = 1 << 19;  ///< The records of each pass.
+  static constexpr int passes = 3;
 
-  DeviceBuffer records_{2 * sizeof(device::TileRecord) * capacity};
+  DeviceBuffer records_{passes * sizeof(device::TileRecord) * capacity};
 };
 
 }  // namespace attnjit::harness

@@ -63,9 +63,15 @@ Handle Contexts::retain_primary(int device) const {
   return retain();
 }
 
-int Contexts::current_ordinal() const {
+int Contexts::ordinal_of_current(Handle current) const {
+  // With no context, compute-sanitizer would report the question as an error.
   int device = -1;
-  return api_.cuCtxGetDevice(&device) == success ? device : -1;
+  return current != nullptr && api_.cuCtxGetDevice(&device) == success ? device : -1;
+}
+
+int Contexts::current_ordinal() const {
+  Handle current = nullptr;
+  return api_.cuCtxGetCurrent(&current) == success ? ordinal_of_current(current) : -1;
 }
 
 Context Contexts::enter(void* stream, std::span<const View* const> tensors) const {
@@ -83,7 +89,7 @@ Context Contexts::enter(void* stream, const Home& home) const {
 
   Context context;
   Handle wanted = current;
-  int device = current_ordinal();
+  int device = ordinal_of_current(current);
   if (reinterpret_cast<std::uintptr_t>(stream) > last_default_stream) {
     wanted = context_of(stream);
   } else if (device < 0 || (device != home.device && !home.managed)) {

@@ -25,6 +25,7 @@ class Contexts {
   bool is_capturing(void* stream) const;
   Handle context_of(void* stream) const;
   int count_multiprocessors(Handle context, const Device& device) const;
+  int ordinal_of_current(Handle current) const;
   Handle retain_primary(int device) const;
   Context enter(void* stream, const Home& home) const;
 

@@ -28,6 +28,7 @@ inline constexpr int launch_programmatic_serialization = 6;
 inline constexpr int map_type_uint8 = 0;
 inline constexpr int map_type_uint16 = 1;
 inline constexpr int map_interleave_none = 0;
+inline constexpr int map_swizzle_64 = 2;
 inline constexpr int map_swizzle_128 = 3;
 inline constexpr int map_l2_promotion_128 = 2;  ///< 256 bytes make decode no faster.
 inline constexpr int map_fill_zero = 0;

@@ -90,7 +90,8 @@ std::optional<StepSize> append_size(const Job& job, const Pass& pass) {
 
 void launch_append_step(const Dispatch& dispatch) {
   const Call& call = dispatch.job.call;
-  auto& [q, params] = dispatch.arguments;
+  View& q = dispatch.arguments.q;
+  device::BackwardParams& params = dispatch.arguments.params;
   if (rotates(call)) {
     q = workspace_view(dispatch.workspace, call.q.dtype, call.q.shape);
     params.forward.q = tensor_ref(q);

@@ -50,7 +50,7 @@ void launch_preprocess(const Dispatch& dispatch) {
   dq_accum += -reinterpret_cast<std::uintptr_t>(dq_accum) % dq_accum_alignment;
 
   device::BackwardParams& params = dispatch.arguments.params;
-  params.forward.workspace.counter = reinterpret_cast<device::u32*>(memory);
+  params.forward.schedule.counter = reinterpret_cast<device::u32*>(memory);
   params.workspace = {
       .statistics = reinterpret_cast<float*>(memory + offsets.statistics),
       .dq_accum = dq.floats > 0 ? reinterpret_cast<float*>(dq_accum) : nullptr,

@@ -13,12 +13,22 @@ namespace attnjit::common {
 
 extern const StepType append_step;
 extern const StepType derive_block_mask_step;
+extern const StepType join_q_step;
+extern const StepType widen_kv_step;
 extern const StepType reset_step;
 extern const StepType reset_max_scores_step;
+extern const StepType plan_step;
+extern const StepType early_plan_step;  ///< For a target whose kernels can start early.
 extern const StepType merge_step;
 extern const StepType early_merge_step;  ///< For a main kernel that lets the next one start early.
 extern const StepType backward_preprocess_step;
 extern const StepType sink_gradient_step;
+
+/// Whether a call over an 8-bit K and V has, by its bounds, the work to repay widening them first.
+bool pays_to_widen(const Call& call);
+
+/// Otherwise the device picks the sequences to widen, and another main kernel must take the rest.
+bool widens_every_sequence(const Call& call);
 
 // Those that are calls of their own.
 

@@ -1,13 +1,15 @@
 // Merges the partial results of a split-KV kernel.
-//
-// It is a kernel of its own. Merging within a cluster of CTAs gains a tenth at 512 keys but loses
-// from 2k on, since an H200 holds neither eight clusters of 16 nor sixteen of 8. Polling flags is
-// no faster than waiting for the main kernel.
 #include "families/common/kernels.hpp"
-#include "families/main_steps.hpp"
+#include "families/split_kv.hpp"
+#include "kernels/common/merge/ways.hpp"
 
 namespace attnjit::common {
 namespace {
+
+constexpr int merge_warps = 4;
+
+/// That leaves a CTA few enough registers to wait beside the main kernel of a decode.
+constexpr int merge_ctas_per_sm = 6;
 
 /// Specs that differ only in features share it.
 Traits merge_traits(const Traits& main) {
@@ -16,14 +18,24 @@ Traits merge_traits(const Traits& main) {
   return {.spec = std::move(plain),
           .target = main.target,
           .kind = KernelKind::merge,
-          .threads = 6 * main.target.warp_lanes(),
-          .min_ctas_per_sm = 5};  // That leaves it few enough registers to sit beside the main one.
+          .threads = merge_warps * main.target.warp_lanes(),
+          .min_ctas_per_sm = merge_ctas_per_sm,
+          .batch_invariant = main.batch_invariant};
 }
 
+/// A warp for each job, as far as the SMs hold them. Of a planned batch, only a bound is known.
 std::optional<StepSize> merge_size(const Job& job, const Pass& pass) {
-  const Grid main = forward_grid(job, pass);
-  if (main.merge_ctas == 0) return std::nullopt;
-  return StepSize{{main.ctas * main.merge_ctas}};
+  const Grid main = split_kv_grid(job, pass);
+  if (main.partial_rows == 0) return std::nullopt;
+  const View& q = job.call.q;
+  const std::int64_t rows =
+      std::int64_t{q.shape[batch_axis]} * q.shape[row_axis] * q.shape[head_axis];
+  const int ways = pass.traits.is_planned() ? device::max_merge_ways
+                                            : device::ceil_div(2 * main.parts, device::merge_batch);
+  const std::int64_t jobs = ways * rows * count_row_jobs(pass.traits);
+  const int resident = merge_ctas_per_sm * job.sms;
+  const std::int64_t ctas = (jobs + merge_warps - 1) / merge_warps;
+  return StepSize{{static_cast<int>(std::min<std::int64_t>(ctas, resident))}};
 }
 
 /// It takes the parameters as the main kernel's step left them.
@@ -34,7 +46,7 @@ void launch_merge_early(const Dispatch& dispatch) {
 }
 
 constexpr StepType merge_step_by(void (*launch)(const Dispatch&)) {
-  return {.serves = [](const Traits& main) { return main.split_kv; },
+  return {.serves = [](const Traits& main) { return main.writes_partials(); },
           .kernel = merge_traits,
           .size = merge_size,
           .launch = launch};

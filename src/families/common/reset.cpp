@@ -15,7 +15,7 @@ void launch_reset(Launcher launcher, device::ResetParams params, Start start) {
 
 void reset_counter(const Dispatch& dispatch) {
   auto* counter = reinterpret_cast<device::u32*>(dispatch.workspace);
-  dispatch.arguments.params.forward.workspace = {counter, nullptr, nullptr, {}};
+  dispatch.arguments.params.forward.schedule.counter = counter;
   launch_reset(dispatch.launcher, {counter, 1, 0}, Start::early);
 }
 
@@ -35,7 +35,7 @@ void reset_max_scores(const Launcher& launcher, const Call& call) {
 }
 
 constinit const StepType reset_step{
-    .serves = [](const Traits& main) { return main.dynamic_schedule; },
+    .serves = [](const Traits& main) { return main.dynamic_schedule && !main.is_planned(); },
     .kernel = reset_for,
     .size = [](const Job& /*job*/,
                const Pass& /*pass*/) { return std::optional(StepSize{{1}, tile_counter_bytes}); },

@@ -12,13 +12,19 @@ constexpr int warpgroup_rows = 64;
 constexpr int warpgroup_columns = 256;  // The most that one wgmma has, and that its registers hold.
 constexpr int barrier_and_queue_bytes = 1024;
 
-/// Rows in shared memory are whole chunks of 128 bytes.
-int row_bytes(int columns, DType dtype) {
-  return ceil_div(columns * element_bytes(dtype), 128) * 128;
+/// Rows in shared memory are whole chunks, as wide as the swizzle.
+int row_bytes(int columns, DType dtype, int swizzle = 128) {
+  return device::round_up(columns * element_bytes(dtype), swizzle);
+}
+
+/// Each warp's O and its totals, and a unit for each row of Q.
+int slice_exchange_bytes(const Spec& spec, const ForwardPlan& plan) {
+  const int row_floats = device::round_up(spec.v_head_dim, 16) + 8 + 4;
+  return 4 * few_rows * (4 * plan.warpgroups * row_floats + 1);
 }
 
 int tile_rows(const ForwardPlan& plan) {
-  if (plan.swap_ab) return few_rows;
+  if (plan.sliced_k) return few_rows;
   return (plan.wide_head ? 1 : plan.warpgroups) * warpgroup_rows;
 }
 
@@ -37,9 +43,11 @@ int mask_loads(const Spec& spec, const Demands& demands, const ForwardPlan& plan
   return demands.element_masks > 1 || demands.row_terms > 0 ? 2 : 8;
 }
 
-/// Whether a warpgroup passes over the blocks that only the tile's later rows see.
+/// Whether a warpgroup passes over the blocks that only the tile's later rows see, or none of its
+/// own.
 bool skips_blocks(const Spec& spec, const Demands& demands, const ForwardPlan& plan) {
-  const bool reaches_unevenly = spec.mask == MaskKind::causal && plan.block_keys < tile_rows(plan);
+  const bool reaches_unevenly = spec.layout != Layout::dense || (spec.mask == MaskKind::causal &&
+                                                                 plan.block_keys < tile_rows(plan));
   return demands.one_band && !plan.wide_head && !plan.two_level &&
          (plan.warpgroups == 3 || (plan.warpgroups == 2 && reaches_unevenly));
 }
@@ -47,27 +55,29 @@ bool skips_blocks(const Spec& spec, const Demands& demands, const ForwardPlan& p
 }  // namespace
 
 Operands Operands::of(const Spec& spec, const ForwardPlan& plan) {
+  if (plan.widened_first) return {spec.dtype, spec.dtype, false, false};
   // fp16 holds every 8-bit number, and is the cheapest to make of one.
   const DType v = spec.v_dtype();
   const bool widens_keys = spec.k_dtype() != spec.dtype;
   const DType widened_v = is_float(v) ? v : DType::fp16;
   return {.qk = widens_keys ? DType::fp16 : spec.dtype,
           .pv = plan.two_level ? DType::fp8_e4m3 : widened_v,
-          .converts_keys = widens_keys && !plan.swap_ab,
-          .converts_values = is_quantised(v) && !plan.values_in_keys && !plan.swap_ab};
+          .converts_keys = widens_keys && !plan.sliced_k,
+          .converts_values = is_quantised(v) && !plan.values_in_keys && !plan.sliced_k};
 }
 
 /// The warpgroups divide what the CTA starts with: 3 x 168 or 4 x 128 registers a thread.
 Registers Registers::of(const Demands& demands, const ForwardPlan& plan) {
+  if (plan.mla) return {.consumer = 184, .follower = 160};
   const bool lean_producer = has_plain_schedule(demands);
   if (plan.converter_warpgroup) {
-    if (plan.wide_head) return {.consumer = 208, .follower = 184, .producer = 72, .converter = 48};
+    if (plan.wide_head) return {.consumer = 208, .follower = 208, .producer = 56, .converter = 40};
     if (plan.warpgroups == 1) return {.consumer = 240, .producer = 96, .converter = 88};
     if (plan.two_level) return {.consumer = 224, .producer = 40, .converter = 24};
     if (lean_producer) return {.consumer = 216, .producer = 40, .converter = 40};
     return {.consumer = 208, .producer = 56, .converter = 40};
   }
-  if (plan.wide_head) return {.consumer = 240, .follower = 192, .producer = 72};
+  if (plan.wide_head) return {.consumer = 232, .follower = 216, .producer = 56};
   if (plan.warpgroups == 3 && lean_producer) return {.consumer = 160, .producer = 32};
   if (plan.warpgroups == 3) return {.consumer = 152, .producer = 56};
   if (lean_producer && plan.raw_stages == 0) return {.consumer = 232, .producer = 40};
@@ -97,10 +107,22 @@ bool has_fp8_p(const Spec& spec, const Demands& demands) {
   return is_quantised(spec.dtype) && is_fp8(spec.v_dtype()) && !demands.wide_head && has_registers;
 }
 
+bool can_widen_first(const Spec& spec, const Demands& demands) {
+  // Only one band says how many queries see a key. The copy takes the sign of K's descale by head.
+  return is_float(spec.dtype) && is_quantised(spec.k_dtype()) && demands.one_band &&
+         !demands.wide_head && !spec.block_descales;
+}
+
+bool can_pair_heads(const Spec& spec, const Demands& demands) {
+  return spec.head_dim == 64 && spec.v_head_dim == 64 && is_quantised(spec.k_dtype()) &&
+         is_quantised(spec.v_dtype()) && !demands.block_list && !spec.block_descales;
+}
+
 int stage_bytes(const Spec& spec, const ForwardPlan& plan) {
-  if (plan.swap_ab)
-    return plan.block_keys *
-           (row_bytes(spec.head_dim, spec.k_dtype()) + row_bytes(spec.v_head_dim, spec.v_dtype()));
+  if (plan.sliced_k) {
+    return plan.block_keys * (row_bytes(spec.head_dim, spec.k_dtype(), plan.kv_swizzle) +
+                              row_bytes(spec.v_head_dim, spec.v_dtype(), plan.kv_swizzle));
+  }
   const Operands used = Operands::of(spec, plan);
   const int values = plan.two_level
                          ? ceil_div(spec.v_head_dim, 64) * 64 * row_bytes(plan.block_keys, used.pv)
@@ -116,10 +138,12 @@ int raw_stage_bytes(const Spec& spec, const ForwardPlan& plan) {
 }
 
 int shared_bytes(const Spec& spec, const ForwardPlan& plan) {
+  if (plan.mla) return shared_memory_bytes;
   // The leader of a wide head hands its follower P in 16 bits, and two factors for each thread.
   const int handover_bytes =
       plan.wide_head ? 2 * warpgroup_rows * plan.block_keys + 8 * warpgroup_threads : 0;
-  const int exchange_bytes = plan.swap_ab ? 2 * few_rows * plan.block_keys + 1024 : 0;
+  const int exchange_bytes =
+      plan.sliced_k ? device::round_up(slice_exchange_bytes(spec, plan), 1024) : 0;
   return plan.q_stages * tile_rows(plan) * row_bytes(spec.head_dim, spec.dtype) +
          plan.kv_stages * stage_bytes(spec, plan) + plan.raw_stages * raw_stage_bytes(spec, plan) +
          handover_bytes + exchange_bytes + (plan.raw_stages > 0 ? 2 : 1) * barrier_and_queue_bytes;
@@ -127,19 +151,25 @@ int shared_bytes(const Spec& spec, const ForwardPlan& plan) {
 
 Traits forward_traits(const Spec& spec, const Demands& demands, Target target,
                       const ForwardPlan& plan) {
-  return {.spec = spec,
-          .target = target,
-          .tile_rows = tile_rows(plan),
-          .tile_columns = tile_columns(spec, plan),
-          .block_keys = plan.block_keys,
-          .mask_loads = mask_loads(spec, demands, plan),
-          .threads = (plan.warpgroups + (plan.converter_warpgroup ? 2 : 1)) * warpgroup_threads,
-          .shared_bytes = shared_bytes(spec, plan),
-          .split_kv = plan.split_kv,
-          .values_in_keys = plan.values_in_keys,
-          .dynamic_schedule = demands.uneven_tiles && !plan.split_kv,
-          .skips_blocks = skips_blocks(spec, demands, plan),
-          .plan = plan};
+  return {
+      .spec = spec,
+      .target = target,
+      .tile_rows = tile_rows(plan),
+      .tile_columns = tile_columns(spec, plan),
+      .block_keys = plan.block_keys,
+      .mask_loads = mask_loads(spec, demands, plan),
+      .threads = (plan.warpgroups + (plan.converter_warpgroup ? 2 : 1)) * warpgroup_threads,
+      .shared_bytes = shared_bytes(spec, plan),
+      .split_kv = plan.split_kv,
+      .values_in_keys = plan.values_in_keys,
+      .dynamic_schedule = demands.uneven_tiles && (spec.layout != Layout::dense || !plan.split_kv),
+      .skips_blocks = skips_blocks(spec, demands, plan),
+      .widened_first = plan.widened_first,
+      .tile_kv_heads = plan.paired_heads ? 2 : 1,
+      .output_threads = plan.warpgroups * warpgroup_threads,
+      .subtotal_floats =
+          subtotal_floats(plan.wide_head ? tile_columns(spec, plan) : spec.v_head_dim),
+      .plan = plan};
 }
 
 }  // namespace attnjit::hopper

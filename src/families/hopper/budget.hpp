@@ -43,6 +43,12 @@ bool fits_three_warpgroups(const Spec& spec, const Demands& demands);
 /// Whether prefill rounds P to FP8, and so runs both products in 8 bits.
 bool has_fp8_p(const Spec& spec, const Demands& demands);
 
+/// Whether prefill has a kernel that reads an 8-bit K and V from a copy in the dtype of Q.
+bool can_widen_first(const Spec& spec, const Demands& demands);
+
+/// Whether decode has a kernel that reads two neighbouring KV heads as one row of 128 bytes.
+bool can_pair_heads(const Spec& spec, const Demands& demands);
+
 /// The shared memory of one block's K and V, as the consumers read them.
 int stage_bytes(const Spec& spec, const ForwardPlan& plan);
 
@@ -51,6 +57,9 @@ int raw_stage_bytes(const Spec& spec, const ForwardPlan& plan);
 
 /// The shared memory of a whole CTA. A kernel does not compile if this promises too little.
 int shared_bytes(const Spec& spec, const ForwardPlan& plan);
+
+/// What a thread keeps of an O of these columns between two chunks, with its rows' denominators.
+inline int subtotal_floats(int columns) { return columns / 2 + 4; }
 
 Traits forward_traits(const Spec& spec, const Demands& demands, Target target,
                       const ForwardPlan& plan);

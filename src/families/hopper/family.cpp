@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "families/common/kernels.hpp"
 #include "families/hopper/budget.hpp"
 #include "families/limits.hpp"
 
@@ -25,6 +26,14 @@ bool suits_three_warpgroups(const Call& call) {
     return unequal ? std::max(exact, 2.0) : std::ceil(exact);
   };
   return waves(192) > 4 || 1.35 * waves(192) < waves(128);
+}
+
+bool suits_paired_heads(const Call& call) {
+  const auto lie_side_by_side = [](const View& view) {
+    return view.strides[head_axis] == view.shape[column_axis];
+  };
+  return call.kv_heads() % 2 == 0 && 2 * call.batch.max_q * call.group() <= few_rows &&
+         lie_side_by_side(call.k) && lie_side_by_side(call.v);
 }
 
 }  // namespace
@@ -50,15 +59,25 @@ std::optional<Error> HopperFamily::obstacle(const View& matrix) const {
 
 /// `large` means tiles of 192 rows or, where P is FP8, blocks of 256 keys.
 ShapeClass HopperFamily::classify(const Call& call) const {
-  const ShapeClass shape = classify_shape(call, View::max_extent);
+  const ShapeClass shape = classify_shape(call);
+  const Demands demands = Demands::of(call.spec);
+  if (shape == ShapeClass::few_rows && can_pair_heads(call.spec, demands) &&
+      suits_paired_heads(call))
+    return ShapeClass::paired_heads;
   if (shape != ShapeClass::plain) return shape;
-  const bool large = has_fp8_p(call.spec, Demands::of(call.spec)) ? call.batch.max_k >= 1024
-                                                                  : suits_three_warpgroups(call);
+  const bool large =
+      has_fp8_p(call.spec, demands) ? call.batch.max_k >= 1024 : suits_three_warpgroups(call);
+  if (can_widen_first(call.spec, demands) && common::pays_to_widen(call))
+    return large ? ShapeClass::widened_large : ShapeClass::widened;
   return large ? ShapeClass::large : ShapeClass::plain;
 }
 
-std::optional<int> HopperFamily::separate_decodes(const Call& call) const {
-  return find_decodes(call, View::max_extent);
+/// The loops for prefill keep up with the memory, except where they must widen K and V.
+std::optional<ShapeClass> HopperFamily::separate_decodes(const Call& call) const {
+  const bool has_faster_loop = is_quantised(call.spec.v_dtype()) && call.group() <= few_rows &&
+                               !Demands::of(call.spec).wide_head;
+  if (has_faster_loop && may_have_many_decodes(call)) return ShapeClass::few_rows;
+  return std::nullopt;
 }
 
 }  // namespace attnjit::hopper

@@ -12,10 +12,10 @@ class HopperFamily final : public KernelFamily {
   std::optional<Error> obstacle(const Spec& spec, Target model) const override;
   std::optional<Error> obstacle(const View& matrix) const override;
   ShapeClass classify(const Call& call) const override;
-  std::optional<int> separate_decodes(const Call& call) const override;
+  std::optional<ShapeClass> separate_decodes(const Call& call) const override;
 
   // rules.cpp
-  Pick forward(const Spec& spec, Platform platform, ShapeClass shape,
+  Pick forward(const Spec& given, Platform platform, ShapeClass shape,
                bool values_in_keys) const override;
 
   // backward.cpp
@@ -35,8 +35,9 @@ class HopperFamily final : public KernelFamily {
 
   // steps.cpp
   std::span<const StepType* const> steps(KernelKind main) const override;
+  bool reads_q_rope(const Call& call) const override;
   int max_ctas(const Call& call, const Traits& traits, int sms) const override;
-  int max_split_ctas(const Spec& spec, Target target) const override;
+  SplitLimits split_limits(const Spec& spec, Target target) const override;
 };
 
 }  // namespace attnjit::hopper

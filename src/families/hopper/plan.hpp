@@ -15,18 +15,22 @@ const KernelFamily& family();
 struct ForwardPlan {
   static constexpr auto family = hopper::family;
 
-  int warpgroups = 0;  ///< The consumers, with 64 rows each unless `wide_head`.
+  int warpgroups = 0;  ///< The consumers, with 64 rows each in the usual loop.
   int block_keys = 0;
   int q_stages = 0;
   int kv_stages = 0;
   bool ping_pong = false;       ///< Warpgroups start their products in a fixed order.
-  bool split_kv = false;        ///< A tile's keys may be divided among CTAs.
+  bool split_kv = false;        ///< The tiles are for decode.
   bool wide_head = false;       ///< Two warpgroups share 64 rows, and divide the columns of O.
   bool values_in_keys = false;  ///< V is the first columns of K, and is loaded with it.
   bool two_level = false;  ///< P is FP8, and each block's product is added to O in fp32 afterwards.
-  bool swap_ab = false;    ///< Tiles have 16 rows, and both products are transposed.
+  bool sliced_k = false;   ///< Tiles have 16 rows, and each warp takes a slice of a block's keys.
   int raw_stages = 0;      ///< Blocks of 8-bit K and V that can wait to be converted.
   bool converter_warpgroup = false;  ///< A warpgroup converts them, not two warps of the producer.
+  bool mla = false;            ///< One warpgroup makes P from a Q in registers, and two hold O.
+  bool widened_first = false;  ///< An earlier kernel has widened an 8-bit K and V to Q's dtype.
+  bool paired_heads = false;   ///< A sliced-K tile has two KV heads, which are loaded as one.
+  int kv_swizzle = 128;        ///< The bytes of a row in the tiles that K and V are loaded into.
 
   auto operator<=>(const ForwardPlan&) const = default;
 };

@@ -31,6 +31,24 @@ Rule wide_head_rule(const Spec& spec, const Demands& demands, ShapeClass shape,
           "two warpgroups divide the output's columns, which are too many for one"};
 }
 
+/// Q takes nearly all of one warpgroup's registers, which leaves none for features.
+bool suits_mla_loop(const Spec& spec, const Demands& demands) {
+  return spec.head_dim == 576 && spec.v_head_dim == 512 && is_float(spec.k_dtype()) &&
+         demands.one_band && !demands.holds_state && !demands.random_bits;
+}
+
+/// It serves every shape, since a tile has only 64 rows in any case.
+Rule mla_rule() {
+  return {{.warpgroups = 2,
+           .block_keys = 64,
+           .kv_stages = 3,
+           .split_kv = true,
+           .wide_head = true,
+           .values_in_keys = true,
+           .mla = true},
+          "one warpgroup holds Q in registers and makes P, and two divide the output's columns"};
+}
+
 Rule decode_rule(const Spec& spec, const Demands& demands) {
   // Blocks of 64 keys in place of 128 gain a tenth at 512 keys, but lose from 2k on.
   const int keys =
@@ -79,18 +97,33 @@ Rule direct_rule(const Spec& spec, const Demands& demands, ShapeClass shape, boo
   return splits_kv(shape) ? decode_rule(spec, demands) : prefill_rule(spec, demands, shape);
 }
 
-/// Widening in shared memory instead reaches only 1.55 times the speed of bf16. A 16-bit cache
-/// gains nothing from this loop.
-Rule swap_ab_rule(const Spec& spec) {
+/// A block holds about 32 KB. Smaller ones leave the warps too little to do between their waits,
+/// and larger ones delay the first product.
+Rule sliced_k_rule(const Spec& spec, const Demands& demands) {
+  const int row_bytes = std::max(spec.head_dim * element_bytes(spec.k_dtype()),
+                                 spec.v_head_dim * element_bytes(spec.v_dtype()));
+  const bool takes_long_blocks =
+      row_bytes <= 64 && demands.one_band && !is_short_of_registers(spec, demands);
+  const int keys = row_bytes <= 128 ? 128 : 64;
+  return {with_kv_stages(spec, {.warpgroups = 1,
+                                .block_keys = takes_long_blocks ? 256 : keys,
+                                .q_stages = 2,
+                                .split_kv = true,
+                                .sliced_k = true,
+                                .kv_swizzle = row_bytes <= 64 ? 64 : 128}),
+          "so few rows let each warp take keys of its own, with narrow products"};
+}
+
+/// TMA takes as long over a row of 64 bytes as over one of 128.
+Rule paired_heads_rule() {
   return {{.warpgroups = 1,
-           // At head dim 128, blocks of 64 or 256 keys are no faster.
-           .block_keys = widest_dim(spec) <= 128 ? 128 : 64,
+           .block_keys = 128,
            .q_stages = 2,
-           // A block leaves its stage as soon as it is in registers, so three full ones are enough.
-           .kv_stages = widest_dim(spec) <= 64 ? 4 : 3,
+           .kv_stages = 4,
            .split_kv = true,
-           .swap_ab = true},
-          "so few rows let 8-bit K and V be widened in registers"};
+           .sliced_k = true,
+           .paired_heads = true},
+          "two KV heads fill a cache line, and so few rows let one tile take both"};
 }
 
 /// Softmax bounds this loop, and a third warpgroup gains it nothing. Leaving the sums to the tensor
@@ -103,8 +136,9 @@ Rule two_level_rule(const Spec& spec, const Demands& demands, ShapeClass shape) 
   plan.two_level = true;
   // A warpgroup of converters is faster, but only the plainest kernels can spare it the registers.
   plan.converter_warpgroup = has_plain_schedule(demands) && (long_blocks || spec.v_head_dim > 192);
-  return {plan, long_blocks ? "long blocks halve the folding of FP8 products into the output"
-                            : "each block's FP8 product is folded into the output in fp32"};
+  return {plan, long_blocks
+                    ? "long blocks halve the cost of two-level accumulation"
+                    : "two-level accumulation adds each block's FP8 product to the output in fp32"};
 }
 
 /// A warpgroup widens 8-bit K and V to what the 16-bit loops read.
@@ -118,6 +152,17 @@ Rule widening_rule(const Spec& spec, const Demands& demands, ShapeClass shape,
   return rule;
 }
 
+/// The kernel has the plan of its 16-bit twin, since it spends nothing on converters.
+Rule widened_first_rule(const Spec& spec, ShapeClass shape) {
+  Spec wide = spec;
+  wide.set_k_dtype(spec.dtype);
+  const bool large = shape == ShapeClass::widened_large;
+  ForwardPlan plan =
+      prefill_rule(wide, Demands::of(wide), large ? ShapeClass::large : ShapeClass::plain).plan;
+  plan.widened_first = true;
+  return {plan, "so many queries see each key that 8-bit K and V are widened once, beforehand"};
+}
+
 /// The raw stages take the room that is left. The rest of the plan gives way for the first of them.
 Rule with_raw_stages(const Spec& spec, Rule rule) {
   ForwardPlan& plan = rule.plan;
@@ -127,16 +172,25 @@ Rule with_raw_stages(const Spec& spec, Rule rule) {
   while (!fits() && plan.kv_stages > 2) --plan.kv_stages;
   while (!fits() && plan.block_keys > 32) plan.block_keys /= 2;
   if (!fits()) plan.kv_stages = 1;
+  // The short tiles of a serving batch are bound by memory, and want a second block in flight.
+  const bool serves_batches = spec.layout != Layout::dense && !plan.split_kv && !plan.two_level;
+  if (serves_batches &&
+      shared_bytes(spec, plan) + raw_stage_bytes(spec, plan) > shared_memory_bytes)
+    plan.q_stages = 1;
   const int room = (shared_memory_bytes - shared_bytes(spec, plan)) / raw_stage_bytes(spec, plan);
-  plan.raw_stages = std::min(1 + room, plan.split_kv ? 8 : 2);
+  const int most_in_prefill = serves_batches ? 4 : 2;
+  plan.raw_stages = std::min(1 + room, plan.split_kv ? 8 : most_in_prefill);
   return rule;
 }
 
 Rule choose_rule(const Spec& spec, const Demands& demands, ShapeClass shape, bool values_in_keys) {
+  if (shape == ShapeClass::paired_heads && can_pair_heads(spec, demands))
+    return paired_heads_rule();
+  if (has_few_rows(shape) && !demands.wide_head) return sliced_k_rule(spec, demands);
   // K can serve as V only once it has 16 bits.
   values_in_keys = values_in_keys && is_float(spec.dtype);
   if (is_float(spec.v_dtype())) return direct_rule(spec, demands, shape, values_in_keys);
-  if (shape == ShapeClass::few_rows && !demands.wide_head) return swap_ab_rule(spec);
+  if (is_widened(shape) && can_widen_first(spec, demands)) return widened_first_rule(spec, shape);
   return with_raw_stages(spec, has_fp8_p(spec, demands) && !splits_kv(shape)
                                    ? two_level_rule(spec, demands, shape)
                                    : widening_rule(spec, demands, shape, values_in_keys));
@@ -144,11 +198,16 @@ Rule choose_rule(const Spec& spec, const Demands& demands, ShapeClass shape, boo
 
 }  // namespace
 
-Pick HopperFamily::forward(const Spec& spec, Platform platform, ShapeClass shape,
+Pick HopperFamily::forward(const Spec& given, Platform platform, ShapeClass shape,
                            bool values_in_keys) const {
+  const bool invariant = shape == ShapeClass::invariant;
+  const bool mla = values_in_keys && !invariant && suits_mla_loop(given, Demands::of(given));
+  const Spec spec = invariant || mla ? planned_spec(given) : given;
   const Demands demands = Demands::of(spec);
-  const Rule rule = choose_rule(spec, demands, shape, values_in_keys);
-  return {forward_traits(spec, demands, platform.target, rule.plan), rule.reason};
+  const Rule rule = mla ? mla_rule() : choose_rule(spec, demands, shape, values_in_keys);
+  Pick pick{forward_traits(spec, demands, platform.target, rule.plan), rule.reason};
+  pick.traits.batch_invariant = invariant;
+  return pick;
 }
 
 }  // namespace attnjit::hopper

@@ -12,9 +12,11 @@ std::vector<Constant> forward_constants(const Traits& traits, const ForwardPlan&
   return {{"warpgroups", plan.warpgroups},
           {"q_stages", plan.q_stages},
           {"kv_stages", plan.kv_stages},
+          {"kv_swizzle", plan.kv_swizzle},
           Constant::flag("ping_pong", plan.ping_pong),
           Constant::flag("wide_head", plan.wide_head),
-          Constant::flag("swap_ab", plan.swap_ab),
+          Constant::flag("mla", plan.mla),
+          Constant::flag("sliced_k", plan.sliced_k),
           Constant::flag("values_in_keys", plan.values_in_keys),
           Constant::flag("dynamic_schedule", traits.dynamic_schedule),
           Constant::flag("converts_keys", operands.converts_keys),
@@ -42,11 +44,14 @@ std::string forward_products(const Traits& traits, const ForwardPlan& plan) {
   const DType p = operands.pv;
   std::string members = fmt::format("  using QkOperand = {};\n  using PvOperand = {};\n",
                                     dtype_names.of(qk), dtype_names.of(p));
-  if (plan.swap_ab) {
-    const int rows = traits.tile_rows;
-    return members + wgmma_struct("QkWgmma", {qk, qk, rows, rows, !is_quantised(qk)}) +
-           wgmma_struct("PvWgmma", {p, p, rows, rows, true});
+  if (plan.mla) {
+    const int keys = traits.block_keys;
+    const int columns = traits.tile_columns;
+    return members + wgmma_struct("QkWgmma", {qk, qk, keys, keys, true}) +
+           wgmma_struct("SpilledQkWgmma", {qk, qk, keys, keys, false}) +
+           wgmma_struct("PvWgmma", {p, p, columns, columns, false, true});
   }
+  if (plan.sliced_k) return members;
   const DType v = is_fp8(p) ? traits.spec.v_dtype() : p;
   // An instruction must fit the registers that a thread starts with: 128, among four warpgroups.
   const int widest = traits.threads > 3 * warpgroup_threads ? 128 : 256;
@@ -82,6 +87,8 @@ std::string backward_products(const Traits& traits, const BackwardPlan& plan) {
 
 /// The rows of a tile tell the other split-KV kernels from those for prefill.
 std::string_view HopperFamily::name_suffix(const Traits& traits) const {
+  if (traits.widened_first) return "_widened";
+  if (traits.tile_kv_heads == 2) return "_paired";
   return traits.split_kv && std::get<ForwardPlan>(traits.plan).wide_head ? "_split" : "";
 }
 

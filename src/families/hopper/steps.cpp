@@ -1,27 +1,53 @@
 // The launches of the hopper family, whose main kernels take TMA descriptors beside the usual
 // parameters.
+#include "core/maths.hpp"
 #include "families/common/kernels.hpp"
 #include "families/common/looping.hpp"
+#include "families/hopper/budget.hpp"
 #include "families/hopper/family.hpp"
 #include "families/main_steps.hpp"
 
 namespace attnjit::hopper {
 namespace {
 
+/// The width of a TMA box, which is that of the swizzle.
+constexpr int tma_chunk_bytes = 128;
+
+int row_bytes_of(const View& view) { return view.shape[column_axis] * element_bytes(view.dtype); }
+
+/// Takes every `count` neighbouring heads for one.
+View with_heads_joined(View view, int count) {
+  view.shape[head_axis] /= count;
+  view.strides[head_axis] *= count;
+  view.shape[column_axis] *= count;
+  return view;
+}
+
 void launch_forward(const Dispatch& dispatch) {
   const Call& call = dispatch.job.call;
   const Driver& driver = dispatch.launcher.queue.driver;
   const View& q = dispatch.arguments.q;
-  device::HopperForwardParams params{{}, {}, {}, pack_forward_step(dispatch)};
+  const View& q_rope = dispatch.arguments.q_rope;
+  const int q_chunks = device::ceil_div(row_bytes_of(q), tma_chunk_bytes);
+  device::HopperForwardParams params{{}, {}, {}, {}, pack_forward_step(dispatch), q_chunks};
   const device::ForwardParams& forward = params.forward;
   // Heads vary fastest in a tile, so they come before the rows in Q's descriptor.
-  driver.map_tensor(params.q, q.permuted({batch_axis, head_axis, row_axis, column_axis}),
-                    forward.packing.heads, forward.packing.queries);
-  // An empty tensor can have no descriptor. Every key is hidden then, so any memory stands in.
-  const int keys = call.spec.layout == Layout::paged ? forward.pages.keys_per_copy
-                                                     : dispatch.pass.traits.block_keys;
-  driver.map_tensor(params.k, call.k.empty() ? q : call.k, keys, 1);
-  driver.map_tensor(params.v, call.v.empty() ? q : call.v, keys, 1);
+  const auto map_queries = [&](device::TensorMap& map, const View& view) {
+    driver.map_tensor(map, view.permuted({batch_axis, head_axis, row_axis, column_axis}),
+                      forward.packing.heads, forward.packing.queries, tma_chunk_bytes);
+  };
+  map_queries(params.q, q);
+  if (q_rope.given()) map_queries(params.q_rope, q_rope);
+  const Traits& traits = dispatch.pass.traits;
+  const auto map_keys = [&](device::TensorMap& map, const View& view) {
+    const int keys = traits.reads_pages() ? forward.pages.keys_per_copy : traits.block_keys;
+    const View rows = with_heads_joined(view, traits.tile_kv_heads);
+    // An empty tensor can have no descriptor. Every key is hidden then, so any memory stands in.
+    driver.map_tensor(map, view.empty() ? q : rows, keys, 1,
+                      std::get<ForwardPlan>(traits.plan).kv_swizzle);
+  };
+  map_keys(params.k, traits.widened_first ? dispatch.arguments.widened_k : call.k);
+  map_keys(params.v, traits.widened_first ? dispatch.arguments.widened_v : call.v);
   dispatch.launch(&params, Start::early);
 }
 
@@ -42,10 +68,11 @@ void launch_backward(const Dispatch& dispatch) {
   const Traits& traits = dispatch.pass.traits;
   const Driver& driver = dispatch.launcher.queue.driver;
   device::HopperBackwardParams params{{}, {}, {}, {}, dispatch.arguments.params};
-  driver.map_tensor(params.q, dispatch.arguments.q, traits.tile_rows, 1);
-  driver.map_tensor(params.k, call.k, traits.block_keys, 1);
-  driver.map_tensor(params.v, call.v, traits.block_keys, 1);
-  driver.map_tensor(params.d_out, dispatch.job.backward->d_out, traits.tile_rows, 1);
+  driver.map_tensor(params.q, dispatch.arguments.q, traits.tile_rows, 1, tma_chunk_bytes);
+  driver.map_tensor(params.k, call.k, traits.block_keys, 1, tma_chunk_bytes);
+  driver.map_tensor(params.v, call.v, traits.block_keys, 1, tma_chunk_bytes);
+  driver.map_tensor(params.d_out, dispatch.job.backward->d_out, traits.tile_rows, 1,
+                    tma_chunk_bytes);
   dispatch.launch(&params);
 }
 
@@ -72,7 +99,7 @@ constexpr StepType postprocess_step{
       dispatch.launch(&dispatch.arguments.params);
     }};
 
-constexpr std::array forward_steps{&common::reset_step, &tma_forward_step,
+constexpr std::array forward_steps{&common::reset_step, &common::early_plan_step, &tma_forward_step,
                                    &common::early_merge_step};
 constexpr std::array backward_steps{&tma_backward_step, &postprocess_step};
 
@@ -83,12 +110,18 @@ std::span<const StepType* const> HopperFamily::steps(KernelKind main) const {
   return backward_steps;
 }
 
+bool HopperFamily::reads_q_rope(const Call& call) const {
+  return row_bytes_of(call.q) % tma_chunk_bytes == 0 && !obstacle(call.q) && !obstacle(call.q_rope);
+}
+
 /// The kernels are persistent, with one CTA on each SM.
 int HopperFamily::max_ctas(const Call& /*call*/, const Traits& /*traits*/, int sms) const {
   return sms;
 }
 
-/// A whole GH100 has this many SMs.
-int HopperFamily::max_split_ctas(const Spec& /*spec*/, Target /*target*/) const { return 144; }
+/// A whole GH100 has 144 SMs. A batch-invariant CTA has two warpgroups that hold O.
+SplitLimits HopperFamily::split_limits(const Spec& spec, Target /*target*/) const {
+  return {144, 2 * warpgroup_threads * subtotal_floats(std::min(spec.v_head_dim, 256))};
+}
 
 }  // namespace attnjit::hopper

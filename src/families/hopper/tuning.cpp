@@ -62,7 +62,11 @@ std::vector<Traits> HopperFamily::alternatives(const Traits& usual, Platform pla
   const Demands demands = Demands::of(spec);
   // Wide heads and 8-bit tensors leave the registers and shared memory no choice.
   if (demands.wide_head || is_quantised(spec.k_dtype())) return {};
-  const auto& usual_plan = std::get<ForwardPlan>(usual.plan);
+  auto usual_plan = std::get<ForwardPlan>(usual.plan);
+  // The alternative to sliced-K is the loop that pads the rows to 64.
+  if (usual_plan.sliced_k)
+    usual_plan =
+        std::get<ForwardPlan>(forward(spec, platform, ShapeClass::split_kv, false).traits.plan);
   std::vector<Traits> all;
   for (const ForwardPlan& plan :
        usual.split_kv ? decode_plans(spec, usual_plan) : prefill_plans(spec, demands, usual_plan))
@@ -72,7 +76,9 @@ std::vector<Traits> HopperFamily::alternatives(const Traits& usual, Platform pla
 
 std::string HopperFamily::plan_suffix(const Traits& traits) const {
   const auto& plan = std::get<ForwardPlan>(traits.plan);
-  return fmt::format("-q{}-kv{}{}", plan.q_stages, plan.kv_stages, plan.ping_pong ? "-turns" : "");
+  return fmt::format("-q{}-kv{}{}{}{}", plan.q_stages, plan.kv_stages,
+                     plan.ping_pong ? "-turns" : "", plan.widened_first ? "-widened" : "",
+                     plan.paired_heads ? "-paired" : "");
 }
 
 }  // namespace attnjit::hopper

@@ -18,9 +18,8 @@ Operands choose_operands(const Spec& spec, const Hardware& hardware, const Plan&
 
 /// For addresses, the softmax, the schedule, and what the call's features hold or load.
 int feature_registers(const Spec& spec, const Demands& demands, const Plan& plan, int scores) {
-  // Pages must not move the places where keys are split, so a ragged decode keeps them room too.
-  const bool pages =
-      spec.layout == Layout::paged || (plan.split_kv && spec.layout == Layout::ragged);
+  // Pages must not move the places where keys are split, so a ragged kernel has the same plan.
+  const bool pages = plan.split_kv && spec.layout != Layout::dense;
   return 56 + (pages ? 12 : 0) + (plan.split_kv ? 24 : 0) +
          plan.row_patches * demands.registers_per_patch +
          (demands.loads_per_score ? 16 + scores : 0);

@@ -1,6 +1,7 @@
 // Which calls the warp family takes, and how it launches them.
 #include "families/warp/family.hpp"
 
+#include "core/maths.hpp"
 #include "families/common/kernels.hpp"
 #include "families/limits.hpp"
 #include "families/main_steps.hpp"
@@ -8,12 +9,6 @@
 #include "spec/demands.hpp"
 
 namespace attnjit::warp {
-namespace {
-
-/// Its tiles and blocks can be smaller than those that the shared rules count in.
-constexpr std::int64_t max_split_blocks = View::max_extent / 16;
-
-}  // namespace
 
 const KernelFamily& family() {
   static constexpr WarpFamily instance;
@@ -41,16 +36,15 @@ std::optional<Error> WarpFamily::obstacle(const View& matrix) const {
   return alignment_obstacle(id(), matrix);
 }
 
-ShapeClass WarpFamily::classify(const Call& call) const {
-  return classify_shape(call, max_split_blocks);
-}
+ShapeClass WarpFamily::classify(const Call& call) const { return classify_shape(call); }
 
-std::optional<int> WarpFamily::separate_decodes(const Call& call) const {
-  return find_decodes(call, max_split_blocks);
+/// Its tiles for prefill take as long for one query as for all that they hold.
+std::optional<ShapeClass> WarpFamily::separate_decodes(const Call& call) const {
+  return may_have_many_decodes(call) ? std::optional(ShapeClass::split_kv) : std::nullopt;
 }
 
 std::span<const StepType* const> WarpFamily::steps(KernelKind main) const {
-  static constexpr std::array forward_steps{&forward_step, &common::merge_step};
+  static constexpr std::array forward_steps{&common::plan_step, &forward_step, &common::merge_step};
   static constexpr std::array backward_steps{&two_pass_backward_step};
   if (main == KernelKind::forward) return forward_steps;
   return backward_steps;
@@ -65,9 +59,11 @@ int WarpFamily::max_ctas(const Call& call, const Traits& traits, int sms) const 
   return sms * traits.min_ctas_per_sm * waves;
 }
 
-int WarpFamily::max_split_ctas(const Spec& spec, Target target) const {
-  return Hardware::of(target).value().max_sms *
-         (Demands::of(spec).wide_head ? 2 : max_resident_ctas);
+/// An SM has eight warps for prefill. Each has up to 32 rows, and 256 registers in a lane.
+SplitLimits WarpFamily::split_limits(const Spec& spec, Target target) const {
+  const int lanes = target.warp_lanes();
+  const int sums = std::min(32 * device::round_up(spec.v_head_dim, 64), 256 * lanes);
+  return {Hardware::of(target).value().max_sms, 8 * (sums + 16 * lanes)};
 }
 
 void require_stand_in(const Spec& spec, Platform platform) {

@@ -15,13 +15,13 @@ class WarpFamily final : public KernelFamily {
   std::optional<Error> obstacle(const Spec& spec, Target model) const override;
   std::optional<Error> obstacle(const View& matrix) const override;
   ShapeClass classify(const Call& call) const override;
-  std::optional<int> separate_decodes(const Call& call) const override;
+  std::optional<ShapeClass> separate_decodes(const Call& call) const override;
   std::span<const StepType* const> steps(KernelKind main) const override;
   int max_ctas(const Call& call, const Traits& traits, int sms) const override;
-  int max_split_ctas(const Spec& spec, Target target) const override;
+  SplitLimits split_limits(const Spec& spec, Target target) const override;
 
   // rules.cpp
-  Pick forward(const Spec& spec, Platform platform, ShapeClass shape,
+  Pick forward(const Spec& given, Platform platform, ShapeClass shape,
                bool values_in_keys) const override;
   bool is_tunable() const override { return true; }
   std::vector<Traits> alternatives(const Traits& usual, Platform platform,

@@ -35,7 +35,7 @@ struct Plan {
   int block_keys = 0;
   bool holds_queries = false;  ///< Q stays in registers.
   bool stages_queries = true;  ///< Q goes through shared memory.
-  bool split_kv = false;
+  bool split_kv = false;       ///< The tiles are for decode.
   bool values_in_keys = false;
   bool spreads_copies = false;  ///< K and V are asked for piece by piece, among the products.
   bool prefetches = false;      ///< The backward pass loads a step's rows during the step before.

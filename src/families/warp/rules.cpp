@@ -48,13 +48,12 @@ bool suits(const Plan& plan, const Spec& spec, const Demands& demands, const Har
   if (plan.block_keys < hardware.pv_depth()) return false;
   // A lane keeps a bit for each of its keys in one word.
   if (!hardware.is_cdna() && !hardware.is_nvidia() && plan.block_keys > 64) return false;
-  if (plan.split_kv && rows > device::slot_rows) return false;
+  if (plan.split_kv && rows > 64) return false;
   // Smaller tiles waste less at a window's edges.
   if (shape == ShapeClass::narrow && demands.windowed && rows > 64) return false;
   // Memory is fed best by several CTAs that each have about 16 KB in flight.
   const int key_bytes = spec.head_dim * element_bytes(spec.k_dtype());
-  return shape != ShapeClass::few_rows || plan.block_keys <= 32 ||
-         plan.block_keys * key_bytes <= 16 << 10;
+  return !has_few_rows(shape) || plan.block_keys <= 32 || plan.block_keys * key_bytes <= 16 << 10;
 }
 
 Fit fit(const Spec& spec, const Demands& demands, const Hardware& hardware, const Plan& plan) {
@@ -76,8 +75,7 @@ std::vector<Fit> list_fits(const Spec& spec, const Hardware& hardware, ShapeClas
                            bool values_in_keys) {
   const Demands demands = Demands::of(spec);
   std::vector<Fit> fits;
-  for (Plan plan :
-       shape == ShapeClass::few_rows ? std::span<const Plan>(few_row_plans) : usual_plans) {
+  for (Plan plan : has_few_rows(shape) ? std::span<const Plan>(few_row_plans) : usual_plans) {
     plan.split_kv = splits_kv(shape);
     plan.values_in_keys = values_in_keys;
     plan.unit = hardware.unit;
@@ -103,19 +101,6 @@ Fit best_of(const std::vector<Fit>& fits) {
   return {fits.back().plan, fits.back().budget, 1};
 }
 
-/// Pages take registers, but must not change the size of a block, on which the last bits depend.
-Fit choose_plan(const Spec& spec, const Hardware& hardware, ShapeClass shape, bool values_in_keys) {
-  std::vector<Fit> fits = list_fits(spec, hardware, shape, values_in_keys);
-  if (spec.layout != Layout::paged) return best_of(fits);
-  Spec unpaged = spec;
-  unpaged.layout = Layout::ragged;
-  const Fit model = best_of(list_fits(unpaged, hardware, shape, values_in_keys));
-  std::erase_if(fits, [&](const Fit& each) {
-    return each.resident == 0 || each.plan.block_keys != model.plan.block_keys;
-  });
-  return fits.empty() ? model : best_of(fits);
-}
-
 /// A burst of copies holds up the loads of operands, but decode is bound by memory and wants it.
 /// Spreading takes a few registers, which masks of any shape, and sm_100's compiler, do not leave.
 bool gains_from_spread_copies(const Spec& spec, Target target, const Plan& plan) {
@@ -129,29 +114,38 @@ Traits traits_of(const Spec& spec, Target target, const Hardware& hardware, cons
   Plan plan = fit.plan;
   plan.spreads_copies = gains_from_spread_copies(spec, target, plan);
   plan.operands = fit.budget.operands;
-  return {.spec = spec,
-          .target = target,
-          .tile_rows = 16 * plan.row_warps * plan.row_patches,
-          .tile_columns = fit.budget.tile_columns,
-          .block_keys = plan.block_keys,
-          .mask_loads = 2,
-          .threads = plan.warps() * hardware.lanes(),
-          .min_ctas_per_sm = fit.resident,
-          .shared_bytes = fit.budget.shared_bytes,
-          .split_kv = plan.split_kv,
-          .values_in_keys = plan.values_in_keys,
-          .plan = plan};
+  return {
+      .spec = spec,
+      .target = target,
+      .tile_rows = 16 * plan.row_warps * plan.row_patches,
+      .tile_columns = fit.budget.tile_columns,
+      .block_keys = plan.block_keys,
+      .mask_loads = 2,
+      .threads = plan.warps() * hardware.lanes(),
+      .min_ctas_per_sm = fit.resident,
+      .shared_bytes = fit.budget.shared_bytes,
+      .split_kv = plan.split_kv,
+      .values_in_keys = plan.values_in_keys,
+      .dynamic_schedule = spec.layout != Layout::dense,
+      .output_threads = plan.warps() * hardware.lanes(),
+      // A lane has up to four rows of a patch, each with its denominator.
+      .subtotal_floats = plan.row_patches * (16 * fit.budget.tile_columns / hardware.lanes() + 8),
+      .plan = plan};
 }
 
 }  // namespace
 
-Pick WarpFamily::forward(const Spec& spec, Platform platform, ShapeClass shape,
+Pick WarpFamily::forward(const Spec& given, Platform platform, ShapeClass shape,
                          bool values_in_keys) const {
+  const bool invariant = shape == ShapeClass::invariant;
+  const Spec spec = invariant ? planned_spec(given) : given;
   const Hardware hardware = Hardware::of(platform.model).value();
   // Only wide heads gain enough to deserve kernels of their own. K must have 16 bits to serve as V.
   values_in_keys = values_in_keys && spec.head_dim > 256 && is_float(spec.dtype);
-  const Fit chosen = choose_plan(spec, hardware, shape, values_in_keys);
-  return {traits_of(spec, platform.target, hardware, chosen),
+  const Fit chosen = best_of(list_fits(spec, hardware, shape, values_in_keys));
+  Traits traits = traits_of(spec, platform.target, hardware, chosen);
+  traits.batch_invariant = invariant;
+  return {std::move(traits),
           splits_kv(shape)
               ? split_kv_reason
               : "these are the best tiles that the registers and the shared memory hold"};

@@ -87,6 +87,7 @@ void read_options(const attnjit_forward_args& args, Call& call) {
 
 void add_tensors(const Call& call, ViewList& list) {
   list.add(call.q);
+  list.add(call.q_rope);
   list.add(call.k);
   list.add(call.out);
   list.add(call.lse);
@@ -208,6 +209,8 @@ void add_outputs(const ConvertCall& call, ViewList& list) {
 }
 
 void refuse_forward_only(const attnjit_forward_args& args) {
+  if (is_given(args.q_rope))
+    fail(ErrorCode::unsupported, "q_rope", "given", "join it to q, which then gets the gradient");
   if (is_given(args.page_table))
     fail(ErrorCode::unsupported, "page_table", "given", "pass K and V as plain or ragged tensors, since a cache has no gradient");
   if (is_given(args.cache_batch_idx))

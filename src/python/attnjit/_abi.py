@@ -50,7 +50,10 @@ class Error(RuntimeError):
 class Extents(ctypes.Structure):
     """A call's lengths as the library sees them. `mask_heads` is 1 if all heads have one mask."""
 
-    _fields_ = tuple((name, c_int32) for name in ("batch", "heads", "max_q", "max_k", "mask_heads"))
+    _fields_ = tuple(
+        (name, c_int32)
+        for name in ("batch", "heads", "max_q", "max_k", "mask_heads", "cell_queries", "cell_keys")
+    )
 
 
 class AlreadyRead(bytes):
@@ -97,6 +100,8 @@ _library.attnjit_query_backward.argtypes = (
 _library.attnjit_get_stats.argtypes = (c_void_p, POINTER(Stats))
 _library.attnjit_python_extents.argtypes = (POINTER(ForwardArgs), POINTER(Extents))
 _library.attnjit_python_is_quantised.restype = c_bool
+_library.attnjit_python_check_training.argtypes = (c_int32, c_bool, c_bool)
+_library.attnjit_python_has_dense_rows.restype = c_bool
 _library.attnjit_python_read_dltensor.argtypes = (c_void_p, POINTER(Tensor), c_bool)
 _library.attnjit_python_read_dltensor.restype = c_bool
 
@@ -202,6 +207,21 @@ def default_out_dtype(q: str, v: str) -> str:
 
 def is_quantised(dtype: str) -> bool:
     return bool(_library.attnjit_python_is_quantised(DTYPES[dtype]))
+
+
+def training_refusal(
+    dtype: str = "bfloat16", has_score_mod: bool = False, has_derivative: bool = False
+) -> tuple[str, ...] | None:
+    """The parts of the Error with which the backward pass would refuse such a call, if it would."""
+    try:
+        _check(_library.attnjit_python_check_training(DTYPES[dtype], has_score_mod, has_derivative))
+    except Error as error:
+        return error.args
+    return None
+
+
+def has_dense_rows(tensor: AlreadyRead) -> bool:
+    return bool(_library.attnjit_python_has_dense_rows(tensor))
 
 
 def stats() -> dict[str, float]:

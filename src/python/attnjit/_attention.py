@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from attnjit import _launch
 from attnjit._abi import Error
 from attnjit._dlpack import DLPackArrays
+from attnjit._fields import DROPOUT_RATES
 from attnjit._names import renamed
 from attnjit._options import number
 from attnjit._tensors import is_torch
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 # Any stands for the tuples, so that type checkers need no cast where a call returns one tensor.
 Result: TypeAlias = "torch.Tensor | Any"
 
+_LEAST_RATE, _MOST_RATE, _RATE_REMEDY = DROPOUT_RATES
+
 
 def attend(call: Call, own_names: Mapping[str, str] | None = None) -> Result:
     """It may change `call`. `own_names` gives the caller's names for its keys, to use in errors."""
@@ -32,9 +35,9 @@ def attend(call: Call, own_names: Mapping[str, str] | None = None) -> Result:
         rate = call.get("dropout_p", 0.0)
         if type(rate) is not float:
             rate = call["dropout_p"] = number("dropout_p", rate)
-        if not 0 <= rate < 1:
-            remedy = "pass a rate of at least 0 and below 1"
-            raise Error("invalid_argument", "dropout_p", rate, remedy)
+        # A trace would not reach the library's own check before it draws a seed.
+        if not _LEAST_RATE <= rate <= _MOST_RATE:
+            raise Error("invalid_argument", "dropout_p", rate, _RATE_REMEDY)
         if is_torch(q):
             # torch.compile runs an import as it traces, so this registers the operators in time.
             import attnjit._torch.dispatch as dispatch

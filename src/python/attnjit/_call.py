@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 Call: TypeAlias = dict[str, Any]
 
-MOST_KEYS = 2**30
-
 # Each keyword that makes a call write in place, and the argument that it writes.
 WRITES = {**{name: name for name in WRITTEN}, "k_new": "k", "v_new": "v"}
 _KEYWORDS = {

@@ -195,6 +195,7 @@ class ForwardArgs(ctypes.Structure):
         ("dropout_seed", Tensor),
         ("dropout_rate", ctypes.c_double),
         ("max_scores", Tensor),
+        ("q_rope", Tensor),
     )
 
 
@@ -305,6 +306,7 @@ class LastError(ctypes.Structure):
 
 KEYWORDS = {
     "q": Keyword("tensor", ("q",)),
+    "q_rope": Keyword("tensor", ("q_rope",)),
     "k": Keyword("tensor", ("k",)),
     "v": Keyword("tensor", ("v",)),
     "out": Keyword("tensor", ("out",)),
@@ -372,6 +374,8 @@ KEYWORDS = {
     "return_max_scores": Keyword("flag", ()),
     "out_dtype": Keyword("dtype", ()),
 }
+MAX_EXTENT = 1073741824
+DROPOUT_RATES = (0, 0.9999999999999999, "pass at least 0, and less than 1")
 RETURNED = {
     "return_lse": Returned("lse", "float32", ("batch", "heads", "q_len")),
     "return_max_scores": Returned("max_scores", "float32", ("heads",)),
@@ -420,6 +424,7 @@ SHAPES_MASK = (
 )
 # A call with these has no gradients.
 FORWARD_ONLY = (
+    "q_rope",
     "block_table",
     "cache_batch_idx",
     "k_new",
@@ -450,6 +455,7 @@ APPEND_WRITTEN = (
 class CommonExtras(TypedDict, total=False):
     """What every attention function takes, beyond FlashAttention 2's arguments."""
 
+    q_rope: torch.Tensor | None
     out: torch.Tensor | None
     fault: torch.Tensor | None
     sm_margin: int

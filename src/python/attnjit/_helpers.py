@@ -116,9 +116,10 @@ def _describe_mask(call: Call) -> tuple[ForwardArgs, int]:
 
 
 def _block_mask_shape(call: Call) -> tuple[int, int, int, int]:
-    queries, keys = block_mask_size(call.get("block_mask_size") or (128, 128))
     args, _ = _describe_mask({**call, "block_mask_size": None})
     extents = _abi.extents(args)
+    default = extents.cell_queries, extents.cell_keys
+    queries, keys = block_mask_size(call.get("block_mask_size") or default)
     # A given bound counts even beyond these tensors, since the mask may serve longer ones.
     q_len, kv_len = args.max_q or extents.max_q, args.max_k or extents.max_k
     return extents.batch, extents.mask_heads, -(-q_len // queries), -(-kv_len // keys)

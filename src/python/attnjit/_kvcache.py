@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from attnjit._abi import Error
 from attnjit._attention import Result, attend
-from attnjit._call import MOST_KEYS
 from attnjit._dlpack import namespace_of
+from attnjit._fields import MAX_EXTENT
 from attnjit._options import flag, int32, integer, known, pair
 from attnjit._tensors import extent, is_array, is_torch
 
@@ -85,7 +85,7 @@ def flash_attn_with_kvcache(
         call["seqused_k"] = _dense(cache_seqlens)
     elif cache_seqlens is not None:
         length = int32("cache_seqlens", cache_seqlens)
-        if new_len > 0 or not 0 <= length <= MOST_KEYS:
+        if new_len > 0 or not 0 <= length <= MAX_EXTENT:
             _require_room(length, new_len, _capacity(call))
         call.setdefault("max_k", length + new_len)
         call["seqused_k"] = _for_each_sequence(q, length)

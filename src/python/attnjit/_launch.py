@@ -14,6 +14,8 @@ from attnjit._tensors import extent
 # A call's results by the names of their fields: "out", then those of RETURNED that it asks for.
 Results = dict[str, Any]
 
+_AXES = {"batch": 0, "heads": -2, "q_len": -3}  # Where q has each axis of a result.
+
 
 class Upstream(NamedTuple):
     """A call's results, and the gradients that arrive at them."""
@@ -130,8 +132,7 @@ def _shape_of(axes: tuple[str, ...], q: Any) -> tuple[int, ...]:
     shape = q.shape
     if len(shape) < 3:
         extent("q", q, -3)
-    lengths = {"batch": shape[0], "heads": shape[-2], "q_len": shape[-3]}
-    return tuple([lengths[axis] for axis in axes if axis != "batch" or len(shape) > 3])
+    return tuple([shape[_AXES[axis]] for axis in axes if axis != "batch" or len(shape) > 3])
 
 
 def _every_score(args: ForwardArgs) -> tuple[int, int, int, int]:

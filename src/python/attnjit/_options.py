@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from attnjit._abi import Error
+from attnjit._abi import Error, training_refusal
 from attnjit._fields import EXTRAS, KEYWORDS, PAIRS
 from attnjit._tensors import is_array, is_torch, require_no_derivative
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _SYMBOLS = ("SymBool", "SymFloat", "SymInt")  # To read one would fix it in the trace.
 _TYPE_OF_KIND = {"flag": bool, "integer": int, "number": float, "pair": tuple, "inputs": dict}
 _TYPES = {name: _TYPE_OF_KIND[k.kind] for name, k in KEYWORDS.items() if k.kind in _TYPE_OF_KIND}
+_DERIVATIVE_ALONE = training_refusal(has_derivative=True)
 _MAY_BE_ARRAYS = tuple(name for name, keyword in KEYWORDS.items() if keyword.array_field)
 
 
@@ -29,9 +30,9 @@ def known(extras: Mapping[str, Any]) -> Mapping[str, Any]:
             remedy = f"use one of {', '.join(sorted(EXTRAS))}"
             raise Error("invalid_argument", name, "an unknown keyword", remedy)
     # Only a backward call hands it to the library, but a mistake should show at the forward call.
-    if extras.get("score_mod_derivative") is not None and extras.get("score_mod") is None:
-        remedy = "pass it only with the score_mod that it belongs to"
-        raise Error("invalid_argument", "score_mod_derivative", "given", remedy)
+    has_derivative = extras.get("score_mod_derivative") is not None
+    if has_derivative and extras.get("score_mod") is None and _DERIVATIVE_ALONE:
+        raise Error(*_DERIVATIVE_ALONE)
     return extras
 
 

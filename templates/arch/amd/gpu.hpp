@@ -54,6 +54,10 @@ ATTNJIT_INLINE T exchange(T value, int bits) {
 ATTNJIT_INLINE int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
 ATTNJIT_INLINE int warp_index() { return uniform(thread_index() / warp_lanes); }
 
+ATTNJIT_INLINE u32 atomic_increment(u32* counter) {  // NOLINT(readability-non-const-parameter)
+  return __hip_atomic_fetch_add(counter, 1U, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
 template <class Word>
 ATTNJIT_INLINE void atomic_max(Word* word, auto value) {
   __hip_atomic_fetch_max(word, static_cast<Word>(value), __ATOMIC_RELAXED,

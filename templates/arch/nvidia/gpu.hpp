@@ -43,6 +43,7 @@ ATTNJIT_INLINE T uniform(T value) {
 
 ATTNJIT_INLINE int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_lanes)); }
 
+ATTNJIT_INLINE u32 atomic_increment(u32* counter) { return atomicAdd(counter, 1); }
 ATTNJIT_INLINE void atomic_max(u32* word, u32 value) { atomicMax(word, value); }
 ATTNJIT_INLINE void atomic_add(float* sum, float value) { atomicAdd(sum, value); }
 

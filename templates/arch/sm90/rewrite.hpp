@@ -67,9 +67,9 @@ ATTNJIT_INLINE void transpose_tile(SharedTile<Element, Rows, Columns>& from,
       },
       [&](int i, const uint4& m) {
         const int band = i % bands;
-        store_matrices<false>(to.stepped(target, band / 4, i / bands * 16 * Warps, band % 4 * 2),
-                              {pick_bytes(m.x, m.y, first), pick_bytes(m.x, m.y, second),
-                               pick_bytes(m.z, m.w, first), pick_bytes(m.z, m.w, second)});
+        store_matrices(to.stepped(target, band / 4, i / bands * 16 * Warps, band % 4 * 2),
+                       {pick_bytes(m.x, m.y, first), pick_bytes(m.x, m.y, second),
+                        pick_bytes(m.z, m.w, first), pick_bytes(m.z, m.w, second)});
       });
 }
 

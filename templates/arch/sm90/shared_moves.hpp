@@ -20,23 +20,22 @@ ATTNJIT_INLINE void store_piece(u32 address, const uint4& x) {
                : "memory");
 }
 
+/// Starts to copy 16 bytes from global memory, or to write zeros without reading any.
+ATTNJIT_INLINE void gather_piece(u32 address, u64 from, bool reads) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+               "r"(reads ? 16 : 0)
+               : "memory");
+}
+
 ATTNJIT_INLINE void clear_byte(u32 address) {
   asm volatile("st.shared.u8 [%0], 0;" ::"r"(address) : "memory");
 }
 
-/// The inverse of load_matrices().
-template <bool Transposed>
+/// The inverse of load_matrices<false>().
 ATTNJIT_INLINE void store_matrices(u32 row, const uint4& m) {
-  if constexpr (Transposed) {
-    asm volatile(
-        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
-        "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w)
-        : "memory");
-  } else {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
-                 "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w)
-                 : "memory");
-  }
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+               "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w)
+               : "memory");
 }
 
 }  // namespace attnjit::device

@@ -1,26 +1,30 @@
-// A matrix in shared memory, in the 128-byte swizzle that TMA writes and wgmma reads.
+// A matrix in shared memory, in the swizzle that TMA writes and wgmma reads.
 #pragma once
 
+#include "arch/sm90/shared_moves.hpp"
 #include "arch/sm90/tma.hpp"
 #include "core/maths.hpp"
 
 namespace attnjit::device {
 
 /// The columns come in chunks. A chunk's rows are 128 bytes, made of eight 16-byte pieces whose
-/// index is XORed with the row's, which spreads a column over the banks.
-template <class Element, int Rows, int Columns>
+/// index is XORed with the row's, which spreads a column over the banks. A matrix of up to 64 bytes
+/// a row may have that `Swizzle` instead, in which two rows share each number that is XORed.
+template <class Element, int Rows, int Columns, int Swizzle = 128>
 class alignas(1024) SharedTile {
   static_assert(Rows % 8 == 0);
-  static constexpr int row_bytes = 128;
+  static_assert(Swizzle == 128 || (Swizzle == 64 && Columns * sizeof(Element) <= 64));
+  static constexpr int row_bytes = Swizzle;
   static constexpr int chunk_columns = row_bytes / sizeof(Element);
   static constexpr int chunk_bytes = Rows * row_bytes;
 
  public:
+  using Stored = Element;
   static constexpr int chunks = (Columns + chunk_columns - 1) / chunk_columns;
 
   /// The address of a piece of the first chunk.
   ATTNJIT_INLINE u32 piece(int row, int index) const {
-    return shared_address(bytes_) + row * row_bytes + (index ^ row % 8U) * 16;
+    return shared_address(bytes_) + row * row_bytes + (index ^ row % 8U / (128 / Swizzle)) * 16;
   }
 
   /// Moves a piece's address on by whole chunks and by a multiple of eight rows, and XORs its
@@ -47,6 +51,39 @@ class alignas(1024) SharedTile {
       ATTNJIT_UNROLL
       for (int i = 0; i < chunks; ++i)
         tma_load(first + i * chunk_bytes, map, i * chunk_columns, corner, loaded);
+    }
+  }
+
+  /// A warp starts copying `Count` rows by cp.async, to those from `first_row`, a multiple of
+  /// eight. Lane i points to row i, or is null for a row of zeros.
+  template <int Count>
+  ATTNJIT_INLINE void gather(const Element* own_row, int first_row) {
+    constexpr int across = row_bytes / 16;
+    constexpr int pieces = Columns * sizeof(Element) / 16;
+    const int index = lane_index() % across;
+    ATTNJIT_UNROLL
+    for (int top = 0; top < Count; top += warp_lanes / across) {
+      const int row = top % 8 + lane_index() / across;
+      const u64 source = shuffle(reinterpret_cast<u64>(own_row), top / 8 * 8 + row);
+      const u32 target = piece(first_row + row, index);
+      ATTNJIT_UNROLL
+      for (int chunk = 0; chunk < chunks; ++chunk) {
+        const bool is_padding = (chunk + 1) * across > pieces && chunk * across + index >= pieces;
+        gather_piece(stepped(target, chunk, top / 8 * 8, 0),
+                     source + i64{index} * 16 + i64{chunk} * row_bytes, source != 0 && !is_padding);
+      }
+    }
+  }
+
+  /// Starts copying the same box of two maps, side by side: `left_chunks` from the first, and any
+  /// chunks that remain from the second.
+  ATTNJIT_INLINE void load_joined(const TensorMap& left, int left_chunks, const TensorMap& right,
+                                  const int (&corner)[3], Barrier& loaded) {
+    ATTNJIT_UNROLL
+    for (int i = 0; i < chunks; ++i) {
+      const bool is_left = i == 0 || i < left_chunks;
+      tma_load(shared_address(bytes_) + i * chunk_bytes, is_left ? left : right,
+               (is_left ? i : i - left_chunks) * chunk_columns, corner, loaded);
     }
   }
 
@@ -86,6 +123,7 @@ class alignas(1024) SharedTile {
   /// A warp replaces each pair of elements in its 16 rows with change(pair).
   template <class Change>
   ATTNJIT_INLINE void transform_rows(int first_row, Change change) {
+    static_assert(Swizzle == 128);
     ATTNJIT_NO_UNROLL
     for (int i = 0; i < chunks * 16; ++i) {
       u8* row = bytes_ + i / 16 * chunk_bytes + (first_row + i % 16) * row_bytes;
@@ -99,6 +137,7 @@ class alignas(1024) SharedTile {
   /// Addresses count 16 bytes. The high word says: 1024 bytes between groups of eight rows, and
   /// the 128-byte swizzle.
   ATTNJIT_INLINE u64 descriptor(int offset, u32 chunk_stride) const {
+    static_assert(Swizzle == 128);
     constexpr u64 high = u64{1} << 62 | u64{1024 / 16} << 32;
     return high | ((shared_address(bytes_) + offset) / 16 | chunk_stride / 16 << 16);
   }

@@ -32,6 +32,12 @@ class Barrier {
                  : "memory");
   }
 
+  /// Arrives once this thread's copies by gather_piece() have landed.
+  ATTNJIT_INLINE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
+                 : "memory");
+  }
+
   /// Waits for the end of the phase with this parity.
   ATTNJIT_INLINE void wait(u32 parity) const {
     asm volatile(

@@ -138,6 +138,7 @@ struct WgmmaLayout : RowLanes<4> {
   }
 
   /// Writes this lane's part of row r, unrounded. `destination` is the address of its first column.
+  /// Swapping pairs between lanes, for stores of 16 bytes, is no faster.
   ATTNJIT_INLINE static void store_floats(const float (&values)[Columns / 2], int r,
                                           float* destination) {
     ATTNJIT_UNROLL

@@ -1,27 +1,18 @@
-// Numbers the tiles of a batch, whose lengths may be known only to the device.
+// Numbers the whole tiles of a batch with no plan, for the kernels that never split keys.
 #pragma once
 
 #include "attention/schedule/batch_cursor.hpp"
+#include "attention/schedule/sections.hpp"
 #include "attention/schedule/tiling.hpp"
 
 namespace attnjit::device {
 
-/// Head packs go in sections whose K and V fit the L2 cache. A section's longest tiles come first,
-/// so CTAs that take numbers from a counter finish together. Sequences of one length share
-/// sections.
+/// Sequences of one length share their sections.
 template <class Traits, LaneGroup Lanes, class Tiles = Tiling<Traits>>
 class RaggedSchedule {
-  /// About half of Hopper's L2 cache. Smaller sections are no faster.
-  static constexpr int section_bytes = 24 << 20;
-  static constexpr int section_keys = section_bytes / (2 * (Traits::head_dim + Traits::v_head_dim));
-
  public:
   ATTNJIT_INLINE explicit RaggedSchedule(const ForwardParams& params)
       : tiling_(params), sequences_(params), cursor_(params) {}
-
-  /// With these two, a new schedule can go on where another stopped.
-  ATTNJIT_INLINE Bookmark bookmark() const { return cursor_.bookmark(); }
-  ATTNJIT_INLINE void skip_to(Bookmark mark) { cursor_.skip_to(mark); }
 
   /// `number` may not fall from one call to the next.
   ATTNJIT_INLINE Tile tile(int number) {
@@ -42,21 +33,9 @@ class RaggedSchedule {
   }
 
  private:
-  struct Place {
-    int pack, m_block;
-  };
-
-  /// Finds a tile among head packs that all have the lengths of `sequence`. The last `joined`
-  /// sections make one.
-  ATTNJIT_INLINE Place locate(int unit, const Sequence& sequence, int packs, int joined) const {
-    const int m_blocks = tiling_.m_blocks(sequence.q_rows);
-    const int section = clamp(section_keys / max(sequence.kv_len, 1), 1, packs);
-    const int tail = max(packs - joined * section, 0);
-    const bool in_tail = joined > 0 && unit >= tail * m_blocks;
-    const int first = in_tail ? tail : unit / (section * m_blocks) * section;
-    const int count = in_tail ? packs - tail : min(section, tail - first);
-    const int rank = unit - first * m_blocks;
-    return {first + rank % count, m_blocks - 1 - rank / count};
+  ATTNJIT_INLINE TilePlace locate(int unit, const Sequence& sequence, int packs, int joined) const {
+    return place_in_sections<Traits>(unit, {packs, tiling_.m_blocks(sequence.q_rows)},
+                                     sequence.kv_len, joined);
   }
 
   Tiles tiling_;

@@ -27,8 +27,7 @@ template <class Traits, FragmentLayout Layout>
 class ScoreGradient {
   static constexpr int rows = Layout::rows;
   /// Beside a huge added term, the rounding of the LSE alone could make P overflow.
-  static constexpr bool bounds_p =
-      Traits::biased || Traits::alibi || Traits::score_mod || Traits::precise;
+  static constexpr bool bounds_p = adds_to_scores<Traits> || Traits::precise;
 
  public:
   ATTNJIT_INLINE ScoreGradient(const BackwardParams& params, const Tile& tile, Step step)
@@ -75,15 +74,11 @@ class ScoreGradient {
         } else {
           gradient = weight * (gradient - delta);
         }
-        // At a hidden score the derivative may be anything.
-        if constexpr (Traits::score_mod) gradient *= weight == 0 ? 0 : slopes_.score_mod(r, j);
+        slopes_.template back_to_bias<Traits>(gradient, weight, r, j);
       });
     }
     if (Traits::biased && owns && params_.d_bias.data != nullptr) add_to_d_bias(d_p);
-    if constexpr (Traits::softcap) {
-      ATTNJIT_UNROLL
-      for (int i = 0; i < d_p.size; ++i) d_p.values[i] *= slopes_.softcap.values[i];
-    }
+    slopes_.template back_to_product<Traits>(d_p);
   }
 
  private:

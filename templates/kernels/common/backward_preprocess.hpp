@@ -102,7 +102,7 @@ ATTNJIT_INLINE void preprocess_in_pieces(const Params& params) {
 
 template <class Traits>
 ATTNJIT_INLINE void backward_preprocess(const Params& params) {
-  if (cta_index() == 0 && thread_index() == 0) *params.forward.workspace.counter = 0;
+  if (cta_index() == 0 && thread_index() == 0) *params.forward.schedule.counter = 0;
   if (params.d_bias.data != nullptr) clear<Traits, float, 1>(params.d_bias);
   if (params.aligned) {
     preprocess_in_pieces<Traits, 8>(params);

@@ -22,14 +22,19 @@ ATTNJIT_INLINE float merge_row(const Params& params, int batch, int row, int hea
       const StateRef& part = params.parts[i];
       const auto piece =
           Piece<Width>::load(part.out.data, part.out.format, offset(part.out, column));
-      merged.add(*part.lse.row<float>(batch, row, head), 1, piece.values);
+      MergedState<Width> state{{*part.lse.row<float>(batch, row, head), 1}};
+      // A part that saw no key may hold anything.
+      if (state.denominator.row_max == -infinity) continue;
+      ATTNJIT_UNROLL
+      for (int j = 0; j < Width; ++j) state.values[j] = piece.values[j];
+      merged.add(state);
     }
     Piece<Width> piece;
     ATTNJIT_UNROLL
     for (int i = 0; i < Width; ++i) piece.values[i] = merged.value(i);
     const AnyTensorRef& out = params.merged.out;
     piece.store(out.data, out.format, offset(out, column));
-    lse = merged.lse();
+    lse = merged.denominator.lse();
   }
   return lse;
 }

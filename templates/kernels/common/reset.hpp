@@ -2,7 +2,7 @@
 // while the one before it runs, and lets the one after it do the same.
 #pragma once
 
-#include "abi/workspace.hpp"
+#include "abi/schedule.hpp"
 #include "arch/gpu.hpp"
 
 namespace attnjit::device::common {

@@ -5,7 +5,8 @@
 #pragma once
 
 #include "kernels/hopper/converter.hpp"
-#include "kernels/hopper/decode_swap_ab.hpp"
+#include "kernels/hopper/decode_sliced_k.hpp"
+#include "kernels/hopper/mla.hpp"
 #include "kernels/hopper/prefill.hpp"
 #include "kernels/hopper/prefill_fp8.hpp"
 #include "kernels/hopper/producer.hpp"
@@ -52,7 +53,7 @@ ATTNJIT_INLINE void consume(int warp, const ForwardParams& params, Storage<Trait
   if constexpr (!Traits::wide_head) {
     using Prefill = Choose<is_quantised<typename Traits::PvOperand>, Fp8PrefillLoop<Traits>,
                            PrefillLoop<Traits>>;
-    using Loop = Choose<Traits::swap_ab, SwapAbDecodeLoop<Traits>, Prefill>;
+    using Loop = Choose<Traits::sliced_k, SlicedKDecodeLoop<Traits>, Prefill>;
     set_registers<Traits, Traits::consumer_registers>();
     Loop(params, storage, warp).run();
   } else if (warp < warpgroup_warps) {
@@ -64,18 +65,19 @@ ATTNJIT_INLINE void consume(int warp, const ForwardParams& params, Storage<Trait
   }
 }
 
-template <HopperForwardTraits Traits>
-ATTNJIT_INLINE void forward(const Params& params) {
+template <class Traits>
+ATTNJIT_INLINE void forward_with_producer(const Params& params) {
   static_assert(sizeof(Storage<Traits>) <= Traits::shared_bytes);
-  static_assert(Traits::swap_ab ||
+  static_assert(Traits::sliced_k ||
                 Traits::tile_rows == Storage<Traits>::scoring_warps / warpgroup_warps * wgmma_rows);
   static_assert(Traits::threads ==
                 (Traits::warpgroups + (Traits::converter_warpgroup ? 2 : 1)) * warpgroup_threads);
 
   auto& storage = shared_memory<Storage<Traits>>();
-  if (thread_index() == 0) storage.init();
+  if (thread_index() == 0) storage.init(gathers<Traits>(params.forward));
   if (thread_index() == warp_lanes) {
     prefetch(params.q);
+    if (params.q_chunks < Storage<Traits>::QTile::chunks) prefetch(params.q_rope);
     prefetch(params.k);
     prefetch(params.v);
   }
@@ -84,7 +86,6 @@ ATTNJIT_INLINE void forward(const Params& params) {
   if (packed_rows < Traits::tile_rows) {
     for (auto& q : storage.q_slots) q.clear_rows(packed_rows, thread_index(), Traits::threads);
   }
-  if constexpr (Traits::split_kv && Traits::device_lengths) count_batch(params.forward, storage);
   sync_cta();
 
   const int warp = warp_index();
@@ -99,6 +100,15 @@ ATTNJIT_INLINE void forward(const Params& params) {
     produce(static_cast<Producer>(warp - storage.consumer_warps), params, storage);
   } else {
     consume(warp, params.forward, storage);
+  }
+}
+
+template <HopperForwardTraits Traits>
+ATTNJIT_INLINE void forward(const Params& params) {
+  if constexpr (Traits::mla) {
+    mla::forward<Traits>(params);
+  } else {
+    forward_with_producer<Traits>(params);
   }
 }
 

@@ -30,8 +30,18 @@ class Cursor {
   /// on the barrier when the slot is ready.
   template <class Write>
   ATTNJIT_INLINE void push(Write write) {
+    write(wait_for_room(), barriers_.full[stage()]);
+    advance();
+  }
+
+  /// A writing warp may take the two halves of push() apart.
+  ATTNJIT_INLINE Slot& wait_for_room() {
     barriers_.empty[stage()].wait(lap() ^ 1);
-    write(front(), barriers_.full[stage()]);
+    return front();
+  }
+
+  ATTNJIT_INLINE void publish() {
+    if (lane_index() == 0) barriers_.full[stage()].arrive();
     advance();
   }
 
@@ -47,6 +57,12 @@ class Cursor {
   /// A reading warp frees the front slot, once all its lanes are done with it.
   ATTNJIT_INLINE void pop() {
     if (lane_index() == 0) barriers_.empty[stage()].arrive();
+    advance();
+  }
+
+  /// This form frees it on behalf of several warps.
+  ATTNJIT_INLINE void pop(int warps) {
+    if (lane_index() == 0) barriers_.empty[stage()].arrive(warps);
     advance();
   }
 

@@ -1,5 +1,5 @@
 // Hopper's usual main loop, in which each consumer warpgroup has 64 rows of its own. It serves
-// prefill with a 16-bit P, and the decode that swap-AB does not take.
+// prefill with a 16-bit P, and the decode that sliced-K does not take.
 //
 // A block's Q K^T starts together with the P V of the block before (intra-warpgroup overlap), and
 // its softmax runs under the other warpgroups' products (ping-pong). Carrying the overlap on into
@@ -32,7 +32,7 @@ class PrefillLoop {
         tiles_(storage.tiles()),
         softmax_(params.score.scale_log2),
         scorer_(params, storage, warp),
-        pv_(storage),
+        pv_(params, storage),
         ping_pong_(warp / warpgroup_warps),
         warp_(warp) {}
 
@@ -49,7 +49,7 @@ class PrefillLoop {
       ATTNJIT_NO_UNROLL
       for (int index = first + 1; index < scorer_.steps(); ++index) next_block(tile, index);
       pv_.start(o_);  // O += P V, for the last block
-      pv_.template write<true>(params_, tile, softmax_.finish(), o_);
+      pv_.template write<true>(tile, softmax_.finish(), o_);
       tracer.stop();
     }
   }

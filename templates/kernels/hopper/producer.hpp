@@ -1,23 +1,22 @@
-// The warps of the producer warpgroup that load by TMA: one each for Q, K and V, or one for all.
+// The warps of the producer warpgroup that load: one each for Q, K and V, or one for all.
 // Multicasting K and V to two CTAs, or prefetching the next tile into L2, is no faster.
 #pragma once
 
 #include "arch/warp_lanes.hpp"
-#include "attention/kv_source.hpp"
+#include "kernels/hopper/gather.hpp"
 #include "kernels/hopper/storage.hpp"
 
 namespace attnjit::device::hopper {
 
 /// One lane calls this.
-template <class Ring>
-ATTNJIT_INLINE void load_q(const HopperForwardParams& params, const Tile& tile, Ring& ring) {
+template <class Slot>
+ATTNJIT_INLINE void load_q(const HopperForwardParams& params, const Tile& tile, Slot& slot,
+                           Barrier& ready) {
   const GqaPacking& packing = params.forward.packing;
-  ring.push([&](auto& slot, Barrier& ready) {
-    const Origin origin = tile.sequence.q;
-    slot.expect_rows(packing.heads * packing.queries, ready);
-    slot.load(params.q, {tile.heads.begin, origin.row + tile.first_query, origin.batch}, 0, false,
-              ready);
-  });
+  const Origin origin = tile.sequence.q;
+  slot.expect_rows(packing.heads * packing.queries, ready);
+  slot.load_joined(params.q, params.q_chunks, params.q_rope,
+                   {tile.heads.begin, origin.row + tile.first_query, origin.batch}, ready);
 }
 
 /// Pulls the descales into the L1 cache, since decode is short enough to feel a miss.
@@ -34,9 +33,7 @@ ATTNJIT_INLINE void warm_descales(const DescaleParams& descales, const Tile& til
 template <class Traits>
 inline constexpr bool loads_by_warp = Traits::paged || Traits::sparse;
 
-/// Loads K, V or both. With pages, a block comes in pieces that straddle no page, and each lane
-/// looks one piece up. So the warp reads the page table for a batch of blocks at once, a power of
-/// two of them. The lanes of each block then start their copies when its slot is free.
+/// Loads K, V or both.
 template <class Traits, bool Keys, bool Values>
 class BlockLoader {
  public:
@@ -48,8 +45,17 @@ class BlockLoader {
         v_(storage.loaded_v()) {}
 
   ATTNJIT_INLINE void load(const Tile& tile) {
-    // The next tile is asked for early enough that its Q is loaded when this one ends.
-    constexpr int steps_ahead = 2;
+    if constexpr (Traits::paged) {
+      if (gathers<Traits>(params_)) return gather(tile);
+    }
+    copy_boxes(tile);
+  }
+
+ private:
+  /// With pages, a block comes in boxes that straddle no page, and each lane looks one box up. So
+  /// the warp reads the page table for a batch of blocks at once, a power of two of them. The lanes
+  /// of each block then start their copies when its slot is free.
+  ATTNJIT_INLINE void copy_boxes(const Tile& tile) {
     const KvSource<Traits> source(params_, tile.sequence);
     BlockIterator<Traits, WarpLanes> blocks(params_, tile);
     const int steps = step_count<Traits>(tile);
@@ -66,20 +72,13 @@ class BlockLoader {
       const auto fill = [&](auto& ring, const TensorMap& map, bool announces) {
         ring.push([&](auto& slot, Barrier& ready) {
           if (!loads_by_warp<Traits> || lane_index() == 0) {
-            if (announces) announce(step, steps - 1 - index == min(steps - 1, steps_ahead));
+            if (announces) announce(step, index, steps);
             slot.expect_rows(Traits::block_keys, ready);
           }
-          const auto copy = [&](Origin from, int row) {
-            const bool read_once = Traits::split_kv && !Traits::wide_head && params_.reads_kv_once;
-            slot.load(map, {from.row, kv_head, from.batch}, row, read_once, ready);
-          };
           if constexpr (loads_by_warp<Traits>) sync_warp();
-          if (batch_index == own_index_) copy(place, own_row_);
-          // With the smallest pages, a block has more pieces than the warp has lanes.
-          ATTNJIT_NO_UNROLL
-          for (int row = own_row_ + warp_lanes * piece_; Traits::paged && row < Traits::block_keys;
-               row += warp_lanes * piece_)
-            copy(source.locate(step.block * Traits::block_keys + row, piece_), row);
+          const bool read_once = Traits::split_kv && !Traits::wide_head && params_.reads_kv_once;
+          if (batch_index == own_index_)
+            slot.load(map, {place.row, kv_head, place.batch}, own_row_, read_once, ready);
         });
         if constexpr (loads_by_warp<Traits>) sync_warp();
       };
@@ -88,9 +87,51 @@ class BlockLoader {
     }
   }
 
- private:
+  /// Each block is looked up while the one before it is copied. A warp that loads all three tensors
+  /// lacks the registers for that, and goes through a block in stretches.
+  ATTNJIT_INLINE void gather(const Tile& tile) {
+    constexpr bool looks_ahead = !Storage<Traits>::one_loader;
+    constexpr int stretch = looks_ahead ? Traits::block_keys : warp_lanes;
+    const KvSource<Traits> source(params_, tile.sequence);
+    BlockIterator<Traits, WarpLanes> blocks(params_, tile);
+    const int steps = step_count<Traits>(tile);
+    const int kv_head = tile.kv_head * Traits::tile_kv_heads;
+    Step next{};
+    RowGather<stretch> next_rows;
+    ATTNJIT_NO_UNROLL
+    for (int index = -1; index < steps; ++index) {
+      const Step step = next;
+      RowGather<stretch> rows = next_rows;
+      if (index + 1 < steps) {
+        next = blocks.next();
+        if (looks_ahead) next_rows.look_up(source, next.block * Traits::block_keys);
+      }
+      if (index < 0) continue;
+      const auto fill = [&](auto& ring, const TensorRef& pool, bool announces) {
+        ring.push([&](auto& slot, Barrier& ready) {
+          if (lane_index() == 0) {
+            if (announces) announce(step, index, steps);
+            ready.arrive();
+          }
+          ATTNJIT_NO_UNROLL
+          for (int top = 0; top < Traits::block_keys; top += stretch) {
+            const int first_key = step.block * Traits::block_keys + top;
+            if (!looks_ahead) rows.look_up(source, first_key);
+            rows.start(source, first_key, pool, kv_head, slot, top);
+          }
+          ready.arrive_after_copies();
+        });
+      };
+      if constexpr (Keys) fill(k_, params_.k, true);
+      if constexpr (Values) fill(v_, params_.v, false);
+    }
+  }
+
   /// Tells the consumers which block a slot holds, and the scheduler when to take the next tile.
-  ATTNJIT_INLINE void announce(Step step, bool wants_tile) {
+  ATTNJIT_INLINE void announce(Step step, int index, int steps) {
+    // The next tile is asked for early enough that its Q is loaded when this one ends.
+    constexpr int steps_ahead = Traits::split_kv ? 4 : 2;
+    const bool wants_tile = index == max(steps - 1 - steps_ahead, 0);
     if constexpr (Traits::sparse) storage_.loaded_steps()[k_.stage()] = step;
     if (Traits::dynamic_schedule && wants_tile) storage_.tile_wanted.arrive();
   }
@@ -107,14 +148,11 @@ class BlockLoader {
   int own_row_ = Traits::paged ? lane_index() * piece_ % Traits::block_keys : 0;
 };
 
-/// Keeps the memory busy while the kernel before this one ends. That slows its last reads, which
-/// only a long tile makes up for.
+/// Keeps the memory busy while the kernels before this one end.
 template <class Traits, bool Keys, bool Values>
 ATTNJIT_INLINE void prefetch_first_blocks(const HopperForwardParams& params, const Tile& tile) {
-  constexpr int blocks = Traits::kv_stages + 1;
-  if (tile.blocks.count <= blocks) return;
   ATTNJIT_NO_UNROLL
-  for (int step = 0; step < blocks; ++step) {
+  for (int step = 0; step < min(Traits::kv_stages + 1, tile.blocks.count); ++step) {
     const int corner[3] = {block_at<Traits>(tile.blocks, step) * Traits::block_keys, tile.kv_head,
                            tile.sequence.kv.batch};
     if constexpr (Keys) Storage<Traits>::RawKTile::prefetch(params.k, corner);
@@ -137,13 +175,15 @@ ATTNJIT_INLINE void load(const HopperForwardParams& params, Storage<Traits>& sto
   if (Values && Traits::split_kv && !params.forward.has_sm_margin) let_next_kernel_start();
   ATTNJIT_NO_UNROLL
   for (auto tiles = storage.tiles(); !tiles.wait().is_end(); tiles.pop()) {
-    if (Queries && (!by_warp || lane_index() == 0)) load_q(params, tiles.front(), queries);
+    if (Queries && (!by_warp || lane_index() == 0))
+      queries.push([&](auto& slot, Barrier& ready) { load_q(params, tiles.front(), slot, ready); });
     if constexpr (Queries && Traits::split_kv)
       warm_descales<Traits>(params.forward.descales, tiles.front());
     if constexpr (Queries && by_warp) sync_warp();
     if constexpr (Keys || own_values) blocks.load(tiles.front());
   }
   if constexpr (Values) let_next_kernel_start();
+  if constexpr (Traits::paged) wait_for_copies();
 }
 
 }  // namespace attnjit::device::hopper

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "arch/sm90/rewrite.hpp"
-#include "attention/epilogue.hpp"
+#include "kernels/chunk_epilogue.hpp"
+#include "kernels/hopper/gather.hpp"
 #include "kernels/hopper/storage.hpp"
 #include "kernels/max_scores.hpp"
 
@@ -21,7 +22,6 @@ template <class Traits, class ScoreLayout = WgmmaLayout<Traits::block_keys>>
 class QkProduct {
  protected:
   using Element = typename Traits::Element;
-  using Wgmma = typename Traits::QkWgmma;
   using Operand = typename Traits::QkOperand;
   static constexpr int steps = ceil_div(Traits::head_dim, wgmma_depth<Operand>);
   static constexpr bool rescales_q = !is_same<Element, Operand>;
@@ -45,9 +45,7 @@ class QkProduct {
       sync_warpgroup(warp_);
     } else if constexpr (!is_quantised<typename Traits::Key>) {
       if (sign == 1) return;
-      const u32 signs = pack<Element>(sign, sign);
-      q.transform_rows(first_row(warp_),
-                       [&](u32 pair) { return multiply_pairs<Element>(pair, signs); });
+      multiply_q(sign);
       sync_warpgroup(warp_);
     }
   }
@@ -66,6 +64,10 @@ class QkProduct {
   ATTNJIT_INLINE Step step() const { return storage_.k_steps[k_.stage()]; }
 
   ATTNJIT_INLINE void start(Fragment<Layout>& s) {
+    using Wgmma = typename Traits::QkWgmma;
+    // The shuffle keeps the compiler from holding all of a wide Q's descriptors in registers.
+    const int row = (Traits::wide_head ? uniform(warp_) : warp_) / warpgroup_warps * wgmma_rows;
+    const auto queries = [&](int step) { return q_.front().column_operand(step, row); };
     wgmma_begin();
     Wgmma::assign(sums(s), queries(0), keys(0));
     ATTNJIT_UNROLL
@@ -73,10 +75,22 @@ class QkProduct {
     wgmma_commit();
   }
 
-  /// Waits for S, while `Later` products run on. Frees K, and after the last block Q too.
+  /// Waits for S, while `Later` products run on.
   template <int Later>
   ATTNJIT_INLINE void finish(Fragment<Layout>& s, bool last_of_tile) {
     wgmma_wait<Later>(sums(s));
+    release(s, last_of_tile);
+  }
+
+ protected:
+  ATTNJIT_INLINE void multiply_q(float sign) {
+    const u32 signs = pack<Element>(sign, sign);
+    q_.front().transform_rows(first_row(warp_),
+                              [&](u32 pair) { return multiply_pairs<Element>(pair, signs); });
+  }
+
+  /// Frees K, and after the last block Q too. Leaves the finished sums in `s`.
+  ATTNJIT_INLINE void release(Fragment<Layout>& s, bool last_of_tile) {
     k_.pop();
     if (last_of_tile) q_.pop();
     if constexpr (is_same<Operand, int8>) {
@@ -85,7 +99,6 @@ class QkProduct {
     }
   }
 
- protected:
   ATTNJIT_INLINE auto& sums(Fragment<Layout>& s) {
     if constexpr (is_same<Operand, int8>) {
       return int_s_;
@@ -96,10 +109,6 @@ class QkProduct {
 
   ATTNJIT_INLINE auto keys(int step) {
     return [=, this](int key) { return k_.front().fixed_column_operand(step, key); };
-  }
-
-  ATTNJIT_INLINE u64 queries(int step) {
-    return q_.front().column_operand(step, warp_ / warpgroup_warps * wgmma_rows);
   }
 
   Storage<Traits>& storage_;
@@ -119,9 +128,7 @@ ATTNJIT_INLINE void clear_v_rows(typename Storage<Traits>::VCursor& v, int first
   if constexpr (is_quantised<typename Traits::PvOperand>) {
     clear_transposed_rows(slot, first_row);
   } else {
-    // Swap-AB has only one consumer warpgroup.
-    const int thread = Traits::swap_ab ? thread_index() : thread_index() % warpgroup_threads;
-    slot.clear_rows(first_row, thread, warpgroup_threads);
+    slot.clear_rows(first_row, thread_index() % warpgroup_threads, warpgroup_threads);
   }
   sync_warpgroup(warp);
 }
@@ -132,7 +139,7 @@ template <class Traits, int FirstColumn, class Layout, class Finish>
 ATTNJIT_INLINE void write_tile(const ForwardParams& params, const Tile& tile,
                                const RowTotals<Layout::rows>& totals, Fragment<Layout>& o,
                                Finish finish) {
-  const Epilogue<Traits, Layout> epilogue(params, tile, totals);
+  const EpilogueOf<Traits, Layout> epilogue(params, tile, totals);
   epilogue.write_lse();
   if constexpr (FirstColumn == 0) raise_max_scores<Traits, Layout>(params, tile, totals);
   finish();
@@ -153,7 +160,8 @@ class PvProduct {
 
   u32 p[steps][4];
 
-  ATTNJIT_INLINE explicit PvProduct(Storage<Traits>& storage) : v_(storage.v()) {}
+  ATTNJIT_INLINE PvProduct(const ForwardParams& params, Storage<Traits>& storage)
+      : params_(params), v_(storage.v()) {}
 
   /// Rounds P into the registers that the product reads.
   ATTNJIT_INLINE void set_p(const Fragment<ScoreLayout>& unrounded) {
@@ -164,6 +172,7 @@ class PvProduct {
 
   ATTNJIT_INLINE void start(Fragment<Layout>& o) {
     const auto& v = v_.wait();
+    if constexpr (!Traits::converts_values) fence_gathered_rows<Traits>(params_);
     pin(o.values);
     wgmma_begin();
     ATTNJIT_UNROLL
@@ -186,14 +195,15 @@ class PvProduct {
 
   /// Writes the tile out. Its last P V may still be `Running`.
   template <bool Running>
-  ATTNJIT_INLINE void write(const ForwardParams& params, const Tile& tile,
-                            const RowTotals<Layout::rows>& totals, Fragment<Layout>& o) {
-    write_tile<Traits, FirstColumn>(params, tile, totals, o, [&] {
+  ATTNJIT_INLINE void write(const Tile& tile, const RowTotals<Layout::rows>& totals,
+                            Fragment<Layout>& o) {
+    write_tile<Traits, FirstColumn>(params_, tile, totals, o, [&] {
       if constexpr (Running) finish(o);
     });
   }
 
  private:
+  const ForwardParams& params_;
   typename Storage<Traits>::VCursor v_;
 };
 

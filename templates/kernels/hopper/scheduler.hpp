@@ -1,12 +1,13 @@
 // The scheduling warp of the producer warpgroup, which queues this CTA's tiles for all other warps.
-// Its schedule is stream-K, dynamic or static.
+// Their numbers come from a counter, or follow from the CTA's index.
 #pragma once
 
 #include "arch/sm90/wgmma.hpp"
 #include "arch/warp_lanes.hpp"
-#include "attention/partials.hpp"
+#include "attention/schedule/chunks.hpp"
+#include "attention/schedule/even.hpp"
+#include "attention/schedule/planned.hpp"
 #include "attention/schedule/ragged.hpp"
-#include "attention/schedule/stream_k.hpp"
 #include "kernels/hopper/static_schedule.hpp"
 #include "kernels/hopper/storage.hpp"
 
@@ -40,93 +41,73 @@ ATTNJIT_INLINE void count_idle_steps(const ForwardParams& params, Tile& tile) {
     idle_steps(tile, group) = min(shuffle(idle, group), 0xffff);
 }
 
-/// Queues what next() gives, up to and including the end, and then calls queued(tile).
-template <class Traits, class Next, class Queued>
-ATTNJIT_INLINE void queue_all(const ForwardParams& params, Storage<Traits>& storage, Next next,
-                              Queued queued) {
+template <class Ring>
+ATTNJIT_INLINE void push_tile(Ring& tiles, const Tile& tile) {
+  if (lane_index() == 0) {
+    tiles.push([&](Tile& slot, Barrier& ready) {
+      slot = tile;
+      ready.arrive();
+    });
+  }
+  sync_warp();
+}
+
+/// Queues what next(round) gives, up to and including the end.
+template <class Traits, class Next>
+ATTNJIT_INLINE void queue_all(const ForwardParams& params, Storage<Traits>& storage, Next next) {
   auto tiles = storage.tiles();
   ATTNJIT_NO_UNROLL
-  while (true) {
-    Tile tile = next();
+  for (int round = 0;; ++round) {
+    Tile tile = next(round);
     if constexpr (Traits::sparse)
       tile.sparse_steps = BlockIterator<Traits, WarpLanes>(params, tile).count();
     if constexpr (Traits::skips_blocks) count_idle_steps<Traits>(params, tile);
-    if (lane_index() == 0) {
-      tiles.push([&](Tile& slot, Barrier& ready) {
-        slot = tile;
-        ready.arrive();
-      });
-    }
-    sync_warp();
-    queued(tile);
+    push_tile(tiles, tile);
     if (tile.is_end()) return;
     if constexpr (Traits::paged) warm_page_table<Traits>(params, tile);
   }
 }
 
-/// Counts the batch's work for stream-K. Nothing can load until this is done, so all warps of the
-/// CTA call it before their first barrier, and each counts one section.
 template <class Traits>
-ATTNJIT_INLINE void count_batch(const ForwardParams& params, Storage<Traits>& storage) {
-  const StreamKSchedule<Traits, WarpLanes, TilingOf<Traits>> schedule(params, cta_index());
-  const int warp = warp_index();
-  wait_for_previous_kernel();
-  const int units = schedule.template count_section<Storage<Traits>::warps>(warp);
-  if (lane_index() == 0) storage.section_units[warp] = units;
+ATTNJIT_INLINE Tile find_piece(const ForwardParams& params, int number) {
+  if constexpr (Traits::device_lengths)
+    return planned_piece<Traits, WarpLanes, TilingOf<Traits>>(params, number);
+  return RaggedSchedule<Traits, WarpLanes, TilingOf<Traits>>(params).tile(number);
 }
 
-template <class Traits>
-ATTNJIT_INLINE void queue_stream_k(const ForwardParams& params, Storage<Traits>& storage) {
-  const Partials<Traits> partials(params);
-  const bool records = lane_index() == 0 && partials.exist();
-  StreamKSchedule<Traits, WarpLanes, TilingOf<Traits>> schedule(params, cta_index());
-  if constexpr (Traits::device_lengths) {
-    schedule.plan(storage.section_units);
-  } else {
-    schedule.plan_equal_sequences();
-  }
-  bool first = true;
-  queue_all(
-      params, storage, [&] { return schedule.next(); },
-      [&](const Tile& tile) {
-        if (first) wait_for_previous_kernel();
-        partials.clear_records(schedule.worker(), records && first);
-        if (records) partials.keep_if_split(tile);
-        first = false;
-      });
-}
-
-/// Takes tile numbers from the counter, each only as the tile before runs out, since a tile taken
-/// early cannot go to a CTA that frees up sooner. Taking it early after a short tile would gain 5%
-/// on batches of short sequences, but lose 1.5% on long ones.
+/// Takes numbers from the counter, each only as the tile before runs out, since a tile taken early
+/// cannot go to a CTA that frees up sooner. Taking it early after a short tile would gain 5% on
+/// batches of short sequences, but lose 1.5% on long ones.
 template <class Traits>
 ATTNJIT_INLINE void queue_dynamic(const ForwardParams& params, Storage<Traits>& storage) {
-  wait_for_previous_kernel();
-  RaggedSchedule<Traits, WarpLanes, TilingOf<Traits>> schedule(params);
-  u32 queued = 0;
-  queue_all(
-      params, storage,
-      [&] {
-        int number = cta_index();
-        if (queued > 0 && lane_index() == 0) {
-          storage.tile_wanted.wait((queued - 1) % 2);
-          number = cta_count() + static_cast<int>(atomicAdd(params.workspace.counter, 1));
-        }
-        return schedule.tile(uniform(number));
-      },
-      [&](const Tile&) { ++queued; });
+  Tile tile{};
+  ChunkCursor chunks{};
+  queue_all(params, storage, [&](int round) {
+    if (round > 0 && lane_index() == 0) storage.tile_wanted.wait((round - 1) % 2);
+    sync_warp();
+    if (!Traits::batch_invariant || chunks.is_done()) {
+      tile = find_piece<Traits>(params,
+                                round == 0 ? cta_index() : draw_number(params.schedule.counter));
+      chunks = {tile.blocks, 0};
+    }
+    if (Traits::batch_invariant && !chunks.is_done())
+      chunks.take<Traits>(tile, params.schedule.chunk_blocks);
+    return tile;
+  });
 }
 
 template <class Traits>
 ATTNJIT_INLINE void queue_tiles(const ForwardParams& params, Storage<Traits>& storage) {
-  if constexpr (Traits::split_kv) {
-    if constexpr (Traits::sparse) wait_for_previous_kernel();
-    queue_stream_k(params, storage);
-  } else if constexpr (Traits::dynamic_schedule) {
+  if constexpr (Traits::dynamic_schedule || Traits::sparse) wait_for_previous_kernel();
+  if constexpr (Traits::dynamic_schedule) {
     queue_dynamic(params, storage);
+  } else if constexpr (Traits::split_kv) {
+    queue_all(params, storage, [&](int round) {
+      return even_piece<Traits>(params, cta_index() + round * cta_count());
+    });
   } else {
     StaticSchedule<Traits> schedule(params, cta_index(), cta_count());
-    queue_all(params, storage, [&] { return schedule.next(); }, [](const Tile&) {});
+    queue_all(params, storage, [&](int) { return schedule.next(); });
   }
 }
 

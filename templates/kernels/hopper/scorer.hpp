@@ -10,9 +10,8 @@
 namespace attnjit::device::hopper {
 
 /// Calls attend(tile) for each tile that the scheduler queues.
-template <class Traits, class Attend>
-ATTNJIT_INLINE void for_each_tile(const ForwardParams& params,
-                                  typename Storage<Traits>::TileCursor& tiles, Attend attend) {
+template <class Traits, class Ring, class Attend>
+ATTNJIT_INLINE void for_each_tile(const ForwardParams& params, Ring& tiles, Attend attend) {
   Tracer<Traits> tracer(params);
   ATTNJIT_NO_UNROLL
   for (; !uniform(tiles.wait().is_end()); tiles.pop()) {
@@ -40,6 +39,7 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
     this->find_unmasked_blocks(tile, {first_row, first_row + Layout::warp_rows});
     blocks_ = {uniform(tile.blocks.last), uniform(step_count<Traits>(tile)), tile.blocks.gap_step,
                tile.blocks.gap};
+    if constexpr (Traits::tile_kv_heads == 2) qk_.enter(params_, tile);
     qk_.prepare_q(params_.score.sign);
     this->enter_features(tile);
     softmax.reset();
@@ -52,7 +52,12 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
   ATTNJIT_INLINE int steps() const { return blocks_.count; }
 
   ATTNJIT_INLINE void skip_k() { qk_.skip_k(); }
-  ATTNJIT_INLINE void wait_for_k() { qk_.wait_for_k(); }
+
+  ATTNJIT_INLINE void wait_for_k() {
+    qk_.wait_for_k();
+    if constexpr (!Traits::converts_keys) fence_gathered_rows<Traits>(params_);
+  }
+
   ATTNJIT_INLINE void start_qk(Fragment<Layout>& s) { qk_.start(s); }
 
   /// Waits for the S of step `index`, while `Later` products that were started after it run on.

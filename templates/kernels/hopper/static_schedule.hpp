@@ -24,7 +24,8 @@ class StaticSchedule {
       return balanced_tile(round);
     } else {
       // Places rotate, so that the short last tiles of the packs do not all go to the same workers.
-      const int index = round * workers_ + (worker_ + round) % workers_;
+      const int index = round * workers_ + worker_;
+      worker_ = worker_ + 1 == workers_ ? 0 : worker_ + 1;
       return index < packs_ * m_blocks_ ? ranked_tile(index / m_blocks_, 1, index % m_blocks_)
                                         : Tile{};
     }

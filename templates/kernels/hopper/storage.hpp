@@ -23,11 +23,11 @@ struct Handover {
   float2 factors[warpgroup_threads];  ///< They rescale O.
 };
 
-/// What the warps of a swap-AB tile pass to each other.
-template <int Rows, int Keys>
-struct SwapAbExchange {
-  SharedTile<fp16, Rows, Keys> p;
-  float4 reduced[4][4];  ///< Each warp's row max or sum, by a lane's place in its quad and by row.
+/// What the warps of a sliced-K tile pass to each other.
+template <int Warps, int Rows, int Columns>
+struct alignas(16) SliceExchange {
+  float o[Warps][Rows][round_up(Columns, 16) + 8];  ///< The padding spreads rows over the banks.
+  RowTotals<1> totals[Warps][Rows];
   float q_units[Rows];
 };
 
@@ -46,8 +46,12 @@ struct Storage {
   static constexpr int keys = Traits::block_keys;
   using PvOperand = typename Traits::PvOperand;
   using QTile = SharedTile<typename Traits::Element, Traits::tile_rows, Traits::head_dim>;
-  using RawKTile = SharedTile<typename Traits::Key, keys, Traits::head_dim>;
-  using RawVTile = SharedTile<typename Traits::Value, keys, Traits::v_head_dim>;
+  template <class Stored>
+  using Loaded = Choose<Traits::widened_first, typename Traits::Element, Stored>;
+  using RawKTile = SharedTile<Loaded<typename Traits::Key>, keys,
+                              Traits::tile_kv_heads * Traits::head_dim, Traits::kv_swizzle>;
+  using RawVTile = SharedTile<Loaded<typename Traits::Value>, keys,
+                              Traits::tile_kv_heads * Traits::v_head_dim, Traits::kv_swizzle>;
   using ConvertedVTile =
       Choose<is_quantised<PvOperand>,
              SharedTile<typename Traits::Value, ceil_div(Traits::v_head_dim, 64) * 64, keys>,
@@ -62,6 +66,8 @@ struct Storage {
   using LoadedKCursor = Choose<Traits::converts_keys, Cursor<RawKTile, raw_stages>, KCursor>;
   using LoadedVCursor = Choose<Traits::converts_values, Cursor<RawVTile, raw_stages>, VCursor>;
   using HandoverCursor = Cursor<Handover<Traits::block_keys>, 1>;
+  using Slices =
+      SliceExchange<Traits::warpgroups * warpgroup_warps, Traits::tile_rows, Traits::v_head_dim>;
 
   static constexpr int warps = Traits::threads / warp_lanes;
   static constexpr int consumer_warps = Traits::warpgroups * warpgroup_warps;
@@ -78,13 +84,11 @@ struct Storage {
   KTile k_slots[stages];
   [[no_unique_address]] Slots<RawKTile, Traits::converts_keys ? raw_stages : 0> raw_k_slots;
   [[no_unique_address]] Slots<RawVTile, Traits::converts_values ? raw_stages : 0> raw_v_slots;
-  [[no_unique_address]] Slots<SwapAbExchange<Traits::tile_rows, keys>, Traits::swap_ab ? 1 : 0>
-      swap_ab;
   Slots<VTile, Traits::values_in_keys ? 0 : stages> v_slots;
   Slots<Handover<Traits::block_keys>, Traits::wide_head ? 1 : 0> handover_slots;
+  [[no_unique_address]] Slots<Slices, Traits::sliced_k ? 1 : 0> slices;
   Tile tile_slots[4];
-  int section_units[warps];  ///< The work that each warp has counted for stream-K.
-  Step k_steps[stages];      ///< Under a block mask, what each K slot holds.
+  Step k_steps[stages];  ///< Under a block mask, what each K slot holds.
   RingBarriers<4> tile_barriers;
   RingBarriers<Traits::q_stages> q_barriers;
   RingBarriers<stages> k_barriers;
@@ -95,14 +99,16 @@ struct Storage {
   RingBarriers<raw_stages> raw_k_barriers;
   RingBarriers<raw_stages> raw_v_barriers;
 
-  ATTNJIT_INLINE void init() {
+  ATTNJIT_INLINE void init(bool gathers) {
+    // A warp that gathers arrives once for each lane's copies, and once more as it does for TMA.
+    const int loads = gathers ? warp_lanes + 1 : 1;
     tile_barriers.init(1, consumer_warps + loader_warps + converter_warps);
     q_barriers.init(1, scoring_warps);
-    k_barriers.init(Traits::converts_keys ? sharing_warps : 1,
+    k_barriers.init(Traits::converts_keys ? sharing_warps : loads,
                     scoring_warps + (Traits::values_in_keys ? consumer_warps : 0));
-    v_barriers.init(Traits::converts_values ? sharing_warps : 1, consumer_warps);
-    if constexpr (Traits::converts_keys) raw_k_barriers.init(1, sharing_warps);
-    if constexpr (Traits::converts_values) raw_v_barriers.init(1, sharing_warps);
+    v_barriers.init(Traits::converts_values ? sharing_warps : loads, consumer_warps);
+    if constexpr (Traits::converts_keys) raw_k_barriers.init(loads, sharing_warps);
+    if constexpr (Traits::converts_values) raw_v_barriers.init(loads, sharing_warps);
     if constexpr (Traits::wide_head) handover_barriers.init(warpgroup_warps, warpgroup_warps);
     tile_wanted.init(1);
     publish_barriers();

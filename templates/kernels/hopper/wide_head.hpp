@@ -20,7 +20,7 @@ class WideHeadLeader {
         handover_(storage.handover()),
         softmax_(params.score.scale_log2),
         scorer_(params, storage, warp),
-        pv_(storage) {}
+        pv_(params, storage) {}
 
   ATTNJIT_INLINE void run() {
     for_each_tile<Traits>(params_, tiles_, [&](const Tile& tile) { attend(tile); });
@@ -41,7 +41,7 @@ class WideHeadLeader {
     }
     const RowTotals<2> totals = softmax_.finish();
     hand_over([&](Slot& slot, int thread) { slot.totals[thread] = totals; });
-    pv_.template write<false>(params_, tile, totals, o_);
+    pv_.template write<false>(tile, totals, o_);
   }
 
   /// Waits for S, and turns it into P in place.
@@ -96,7 +96,7 @@ class WideHeadFollower {
 
  public:
   ATTNJIT_INLINE WideHeadFollower(const ForwardParams& params, Storage<Traits>& storage)
-      : params_(params), tiles_(storage.tiles()), handover_(storage.handover()), pv_(storage) {}
+      : tiles_(storage.tiles()), handover_(storage.handover()), pv_(params, storage) {}
 
   ATTNJIT_INLINE void run() {
     ATTNJIT_NO_UNROLL
@@ -107,7 +107,7 @@ class WideHeadFollower {
       for (int steps = uniform(step_count<Traits>(tile)); steps > 0; --steps) add_pv();
       const RowTotals<2> totals = handover_.wait().totals[twin()];
       release();
-      pv_.template write<false>(params_, tile, totals, o_);
+      pv_.template write<false>(tile, totals, o_);
     }
   }
 
@@ -135,7 +135,6 @@ class WideHeadFollower {
     handover_.pop();
   }
 
-  const ForwardParams& params_;
   typename Storage<Traits>::TileCursor tiles_;
   typename Storage<Traits>::HandoverCursor handover_;
   Product pv_;

@@ -2,8 +2,9 @@
 // share an SM, and so fill each other's waits.
 #pragma once
 
+#include "attention/schedule/even.hpp"
+#include "attention/schedule/planned.hpp"
 #include "attention/schedule/ragged.hpp"
-#include "attention/schedule/stream_k.hpp"
 #include "kernels/tracer.hpp"
 #include "kernels/traits.hpp"
 #include "kernels/warp/loop.hpp"
@@ -12,86 +13,49 @@ namespace attnjit::device::warp {
 
 using Params = ForwardParams;
 
-/// The tiles of a stream-K schedule. All warps construct it, but only the first calls next().
 template <class Traits>
-class StreamKTiles {
- public:
-  ATTNJIT_INLINE StreamKTiles(const Params& params, Storage<Traits>& storage)
-      : partials_(params), schedule_(params, cta_index()) {
-    if constexpr (Traits::device_lengths) {
-      const int warp = Warps<Traits>::own();
-      const int units = schedule_.template count_section<Warps<Traits>::count>(warp);
-      if (lane_index() == 0) storage.section_units[warp] = units;
-      sync_cta();
-      schedule_.plan(storage.section_units);
-    } else {
-      schedule_.plan_equal_sequences();
+ATTNJIT_INLINE Tile find_piece(const Params& params, int number) {
+  if constexpr (Traits::device_lengths) return planned_piece<Traits, WarpLanes>(params, number);
+  if constexpr (Traits::split_kv) return even_piece<Traits>(params, number);
+  return RaggedSchedule<Traits, WarpLanes>(params).tile(number);
+}
+
+/// The first warp puts the CTA's next tile in shared memory. Between two tiles the schedule's state
+/// waits there too, which spares the main loop its registers.
+template <class Traits>
+ATTNJIT_INLINE void take_tile(const Params& params, Storage<Traits>& storage, bool first) {
+  if (first || !Traits::batch_invariant || storage.chunks.is_done()) {
+    int number = cta_index();
+    if (!first) {
+      number = Traits::device_lengths ? draw_number(params.schedule.counter)
+                                      : storage.tile_number + cta_count();
     }
-    partials_.clear_records(schedule_.worker(), thread_index() == 0 && partials_.exist());
+    const Tile piece = find_piece<Traits>(params, number);
+    sync_warp();
+    if (lane_index() == 0) {
+      storage.tile = piece;
+      storage.chunks = {piece.blocks, 0};
+      storage.tile_number = number;
+    }
   }
-
-  ATTNJIT_INLINE Tile next() {
-    const Tile tile = schedule_.next();
-    if (thread_index() == 0) partials_.keep_if_split(tile);
-    return tile;
+  sync_warp();
+  if (Traits::batch_invariant && lane_index() == 0 && !storage.chunks.is_done())
+    storage.chunks.template take<Traits>(storage.tile, params.schedule.chunk_blocks);
+  if constexpr (Traits::sparse) {
+    sync_warp();
+    const int steps = BlockIterator<Traits, WarpLanes>(params, storage.tile).count();
+    if (lane_index() == 0) storage.tile.sparse_steps = steps;
   }
-
- private:
-  Partials<Traits> partials_;
-  StreamKSchedule<Traits, WarpLanes> schedule_;
-};
-
-/// Takes every cta_count()-th tile. Between two tiles the schedule is only a bookmark in shared
-/// memory, which spares the main loop its registers.
-template <class Traits>
-class WholeTiles {
- public:
-  ATTNJIT_INLINE WholeTiles(const Params& params, Storage<Traits>& storage)
-      : params_(params), storage_(storage) {
-    if (thread_index() != 0) return;
-    storage.tile_number = cta_index();
-    if constexpr (Traits::device_lengths) storage.bookmark = {};
-  }
-
-  ATTNJIT_INLINE Tile next() {
-    RaggedSchedule<Traits, WarpLanes> schedule(params_);
-    if constexpr (Traits::device_lengths)
-      schedule.skip_to({read(storage_.bookmark.sequence), read(storage_.bookmark.units)});
-    const int number = read(storage_.tile_number);
-    const Tile tile = schedule.tile(number);
-    if constexpr (Traits::device_lengths) write(storage_.bookmark, schedule.bookmark());
-    write(storage_.tile_number, number + cta_count());
-    return tile;
-  }
-
- private:
-  // Only the first lane touches these words, so they need no barrier.
-  ATTNJIT_INLINE static int read(const int& word) {
-    return shuffle(lane_index() == 0 ? word : 0, 0);
-  }
-  template <class T>
-  ATTNJIT_INLINE static void write(T& place, T value) {
-    if (lane_index() == 0) place = value;
-  }
-
-  const Params& params_;
-  Storage<Traits>& storage_;
-};
+}
 
 template <WarpTraits Traits>
 ATTNJIT_INLINE void forward(const Params& params) {
   static_assert(sizeof(Storage<Traits>) <= Traits::shared_bytes);
   auto& storage = shared_memory<Storage<Traits>>();
-  Choose<Traits::split_kv, StreamKTiles<Traits>, WholeTiles<Traits>> tiles(params, storage);
   Tracer<Traits> tracer(params);
   ATTNJIT_NO_UNROLL
-  while (true) {
-    if (Warps<Traits>::own() == 0) {
-      Tile tile = tiles.next();
-      if constexpr (Traits::sparse)
-        tile.sparse_steps = BlockIterator<Traits, WarpLanes>(params, tile).count();
-      if (lane_index() == 0) storage.tile = tile;
-    }
+  for (bool first = true;; first = false) {
+    if (Warps<Traits>::own() == 0) take_tile(params, storage, first);
     sync_cta();
     if (uniform(storage.tile.blocks.count) == 0) return;
     tracer.start(storage.tile);

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "arch/warp_lanes.hpp"
-#include "attention/epilogue.hpp"
 #include "attention/score_pipeline.hpp"
+#include "kernels/chunk_epilogue.hpp"
 #include "kernels/max_scores.hpp"
 #include "kernels/warp/copy.hpp"
 #include "kernels/warp/products.hpp"
@@ -150,7 +150,7 @@ class Loop {
     o.scale(1 / p_gain);
     const auto totals = softmax_.finish();
     raise_max_scores<Traits, Output>(params_, tile_, totals);
-    const Epilogue<Traits, Output> epilogue(params_, tile_, totals);
+    const EpilogueOf<Traits, Output> epilogue(params_, tile_, totals);
     epilogue.write_lse();
     epilogue.write_output(o, [&](int r, typename Traits::Out* row, bool exists) {
       Output::store_row(o.values, r, row, exists);

@@ -1,8 +1,7 @@
 // The shared memory of a CTA.
 #pragma once
 
-#include "attention/schedule/batch_cursor.hpp"
-#include "attention/tile.hpp"
+#include "attention/schedule/chunks.hpp"
 #include "kernels/warp/layout.hpp"
 
 namespace attnjit::device::warp {
@@ -33,8 +32,7 @@ struct Storage {
   // The tile and the schedule's state are kept here, where they take no registers.
   Tile tile;
   int tile_number;
-  Bookmark bookmark;
-  int section_units[Warps<Traits>::count];
+  ChunkCursor chunks;
   Keys k;
   Choose<Traits::holds_queries, InTurn, Apart> rest;
 };

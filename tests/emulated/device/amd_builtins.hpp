@@ -7,7 +7,7 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the compiler's names
 #define __bf16 short
-#define __hip_atomic_fetch_add(sum, value, ...) (*(sum) += (value))
+#define __hip_atomic_fetch_add(sum, value, ...) ((*(sum) += (value)) - (value))
 #define __hip_atomic_fetch_max(word, value, ...) (*(word) = *(word) < (value) ? (value) : *(word))
 
 // With this, the templates' declaration of an array becomes one of a function that returns it.

@@ -105,6 +105,8 @@ void complete_transaction(Address mbarrier, int bytes) {
   Mbarrier::at(mbarrier).expect_bytes(-bytes);
 }
 
+void arrive(Address mbarrier) { Mbarrier::at(mbarrier).arrive(1); }
+
 std::span<const Form> mbarrier_forms() {
   static constexpr Form forms[]{
       {"mbarrier.init.shared?(::cta).b64", init_mbarrier},

@@ -11,8 +11,8 @@ namespace emulated::ptx {
 namespace {
 
 const Form& form_of(const std::string& opcode) {
-  for (const auto forms : {arithmetic_forms(), control_forms(), mbarrier_forms(), memory_forms(),
-                           tma_forms(), wgmma_forms()}) {
+  for (const auto forms : {arithmetic_forms(), async_copy_forms(), control_forms(),
+                           mbarrier_forms(), memory_forms(), tma_forms(), wgmma_forms()}) {
     for (const Form& form : forms) {
       if (fnmatch(form.pattern, opcode.c_str(), FNM_EXTMATCH) == 0) return form;
     }

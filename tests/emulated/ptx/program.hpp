@@ -36,6 +36,7 @@ struct Form {
 
 // Each comes from the file of its name.
 std::span<const Form> arithmetic_forms();
+std::span<const Form> async_copy_forms();
 std::span<const Form> control_forms();
 std::span<const Form> mbarrier_forms();
 std::span<const Form> memory_forms();

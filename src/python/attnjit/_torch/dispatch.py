@@ -40,12 +40,14 @@ def forward(call: Call) -> Results:
         call.update({name: call[name].transpose(1, 2) for name in "qkv"})
     if needs_gradients:
         call = gradients.differentiable(call)
-    run = ops.forward if is_traced else gradients.forward_with_autograd
-    results = run({**call, "return_lse": True})  # A backward pass would need it.
+    if is_traced:
+        results = ops.forward({**call, "return_lse": True})  # A backward pass would need it.
+        if not call.get("return_lse"):
+            del results["lse"]
+    else:
+        results = gradients.forward_with_autograd(call)
     if heads_first:
         results["out"] = results["out"].transpose(1, 2)
-    if not call.get("return_lse"):
-        del results["lse"]
     return results
 
 
@@ -71,7 +73,7 @@ def _is_traced(call: Call) -> bool:
         torch.compiler.is_compiling()
         or type(call["q"]) not in PLAIN_TENSORS
         or torch._C._len_torch_dispatch_stack()  # torch has no public way to ask for its modes.
-        or torch.jit.is_tracing()
+        or torch._C._is_tracing()  # torch.jit.is_tracing wraps this in two slower calls.
     )
 
 
@@ -81,7 +83,7 @@ def autocast(call: Call) -> Call:
         return call
     dtype = torch.get_autocast_dtype(_gpu.DEVICE_TYPE)
     cast = dict(call)
-    for name in ("q", "k", "v", "bias"):
+    for name in ("q", "q_rope", "k", "v", "bias"):
         tensor: Any = call.get(name)
         is_float = isinstance(tensor, torch.Tensor) and tensor.dtype in _CAST
         if is_float and not (name == "bias" and tensor.dtype == torch.float32):

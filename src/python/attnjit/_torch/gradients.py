@@ -16,7 +16,19 @@ from attnjit._options import is_mapping
 from attnjit._tensors import is_torch, no_gradient, require_no_tangent
 from attnjit._torch import launch
 
-_QUANTISED = tuple(getattr(torch, name) for name in DTYPES if _abi.is_quantised(name))
+# The library's answers are kept in tables because torch.compile cannot trace a call to it.
+_WITHOUT_GRADIENTS = tuple(
+    getattr(torch, name)
+    for name in DTYPES
+    if _abi.is_quantised(name) and _abi.training_refusal(name)
+)
+_DERIVATIVE_REFUSALS = {
+    (has_mod, has_derivative): _abi.training_refusal(
+        has_score_mod=has_mod, has_derivative=has_derivative
+    )
+    for has_mod in (False, True)
+    for has_derivative in (False, True)
+}
 # The usual types in a call, of which `isinstance` takes long to say that they are not tensors.
 _NO_TENSORS = (type(None), float, bool, tuple, int)
 _OR_NO_GRAD = "or call under torch.no_grad()"
@@ -60,20 +72,22 @@ def differentiable(call: Call) -> Call:
             raise Error("unsupported", name, "given", remedy)
         if isinstance(value, torch.Tensor) and value.requires_grad:
             raise no_gradient(name)
-    for name, value in (call.get("mod_inputs") or {}).items():
-        if isinstance(value, torch.Tensor) and value.requires_grad:
-            raise no_gradient(f"mod_inputs[{name!r}]")
+    if mod_inputs := call.get("mod_inputs"):
+        for name, value in mod_inputs.items():
+            if isinstance(value, torch.Tensor) and value.requires_grad:
+                raise no_gradient(f"mod_inputs[{name!r}]")
     for name in ("q", "k", "v"):
-        if isinstance(call[name], torch.Tensor) and call[name].dtype in _QUANTISED:
+        if isinstance(call[name], torch.Tensor) and call[name].dtype in _WITHOUT_GRADIENTS:
             remedy = f"8 bits have no gradients; use 16 or 32, {_OR_NO_GRAD}"
             raise Error("unsupported", f"{name}.dtype", call[name].dtype, remedy)
-    if call.get("out_dtype") is not None and call["out_dtype"] != call["q"].dtype:
+    if call.get("out_dtype") in _WITHOUT_GRADIENTS:
         remedy = f"make it the dtype of q, {_OR_NO_GRAD}"
         raise Error("unsupported", "out_dtype", call["out_dtype"], remedy)
-    if call.get("score_mod") is not None and call.get("score_mod_derivative") is None:
-        text("score_mod", call["score_mod"])
-        remedy = f"pass the derivative of the score_mod by the score, {_OR_NO_GRAD}"
-        raise Error("invalid_argument", "score_mod_derivative", "missing", remedy)
+    mod, derivative = call.get("score_mod"), call.get("score_mod_derivative")
+    if refusal := _DERIVATIVE_REFUSALS[mod is not None, derivative is not None]:
+        text("score_mod", "" if mod is None else mod)
+        code, field, value, remedy = refusal
+        raise Error(code, field, value, f"{remedy}, {_OR_NO_GRAD}")
     return kept
 
 
@@ -103,31 +117,39 @@ def in_order_of(
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, names: list[str], *tensors: torch.Tensor) -> Any:
+        ctx.returns_lse = call.get("return_lse")
+        call["return_lse"] = True
         out, lse, *others = launch.forward(call).values()
         # Only saved tensors can be dropped by a checkpoint, and are watched for changes.
-        ctx.names, ctx.others = names, {**call, **dict.fromkeys(names)}
-        watched = [value for value in (call.get("mod_inputs") or {}).values() if is_torch(value)]
-        ctx.save_for_backward(out, lse, *tensors, *watched)
+        for name in names:
+            del call[name]
+        ctx.names, ctx.options = names, call
+        if mod_inputs := call.get("mod_inputs"):
+            tensors += tuple(filter(is_torch, mod_inputs.values()))
+        ctx.save_for_backward(out, lse, *tensors)
+        if not (ctx.returns_lse or others):
+            return out  # Autograd takes microseconds over each further output.
         ctx.set_materialize_grads(False)
-        if others:
-            ctx.mark_non_differentiable(*others)
-        return out, lse, *others
+        ctx.mark_non_differentiable(*others)
+        return (out, lse, *others) if ctx.returns_lse else (out, *others)
 
     @staticmethod
-    def backward(ctx: Any, d_out: torch.Tensor | None, d_lse: torch.Tensor | None, *_: Any) -> Any:
+    def backward(ctx: Any, d_out: torch.Tensor | None, *d_others: torch.Tensor | None) -> Any:
         out, lse, *tensors = ctx.saved_tensors
-        call = {**ctx.others, **dict(zip(ctx.names, tensors, strict=False))}
+        call = {**ctx.options, **dict(zip(ctx.names, tensors, strict=False))}
         wanted = wanted_among(ctx.names, ctx.needs_input_grad[2:])
-        gradients = launch.backward(call, upstream_of(out, lse, d_out, d_lse), wanted)
-        return None, None, *in_order_of(ctx.names, wanted, gradients)
+        upstream = upstream_of(out, lse, d_out, d_others[0] if ctx.returns_lse else None)
+        return None, None, *in_order_of(ctx.names, wanted, launch.backward(call, upstream, wanted))
 
 
 def forward_with_autograd(call: Call) -> Results:
-    """The call must ask for the LSE."""
-    tensors = {
-        name: value
-        for name, value in call.items()
-        if type(value) not in _NO_TENSORS and is_torch(value)
-    }
-    results = _Attention.apply(call, list(tensors), *tensors.values())
-    return dict(zip(result_names(call), results, strict=True))
+    """The call must be a result of `differentiable`, and is used up."""
+    names, tensors = [], []
+    for name, value in call.items():
+        kind = type(value)
+        if kind is torch.Tensor or (kind not in _NO_TENSORS and is_torch(value)):
+            names.append(name)
+            tensors.append(value)
+    fields = result_names(call)
+    results = _Attention.apply(call, names, *tensors)
+    return {"out": results} if len(fields) == 1 else dict(zip(fields, results, strict=True))

@@ -17,8 +17,6 @@ from attnjit._launch import Upstream
 from attnjit._tensors import require_no_derivative
 from attnjit._torch import reader
 
-_ALIGNMENT = 16  # Bytes. Rows that are aligned to less make a call take the slow family.
-
 # By the dtypes of q and v. It is a table because torch.compile cannot trace a call to the library.
 OUT_DTYPES = {
     (getattr(torch, q), getattr(torch, v)): getattr(torch, _abi.default_out_dtype(q, v))
@@ -118,8 +116,7 @@ def check_dtype(name: str, dtype: Any, out: object) -> None:
 
 def _with_dense_rows(tensor: torch.Tensor) -> torch.Tensor:
     """Autograd hands over any layout: the gradient of a sum is one element, expanded."""
-    *outer, last = tensor.stride() or (0,)
-    offsets = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
-    if last == 1 and 0 not in outer and all(offset % _ALIGNMENT == 0 for offset in offsets):
-        return tensor.resolve_neg()
+    tensor = tensor.resolve_neg()
+    if _abi.has_dense_rows(reader.read("d_out", tensor)):
+        return tensor
     return tensor.clone(memory_format=torch.contiguous_format)

@@ -26,7 +26,7 @@ class BackwardLoader {
     KeySchedule<Traits, WarpLanes> schedule(params_);
     ATTNJIT_NO_UNROLL
     while (true) {
-      const u32 number = lane_index() == 0 ? atomicAdd(params_.forward.workspace.counter, 1) : 0;
+      const u32 number = lane_index() == 0 ? atomic_increment(params_.forward.schedule.counter) : 0;
       const KeyTile tile = schedule.tile(static_cast<int>(uniform(number)));
       if (tile.is_end()) return dismiss_others();
       // The semaphores count every block that the interval masks leave, so a deterministic call

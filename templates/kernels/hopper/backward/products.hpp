@@ -57,8 +57,8 @@ class BackwardProducts {
     ATTNJIT_UNROLL
     for (int i = 0; i < own_steps; ++i) {
       const u32(&words)[4] = rounded.words[i];
-      store_matrices<false>(tile.stepped(own, i / 4, 0, i % 4 * 2),
-                            {words[0], words[1], words[2], words[3]});
+      store_matrices(tile.stepped(own, i / 4, 0, i % 4 * 2),
+                     {words[0], words[1], words[2], words[3]});
     }
   }
 

@@ -34,6 +34,7 @@ T uniform(T value) {
 
 inline int warp_index() { return uniform(thread_index() / warp_lanes); }
 
+inline u32 atomic_increment(u32* counter) { return atomicAdd(counter, 1); }
 inline void atomic_max(u32* word, u32 value) { *word = *word < value ? value : *word; }
 inline void atomic_max(float* top, float value) { *top = *top < value ? value : *top; }
 inline void atomic_add(float* sum, float value) { *sum += value; }

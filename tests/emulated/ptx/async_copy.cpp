@@ -1,0 +1,49 @@
+// cp.async that reports to an mbarrier. A copy spoils its destination at once, and lands only just
+// before the arrival that covers it. It writes as a thread does, so wgmma needs a fence after it.
+#include <map>
+#include <utility>
+
+#include "emulated/ptx/mbarrier.hpp"
+#include "emulated/ptx/step.hpp"
+
+namespace emulated::ptx {
+namespace {
+
+struct Copy {
+  Address to;
+  const char* from;
+  unsigned bytes;  ///< The rest of the piece becomes zeros.
+};
+
+std::vector<Copy>& pending_copies() {
+  return block_state<std::map<int, std::vector<Copy>>>()[thread_index()];
+}
+
+void start_copy(Step& step) {
+  const Copy copy{step.get(0), step.get<const char*>(1), step.get(3)};
+  require(step.get(2) == piece_bytes && copy.bytes <= piece_bytes, "cp.async.cg moves 16 bytes");
+  require(copy.bytes == 0 || step.get(1) % piece_bytes == 0, "cp.async reads a misaligned address");
+  std::fill_n(shared_at(copy.to, piece_bytes), piece_bytes, '\xff');
+  pending_copies().push_back(copy);
+}
+
+void arrive_after_copies(Step& step) {
+  defer([copies = std::exchange(pending_copies(), {}), mbarrier = step.get(0)] {
+    for (const Copy& copy : copies) {
+      char* to = shared_at(copy.to, piece_bytes);
+      std::fill(std::copy_n(copy.from, copy.bytes, to), to + piece_bytes, 0);
+    }
+    arrive(mbarrier);
+  });
+}
+
+}  // namespace
+
+std::span<const Form> async_copy_forms() {
+  static constexpr Form forms[]{
+      {"cp.async.cg.shared.global?(.L2::*)", start_copy},
+      {"cp.async.mbarrier.arrive.noinc.shared?(::cta).b64", arrive_after_copies}};
+  return forms;
+}
+
+}  // namespace emulated::ptx
