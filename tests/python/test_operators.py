@@ -1,5 +1,6 @@
 """The torch operators, and tracing through each public function."""
 
+import sys
 from functools import partial
 from unittest.mock import Mock
 
@@ -105,7 +106,9 @@ def test_a_compiled_call_reads_options_in_tensors_as_it_runs(options):
 
 
 @pytest.mark.full
-def test_inductor_compiles_a_step_of_training():
+def test_inductor_compiles_a_step_of_training(monkeypatch):
+    monkeypatch.setenv("CONDA_PREFIX", sys.prefix)  # conda-forge's torch 2.6 reads it.
+
     def block(q, k, v):
         return attnjit.flash_attn_func(q * 2, k, v, causal=True, deterministic=True) * 2
 

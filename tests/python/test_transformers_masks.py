@@ -13,6 +13,7 @@ from tiny_models import (
     generated_and_wanted,
     left_padded,
     real_logits,
+    require_traceable_models,
     tiny,
     torch,
     transformers,
@@ -55,6 +56,8 @@ def test_only_an_unknown_pattern_takes_memory_for_each_score():
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("use_cache", [False, True])
 def test_each_row_of_a_batch_may_be_packed(use_cache, compiled):
+    if compiled:
+        require_traceable_models()
     positions = torch.arange(LENGTH, device=DEVICE) % integers(40, 135, LENGTH)[:, None]
     batch = {"input_ids": left_padded()["input_ids"], "position_ids": positions}
     ours = tiny("llama", "attnjit").half()

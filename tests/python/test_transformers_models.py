@@ -12,6 +12,7 @@ from tiny_models import (
     create_causal_mask,
     generated_and_wanted,
     left_padded,
+    require_traceable_models,
     tiny,
     torch,
 )
@@ -47,7 +48,8 @@ def test_a_sample_of_architectures_gives_eagers_results(root, tmp_path):
 @pytest.mark.full
 def test_no_architecture_differs_from_eager_in_silence(root, tmp_path):
     verdicts = sweep(root, tmp_path)
-    assert list(verdicts.values()).count("equal to eager") > len(verdicts) / 2
+    built = [verdict for verdict in verdicts.values() if verdict != "not buildable"]
+    assert built.count("equal to eager") > max(len(built) / 2, 200)
     # Their `eager` adds a boolean mask to the scores, and by default they run with SDPA.
     as_sdpa = {name for name, verdict in verdicts.items() if "sdpa" in verdict}
     assert as_sdpa <= {"grounding-dino", "mm-grounding-dino"}
@@ -93,6 +95,7 @@ def test_a_mask_that_is_only_asked_its_form_or_moved_takes_no_memory():
 
 @torch.no_grad()
 def test_a_layer_that_is_compiled_by_itself_takes_the_mask_as_it_is():
+    require_traceable_models()
     model, batch = tiny("llama", "attnjit").half(), left_padded()
     batch["attention_mask"] = mask = causal_mask("attnjit")
     wanted = model(**batch, use_cache=False).logits

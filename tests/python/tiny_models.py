@@ -58,6 +58,11 @@ _SETTINGS = {
 }
 
 
+def require_traceable_models():
+    if torch.__version__ < "2.7":
+        pytest.skip("this torch cannot trace the code of transformers itself")
+
+
 def tiny(family, implementation, **changes):
     """In fp32, with the same weights whatever the other arguments are."""
     attnjit.register_transformers()

@@ -139,11 +139,11 @@ def _one_batch_axis(
 def _mask(mask: Any, batch: tuple[int, ...], is_causal: bool) -> Call:
     import torch
 
-    require_torch(attn_mask=mask)
     if type(mask).__name__ == "CausalBias":  # torch's stand-in for a mask, which has no elements.
         if is_causal:
             raise Error("invalid_argument", "is_causal", True, "pass it or a CausalBias, not both")
         return {"causal": True, "offset": 0 if mask.variant.name == "UPPER_LEFT" else None}
+    require_torch(attn_mask=mask)
     mask = _with_rank(mask, len(batch) + 3)
     own = tuple(mask.shape[:-3])
     _require_broadcast("attn_mask", own, batch)
