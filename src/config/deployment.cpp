@@ -96,7 +96,7 @@ Coverage Deployment::coverage() const {
     std::set<Spec> all(specs.begin(), specs.end());
     std::vector<std::string> notes;
     for (const ModelEntry& entry : models) {
-      const Model model = Model::read(entry.config);
+      const Model model = Model::read(entry.config, entry.overrides);
       for (const Spec& spec : entry.specs(model)) all.insert(spec);
       notes.push_back(entry.describe(model));
     }

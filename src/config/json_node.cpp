@@ -81,6 +81,14 @@ std::vector<JsonNode> JsonNode::items() const {
   return nodes;
 }
 
+std::vector<JsonNode> JsonNode::values() const {
+  require_object();
+  std::vector<JsonNode> nodes;
+  nodes.reserve(value_->items.size());
+  for (const JsonValue& item : value_->items) nodes.push_back(child(item, item.key));
+  return nodes;
+}
+
 std::vector<JsonNode> JsonNode::choices() const {
   std::vector<JsonNode> nodes = items();
   if (nodes.empty()) reject("list at least one value");

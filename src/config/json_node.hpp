@@ -33,6 +33,9 @@ class JsonNode {
   /// The items of a list; any other value is a list of one.
   std::vector<JsonNode> items() const;
 
+  /// The values of an object.
+  std::vector<JsonNode> values() const;
+
   /// As items(), but an empty list is an error.
   std::vector<JsonNode> choices() const;
 

@@ -1,8 +1,7 @@
 #include "config/model.hpp"
 
-#include "config/json_node.hpp"
-#include "config/model_families.hpp"
-#include "spec/spec.hpp"
+#include "config/model_config.hpp"
+#include "config/model_heads.hpp"
 #include "support/file.hpp"
 
 namespace attnjit {
@@ -12,48 +11,18 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t max_model_file_bytes = 4 << 20;  // Classifiers list thousands of labels.
 
-/// The first of the keys that is there, and not null.
-std::optional<JsonNode> value_of(const JsonNode& object,
-                                 std::initializer_list<std::string_view> keys) {
-  for (const std::string_view key : keys) {
-    if (auto node = object.find(key); node && !node->is_null()) return node;
-  }
-  return std::nullopt;
+/// A multimodal model keeps the config of its text model inside its own.
+JsonNode text_config_of(const JsonNode& root) {
+  const JsonNode outer = value_of(root, {"thinker_config"}).value_or(root);
+  return value_of(outer, {"text_config", "llm_config", "language_config"}).value_or(outer);
 }
 
-int count_or(const JsonNode& object, std::initializer_list<std::string_view> keys, int fallback) {
-  const auto node = value_of(object, keys);
-  return node ? node->count() : fallback;
-}
-
-bool flag_or(const JsonNode& object, std::string_view key, bool fallback) {
-  const auto node = value_of(object, {key});
-  return node ? node->boolean() : fallback;
-}
-
-bool word_is(const JsonNode& object, std::string_view key, std::string_view word) {
-  const auto node = value_of(object, {key});
-  return node && normalised(node->text()).starts_with(word);
-}
-
-/// For a size or a cap, which null turns off, whereas leaving it out takes the default.
-bool is_on(const JsonNode& object, std::string_view key, bool fallback) {
-  const auto node = object.find(key);
-  return node ? !node->is_null() && node->number() > 0 : fallback;
-}
-
-const ModelFamily& family_of(const JsonNode& root, const JsonNode& config) {
-  const auto own_type = value_of(config, {"model_type"});
-  const JsonNode node = own_type ? *own_type : root.require("model_type", R"("llama")");
-  const std::string type = normalised(node.text());
-  std::vector<std::string_view> known;
+/// Null for a type that is not in the table.
+const ModelFamily* find_family(const std::string& type) {
   for (const ModelFamily& family : model_families) {
-    if (family.type == type || family.type == type + "_text") return family;
-    known.push_back(family.type);
+    if (family.type == type || family.type == type + "_text") return &family;
   }
-  node.reject(fmt::format(
-      R"(write "attention" entries for this model, or have ATTNJIT_RECORD write them; or {})",
-      suggest(type, known)));
+  return nullptr;
 }
 
 std::optional<DType> dtype_of(const JsonNode& root, const JsonNode& config) {
@@ -69,97 +38,97 @@ std::optional<DType> dtype_of(const JsonNode& root, const JsonNode& config) {
   return std::nullopt;
 }
 
-int kv_heads_of(const JsonNode& config, const ModelFamily& family, int heads) {
-  const auto node = config.find("num_key_value_heads");
-  if (node) return node->is_null() ? heads : node->count();
-  return family.kv_heads > 0 && heads % family.kv_heads == 0 ? family.kv_heads : heads;
-}
+enum class Layer : std::uint8_t { global, local, sparse, without_attention };
 
-int head_dim_of(const JsonNode& config, const ModelFamily& family, int heads) {
-  const auto node = config.find("head_dim");
-  if (node && !node->is_null()) return checked_head_dim(node->field(), node->integer());
-  if (!node && family.head_dim > 0) return family.head_dim;
-  const int hidden =
-      count_or(config, {"n_embed", "hidden_size", "n_embd", "d_model"}, family.hidden_size);
-  if (hidden % heads != 0 || hidden / heads > max_head_dim) {
-    refuse(config.field(), fmt::format("of hidden size {} with {} heads", hidden, heads),
-           R"(correct them, or add "head_dim")");
+/// Refuses a kind that it does not know, whose masks could be any.
+std::set<Layer> read_layer_types(const JsonNode& layers) {
+  constexpr auto kinds = make_names<Layer>({{"full_attention", Layer::global},
+                                            {"attention", Layer::global},
+                                            {"hybrid", Layer::global},
+                                            {"sliding_attention", Layer::local},
+                                            {"chunked_attention", Layer::local},
+                                            {"hybrid_sliding", Layer::local},
+                                            {"indexed_attention", Layer::sparse},
+                                            {"compressed_sparse_attention", Layer::sparse},
+                                            {"heavily_compressed_attention", Layer::sparse},
+                                            {"linear_attention", Layer::without_attention},
+                                            {"mamba", Layer::without_attention},
+                                            {"conv", Layer::without_attention},
+                                            {"mlp", Layer::without_attention},
+                                            {"moe", Layer::without_attention}});
+  std::set<Layer> found;
+  for (const JsonNode& layer : layers.items()) {
+    const auto kind = kinds.find(normalised(layer.text()));
+    if (!kind) layer.reject(R"(say which masks this model's layers have, by "mask" in its entry)");
+    found.insert(*kind);
   }
-  return hidden / heads;
+  return found;
 }
 
-/// Prefill expands the latent into keys and values. Decode attends to the latent itself.
-std::vector<HeadDims> latent_dims(const JsonNode& config) {
-  const auto dim = [&](std::string_view key, int fallback) {
-    const auto node = value_of(config, {key});
-    return node ? checked_head_dim(node->field(), node->integer()) : fallback;
-  };
-  const int rotary = dim("qk_rope_head_dim", 64);
-  const auto with_rotary = [&](int rest) {
-    return checked_head_dim(config.field() + "'s head dim", rest + rotary);
-  };
-  const int latent = dim("kv_lora_rank", 512);
-  return {{with_rotary(dim("qk_nope_head_dim", 128)), dim("v_head_dim", 128)},
-          {with_rotary(latent), latent}};
-}
-
-bool has_local_layers(const JsonNode& config, const ModelFamily& family) {
-  constexpr auto is_local = make_names<bool>(
-      {{"full_attention", false}, {"sliding_attention", true}, {"chunked_attention", true}});
-  if (!is_on(config, family.local_key, family.local)) return false;
-  const auto layers = value_of(config, {"layer_types"});
-  if (!layers) return true;
-  bool local = false;
-  for (const JsonNode& layer : layers->items()) local |= layer.one_of(is_local);
-  return local;
-}
-
-void read_mpt(const JsonNode& config, Model& model) {
-  model.alibi = true;
+bool has_local_layers(const JsonNode& config, const ModelFamily& family, Model& model) {
+  const auto types = value_of(config, {"layer_types"});
+  const std::set<Layer> layers = types ? read_layer_types(*types) : std::set{Layer::local};
+  if (layers.contains(Layer::sparse))
+    model.notes.emplace_back("Calls on the keys that its sparse layers choose are not covered");
   const auto attention = value_of(config, {"attn_config"});
-  if (!attention) return;
-  model.alibi = flag_or(*attention, "alibi", true);
-  model.prefix = flag_or(*attention, "prefix_lm", false);
-  model.local = is_on(*attention, "sliding_window_size", false);
-  if (word_is(*attention, "attn_type", "multiquery")) model.kv_heads = 1;
-  if (word_is(*attention, "attn_type", "grouped"))
-    model.kv_heads = count_or(*attention, {"kv_n_heads"}, model.heads);
+  const bool has_window =
+      is_on(attention.value_or(config),
+            {"sliding_window", "sliding_window_size", "attention_window_size",
+             "attention_chunk_size", "local_attention", "local_attention_window_len"},
+            family.local);
+  return has_window && flag_or(config, "use_sliding_window", family.quirk != Quirk::qwen) &&
+         (layers.contains(Layer::local) || layers.contains(Layer::sparse));
 }
 
-void apply_quirk(const JsonNode& config, Quirk quirk, Model& model) {
-  switch (quirk) {
-    case Quirk::encoder:
-      model.causal = flag_or(config, "is_decoder", false);
-      model.bias = word_is(config, "position_embedding_type", "relative");
-      break;
-    case Quirk::qwen:
-      model.local = model.local && flag_or(config, "use_sliding_window", false);
-      break;
-    case Quirk::gpt_oss:
-      model.sinks = true;
-      break;
-    case Quirk::bloom:
-      model.alibi = true;
-      break;
-    case Quirk::mpt:
-      read_mpt(config, model);
-      break;
-    case Quirk::falcon: {
-      model.alibi = flag_or(config, "alibi", false);
-      const bool one = flag_or(config, "multi_query", true) &&
-                       !flag_or(config, "new_decoder_architecture", false);
-      model.kv_heads = one ? 1 : count_or(config, {"num_kv_heads"}, model.heads);
-      break;
-    }
-    case Quirk::deepseek:
-    case Quirk::none:
-      break;
+/// A decoder needs no mask to decode one token, or for a part of its keys that is merged by LSE.
+/// Engines also drop a window that is longer than the sequence.
+std::set<MaskKind> read_masks(const JsonNode& root, const JsonNode& config,
+                              const ModelFamily& family, Model& model) {
+  const auto attention = value_of(config, {"attn_config"});
+  // PaliGemma's text model is bidirectional only over the prompt.
+  const bool prefix = word_is(root, "model_type", "paligemma") ||
+                      (attention && flag_or(*attention, "prefix_lm", false));
+  // Gemma 4 has a word here, which says among which tokens.
+  const auto bidirectional = value_of(config, {"use_bidirectional_attention"});
+  const std::string among =
+      bidirectional && bidirectional->is_text() ? normalised(bidirectional->text()) : "";
+  const bool is_bidirectional =
+      bidirectional && among != "vision" && (among == "all" || bidirectional->boolean());
+  const bool is_encoder = family.quirk == Quirk::encoder ? !flag_or(config, "is_decoder", false)
+                                                         : is_bidirectional && !prefix;
+  std::set masks{MaskKind::none};
+  if (is_encoder) model.notes.emplace_back("It is an encoder, so no causal call is covered");
+  if (!is_encoder) masks.insert(MaskKind::causal);
+  if (has_local_layers(config, family, model)) masks.insert(MaskKind::window);
+  if (prefix) masks.insert(MaskKind::prefix);
+  return masks;
+}
+
+ScoreFeatures read_features(const JsonNode& config, const ModelFamily& family) {
+  const JsonNode attention = value_of(config, {"attn_config"}).value_or(config);
+  const bool alibi = family.quirk == Quirk::bloom ||
+                     word_is(config, "position_embedding_type", "alibi") ||
+                     flag_or(attention, "alibi", family.quirk == Quirk::mpt);
+  const bool bias =
+      family.quirk == Quirk::bias || word_is(config, "position_embedding_type", "relative");
+  return {.softcap = {is_on(config, {"attn_logit_softcapping"}, family.softcap)},
+          .alibi = {alibi},
+          .sinks = {family.quirk == Quirk::sinks || family.quirk == Quirk::some_sinks,
+                    family.quirk == Quirk::sinks},
+          .bias = {bias}};
+}
+
+ScoreFeatures overridden(ScoreFeatures features, const ScoreFeatures& given) {
+  for (const auto member : {&ScoreFeatures::softcap, &ScoreFeatures::alibi, &ScoreFeatures::sinks,
+                            &ScoreFeatures::bias}) {
+    if (!(given.*member).empty()) features.*member = given.*member;
   }
+  return features;
 }
 
 }  // namespace
 
-Model Model::read(const fs::path& path) {
+Model Model::read(const fs::path& path, const ModelOverrides& overrides) {
   std::error_code ignored;
   const fs::file_type type = fs::status(path, ignored).type();
   const fs::path file = type == fs::file_type::directory ? path / "config.json" : path;
@@ -167,37 +136,34 @@ Model Model::read(const fs::path& path) {
     refuse(path.string(), "not on this machine",
            "name a config.json or its folder; nothing is fetched from a model hub");
   }
-  return parse(read_file(file, max_model_file_bytes), file.native());
+  return parse(read_file(file, max_model_file_bytes), file.native(), overrides);
 }
 
-Model Model::parse(std::string_view bytes, std::string_view name) {
+Model Model::parse(std::string_view bytes, std::string_view name, const ModelOverrides& overrides) {
   const JsonValue document = parse_json(bytes, name);
   const JsonNode root(document, name);
-  const JsonNode config = value_of(root, {"text_config"}).value_or(root);
-  const ModelFamily& family = family_of(root, config);
+  const JsonNode config = text_config_of(root);
+  const auto own_type = value_of(config, {"model_type"});
+  const std::string type =
+      normalised((own_type ? *own_type : root.require("model_type", R"("llama")")).text());
+  const ModelFamily* known = find_family(type);
+  const ModelFamily family = known != nullptr ? *known : ModelFamily{};
 
   Model model;
-  model.type = family.type;
+  model.type = known != nullptr ? std::string(family.type) : abridged(type);
   model.dtype = dtype_of(root, config);
-  model.heads = count_or(config, {"num_attention_heads", "n_head", "n_heads"}, family.heads);
-  model.kv_heads = kv_heads_of(config, family, model.heads);
-  if (family.quirk == Quirk::deepseek) {
-    model.dims = latent_dims(config);
-  } else {
-    const int dim = head_dim_of(config, family, model.heads);
-    model.dims = {{dim, dim}};
+  read_heads(config, family, overrides, model);
+  model.masks = overrides.masks.empty() ? read_masks(root, config, family, model) : overrides.masks;
+  model.features = overridden(read_features(config, family), overrides.features);
+  model.dropout =
+      is_on(config, {"attention_dropout", "attention_probs_dropout_prob", "attn_pdrop"}, false);
+  if (known == nullptr) {
+    model.notes.emplace_back(
+        "Its type is read by the keys that models share, so it is taken for a decoder with no "
+        "feature that those do not show, such as sinks; its entry can say otherwise");
   }
-  // PaliGemma's text model is bidirectional only over the prompt.
-  model.prefix = word_is(root, "model_type", "paligemma");
-  model.causal = model.prefix || !flag_or(config, "use_bidirectional_attention", false);
-  model.local = has_local_layers(config, family);
-  model.softcap = is_on(config, "attn_logit_softcapping", family.softcap);
-  model.multimodal = value_of(root, {"text_config", "vision_config"}).has_value();
-  apply_quirk(config, family.quirk, model);
-  if (model.heads % model.kv_heads != 0) {
-    refuse(config.field(), fmt::format("of {} heads on {} KV heads", model.heads, model.kv_heads),
-           "make the one a multiple of the other");
-  }
+  if (value_of(root, {"text_config", "vision_config", "thinker_config"}))
+    model.notes.emplace_back("Only its text model is covered");
   return model;
 }
 

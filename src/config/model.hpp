@@ -3,39 +3,59 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "spec/dtype.hpp"
+#include "spec/spec.hpp"
 
 namespace attnjit {
+
+/// Each multiplies the kernels of a model.
+inline constexpr std::size_t max_head_dims = 8;
 
 struct HeadDims {
   int qk = 0;
   int v = 0;
+  bool latent = false;  ///< Of MLA's decode, which attends to the compressed cache itself.
+
+  auto operator<=>(const HeadDims&) const = default;
+};
+
+/// Where a model's layers differ in a feature, its set has both values.
+struct ScoreFeatures {
+  std::set<bool> softcap, alibi, sinks, bias;
+};
+
+/// What a model entry says in place of the file. Each part may be empty.
+struct ModelOverrides {
+  std::optional<int> heads, kv_heads;
+  std::set<int> head_dims, v_head_dims;
+  std::set<MaskKind> masks;
+  ScoreFeatures features;
 };
 
 /// Window sizes, scales and slopes are not here, since kernels take them at run time.
 struct Model {
-  std::string_view type;
+  std::string type;
   std::optional<DType> dtype;
   int heads = 0;
   int kv_heads = 0;
-  std::vector<HeadDims> dims;  ///< Two where decode differs from prefill.
-  bool causal = true;
-  bool local = false;  ///< Some layers have a window or chunks.
-  bool prefix = false;
-  bool softcap = false;
-  bool alibi = false;
-  bool sinks = false;
-  bool bias = false;
-  bool multimodal = false;  ///< The rest is of its text model alone.
+  std::set<HeadDims> dims;
+  std::set<MaskKind>
+      masks;  ///< Those of its layers, and those that a caller may put in their place.
+  ScoreFeatures features;
+  bool dropout = false;            ///< In training.
+  std::vector<std::string> notes;  ///< What was assumed, and what is not covered.
+
+  bool is_decoder() const { return masks.contains(MaskKind::causal); }
 
   /// From the file, or the folder that holds it.
-  static Model read(const std::filesystem::path& path);
+  static Model read(const std::filesystem::path& path, const ModelOverrides& overrides);
 
   /// `name` is for messages.
-  static Model parse(std::string_view bytes, std::string_view name);
+  static Model parse(std::string_view bytes, std::string_view name,
+                     const ModelOverrides& overrides);
 };
 
 }  // namespace attnjit

@@ -19,14 +19,56 @@ bool any_is_true(const std::optional<JsonNode>& values) {
   return read_set(values, &JsonNode::boolean).contains(true);
 }
 
-/// A decoder needs no mask to decode one token, or for a part of its keys that is merged by LSE.
-/// Engines also drop a window that is longer than the sequence.
-std::vector<MaskKind> masks_of(const Model& model) {
-  std::vector<MaskKind> masks{MaskKind::none};
-  if (model.causal) masks.push_back(MaskKind::causal);
-  if (model.local) masks.push_back(MaskKind::window);
-  if (model.prefix) masks.push_back(MaskKind::prefix);
-  return masks;
+ModelOverrides read_overrides(const JsonNode& entry) {
+  const auto count = [&](std::string_view key) {
+    const auto node = entry.find(key);
+    if (node && node->choices().size() > 1) node->reject("give one number");
+    return node ? std::optional(node->choices().front().count()) : std::nullopt;
+  };
+  const auto dims = [&](std::string_view key) {
+    const auto node = entry.find(key);
+    if (node && node->choices().size() > max_head_dims)
+      node->reject(fmt::format("keep to {} head dims", max_head_dims));
+    return read_set(
+        node, [](const JsonNode& dim) { return checked_head_dim(dim.field(), dim.integer()); });
+  };
+  const auto flags = [&](std::string_view key) {
+    return read_set(entry.find(key), &JsonNode::boolean);
+  };
+  return {
+      count("heads"),
+      count("kv_heads"),
+      dims("head_dim"),
+      dims("v_head_dim"),
+      read_set(entry.find("mask"), [](const JsonNode& node) { return node.one_of(mask_names); }),
+      {flags("softcap"), flags("alibi"), flags("sinks"), flags("bias")}};
+}
+
+/// Replaces each spec with a copy for each of the values.
+template <class Value, class Set>
+void vary(std::vector<Spec>& specs, const std::set<Value>& values, Set set) {
+  std::vector<Spec> all;
+  for (const Spec& spec : specs) {
+    for (const Value& value : values) set(all.emplace_back(spec), value);
+  }
+  specs = std::move(all);
+}
+
+template <class Value>
+void vary_member(std::vector<Spec>& specs, Value Spec::* member, const std::set<Value>& values) {
+  vary(specs, values, [&](Spec& spec, Value value) { spec.*member = value; });
+}
+
+/// The specs of the calls that have gradients, and maybe dropout.
+std::vector<Spec> for_training(const std::vector<Spec>& specs, const Model& model) {
+  std::vector<Spec> trained;
+  for (const Spec& spec : specs) {
+    const bool is_latent = !model.dims.contains({spec.head_dim, spec.v_head_dim, false});
+    if (spec.layout != Layout::paged && is_float(spec.k_dtype()) && !is_latent && !spec.tree_mask)
+      trained.emplace_back(spec).backward = true;
+  }
+  vary_member(trained, &Spec::dropout, {false, model.dropout});
+  return trained;
 }
 
 /// Adds a copy of each spec with a flag turned over.
@@ -41,7 +83,9 @@ void add_opposites(std::vector<Spec>& specs, bool Spec::* flag) {
 
 ModelEntry::ModelEntry(const JsonNode& entry) {
   entry.expect_keys({"config", "dtype", "kv_dtype", "layout", "page_size", "tensor_parallel",
-                     "tree_mask", "lse"});
+                     "tree_mask", "lse", "caller", "training", "heads", "kv_heads", "head_dim",
+                     "v_head_dim", "mask", "softcap", "alibi", "sinks", "bias"});
+  overrides = read_overrides(entry);
   dtypes_ =
       read_set(entry.find("dtype"), [](const JsonNode& node) { return node.one_of(dtype_names); });
   layouts_ = read_set(entry.find("layout"),
@@ -57,6 +101,10 @@ ModelEntry::ModelEntry(const JsonNode& entry) {
     ranks_ = {read_set(ranks, &JsonNode::count), ranks->field()};
   tree_mask_ = any_is_true(entry.find("tree_mask"));
   lse_ = any_is_true(entry.find("lse"));
+  training_ = any_is_true(entry.find("training"));
+  if (const auto caller = entry.find("caller"))
+    caller_ =
+        *read_set(caller, [](const JsonNode& node) { return node.one_of(caller_names); }).begin();
 }
 
 std::set<DType> ModelEntry::float_kv_dtypes() const {
@@ -95,7 +143,7 @@ std::vector<Spec> ModelEntry::with_kv_dtypes(const std::vector<Spec>& specs) con
 
 std::set<Layout> ModelEntry::layouts(const Model& model) const {
   if (!layouts_.empty()) return layouts_;
-  if (!model.causal && !has_pages_) return {Layout::dense, Layout::ragged};
+  if ((!model.is_decoder() || caller_) && !has_pages_) return {Layout::dense, Layout::ragged};
   return {Layout::dense, Layout::ragged, Layout::paged};
 }
 
@@ -110,30 +158,39 @@ void ModelEntry::check_ranks(const Model& model) const {
   }
 }
 
+std::vector<Spec> ModelEntry::plain_specs(const Model& model) const {
+  std::set<HeadDims> dims = model.dims;
+  // transformers always expands the latent.
+  if (caller_) std::erase_if(dims, [](const HeadDims& each) { return each.latent; });
+  std::vector<Spec> specs(1);
+  vary_member(specs, &Spec::dtype, dtypes(model));
+  vary(specs, dims, [](Spec& spec, const HeadDims& each) {
+    spec.head_dim = each.qk;
+    spec.v_head_dim = each.v;
+  });
+  vary_member(specs, &Spec::mask, model.masks);
+  vary_member(specs, &Spec::layout, layouts(model));
+  vary_member(specs, &Spec::softcap, model.features.softcap);
+  vary_member(specs, &Spec::alibi, model.features.alibi);
+  vary_member(specs, &Spec::sinks, model.features.sinks);
+  vary(specs, model.features.bias, [](Spec& spec, bool biased) {
+    if (biased) spec.bias = spec.float_dtype();
+  });
+  return specs;
+}
+
 std::vector<Spec> ModelEntry::specs(const Model& model) const {
   check_ranks(model);
   std::vector<Spec> specs;
-  for (const DType dtype : dtypes(model)) {
-    for (const HeadDims dims : model.dims) {
-      for (const MaskKind mask : masks_of(model)) {
-        for (const Layout layout : layouts(model)) {
-          Spec& spec = specs.emplace_back(Spec{.dtype = dtype,
-                                               .head_dim = dims.qk,
-                                               .v_head_dim = dims.v,
-                                               .mask = mask,
-                                               .layout = layout});
-          spec.softcap = model.softcap;
-          spec.alibi = model.alibi;
-          spec.sinks = model.sinks;
-          if (model.bias) spec.bias = spec.float_dtype();
-        }
-      }
-    }
-  }
+  for (const Spec& spec : plain_specs(model))
+    std::ranges::copy(caller_ ? calls_of_transformers(spec) : std::vector{spec},
+                      std::back_inserter(specs));
   // Sinks go to exactly one of the calls that are merged.
-  if (lse_ && model.sinks) add_opposites(specs, &Spec::sinks);
+  if (lse_ && model.features.sinks.contains(true)) add_opposites(specs, &Spec::sinks);
   if (tree_mask_) add_opposites(specs, &Spec::tree_mask);
-  return with_kv_dtypes(specs);
+  specs = with_kv_dtypes(specs);
+  if (training_) std::ranges::copy(for_training(specs, model), std::back_inserter(specs));
+  return specs;
 }
 
 std::string ModelEntry::describe(const Model& model) const {
@@ -148,10 +205,9 @@ std::string ModelEntry::describe(const Model& model) const {
   if (dtypes_.empty() && model.dtype == DType::fp32)
     text +=
         ". Its dtype is fp32, which is slow; give the one that it is served in, if that differs";
-  if (!model.causal) text += ". It is an encoder, so no causal call is covered";
-  if (model.causal && !layouts(model).contains(Layout::ragged))
+  if (model.is_decoder() && !layouts(model).contains(Layout::ragged))
     text += ". Calls with lengths but no pages are ragged, and are not covered";
-  if (model.multimodal) text += ". Only its text model is covered";
+  for (const std::string& note : model.notes) text += ". " + note;
   return text;
 }
 

@@ -5,18 +5,19 @@
 
 #include "config/json_node.hpp"
 #include "config/model.hpp"
-#include "spec/spec.hpp"
+#include "config/model_callers.hpp"
 
 namespace attnjit {
 
 class ModelEntry {
  public:
   std::filesystem::path config;  ///< The file, or its folder.
+  ModelOverrides overrides;
 
   /// Reads every key but "config".
   explicit ModelEntry(const JsonNode& entry);
 
-  /// All that prefill and decode may call. Refuses what does not suit the model.
+  /// All that prefill, decode and training may call. Refuses what does not suit the model.
   std::vector<Spec> specs(const Model& model) const;
 
   /// What was understood of the model, and what its user should know.
@@ -31,6 +32,7 @@ class ModelEntry {
 
   std::set<DType> float_kv_dtypes() const;
   std::set<DType> dtypes(const Model& model) const;
+  std::vector<Spec> plain_specs(const Model& model) const;
   std::vector<Spec> with_kv_dtypes(const std::vector<Spec>& specs) const;
   std::set<Layout> layouts(const Model& model) const;
   void check_ranks(const Model& model) const;
@@ -39,6 +41,8 @@ class ModelEntry {
   std::set<Layout> layouts_;
   Given<std::optional<DType>> kv_dtypes_{{std::nullopt}, {}};  ///< Unset for that of Q.
   Given<int> ranks_;
+  std::optional<Caller> caller_;
+  bool training_ = false;
   bool has_pages_ = false;
   bool tree_mask_ = false;
   bool lse_ = false;

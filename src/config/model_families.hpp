@@ -1,5 +1,6 @@
-// The model types that attnjit knows, with the defaults of their classes in transformers. A
-// config.json may leave those out.
+// The model types that the keys of a config.json do not wholly describe. Some have a feature that
+// no key shows. The files of older ones may leave out the defaults of their classes in
+// transformers.
 #pragma once
 
 #include <array>
@@ -9,16 +10,27 @@
 namespace attnjit {
 
 /// What a family does that the common keys do not tell.
-enum class Quirk : std::uint8_t { none, encoder, qwen, gpt_oss, deepseek, bloom, mpt, falcon };
+enum class Quirk : std::uint8_t {
+  none,
+  encoder,
+  sinks,
+  some_sinks,  ///< Only some of its layers have them.
+  bias,
+  qwen,  ///< Its window is off unless a flag turns it on.
+  deepseek,
+  bloom,
+  mpt,
+  falcon
+};
 
+/// A number is 0 where there is no default.
 struct ModelFamily {
   std::string_view type;
-  int hidden_size;
-  int heads;
-  int kv_heads = 0;  ///< 0 for as many as heads.
-  int head_dim = 0;  ///< 0 for hidden_size / heads.
-  std::string_view local_key = "sliding_window";
-  bool local = false;  ///< Where the file lacks that key.
+  int hidden_size = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  bool local = false;  ///< It has a window, where the file does not say.
   bool softcap = false;
   Quirk quirk = Quirk::none;
 };
@@ -37,16 +49,16 @@ inline constexpr auto model_families = std::to_array<ModelFamily>({
      .local = true},
     {.type = "gpt2",            .hidden_size = 768,  .heads = 12},
     {.type = "gpt_oss",         .hidden_size = 2880, .heads = 64, .kv_heads = 8, .head_dim = 64,
-     .local = true, .quirk = Quirk::gpt_oss},
+     .local = true, .quirk = Quirk::sinks},
     {.type = "llama",           .hidden_size = 4096, .heads = 32},
     {.type = "llama4_text",     .hidden_size = 5120, .heads = 40, .kv_heads = 8, .head_dim = 128,
-     .local_key = "attention_chunk_size", .local = true},
+     .local = true},
     {.type = "ministral",       .hidden_size = 4096, .heads = 32, .kv_heads = 8, .local = true},
     {.type = "ministral3",      .hidden_size = 4096, .heads = 32, .kv_heads = 8, .head_dim = 128},
     {.type = "mistral",         .hidden_size = 4096, .heads = 32, .kv_heads = 8, .local = true},
     {.type = "mixtral",         .hidden_size = 4096, .heads = 32, .kv_heads = 8},
     {.type = "modernbert",      .hidden_size = 768,  .heads = 12,
-     .local_key = "local_attention", .local = true, .quirk = Quirk::encoder},
+     .local = true, .quirk = Quirk::encoder},
     {.type = "mpt",             .hidden_size = 2048, .heads = 16, .quirk = Quirk::mpt},
     {.type = "phi",             .hidden_size = 2048, .heads = 32},
     {.type = "phi3",            .hidden_size = 3072, .heads = 32},
@@ -67,6 +79,16 @@ inline constexpr auto model_families = std::to_array<ModelFamily>({
     {.type = "roberta",         .hidden_size = 768,  .heads = 12, .quirk = Quirk::encoder},
     {.type = "vit",             .hidden_size = 768,  .heads = 12, .quirk = Quirk::encoder},
     {.type = "xlm-roberta",     .hidden_size = 768,  .heads = 12, .quirk = Quirk::encoder},
+
+    {.type = "deepseek_v4",        .quirk = Quirk::sinks},
+    {.type = "flint",              .quirk = Quirk::some_sinks},
+    {.type = "granite_swa",        .quirk = Quirk::sinks},
+    {.type = "granitemoe_swa",     .quirk = Quirk::sinks},
+    {.type = "inkling_text",       .quirk = Quirk::bias},
+    {.type = "inkling2_text",      .quirk = Quirk::bias},
+    {.type = "inkling2_loop_text", .quirk = Quirk::bias},
+    {.type = "mimo_v2_flash",      .quirk = Quirk::some_sinks},
+    {.type = "t5",                 .quirk = Quirk::bias},
 });
 // clang-format on
 

@@ -154,12 +154,6 @@ def assert_derived(derive, config):
     assert re.search(rf"{config.model_type}, {heads} heads on {kv_heads}\b", note)
 
 
-def test_every_family_is_compared(derive):
-    remedy = derive(config={"model_type": "?"}, code=2)["remedy"]
-    assert "ATTNJIT_RECORD" in remedy
-    assert remedy.split("use one of ")[1].split(", ") == sorted(FAMILIES)
-
-
 @pytest.mark.parametrize("family", FAMILIES + WRAPPERS)
 def test_a_class_and_a_file_that_omits_its_defaults(derive, classes, tmp_path, family):
     config = classes[family]()
@@ -203,6 +197,71 @@ def test_files_of_older_releases(derive):
 
     bert = {"model_type": "bert", "position_embedding_type": "relative_key", "dtype": "float16"}
     assert values(derive(config=bert)[0], "bias") == {"fp16"}
+
+
+NEW_MODEL = {"model_type": "new", "dtype": "bfloat16", "num_attention_heads": 8, "hidden_size": 768}
+
+
+def head_dims(entries):
+    return {(each["head_dim"], each.get("v_head_dim", each["head_dim"])) for each in entries}
+
+
+@pytest.mark.parametrize(
+    ("changes", "dims", "masks"),
+    [
+        ({}, {(96, 96)}, set()),
+        ({"head_dim": 192, "v_head_dim": 128, "sliding_window": 9}, {(192, 128)}, {"window"}),
+        ({"per_layer_config": {"05": {"head_dim": 512}}}, {(96, 96), (512, 512)}, set()),
+        (
+            {"sliding_window": 9, "layer_types": ["linear_attention", "full_attention"]},
+            {(96, 96)},
+            set(),
+        ),
+        ({"use_bidirectional_attention": "vision"}, {(96, 96)}, set()),
+        (
+            {
+                "head_dim": 64,
+                "kv_lora_rank": 256,
+                "qk_nope_head_dim": 64,
+                "qk_rope_head_dim": 32,
+                "v_head_dim": 80,
+            },
+            {(96, 80), (288, 256)},
+            set(),
+        ),
+    ],
+)
+def test_any_type_is_read_by_the_shared_keys(derive, changes, dims, masks):
+    entries, note = derive(config=NEW_MODEL | changes)
+    assert (head_dims(entries), values(entries, "mask")) == (dims, {"none", "causal"} | masks)
+    assert "new, 8 heads on 8. Its type is read by the keys that models share" in note
+
+
+def test_a_default_that_stands_in_is_named(derive):
+    note = derive(config={"model_type": "gemma", "num_attention_heads": 8})[1]
+    assert "It omits head_dim, which is taken to be 256" in note
+    assert "omits num_attention_heads" not in note
+
+
+def test_an_entry_settles_what_the_file_leaves_open(derive):
+    config = {"model_type": "new", "dtype": "bfloat16", "layer_types": ["new_attention"]}
+    assert '"heads"' in derive(config=config, code=2)["remedy"]
+    assert '"head_dim"' in derive("--heads", 8, code=2)["remedy"]
+    flags = "--heads 8 --kv-heads 2 --head-dim 64 --head-dim 96 --v-head-dim 32"
+    assert '"mask"' in derive(*flags.split(), code=2)["remedy"]
+    flags += " --mask prefix --sinks true --sinks false --alibi true"
+    entries, note = derive(*flags.split())
+    assert (head_dims(entries), values(entries, "mask")) == ({(64, 32), (96, 32)}, {"prefix"})
+    assert (values(entries, "sinks", False), values(entries, "alibi")) == ({False, True}, {True})
+    assert "8 heads on 2" in note
+
+
+def test_training_covers_the_gradients_of_unpaged_calls_that_expand_the_latent(derive):
+    config = {"model_type": "deepseek_v3", "dtype": "bfloat16", "attention_dropout": 0.1}
+    trained = [each for each in derive("--training", config=config)[0] if each.get("backward")]
+    assert head_dims(trained) == {(192, 128)}
+    assert values(trained, "layout", "dense") == {"dense", "ragged"}
+    assert values(trained, "dropout", False) == {False, True}
 
 
 def test_paligemma_generates_though_its_text_model_is_marked_bidirectional(derive):
@@ -269,7 +328,11 @@ def test_an_8_bit_cache_is_covered_beside_unpaged_calls_without_it(derive):
         ("", {"hidden_size": 4097}, "the top level"),
         ("", {"num_key_value_heads": 5}, "the top level"),
         ("", {"model_type": None}, "/model_type"),
-        ("", {"model_type": "gemma2", "layer_types": ["linear_attention"]}, "/layer_types/0"),
+        ("", {"model_type": "gemma2", "layer_types": ["new_attention"]}, "/layer_types/0"),
+        ("", {"model_type": "mamba", "hidden_size": 768}, "the top level"),
+        ("", {"kv_lora_rank": 512}, "the top level"),
+        ("--heads 8 --heads 16", {}, "--heads"),
+        ("--caller torch", {}, "--caller"),
     ],
 )
 def test_what_does_not_fit_is_refused_by_name(derive, flags, config, field):

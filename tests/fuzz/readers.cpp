@@ -31,12 +31,13 @@ void fuzz_deployment(std::string_view bytes) {
   const Deployment deployment = Deployment::parse(bytes, "/f");
   if (!deployment.specs.empty()) require_nameable(deployment.specs.back());
   for (const ModelEntry& entry : deployment.models)
-    require_nameable(entry.specs(Model::parse(R"({"model_type": "gpt_oss"})", "m")).back());
+    require_nameable(
+        entry.specs(Model::parse(R"({"model_type": "gpt_oss"})", "m", entry.overrides)).back());
 }
 
 void fuzz_model(std::string_view bytes) {
   const JsonValue no_keys = parse_json("{}", "f");
-  require_nameable(ModelEntry({no_keys, "f"}).specs(Model::parse(bytes, "m")).back());
+  require_nameable(ModelEntry({no_keys, "f"}).specs(Model::parse(bytes, "m", {})).back());
 }
 
 void fuzz_tuning(std::string_view bytes) {

@@ -17,7 +17,8 @@ DEPLOYMENT = """{"version": 1, "targets": ["sm_90a"], /* A comment. */
 "mask_mod": "return a(key);", "mod_inputs": ["int32[:] a"],
 "shapes": [{"q_len": 9, "heads": 4, "kv_heads": 2}]},], "tuning": "t"}"""
 MODELS = """{"version": 1, "models": {"config": "m", "kv_dtype": "bf16", "layout": "paged",
-"page_size": 16, "tensor_parallel": [2, 8], "tree_mask": true, "lse": true}}"""
+"page_size": 16, "tensor_parallel": [2, 8], "tree_mask": true, "lse": true,
+"caller": "transformers", "training": true, "heads": 8, "head_dim": [8, 16], "sinks": false}}"""
 
 
 def deployments():
