@@ -74,11 +74,17 @@ void check_shaped(int kind, bool wide, Invariant invariant) {
   }
 }
 
-void check_mode(int mode, const Spec& plain) {
+void check_mode(int mode, const Spec& plain, Invariant invariant = Invariant::checked) {
   const Spec spec = modes.at(mode).on(plain);
-  check_hopper(spec);
+  check_hopper(spec, invariant);
   const std::string source = generate(hopper_kernels(spec).front()).source;
   CHECK((source.find("k32.") != std::string::npos) == is_quantised(spec.dtype));
+}
+
+void check_usual_modes(Invariant invariant) {
+  check_mode(0, {DType::bf16, 128, 128, MaskKind::causal}, invariant);
+  check_mode(7, {DType::bf16, 256, 256, MaskKind::none}, invariant);
+  check_mode(1, {DType::bf16, 128, 128, MaskKind::causal, Layout::paged}, invariant);
 }
 
 std::vector<Traits> forward_kernels(std::span<const std::pair<int, int>> dims) {
@@ -134,7 +140,7 @@ TEST_CASE("the usual Hopper kernels compile cleanly") {
   for (const auto& [dim, v_dim] :
        {std::pair(64, 64), {72, 72}, {128, 128}, {192, 128}, {256, 256}, {8, 8}, {576, 512}}) {
     check_hopper({DType::bf16, dim, v_dim, (causal = !causal) ? MaskKind::causal : MaskKind::none},
-                 dim == 128 || dim == 576 ? Invariant::checked : Invariant::skipped);
+                 dim == 128 ? Invariant::checked : Invariant::skipped);
   }
 }
 
@@ -144,7 +150,7 @@ TEST_CASE("a pairwise cover of Hopper features compiles cleanly", "[.full]") {
 
 TEST_CASE("each shaped mask and mod compiles cleanly, for prefill and for decode") {
   const int kind = GENERATE(range(0, shaped_kinds));
-  check_shaped(kind, kind % 2 == 0, Invariant::skipped);
+  check_shaped(kind, kind % 4 == 0, Invariant::skipped);
 }
 
 TEST_CASE("each shaped mask and mod compiles cleanly at either head dim", "[.full]") {
@@ -153,12 +159,11 @@ TEST_CASE("each shaped mask and mod compiles cleanly at either head dim", "[.ful
 }
 
 TEST_CASE("the usual 8-bit kernels compile cleanly, on 8-bit instructions where Q has 8 bits") {
-  check_mode(0, {DType::bf16, 128, 128, MaskKind::causal});
-  check_mode(7, {DType::bf16, 256, 256, MaskKind::none});
-  check_mode(1, {DType::bf16, 128, 128, MaskKind::causal, Layout::paged});
+  check_usual_modes(Invariant::skipped);
 }
 
 TEST_CASE("rarer 8-bit kernels compile cleanly", "[.full]") {
+  check_usual_modes(Invariant::checked);
   check_mode(4, {DType::bf16, 64, 64, MaskKind::window, Layout::ragged});
   check_mode(5, {DType::bf16, 256, 256, MaskKind::window, Layout::paged});
   check_mode(1, {DType::bf16, 576, 512, MaskKind::causal, Layout::paged});
@@ -284,7 +289,8 @@ TEST_CASE("every Hopper head dim compiles cleanly", "[.full]") {
   const DType dtype = GENERATE(DType::fp16, DType::bf16);
   const MaskKind mask = GENERATE(MaskKind::none, MaskKind::causal);
   for (int dim = 8; dim <= 256; dim += 8) check_hopper({dtype, dim, dim, mask});
-  for (const auto& [dim, v_dim] : {std::pair(192, 128), {64, 256}, {256, 64}, {128, 64}, {64, 96}})
+  for (const auto& [dim, v_dim] :
+       {std::pair(192, 128), {64, 256}, {256, 64}, {128, 64}, {64, 96}, {576, 512}})
     check_hopper({dtype, dim, v_dim, mask});
 }
 
