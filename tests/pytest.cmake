@@ -31,7 +31,7 @@ function(add_pytest name path)
 endfunction()
 
 # Tests run side by side, so torch's own threads would only compete.
-set(emulated LABELS python torch emulated
+set(emulated torch emulated  # More labels.
              UNDER env OMP_NUM_THREADS=1 ${CMAKE_CURRENT_BINARY_DIR}/emulated/emulate sm_90a)
 
 file(GLOB paths RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */test_*.py)
@@ -47,11 +47,12 @@ foreach(path ${paths})
   file(READ ${path} text)
   if(text MATCHES "\npytestmark = pytest.mark.full" AND NOT ATTNJIT_FULL_TESTS)
     continue()
-  elseif(text MATCHES "usefixtures\\(\"gpu\"\\)" AND folder STREQUAL python)
+  elseif(text MATCHES "usefixtures\\(\"gpu\"\\)" AND folder MATCHES "python|engines")
     add_pytest("${name} on the gpu" ${path} LABELS gpu)
-    add_pytest("${name} emulated" ${path} ${emulated} PYTHON ${ATTNJIT_TORCH_PYTHON})
-    if(ATTNJIT_LEAST_TORCH_PYTHON)
-      add_pytest("${name} emulated, oldest torch" ${path} ${emulated} PYTHON ${ATTNJIT_LEAST_TORCH_PYTHON})
+    add_pytest("${name} emulated" ${path} LABELS ${folder} ${emulated} PYTHON ${ATTNJIT_TORCH_PYTHON})
+    if(ATTNJIT_LEAST_TORCH_PYTHON AND folder STREQUAL python)
+      add_pytest("${name} emulated, oldest torch" ${path} LABELS python ${emulated}
+                 PYTHON ${ATTNJIT_LEAST_TORCH_PYTHON})
     endif()
   elseif(path MATCHES "_gpu\\.py$" OR text MATCHES "usefixtures\\(\"hardware\"\\)")
     string(REGEX REPLACE "_gpu$" "" name ${name})

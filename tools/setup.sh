@@ -128,6 +128,20 @@ need_torch() {
   torch_python=$PWD/build/torch-newest/bin/python
 }
 
+# The engines' Python code, to test the backends against. Their own lists of requirements would bring
+# gigabytes of CUDA. Where one cannot be had, its tests report themselves skipped.
+want_engines() {
+  local list folder
+  for list in tests/engines/*/requirements.txt; do
+    folder=build/engines/$(basename "${list%/*}")
+    if cmp -s "$list" "$folder/requirements.txt"; then continue; fi
+    echo "tools/dev: installing $list in $folder"
+    rm -rf "$folder"
+    "$torch_python" -m pip install --quiet --disable-pip-version-check --retries 0 --no-deps --no-compile \
+      --target "$folder" -r "$list" && cp "$list" "$folder" || echo "tools/dev: going on without $list"
+  done
+}
+
 # Sets least_torch_python.
 need_least_torch() {
   need_torch_in build/torch-least "$least_torch" "$least_transformers" 3.10
