@@ -12,13 +12,16 @@ struct AppendArgs {
   Tensor v{};        ///< Optional, with `v_cache`.
   Tensor k_cache{};  ///< [pages, page, kv_heads, head_dim]
   Tensor v_cache{};
-  Tensor slots{};  ///< [tokens]: page * page size + row. A negative one is skipped.
+  /// [tokens]: page * page size + row. A negative one is skipped, and so are rows beyond these.
+  Tensor slots{};
   Rotary rotary{};
   Tensor rotary_positions{};  ///< [tokens]
   Tensor q{};                 ///< Optional; rotated in place.
   Tensor fault{};      ///< int32 [1]; set to non-zero if a slot or a position is out of range.
-  Tensor k_descale{};  ///< fp32 [1] or [kv_heads], to quantise into an 8-bit cache.
+  Tensor k_descale{};  ///< fp32 [1] or [kv_heads]; floats are divided by it.
   Tensor v_descale{};
+  float k_descale_value = 0;  ///< Positive numbers, each in place of its descale's tensor.
+  float v_descale_value = 0;
 
   attnjit_append_args to_c() const {
     return {.size = sizeof(attnjit_append_args),
@@ -34,7 +37,9 @@ struct AppendArgs {
             .q = q.to_c(),
             .fault = fault.to_c(),
             .k_descale = k_descale.to_c(),
-            .v_descale = v_descale.to_c()};
+            .v_descale = v_descale.to_c(),
+            .k_descale_value = k_descale_value,
+            .v_descale_value = v_descale_value};
   }
 };
 

@@ -148,7 +148,7 @@ typedef struct attnjit_forward_args {
 
   /* Scores. */
   attnjit_tensor bias;         /* [batch, heads, q_len, kv_len], any of them 1. */
-  attnjit_tensor sinks;        /* fp32 [heads] */
+  attnjit_tensor sinks;        /* [heads], in fp16, bf16 or fp32. */
   attnjit_tensor alibi_slopes; /* fp32 [heads] or [batch, heads] */
   int32_t alibi_heads;         /* For the default slopes: the heads of the whole model. */
   int32_t alibi_first_head;    /* Which of the model's heads is head 0 of q. */
@@ -188,7 +188,8 @@ typedef struct attnjit_forward_args {
   attnjit_tensor scores;
   attnjit_tensor probabilities;
 
-  /* What each 8-bit tensor's elements are multiplied by: fp32 [1], [heads] or [batch, heads]. */
+  /* What each tensor's elements are multiplied by: fp32 [1], [heads] or [batch, heads]. An 8-bit
+   * tensor needs one. */
   attnjit_tensor q_descale; /* These two may also be [batch, heads, blocks]. */
   attnjit_tensor k_descale;
   attnjit_tensor v_descale;
@@ -203,6 +204,12 @@ typedef struct attnjit_forward_args {
 
   /* [batch, q_len, heads, rope_dim]: the last columns of Q, as in MLA. q then has the others. */
   attnjit_tensor q_rope;
+
+  /* Positive numbers, each in place of its descale's tensor. */
+  float q_descale_value;
+  float k_descale_value;
+  float v_descale_value;
+  float out_descale_value;
 } attnjit_forward_args;
 
 /* Each gradient has the shape of its tensor, and all of it is written. docs/training.md has more.
@@ -228,15 +235,18 @@ typedef struct attnjit_append_args {
   attnjit_tensor v;       /* Optional, with v_cache. */
   attnjit_tensor k_cache; /* [pages, page, kv_heads, head_dim] */
   attnjit_tensor v_cache;
-  attnjit_tensor slots; /* [tokens]: page * page size + row. A negative one is skipped. */
+  /* [tokens]: page * page size + row. A negative one is skipped, and so are rows beyond these. */
+  attnjit_tensor slots;
   int32_t rotary_interleaved;
   attnjit_tensor rotary_cos; /* Optional: [positions, pairs] */
   attnjit_tensor rotary_sin;
   attnjit_tensor rotary_positions; /* [tokens] */
   attnjit_tensor q;                /* Optional; rotated in place. */
   attnjit_tensor fault;            /* Optional: int32 [1] */
-  attnjit_tensor k_descale;        /* fp32 [1] or [kv_heads], to quantise into an 8-bit cache. */
+  attnjit_tensor k_descale;        /* fp32 [1] or [kv_heads]; floats are divided by it. */
   attnjit_tensor v_descale;
+  float k_descale_value; /* Positive numbers, each in place of its descale's tensor. */
+  float v_descale_value;
 } attnjit_append_args;
 
 /* output = input * input_descale / output_descale. The descales are optional, and fp32 [1]. */

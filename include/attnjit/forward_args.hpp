@@ -122,14 +122,19 @@ struct NewKeys {
   Tensor k_positions{};
 };
 
-/// What each 8-bit tensor's elements are multiplied by: fp32 [1], [heads] or [batch, heads].
+/// What each tensor's elements are multiplied by: fp32 [1], [heads] or [batch, heads]. An 8-bit
+/// tensor needs one.
 struct Descales {
   Tensor q{};  ///< These two may also be [batch, heads, blocks].
   Tensor k{};
   Tensor v{};
   Tensor out{};
-  int q_block = 0;  ///< Queries in such a block.
-  int k_block = 0;  ///< Keys; a multiple of 16.
+  int q_block = 0;    ///< Queries in such a block.
+  int k_block = 0;    ///< Keys; a multiple of 16.
+  float q_value = 0;  ///< Positive numbers, each in place of its tensor.
+  float k_value = 0;
+  float v_value = 0;
+  float out_value = 0;
 };
 
 struct Dropout {
@@ -156,7 +161,7 @@ struct ForwardArgs {
   float softcap = 0;
   Tensor bias{};  ///< [batch, heads, q_len, kv_len], any of them 1.
   Alibi alibi{};
-  Tensor sinks{};            ///< fp32 [heads]
+  Tensor sinks{};            ///< [heads], in fp16, bf16 or fp32.
   Workspace workspace{};     ///< Of the size that Runtime::query gives.
   Tensor fault{};            ///< int32 [1]; set to non-zero if a length or a page is out of range.
   int sm_margin = 0;         ///< Multiprocessors to leave free.
@@ -247,7 +252,11 @@ struct ForwardArgs {
             .dropout_seed = dropout.seed.to_c(),
             .dropout_rate = dropout.rate,
             .max_scores = max_scores.to_c(),
-            .q_rope = q_rope.to_c()};
+            .q_rope = q_rope.to_c(),
+            .q_descale_value = descales.q_value,
+            .k_descale_value = descales.k_value,
+            .v_descale_value = descales.v_value,
+            .out_descale_value = descales.out_value};
   }
 };
 

@@ -129,7 +129,8 @@ device::ScoreParams pack_score(const Call& call) {
   params.slopes = tensor_ref(score.slopes);
   params.first_head = score.alibi_first_head;
   params.slope_base = static_cast<int>(std::bit_floor(static_cast<unsigned>(score.alibi_heads)));
-  params.sinks = pointer<float>(score.sinks);
+  params.sinks = pointer<void>(score.sinks);
+  params.sink_format = format_of(score.sinks);
   return params;
 }
 
@@ -141,9 +142,9 @@ device::DropoutParams pack_dropout(const Scoring& score) {
 
 device::DescaleParams pack_descales(const Call& call) {
   const auto pack = [&](const DescaleView& view, int heads) -> device::Descale {
-    if (!view.given()) return {{}, {}, {View::max_extent, 0, 0}, 1};
     device::Descale descale = pack_descale(view, heads);
-    descale.data = readable(view, call).data;  // A batch of no sequences still has its padding.
+    // A batch of no sequences still has its padding.
+    if (view.given()) descale.data = readable(view, call).data;
     return descale;
   };
   const auto& [q, k, v, out] = call.descales;
@@ -203,8 +204,9 @@ View workspace_view(char* data, DType dtype, const std::array<int, View::max_ran
 }
 
 device::Descale pack_descale(const DescaleView& view, int heads) {
+  if (!view.given()) return {{}, {}, {View::max_extent, 0, 0}, 1, view.value != 0 ? view.value : 1};
   return {tensor_ref(view), device::Divisor::of(std::max(heads / extent(view, head_axis), 1)),
-          device::Divisor::of(view.block_rows), extent(view, row_axis)};
+          device::Divisor::of(view.block_rows), extent(view, row_axis), 1};
 }
 
 device::BlockMaskParams pack_block_mask(const Call& call, const View& cells, int queries,

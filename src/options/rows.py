@@ -6,6 +6,7 @@ import enum
 from dataclasses import KW_ONLY, dataclass
 
 SAME = "the field's own name"
+ANY_FLOAT = "any float"  # As a vector's dtype: fp16, bf16 or fp32, told apart at run time.
 MAX_EXTENT = 2**30  # As View::max_extent.
 
 

@@ -9,6 +9,7 @@ their order. A new row may go anywhere.
 from math import nextafter
 
 from rows import (
+    ANY_FLOAT,
     MAX_EXTENT,
     Arguments,
     DType,
@@ -39,12 +40,16 @@ RATE = Range(0, nextafter(1, 0), "pass at least 0, and less than 1")
 # 1e18 leaves a float room for the kernel's changes of base and of unit.
 SCALE = Range(-1e18, 1e18, "pass a finite scale within 1e18 of 0")
 CAP = Range(1e-18, 1e18, "pass a positive cap, or 0 for none")
+DESCALE = Range(1e-30, 1e30, "pass a positive number from 1e-30 to 1e30, or a tensor")
 
 ALIBI = SpecFlag("alibi")
 DUMP = SpecFlag("scores", "The call writes scores or probabilities out.", member="dump")
 BLOCK_MASK = SpecFlag("block_mask", "Given alone. With an element mask there always is one.")
 BLOCK_DESCALES = SpecFlag(
     "block_descales", "Q or K has a descale for each block of rows. It needs an 8-bit K."
+)
+FLOAT_DESCALES = SpecFlag(
+    "float_descales", "A tensor of 16 or 32 bits has a descale, other than the number 1."
 )
 
 # fmt: off
@@ -65,12 +70,13 @@ TENSORS: list[Option] = [
 
 LAUNCH: list[Option] = [
     Other("workspace", "Device memory of the size that a query gives",
-          cpp="workspace.data", call="workspace", roles=WRITTEN),
-    Other("workspace_bytes", "The size of the workspace", cpp="workspace.bytes"),
+          cpp="workspace.data", call="workspace", python="workspace", roles=WRITTEN),
+    Other("workspace_bytes", "The size of the workspace",
+          cpp="workspace.bytes", python="workspace"),
     Vector("fault", "Set to non-zero if a length, a page or a position is out of range",
            length=Length.ONE, roles=WRITTEN | MASK),
     Integer("sm_margin", "SMs to leave free", range=COUNT),
-    Flag("refuse_simt", "Fail rather than take the slow family", python=None),
+    Flag("refuse_simt", "Fail rather than take the slow family"),
     Flag("batch_invariant", "Make a sequence's bits independent of the batch",
          cli="--batch-invariant"),
 ]
@@ -151,8 +157,8 @@ SCORES: list[Option] = [
             cpp="alibi.heads", call="score.alibi_heads", via="--alibi", sets=ALIBI),
     Integer("alibi_first_head", "Which of the model's heads is head 0 of q", range=COUNT,
             cpp="alibi.first_head", call="score.alibi_first_head"),
-    Vector("sinks", "One more score in each softmax of a head", dtype="fp32", length=Length.HEADS,
-           call="score.sinks", cli="--sinks", sets=SpecFlag("sinks")),
+    Vector("sinks", "One more score in each softmax of a head", dtype=ANY_FLOAT,
+           length=Length.HEADS, call="score.sinks", cli="--sinks", sets=SpecFlag("sinks")),
 ]
 
 SHAPED_MASKS: list[Option] = [
@@ -216,14 +222,22 @@ DEBUGGING: list[Option] = [
 ]
 
 DESCALES: list[Option] = [
-    Tensor("q_descale", "fp32: multiplies an 8-bit q",
-           cpp="descales.q", call="descales.q", via="--dtype"),
-    Tensor("k_descale", "fp32: multiplies an 8-bit k",
-           cpp="descales.k", call="descales.k", via="--kv-dtype"),
-    Tensor("v_descale", "fp32: multiplies an 8-bit v",
-           cpp="descales.v", call="descales.v", via="--v-dtype"),
-    Tensor("out_descale", "fp32: multiplies an 8-bit out",
-           cpp="descales.out", call="descales.out", via="--out-dtype"),
+    Tensor("q_descale", "fp32: multiplies q", cpp="descales.q", call="descales.q",
+           via="--dtype, --float-descales", sets=FLOAT_DESCALES),
+    Number("q_descale_value", "A number in its place", range=DESCALE,
+           cpp="descales.q_value", call="descales.q.value", python="q_descale"),
+    Tensor("k_descale", "fp32: multiplies k", cpp="descales.k", call="descales.k",
+           via="--kv-dtype, --float-descales", sets=FLOAT_DESCALES),
+    Number("k_descale_value", "A number in its place", range=DESCALE,
+           cpp="descales.k_value", call="descales.k.value", python="k_descale"),
+    Tensor("v_descale", "fp32: multiplies v", cpp="descales.v", call="descales.v",
+           via="--v-dtype, --float-descales", sets=FLOAT_DESCALES),
+    Number("v_descale_value", "A number in its place", range=DESCALE,
+           cpp="descales.v_value", call="descales.v.value", python="v_descale"),
+    Tensor("out_descale", "fp32: multiplies out", cpp="descales.out", call="descales.out",
+           via="--out-dtype, --float-descales", sets=FLOAT_DESCALES),
+    Number("out_descale_value", "A number in its place", range=DESCALE,
+           cpp="descales.out_value", call="descales.out.value", python="out_descale"),
     Integer("q_descale_block", "The queries that share a descale",
             cpp="descales.q_block", call=None, via="--descale-blocks", sets=BLOCK_DESCALES),
     Integer("k_descale_block", "The keys that share a descale; a multiple of 16",
@@ -259,15 +273,19 @@ APPEND_KV: list[Option] = [
     Tensor("v_cache", "[pages, page, kv_heads, v_head_dim]", roles=WRITTEN),
     Tensor("k", "[tokens, kv_heads, head_dim]", call="tokens.k"),
     Tensor("v", "[tokens, kv_heads, v_head_dim]", call="tokens.v"),
-    Tensor("slots", "[tokens]: page * page size + row. A negative one is skipped"),
+    Tensor("slots", "[tokens]: page * page size + row. Negative ones and further rows are skipped"),
     Tensor("q", "Rotated in place", roles=WRITTEN),
     Tensor("rotary_cos", "[positions, pairs]", cpp="rotary.cos", call="tokens.rotary.cos"),
     Tensor("rotary_sin", "[positions, pairs]", cpp="rotary.sin", call="tokens.rotary.sin"),
     Flag("rotary_interleaved", "Rotate pairs of neighbours, not one column from each half",
          cpp="rotary.interleaved", call="tokens.rotary.interleaved"),
     Tensor("rotary_positions", "[tokens]", call="tokens.rotary.k_positions"),
-    Tensor("k_descale", "fp32 [1] or [kv_heads], to quantise k", call="descales.k"),
-    Tensor("v_descale", "fp32 [1] or [kv_heads], to quantise v", call="descales.v"),
+    Tensor("k_descale", "fp32 [1] or [kv_heads]: divides a float k", call="descales.k"),
+    Number("k_descale_value", "A number in its place", range=DESCALE, call="descales.k.value",
+           python="k_descale"),
+    Tensor("v_descale", "fp32 [1] or [kv_heads]: divides a float v", call="descales.v"),
+    Number("v_descale_value", "A number in its place", range=DESCALE, call="descales.v.value",
+           python="v_descale"),
     Vector("fault", "Set to non-zero if a slot or a position is out of range",
            length=Length.ONE, roles=WRITTEN),
 ]

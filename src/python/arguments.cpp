@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "spec/dtype.hpp"
 #include "spec/view.hpp"
 
 namespace attnjit::python {
@@ -20,6 +21,7 @@ struct Place {
     pair,
     text,
     inputs,
+    memory,
     dtype,
     heads_first
   };
@@ -85,7 +87,7 @@ class Filler {
  private:
   bool set(const Place& place, PyObject* value) {
     const void* type = type_of(value);
-    if (place.array_field >= 0 && type != &PyLong_Type)
+    if (place.array_field >= 0 && type != &PyLong_Type && type != &PyFloat_Type)
       return read_tensor(value, type, at<attnjit_tensor>(place.array_field), place.may_be_scalar);
     switch (place.kind) {
       case Place::Kind::tensor:
@@ -95,7 +97,9 @@ class Filler {
       case Place::Kind::integer:
         return set_integer(place.field, value, place.least);
       case Place::Kind::fp32:
-        return set_number<float>(place.field, value);
+        // Where the number stands for a tensor, the library would take 0 for none.
+        return set_number<float>(place.field, value) &&
+               (place.array_field < 0 || at<float>(place.field) != 0);
       case Place::Kind::fp64:
         return set_number<double>(place.field, value);
       case Place::Kind::pair:
@@ -111,6 +115,8 @@ class Filler {
       case Place::Kind::inputs:
         return type == &PyDict_Type && store(place.field, room_.data()) &&
                set_mod_inputs(value, at<std::size_t>(place.second_field));
+      case Place::Kind::memory:
+        return set_memory(place, value, type);
       case Place::Kind::heads_first:
         heads_first_ = true;
         break;
@@ -132,6 +138,21 @@ class Filler {
   bool set_number(std::int32_t field, PyObject* value) {
     const std::optional<double> number = read_number(value);
     return number && store(field, static_cast<T>(*number));
+  }
+
+  /// A contiguous tensor, as its address and its bytes.
+  bool set_memory(const Place& place, PyObject* value, const void* type) {
+    attnjit_tensor tensor{};
+    if (!read_tensor(value, type, tensor, false)) return false;
+    std::int64_t elements = 1;
+    bool is_contiguous = true;
+    for (int axis = tensor.rank - 1; axis >= 0; --axis) {
+      is_contiguous &= tensor.shape[axis] == 1 || tensor.strides[axis] == elements;
+      elements *= tensor.shape[axis];
+    }
+    if (elements == 0) return true;
+    const std::size_t bytes = elements * element_bytes(static_cast<DType>(tensor.dtype));
+    return is_contiguous && store(place.field, tensor.data) && store(place.second_field, bytes);
   }
 
   /// Those beyond the room are only counted, and the library then refuses their count.

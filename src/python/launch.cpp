@@ -85,9 +85,9 @@ ATTNJIT_API int attnjit_python_forward(PyObject* arguments) {
   bool has_memory = true;
   const attnjit_status status = guarded([&] {
     Call checked = Call::checked(args);
-    const std::size_t bytes = target == &_Py_NoneStruct
-                                  ? 0
-                                  : needed_workspace(*runtime, checked, PyBytes_AsString(target));
+    const bool allocates = target != &_Py_NoneStruct && checked.workspace.empty();
+    const std::size_t bytes =
+        allocates ? needed_workspace(*runtime, checked, PyBytes_AsString(target)) : 0;
     has_memory = bytes == 0 || add_workspace(checked, bytes, new_workspace);
     if (!has_memory) return;
     const WithoutGil released;

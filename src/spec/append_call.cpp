@@ -27,13 +27,24 @@ void require_rotatable(const View& rows, const RotaryTables& rotary) {
          "pass floats, or rotate before quantising");
 }
 
-/// append_kv needs a descale only where it quantises floats into an 8-bit cache.
-View checked_cache_descale(std::string_view name, const attnjit_tensor& tensor, const View& rows,
-                           const View& cache) {
-  if (rows.dtype != cache.dtype)
-    return checked_descale(name, tensor, cache, std::nullopt, cache.shape[head_axis]);
-  if (is_given(tensor)) refuse(name, "given", "pass it only to write floats into an 8-bit cache");
-  return {};
+/// append_kv divides floats by the descale, and takes 8-bit rows as they are.
+void check_cache_descale(DescaleView& descale, std::string_view name, const attnjit_tensor& tensor,
+                         const View& rows, const View& cache) {
+  if (rows.given() && is_float(rows.dtype)) {
+    check_descale(descale, name, tensor, cache, std::nullopt, cache.shape[head_axis]);
+  } else if (is_given(tensor) || descale.value != 0) {
+    refuse(name, "given", "pass it only with floats to write into the cache");
+  }
+}
+
+/// An engine pads its tokens to the size of a graph, but not their slots.
+attnjit_append_args without_padding(attnjit_append_args args) {
+  if (args.slots.rank != 1 || args.k.rank != 3) return args;
+  for (attnjit_tensor* rows : {&args.k, &args.v, &args.q, &args.rotary_positions}) {
+    if (rows->rank > 0 && args.slots.shape[0] >= 0)
+      rows->shape[0] = std::min(rows->shape[0], args.slots.shape[0]);
+  }
+  return args;
 }
 
 View checked_table(std::string_view name, const attnjit_tensor& tensor) {
@@ -117,7 +128,8 @@ void check_new_keys(const attnjit_forward_args& args, Call& call) {
   check_positions(args, call);
 }
 
-AppendCall AppendCall::checked(const attnjit_append_args& args) {
+AppendCall AppendCall::checked(const attnjit_append_args& padded) {
+  const attnjit_append_args args = without_padding(padded);
   constexpr std::string_view pool_axes = "[pages, page, kv_heads, dim]";
   const bool flat = args.k.rank != 4;
   AppendCall call;
@@ -133,8 +145,8 @@ AppendCall AppendCall::checked(const attnjit_append_args& args) {
     tokens.v = checked_new_rows("v", args.v, flat, call.v_cache);
     require_rows_of(tokens.v, tokens.k);
   }
-  call.descales.k = {checked_cache_descale("k_descale", args.k_descale, tokens.k, call.k_cache)};
-  call.descales.v = {checked_cache_descale("v_descale", args.v_descale, tokens.v, call.v_cache)};
+  check_cache_descale(call.descales.k, "k_descale", args.k_descale, tokens.k, call.k_cache);
+  check_cache_descale(call.descales.v, "v_descale", args.v_descale, tokens.v, call.v_cache);
   call.slots = checked_token_values("slots", args.slots, tokens.k, flat);
   if (!call.slots.given()) refuse("slots", "missing", "pass one for each token");
   require_extent(call.slots, batch_axis, tokens.k.shape[batch_axis], "the batch size");

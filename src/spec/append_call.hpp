@@ -10,7 +10,7 @@ struct AppendCall {
   View k_cache, v_cache, slots, q, fault;
   Descaling descales;
 
-  static AppendCall checked(const attnjit_append_args& args);
+  static AppendCall checked(const attnjit_append_args& padded);
 
   /// Checks what can be known of the pointers without a driver.
   ViewList checked_tensors() const;

@@ -85,6 +85,9 @@ struct Scoring {
 /// Each of its rows serves a block of `block_rows` queries or keys.
 struct DescaleView : View {
   int block_rows = View::max_extent;
+  float value = 0;  ///< Unless it is 0, it stands for the tensor.
+
+  bool may_differ_from_one() const { return given() || (value != 0 && value != 1); }
 };
 
 struct Descaling {

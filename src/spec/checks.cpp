@@ -66,10 +66,14 @@ void require_writable(const View& view) {
          "pass an output that is not broadcast or self-overlapping");
 }
 
-View checked_vector(std::string_view name, const attnjit_tensor& tensor, DType dtype,
+View checked_vector(std::string_view name, const attnjit_tensor& tensor, std::optional<DType> dtype,
                     std::optional<int> length, std::string_view meaning) {
   const View view = View::checked(name, tensor, 1, "one dimension");
-  require_dtype(view, dtype, "which is what the kernels read");
+  if (dtype) {
+    require_dtype(view, *dtype, "which is what the kernels read");
+  } else {
+    require_float(view);
+  }
   if (length) require_extent(view, 0, *length, meaning);
   if (view.shape[0] > 1 && view.strides[0] != 1)
     refuse(view.field("strides", 0), view.strides[0], "pass a contiguous tensor");

@@ -35,8 +35,10 @@ void require_broadcast(const View& view, Axis axis, int extent, std::string_view
 void require_with(std::string_view name, const attnjit_tensor& tensor, const View& other,
                   std::string_view other_name);
 
-/// A contiguous vector of `length` elements, or of any number.
-View checked_vector(std::string_view name, const attnjit_tensor& tensor, DType dtype,
+inline constexpr std::optional<DType> any_float;
+
+/// A contiguous vector of `length` elements, or of any number. `dtype` may be `any_float`.
+View checked_vector(std::string_view name, const attnjit_tensor& tensor, std::optional<DType> dtype,
                     std::optional<int> length, std::string_view meaning);
 
 /// The result is empty if the call has no workspace.
@@ -63,10 +65,10 @@ View checked_per_score(std::string_view name, const attnjit_tensor& tensor, cons
 View checked_per_cell(std::string_view name, const attnjit_tensor& tensor, const Call& call,
                       int queries, int keys);
 
-/// Reads the descale of an 8-bit tensor: one number, or one for each head. If `batch` is given, it
-/// may also differ between sequences. Q's may have one for each KV head instead.
-View checked_descale(std::string_view name, const attnjit_tensor& tensor, const View& scaled,
-                     std::optional<int> batch, int kv_heads);
+/// Reads a descale, unless its `value` stands for it: one number, or one for each head. If `batch`
+/// is given, it may also differ between sequences. Q's may have one for each KV head instead.
+void check_descale(DescaleView& descale, std::string_view name, const attnjit_tensor& tensor,
+                   const View& scaled, std::optional<int> batch, int kv_heads);
 
 /// The checks that are more than a row of the option table. They run in this order, after
 /// read_options(). Each fills in its part of the call in place, since copying that would be a good

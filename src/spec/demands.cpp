@@ -86,6 +86,7 @@ constexpr auto flag_costs = std::to_array<FlagCost>({
     {&Spec::bit_mask, add_element_mask},
     {&Spec::bool_mask, add_element_mask},
     {&Spec::block_mask, add_block_mask},
+    {&Spec::float_descales, add_nothing},  // See Demands::of.
     {&Spec::dump, [](Demands& demands) { demands.writes_scores = true; }},
     {&Spec::block_descales, [](Demands& demands) { demands.holds_state = true; }},
     {&Spec::dropout, add_dropout},
@@ -113,7 +114,7 @@ Demands Demands::of(const Spec& spec) {
   if (spec.bias) add_bias(demands);
   if (!spec.mods.mask.empty()) add_mask_mod(demands);
   if (!spec.mods.score.empty()) add_score_mod(demands, spec.mods.inputs);
-  if (is_quantised(spec.k_dtype())) demands.registers_per_patch += 4;  // The descales.
+  if (spec.has_descales()) demands.registers_per_patch += 4;
   return demands;
 }
 

@@ -1,4 +1,4 @@
-// Checks the descales of 8-bit tensors.
+// Checks the descales, which 8-bit tensors need and others may have.
 #include "abi/descale.hpp"
 #include "spec/checks.hpp"
 
@@ -24,28 +24,17 @@ void check_blocks(std::string_view field, int rows, int multiple, int most, Desc
   descale.block_rows = rows;
 }
 
-void check_one(DescaleView& descale, std::string_view name, const attnjit_tensor& tensor,
-               const View& scaled, const Call& call) {
-  if (is_quantised(scaled.dtype) || is_given(tensor))
-    descale = {checked_descale(name, tensor, scaled, call.batch.size, call.kv_heads())};
-}
-
-}  // namespace
-
 View checked_descale(std::string_view name, const attnjit_tensor& tensor, const View& scaled,
                      std::optional<int> batch, int kv_heads) {
-  const bool may_have_blocks = batch && (scaled.name == "q" || scaled.name == "k");
+  const bool may_have_blocks =
+      batch && is_quantised(scaled.dtype) && (scaled.name == "q" || scaled.name == "k");
   const int most_axes = (batch ? 2 : 1) + (may_have_blocks ? 1 : 0);
   const std::string_view shapes =
       std::array{"[1] or [heads]", "[1], [heads] or [batch, heads]",
                  "[1], [heads], [batch, heads] or [batch, heads, blocks]"}[most_axes - 1];
-  if (!is_quantised(scaled.dtype)) {
-    refuse(name, "given",
-           fmt::format("leave it out, since {} is {}", scaled.name, dtype_name(scaled.dtype)));
-  }
   if (!is_given(tensor)) {
     refuse(name, "missing",
-           fmt::format("pass what the {} elements of {} are multiplied by, as fp32 {}",
+           fmt::format("pass what the {} elements of {} are multiplied by: a number, or fp32 {}",
                        dtype_name(scaled.dtype), scaled.name, shapes));
   }
   const int rank = std::clamp(tensor.rank, 0, most_axes);
@@ -62,12 +51,32 @@ View checked_descale(std::string_view name, const attnjit_tensor& tensor, const 
   return view;
 }
 
+}  // namespace
+
+void check_descale(DescaleView& descale, std::string_view name, const attnjit_tensor& tensor,
+                   const View& scaled, std::optional<int> batch, int kv_heads) {
+  if (descale.value != 0) {
+    if (is_given(tensor))
+      refuse(fmt::format("{}_value", name), descale.value,
+             fmt::format("pass either it or {}", name));
+  } else if (is_quantised(scaled.dtype) || is_given(tensor)) {
+    descale = {checked_descale(name, tensor, scaled, batch, kv_heads)};
+  }
+}
+
 void check_descales(const attnjit_forward_args& args, Call& call) {
   Descaling& descales = call.descales;
-  check_one(descales.q, "q_descale", args.q_descale, call.q, call);
-  check_one(descales.k, "k_descale", args.k_descale, call.k, call);
-  check_one(descales.v, "v_descale", args.v_descale, call.v, call);
-  check_one(descales.out, "out_descale", args.out_descale, call.out, call);
+  bool beside_floats = false;
+  const auto check = [&](DescaleView& descale, std::string_view name, const attnjit_tensor& tensor,
+                         const View& scaled) {
+    check_descale(descale, name, tensor, scaled, call.batch.size, call.kv_heads());
+    beside_floats |= descale.may_differ_from_one() && is_float(scaled.dtype);
+  };
+  check(descales.q, "q_descale", args.q_descale, call.q);
+  check(descales.k, "k_descale", args.k_descale, call.k);
+  check(descales.v, "v_descale", args.v_descale, call.v);
+  check(descales.out, "out_descale", args.out_descale, call.out);
+  call.spec.float_descales = beside_floats;
   check_blocks("q_descale_block", args.q_descale_block, 1, call.batch.max_q, descales.q,
                args.q_descale.rank, call);
   check_blocks("k_descale_block", args.k_descale_block, device::descale_keys, call.batch.max_k,

@@ -29,13 +29,15 @@ void check_dtypes(const Spec& spec, const DtypeFields& fields) {
     constexpr std::string_view or_quantised = "the dtype of q, or fp8_e4m3, fp8_e5m2 or int8";
     require(k == q || is_quantised(k), fields.k, k, q, or_quantised);
     require(v == k, fields.v, v, k, "the dtype of k");
-    require(out == q || is_quantised(out), fields.out, out, q, or_quantised);
+    require(out == q || out == DType::fp32 || is_quantised(out), fields.out, out, q,
+            "the dtype of q, or fp32, fp8_e4m3, fp8_e5m2 or int8");
     require(bias == q || bias == DType::fp32, fields.bias, bias, q, "the dtype of q, or fp32");
   } else {
     constexpr std::string_view or_narrow = "fp16, fp8_e4m3, fp8_e5m2 or int8, since q has 8 bits";
     require(k == q, fields.k, k, q, "the dtype of q");
     require(is_narrow(v), fields.v, v, DType::bf16, or_narrow);
-    require(is_narrow(out), fields.out, out, DType::bf16, or_narrow);
+    require(is_float(out) || is_quantised(out), fields.out, out, DType::bf16,
+            "fp16, fp32, fp8_e4m3, fp8_e5m2 or int8");
     require(is_float(bias), fields.bias, bias, DType::bf16, "fp16 or fp32");
   }
   if (spec.block_descales && !is_quantised(k) && !fields.block_descales.empty())
@@ -49,6 +51,11 @@ void check_training(const Spec& spec, const TrainingFields& fields) {
   };
   if (spec.dropout) require_floats(fields.dropout);
   if (spec.backward) require_floats(fields.backward);
+  if (spec.backward && spec.out_dtype() != spec.dtype)
+    fail(ErrorCode::unsupported, fields.backward, "given with an fp32 output",
+         "train with an output in the dtype of q");
+  if (spec.backward && spec.float_descales)
+    fail(ErrorCode::unsupported, fields.backward, "given with descales", "train without them");
   if (spec.backward && (spec.layout == Layout::paged || spec.dump)) {
     fail(ErrorCode::unsupported, fields.backward,
          spec.dump ? "given with scores or probabilities" : "given with pages",

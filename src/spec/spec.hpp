@@ -69,6 +69,9 @@ struct Spec {
     unusual_out = out == float_dtype() ? std::nullopt : std::optional(out);
   }
 
+  /// Whether S is multiplied by the descales of Q and K.
+  bool has_descales() const { return is_quantised(k_dtype()) || float_descales; }
+
   bool has_element_mask() const { return bit_mask || bool_mask || !mods.mask.empty(); }
   bool is_sparse() const { return block_mask || has_element_mask(); }
 

@@ -67,7 +67,8 @@ struct ScoreParams {
   TensorRef slopes;  ///< ALiBi's slopes. With null data the usual ones are computed.
   int first_head;    ///< They depend on which of the model's heads is the call's first,
   int slope_base;    ///< and on the model's head count, rounded down to a power of two.
-  const float* sinks;
+  const void* sinks;
+  Format sink_format;
 };
 
 /// Packed GQA. A tile's rows are `queries` queries times `heads` query heads of one KV head, with

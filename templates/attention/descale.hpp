@@ -1,4 +1,4 @@
-// Brings the products of 8-bit tensors back to their true size.
+// Brings the products of tensors with descales back to their true size.
 #pragma once
 
 #include "attention/lanes.hpp"
@@ -6,12 +6,16 @@
 
 namespace attnjit::device {
 
+template <class Traits, class Element>
+inline constexpr bool has_descale = is_quantised<Element> || Traits::float_descales;
+
 /// Multiplies S by the descales of Q and K. If K is quantised, it applies the sign of the scale
 /// too. A K that was widened first already has that sign, and its descale's.
 template <class Traits, FragmentLayout Layout, LaneGroup Lanes>
 class ScoreDescale {
   static constexpr int rows = Layout::rows;
-  static constexpr bool needed = is_quantised<typename Traits::Key>;
+  static constexpr bool has_sign = is_quantised<typename Traits::Key>;
+  static constexpr bool needed = has_sign || Traits::float_descales;
   /// With no step between Q K^T and softmax, a row's descale joins the softmax scale at no cost.
   static constexpr bool joins_scale =
       needed && !Traits::precise && !Traits::block_descales && !changes_scores<Traits>;
@@ -25,7 +29,8 @@ class ScoreDescale {
     if constexpr (!needed) return;
     const DescaleParams& descales = params_.descales;
     const int sequence = tile.sequence.index;
-    const float scale = params_.score.sign * (joins_scale ? params_.score.scale_log2 : 1);
+    const float scale =
+        (has_sign ? params_.score.sign : 1) * (joins_scale ? params_.score.scale_log2 : 1);
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       const Row row = lane_row<Layout>(params_, tile, r);
@@ -33,7 +38,7 @@ class ScoreDescale {
       const float of_k =
           scale * (Traits::block_descales ? 1 : descales.k.of_head(sequence, kv_head));
       factor_[r] = (Traits::widened_first ? abs(of_k) : of_k) * q_unit(r);
-      if constexpr (is_quantised<typename Traits::Element>) {
+      if constexpr (has_descale<Traits, typename Traits::Element>) {
         factor_[r] *= Traits::block_descales ? descales.q.of_row(sequence, row.query(), row.head())
                                              : descales.q.of_head(sequence, row.head());
       }
@@ -60,7 +65,7 @@ class ScoreDescale {
 
   ATTNJIT_INLINE void apply(Fragment<Layout>& s) const {
     if constexpr (joins_scale) {
-      if constexpr (!Traits::widened_first) apply_signs(s);
+      if constexpr (!Traits::widened_first || Traits::float_descales) apply_signs(s);
     } else if constexpr (Traits::block_descales) {
       apply_by_block(s);
     } else if constexpr (needed) {
@@ -104,9 +109,9 @@ class ScoreDescale {
 template <class Traits>
 ATTNJIT_INLINE float output_descale(const ForwardParams& params, const Tile& tile, const Row& row) {
   float factor = Traits::dropout ? params.dropout.keep_scale : 1;
-  if constexpr (is_quantised<typename Traits::Value>)
-    factor = params.descales.v.of_head(tile.sequence.index, kv_head_of<Traits>(params, tile, row));
-  if constexpr (is_quantised<typename Traits::Out>)
+  if constexpr (has_descale<Traits, typename Traits::Value>)
+    factor *= params.descales.v.of_head(tile.sequence.index, kv_head_of<Traits>(params, tile, row));
+  if constexpr (has_descale<Traits, typename Traits::Out>)
     factor *= reciprocal(params.descales.out.of_head(tile.sequence.index, row.head()));
   return factor;
 }

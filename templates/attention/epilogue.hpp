@@ -5,6 +5,7 @@
 #include "attention/descale.hpp"
 #include "attention/merged_state.hpp"
 #include "attention/partials.hpp"
+#include "attention/sink.hpp"
 #include "attention/softmax.hpp"
 
 namespace attnjit::device {
@@ -101,8 +102,8 @@ class Epilogue : protected OutputWriter<Traits, Layout> {
   using Writer = OutputWriter<Traits, Layout>;
   using Writer::row;
   using Writer::rows;
-  static constexpr bool descales =
-      Traits::dropout || is_quantised<typename Traits::Value> || is_quantised<typename Traits::Out>;
+  static constexpr bool descales = Traits::dropout || has_descale<Traits, typename Traits::Value> ||
+                                   has_descale<Traits, typename Traits::Out>;
 
  public:
   ATTNJIT_INLINE Epilogue(const ForwardParams& params, const Tile& tile,
@@ -146,7 +147,7 @@ class Epilogue : protected OutputWriter<Traits, Layout> {
  private:
   ATTNJIT_INLINE void add_sink(int r) {
     MergedState<1> merged{denominator(r), {totals_.sum[r] * totals_.inverse_sum[r]}};
-    merged.add_sink(this->params_.score.sinks[row(r).head()]);
+    merged.add_sink(sink_of(this->params_.score, row(r).head()));
     totals_.inverse_sum[r] = merged.value(0);
     totals_.sum[r] = merged.denominator.sum;
     totals_.row_max[r] = merged.denominator.row_max;

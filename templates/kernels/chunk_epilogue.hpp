@@ -120,7 +120,7 @@ class ChunkEpilogue : Epilogue<Traits, Layout> {
       const Row row = lane_row<Layout>(params_, this->tile_, r);
       float weight = 1;
       if (Traits::sinks && row.is_query())
-        weight = denominators[r].add({params_.score.sinks[row.head()], 1}).own;
+        weight = denominators[r].add({sink_of(params_.score, row.head()), 1}).own;
       o.for_row(r, [&](float& x, int) { x = denominators[r].divide(x * weight); });
     }
   }

@@ -25,6 +25,7 @@ concept KernelTraits = requires {
   Traits::widened_first;     // An 8-bit K and V are read from an unpaged copy in the dtype of Q.
   Traits::tile_kv_heads;     // The neighbouring KV heads whose GQA groups share a tile: 1 or 2.
   Traits::block_descales;    // Q and K have a descale for each run of rows, not one for each head.
+  Traits::float_descales;    // Tensors of 16 or 32 bits have descales too.
 
   // The masks.
   Traits::causal;        // A causal mask is the only interval mask.

@@ -184,6 +184,28 @@ TEST_CASE_METHOD(Random, "a few random cases of other 8-bit modes match") {
 }
 
 // Separate cases, so that they run in parallel.
+TEST_CASE_METHOD(Random, "random cases match with an fp32 output") {
+  for (Spec spec : {Spec{DType::bf16, 128, 128, MaskKind::causal},
+                    Spec{DType::fp16, 72, 40, MaskKind::window, Layout::paged},
+                    Spec{DType::bf16, 576, 512, MaskKind::causal, Layout::paged},
+                    modes[0].on({DType::bf16, 128, 128, MaskKind::none})}) {
+    spec.set_out_dtype(DType::fp32);
+    spec.sinks = spec.layout == Layout::paged;
+    check(spec, 20);
+  }
+}
+
+TEST_CASE_METHOD(Random, "random cases match with descales beside floats") {
+  for (Spec spec : {Spec{DType::bf16, 128, 128, MaskKind::causal, Layout::paged},
+                    Spec{.dtype = DType::fp16, .head_dim = 64, .v_head_dim = 64, .softcap = true},
+                    Spec{DType::bf16, 576, 512, MaskKind::causal, Layout::paged},
+                    modes[1].on({DType::bf16, 128, 128, MaskKind::causal, Layout::ragged}),
+                    modes[3].on({DType::bf16, 64, 64, MaskKind::window})}) {
+    spec.float_descales = true;
+    check(spec, 20);
+  }
+}
+
 TEST_CASE_METHOD(Random, "random steps of an engine match") {
   check_steps({DType::bf16, 128, 128, MaskKind::causal});
   check_steps({.dtype = DType::fp16,

@@ -177,7 +177,10 @@ void RandomCases::draw_scores(const Spec& spec, Problem& problem) {
     problem.options.dropout.rate = pick({0.1, 0.5, 0.9});
     problem.dropout_seed = between(0, 1 << 23);
   }
-  if (spec.sinks) problem.sinks = Array::normal(DType::fp32, {sizes.heads}, random_(), 4);
+  if (spec.sinks) {
+    const DType dtype = std::array{DType::fp32, DType::bf16, DType::fp16}.at(sizes.kv_len % 3);
+    problem.sinks = Array::normal(dtype, {sizes.heads}, random_(), 4);
+  }
   if (spec.alibi && one_in(2)) {
     problem.options.alibi.first_head = between(0, 9);
     problem.options.alibi.heads =
@@ -227,7 +230,7 @@ void RandomCases::draw_descales(const Spec& spec, Problem& problem) {
   HostDescales& descales = problem.descales;
   if (spec.block_descales) {
     descales.k_block = pick({16, 48, 64, 256});
-    if (descales.q) descales.q_block = pick({0, 1, 50, 128});
+    if (is_quantised(spec.dtype)) descales.q_block = pick({0, 1, 50, 128});
   }
   const auto vary = [&](std::optional<Array>& descale, std::int64_t heads, std::int64_t rows,
                         int block, bool divides) {
@@ -239,12 +242,14 @@ void RandomCases::draw_descales(const Spec& spec, Problem& problem) {
         descale->values[0]);
     const bool odd = one_in(5);
     for (float& value : descale->values) {
-      value *=
-          problem.append.cos ? pick({0.5F, 1.F, 2.F}) : static_cast<float>(between(50, 200)) / 100;
+      // Only a power of two lets new keys be divided by it exactly, once rotated or in 16 bits.
+      const bool is_exact = problem.append.cos || (problem.append.count > 0 && spec.float_descales);
+      value *= is_exact ? pick({0.5F, 1.F, 2.F}) : static_cast<float>(between(50, 200)) / 100;
       if (odd) value *= pick({1.F, -1.F, divides ? 1.F : 0.F});
     }
   };
   const bool appends = problem.append.count > 0;
+  descales.as_numbers = sizes.kv_len % 2 == 0;
   vary(descales.q, sizes.heads, sizes.q_len, descales.q_block, false);
   vary(descales.k, sizes.kv_heads, sizes.kv_len, descales.k_block, appends);
   vary(descales.v, sizes.kv_heads, 0, 0, appends);

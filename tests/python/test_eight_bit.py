@@ -108,7 +108,7 @@ def test_what_is_missing_or_at_odds_is_named():
     wide = random(1, 8, 2, 64)
     with pytest.raises(attnjit.Error, match="k_descale is missing"):
         attnjit.flash_attn_func(wide, wide.to(E4M3), wide.to(E4M3))
-    with pytest.raises(attnjit.Error, match="k_descale is float: pass a torch"):
-        attnjit.flash_attn_func(wide, wide.to(E4M3), wide.to(E4M3), k_descale=1.0)
+    with pytest.raises(attnjit.Error, match=r"k_descale is 0\.0: pass a positive"):
+        attnjit.flash_attn_func(wide, wide.to(E4M3), wide.to(E4M3), k_descale=0.0)
     with pytest.raises(attnjit.Error, match=r"out_dtype is torch\.float8_e4m3fn"):
         attnjit.flash_attn_func(wide, wide, wide, out=torch.empty_like(wide), out_dtype=E4M3)

@@ -48,6 +48,7 @@ def valid_calls():
         "derive_block_mask": ({"q": q, "k": k}, extras),
         "convert": ({"input": q, "dtype": torch.float16}, []),
         "quantize": ({"input": q, "dtype": torch.int8}, []),
+        "query": (dense, [*extras, *options]),
         "amax": ({"input": q}, []),
     }
 
@@ -70,7 +71,9 @@ def call(name, arguments):
 
 def blamed(name, arguments):
     try:
-        call(name, arguments)
+        result = call(name, arguments)
+        if isinstance(result, attnjit.Support) and not result:
+            raise result.refusal
     except attnjit.Error as error:
         return re.match(r"\w+", error.field)[0]
     except Exception as error:
@@ -145,7 +148,7 @@ def test_a_cache_goes_by_its_name_with_no_new_keys_too():
     assert refuse(given | {"k_cache": k[..., :32]}) == "k_cache"
 
 
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "derive_block_mask"])
+@pytest.mark.parametrize("name", [n for n in FUNCTIONS if n not in ("derive_block_mask", "query")])
 @pytest.mark.parametrize("grad_mode", [False, True])
 def test_a_tangent_is_refused_and_never_dropped(name, grad_mode):
     from torch.autograd import forward_ad

@@ -13,6 +13,7 @@ struct HostTraits {
   static constexpr bool device_lengths = DeviceLengths;
   static constexpr bool biased = false;
   static constexpr bool block_descales = false;
+  static constexpr bool float_descales = false;
   static constexpr bool paged = false;
   static constexpr bool tree = false;
   static constexpr bool bit_mask = false;

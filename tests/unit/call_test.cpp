@@ -85,7 +85,7 @@ TEST_CASE("a bad call is refused with its field and value") {
       {"softcap", "-1", [](auto& a) { a.softcap = -1; }},
       {"alibi_heads", "3", [](auto& a) { a.alibi_heads = 3; }},
       {"alibi_slopes.shape[0]", "3", [](auto& a) { a.alibi_slopes = c_shaped(DType::fp32, {3}); }},
-      {"sinks.dtype", "bf16", [](auto& a) { a.sinks = c_shaped(DType::bf16, {4}); }},
+      {"sinks.dtype", "int8", [](auto& a) { a.sinks = c_shaped(DType::int8, {4}); }},
       {"bias.dtype", "fp16", [](auto& a) { a.bias = c_shaped(DType::fp16, {1, 1, 5, 9}); }},
       {"bias.shape[3]", "8", [](auto& a) { a.bias = c_shaped(DType::fp32, {1, 1, 5, 8}); }},
       {"bias.shape[1]", "2", [](auto& a) { a.bias = c_shaped(DType::fp32, {1, 2, 5, 9}); }},

@@ -134,7 +134,7 @@ TEST_CASE("a bad deployment file is refused with the place, the value and the re
       {R"({"version": 1, "models": {"config": "m", "kv_dtype": "fp4"}})", "/models/kv_dtype"},
       {with_entry(R"({"dtype": "bf16", "head_dim": 8, "kv_dtype": "fp16"})"),
        "/attention/0/kv_dtype is fp16: make it bf16"},
-      {with_entry(R"({"dtype": "fp8", "head_dim": 8, "out_dtype": "fp32"})"),
+      {with_entry(R"({"dtype": "bf16", "head_dim": 8, "out_dtype": "fp16"})"),
        "/attention/0/out_dtype"},
       {with_entry(R"({"dtype": "bf16", "head_dim": 8, "block_descales": true})"),
        "only with an 8-bit k"},

@@ -37,7 +37,8 @@ TEST_CASE("a missing or misshapen descale is refused by its field") {
   };
   CHECK(refused([](Descales& d) { d.q = {}; }) == "q_descale");
   CHECK(refused([](Descales& d) { d.v = {}; }) == "v_descale");
-  CHECK(refused([](Descales& d) { d.out = d.q; }) == "out_descale");
+  CHECK(refused([](Descales& d) { d.k_value = 2; }) == "k_descale_value");
+  CHECK(refused([](Descales& d) { d.out_value = -1; }) == "out_descale_value");
   CHECK(refused([](Descales& d) { d.k = as(DType::bf16, d.k); }) == "k_descale.dtype");
   CHECK(refused([](Descales& d) { d.k = floats({4}); }) == "k_descale.shape[0]");
   CHECK(refused([](Descales& d) { d.q = floats({2, 3}); }) == "q_descale.shape[1]");
@@ -52,6 +53,19 @@ TEST_CASE("a missing or misshapen descale is refused by its field") {
         "q_descale.shape[2]");
 }
 
+TEST_CASE("only a descale beside a float, other than the number 1, takes kernels of its own") {
+  const auto is_flagged = [](const Mode& mode, const std::function<void(Descales&)>& change) {
+    ForwardArgs args = args_in(mode, {});
+    change(args.descales);
+    return call_of(args).spec.float_descales;
+  };
+  CHECK_FALSE(is_flagged(modes[1], [](Descales& d) { d = {.k_value = 2, .v_value = 3}; }));
+  CHECK_FALSE(is_flagged(modes[1], [](Descales& d) { d.q_value = d.out_value = 1; }));
+  CHECK(is_flagged(modes[1], [](Descales& d) { d.q_value = 2; }));
+  CHECK(is_flagged(modes[1], [](Descales& d) { d.q = d.k; }));
+  CHECK(is_flagged(modes[0], [](Descales& d) { d.out = d.k; }));
+}
+
 TEST_CASE("dtypes that do not go together are refused by the odd one") {
   const auto refused = [](const Mode& mode) {
     return error_of([&] { call_of(args_in(mode, {})); }).field();
@@ -59,7 +73,7 @@ TEST_CASE("dtypes that do not go together are refused by the odd one") {
   CHECK(refused({e4m3, e5m2, e4m3, DType::bf16}) == "k.dtype");
   CHECK(refused({DType::bf16, e4m3, DType::int8, DType::bf16}) == "v.dtype");
   CHECK(refused({e4m3, e4m3, DType::fp32, DType::bf16}) == "v.dtype");
-  CHECK(refused({e4m3, e4m3, e4m3, DType::fp32}) == "out.dtype");
+  CHECK(refused({e4m3, e4m3, e4m3, DType::int32}) == "out.dtype");
   CHECK(refused({DType::bf16, e4m3, e4m3, DType::fp16}) == "out.dtype");
 }
 

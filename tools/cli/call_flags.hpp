@@ -30,6 +30,8 @@ inline void add_dtype_flags(CLI::App& command, CallOptions& call) {
   add_pair(command, "--descale-blocks", call.descale_blocks,
            "The queries and keys that share a descale")
       ->check(positive_count());
+  command.add_flag("--float-descales", call.float_descales,
+                   "Give 16-bit and 32-bit tensors descales too");
 }
 
 inline void add_layout_flags(CLI::App& command, CallOptions& call) {

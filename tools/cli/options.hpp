@@ -30,6 +30,7 @@ struct CallOptions {
   PlainFlags plain;  ///< Those that the option table declares. The rest take some logic.
   std::optional<std::string> dtype, kv_dtype, v_dtype, out_dtype;
   std::vector<int> descale_blocks;  ///< Empty, or the queries and keys that share a descale.
+  bool float_descales = false;
   std::int64_t batch = 2;
   std::int64_t q_len = 2048;
   std::optional<std::int64_t> kv_len;

@@ -100,8 +100,8 @@ void split_queries(const CallOptions& call, Sizes size, ForwardArgs& args) {
 }
 
 void add_descales(const CallOptions& call, const Sizes& size, ForwardArgs& args) {
-  const auto descale = [](const Tensor& scaled, std::int64_t rows = 0, int block = 0) {
-    if (!is_quantised(scaled.dtype())) return Tensor();
+  const auto descale = [&](const Tensor& scaled, std::int64_t rows = 0, int block = 0) {
+    if (!is_quantised(scaled.dtype()) && !call.float_descales) return Tensor();
     if (block == 0) return outline(DType::fp32, {1});
     return outline(DType::fp32, {1, 1, std::max<std::int64_t>(blocks_in(rows, block), 1)});
   };

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import table
 from header import Header
 from rows import (
+    ANY_FLOAT,
     AXES,
     SAME,
     Arguments,
@@ -147,9 +148,10 @@ def _reading(arguments: Arguments, header: Header) -> Iterator[str]:
             yield f"call.{member} = {_is_on(row)};"
         elif isinstance(row, Vector):
             length = _length(row, "call.batch.size", "call.heads()")
+            dtype = "any_float" if row.dtype == ANY_FLOAT else f"DType::{row.dtype}"
             yield f"if ({_is_on(row)})"
             yield (
-                f'  call.{member} = checked_vector("{field}", args.{field}, DType::{row.dtype}, '
+                f'  call.{member} = checked_vector("{field}", args.{field}, {dtype}, '
                 f'{length}, "{row.length.value}");'
             )
     for flag in all_spec_flags():
@@ -212,7 +214,8 @@ def plain_flags() -> str:
 
     outlines = (
         f"if ({row.field}) args.{row.name(row.cpp)} = "
-        f"{{nullptr, DType::{row.dtype}, {{{_length(row, 'sizes.batch', 'sizes.heads')}}}}};"
+        f"{{nullptr, DType::{'fp32' if row.dtype == ANY_FLOAT else row.dtype}, "
+        f"{{{_length(row, 'sizes.batch', 'sizes.heads')}}}}};"
         for row in vectors
     )
     of_backward = ", ".join(f'"{row.cli}"' for row in table.BACKWARD.rows if row.cli)

@@ -23,7 +23,9 @@ def _code(names: str | None) -> str:
 
 def _cells(row: Option) -> Iterator[str]:
     yield _code(row.field)
-    python = f"return_{row.field}" if Role.RETURNED in row.roles else row.name(row.python)
+    python = row.name(row.python)
+    if Role.RETURNED in row.roles:
+        python = f"{python}, return_{row.field}"
     is_implied = row.field == "seqused_k_offset"  # flash_attn_with_kvcache sets it.
     for name in (row.name(row.cpp), None if is_implied else python):
         yield "=" if name == row.field else _code(name)

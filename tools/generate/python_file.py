@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import astuple
 
 import table
 from cpp_files import NOTICE
@@ -17,6 +18,7 @@ HINTS = {
     "text": "str | None",
     "pair": "tuple[int, int] | None",
     "inputs": "Mapping[str, torch.Tensor | float] | None",
+    "memory": "torch.Tensor | None",
     "dtype": "torch.dtype | None",
 }
 
@@ -37,7 +39,7 @@ if TYPE_CHECKING:
 
 class Keyword(NamedTuple):
     kind: str  # One of: {", ".join(HINTS)}.
-    fields: tuple[str, ...]  # Of ForwardArgs. A pair has two, and so have the mods' inputs.
+    fields: tuple[str, ...]  # Of ForwardArgs. A pair has two, as have inputs and memory.
     array_field: str = ""  # Takes the value instead, if that is an array.
     marker: str = ""  # A field to set to 1 when the keyword is given.
 
@@ -58,14 +60,16 @@ class Keyword:
         values = [row for row in rows if Role.MARKER not in row.roles]
         self.marker = next((row.field for row in rows if row not in values), "")
         self.array_field = ""
-        if len(values) == 2 and isinstance(values[1], Tensor):
-            self.array_field = values.pop().field
+        if len(values) == 2 and (arrays := [row for row in values if isinstance(row, Tensor)]):
+            self.array_field = arrays[0].field
+            values.remove(arrays[0])
         self.fields = tuple(row.field for row in values)
         self.kind = kind or ("pair" if _is_pair(values) else _kind_of(values[0]))
 
     def hint(self) -> str:
         array = " | torch.Tensor" if self.array_field else ""
-        return HINTS[self.kind] + array + (" | None" if self.marker else "")
+        may_be_none = self.marker or (array and self.kind == "number")
+        return HINTS[self.kind] + array + (" | None" if may_be_none else "")
 
     def text(self) -> str:
         given = {"array_field": self.array_field, "marker": self.marker}
@@ -79,12 +83,12 @@ def _is_pair(rows: list[Option]) -> bool:
 
 def _kind_of(row: Option) -> str:
     if isinstance(row, Other):
-        return "inputs"
+        return "memory" if Role.WRITTEN in row.roles else "inputs"
     return next(kind for row_type, kind in KINDS.items() if isinstance(row, row_type))
 
 
 def _literal(value: object) -> str:
-    return repr(value).replace("'", '"')
+    return repr(value).replace("'", '"').replace("e+", "e")  # As the formatter writes them.
 
 
 def _keywords() -> dict[str, Keyword]:
@@ -162,7 +166,7 @@ def _roles() -> str:
     def written_fields(arguments: Arguments) -> Iterator[str]:
         return (row.field for row in arguments.rows if Role.WRITTEN in row.roles)
 
-    rows = [row for row in table.FORWARD.rows if Role.RETURNED not in row.roles]
+    rows = table.FORWARD.rows
     written = [row.name(row.python) for row in rows if Role.WRITTEN in row.roles]
     masking = (row.name(row.python) for row in rows if Role.MASK in row.roles)
     refused = (row.name(row.python) for row in rows if row.forward_only)
@@ -178,7 +182,8 @@ def _roles() -> str:
     return "".join(
         (
             f"MAX_EXTENT = {MAX_EXTENT}\n",
-            f"DROPOUT_RATES = {_literal((table.RATE.least, table.RATE.most, table.RATE.remedy))}\n",
+            f"DROPOUT_RATES = {_literal(astuple(table.RATE))}\n",
+            f"DESCALE_RANGE = {_literal(astuple(table.DESCALE))}\n",
             _dict("RETURNED", returned),
             _dict("PAIRS", ((name, json.dumps(text)) for name, text in table.PAIRS.items())),
             _tuple("WRITTEN", written, "The keywords whose tensors a call changes in place."),
@@ -194,7 +199,7 @@ def _typed_dicts(keywords: dict[str, Keyword]) -> Iterator[str]:
     def hints(names: Iterable[str]) -> str:
         return "".join(f"    {name}: {keywords[name].hint()}\n" for name in names)
 
-    spelt_out = (*table.FLASH_KEYWORDS, *table.KVCACHE_KEYWORDS, *(r.field for r in _returned()))
+    spelt_out = (*table.FLASH_KEYWORDS, *table.KVCACHE_KEYWORDS)
     yield (
         "class CommonExtras(TypedDict, total=False):\n"
         '    """What every attention function takes, beyond FlashAttention 2\'s arguments."""\n\n'

@@ -118,18 +118,22 @@ Tensor DeviceProblem::add_query_rows(const Array& array, const Placement& placem
 }
 
 void DeviceProblem::add_descales(const HostDescales& descales) {
-  const auto add_one = [&](std::optional<Array> descale, int block) {
+  const auto add_one = [&](std::optional<Array> descale, int block, float& value) {
     if (!descale) return Tensor();
+    if (descales.as_numbers && block == 0 && descale->values.size() == 1 &&
+        descale->values[0] > 0) {
+      value = descale->values[0];
+      return Tensor();
+    }
     Shape& shape = descale->shape;
     if (block == 0) shape = shape[0] == 1 ? Shape{shape[1]} : Shape{shape[0], shape[1]};
     return add(*descale, {.padding = 1});
   };
-  args.descales = {add_one(descales.q, descales.q_block),
-                   add_one(descales.k, descales.k_block),
-                   add_one(descales.v, 0),
-                   add_one(descales.out, 0),
-                   descales.q_block,
-                   descales.k_block};
+  Descales& given = args.descales = {.q_block = descales.q_block, .k_block = descales.k_block};
+  given.q = add_one(descales.q, descales.q_block, given.q_value);
+  given.k = add_one(descales.k, descales.k_block, given.k_value);
+  given.v = add_one(descales.v, 0, given.v_value);
+  given.out = add_one(descales.out, 0, given.out_value);
 }
 
 /// Returns the problem with other numbers where the new keys go.

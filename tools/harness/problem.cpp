@@ -155,8 +155,9 @@ void Problem::share_values() {
 
 void Problem::quantise(const Spec& spec) {
   // A power of two, so that new keys survive being rotated at their true size.
-  const auto fitting = [](const Array& array, DType dtype) -> std::optional<Array> {
-    if (!is_quantised(dtype)) return std::nullopt;
+  const auto fitting = [&](const Array& array, DType dtype) -> std::optional<Array> {
+    if (is_float(dtype) && !spec.float_descales) return std::nullopt;
+    if (is_float(dtype)) return Array::filled(DType::fp32, {1, 1, 1}, 0.5F);
     float amax = 0x1p-20F;
     for (const float value : array.values) amax = std::max(amax, std::abs(value));
     return Array::filled(DType::fp32, {1, 1, 1},

@@ -94,6 +94,7 @@ struct HostDescales {
   std::optional<Array> q{}, k{}, v{}, out{};
   int q_block = 0;  ///< 0 for no blocks.
   int k_block = 0;
+  bool as_numbers = false;  ///< Each that can goes to the call as a number, not as a tensor.
 };
 
 /// The descale of one row of an array that has this many heads, or 1 if there is none.
@@ -140,7 +141,7 @@ struct Problem {
   void share_values();
 
   /// Rounds the tensors to the spec's dtypes. An 8-bit one gets a descale that fits it to its
-  /// range.
+  /// range, and with `float_descales` the others get one too.
   void quantise(const Spec& spec);
 
   /// This problem, with its queries and its new keys rotated and then rounded.

@@ -60,7 +60,7 @@ void read_options(const attnjit_forward_args& args, Call& call) {
   require_within("alibi_first_head", args.alibi_first_head, 0, 1073741824);
   call.score.alibi_first_head = args.alibi_first_head;
   if (is_given(args.sinks))
-    call.score.sinks = checked_vector("sinks", args.sinks, DType::fp32, call.heads(), "the number of heads");
+    call.score.sinks = checked_vector("sinks", args.sinks, any_float, call.heads(), "the number of heads");
   if (is_given(args.bit_mask))
     call.mask.bits = checked_vector("bit_mask", args.bit_mask, DType::uint8, std::nullopt, "");
   if (is_given(args.bit_mask_starts))
@@ -68,6 +68,14 @@ void read_options(const attnjit_forward_args& args, Call& call) {
   require_within("block_mask_queries", args.block_mask_queries, 0, 1073741824);
   require_within("block_mask_keys", args.block_mask_keys, 0, 1073741824);
   call.append.rotary.interleaved = args.rotary_interleaved != 0;
+  require_within("q_descale_value", args.q_descale_value, 1e-30F, 1e+30F, "pass a positive number from 1e-30 to 1e30, or a tensor");
+  call.descales.q.value = args.q_descale_value;
+  require_within("k_descale_value", args.k_descale_value, 1e-30F, 1e+30F, "pass a positive number from 1e-30 to 1e30, or a tensor");
+  call.descales.k.value = args.k_descale_value;
+  require_within("v_descale_value", args.v_descale_value, 1e-30F, 1e+30F, "pass a positive number from 1e-30 to 1e30, or a tensor");
+  call.descales.v.value = args.v_descale_value;
+  require_within("out_descale_value", args.out_descale_value, 1e-30F, 1e+30F, "pass a positive number from 1e-30 to 1e30, or a tensor");
+  call.descales.out.value = args.out_descale_value;
   require_within("dropout_rate", args.dropout_rate, 0.0, 0.9999999999999999, "pass at least 0, and less than 1");
   call.score.dropout_rate = args.dropout_rate;
   if (is_given(args.dropout_seed))
@@ -81,6 +89,7 @@ void read_options(const attnjit_forward_args& args, Call& call) {
   call.spec.bool_mask = is_given(args.bool_mask);
   call.spec.block_mask = is_given(args.block_mask);
   call.spec.dump = is_given(args.scores) || is_given(args.probabilities);
+  call.spec.float_descales = is_given(args.q_descale) || is_given(args.k_descale) || is_given(args.v_descale) || is_given(args.out_descale);
   call.spec.block_descales = args.q_descale_block != 0 || args.k_descale_block != 0;
   call.spec.dropout = args.dropout_rate != 0;
 }
@@ -165,6 +174,10 @@ void add_outputs(const BackwardCall& call, ViewList& list) {
 
 void read_options(const attnjit_append_args& args, AppendCall& call) {
   call.tokens.rotary.interleaved = args.rotary_interleaved != 0;
+  require_within("k_descale_value", args.k_descale_value, 1e-30F, 1e+30F, "pass a positive number from 1e-30 to 1e30, or a tensor");
+  call.descales.k.value = args.k_descale_value;
+  require_within("v_descale_value", args.v_descale_value, 1e-30F, 1e+30F, "pass a positive number from 1e-30 to 1e30, or a tensor");
+  call.descales.v.value = args.v_descale_value;
   if (is_given(args.fault))
     call.fault = checked_vector("fault", args.fault, DType::int32, 1, "since it is a single number");
 }

@@ -9,6 +9,7 @@
 {"bool_mask", &Spec::bool_mask},
 {"block_mask", &Spec::block_mask},
 {"scores", &Spec::dump},
+{"float_descales", &Spec::float_descales},
 {"block_descales", &Spec::block_descales},
 {"dropout", &Spec::dropout},
 {"backward", &Spec::backward},

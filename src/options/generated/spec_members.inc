@@ -9,6 +9,7 @@ bool bit_mask = false;
 bool bool_mask = false;
 bool block_mask = false;  ///< Given alone. With an element mask there always is one.
 bool dump = false;  ///< The call writes scores or probabilities out.
+bool float_descales = false;  ///< A tensor of 16 or 32 bits has a descale, other than the number 1.
 bool block_descales = false;  ///< Q or K has a descale for each block of rows. It needs an 8-bit K.
 bool dropout = false;
 bool backward = false;  ///< As an entry of a deployment, it covers the forward kernels too.

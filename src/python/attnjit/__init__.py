@@ -18,6 +18,7 @@ from attnjit._flash import (
 from attnjit._helpers import append_kv, derive_block_mask
 from attnjit._kvcache import flash_attn_with_kvcache
 from attnjit._merge import merge_states
+from attnjit._query import Support, query
 from attnjit._runtime import Event, configure, prepare
 from attnjit._sdpa import scaled_dot_product_attention
 from attnjit._transformers import register_transformers
@@ -27,6 +28,7 @@ __all__ = [
     "Error",
     "Event",
     "Gradients",
+    "Support",
     "__version__",
     "amax",
     "append_kv",
@@ -45,6 +47,7 @@ __all__ = [
     "merge_states",
     "prepare",
     "quantize",
+    "query",
     "register_transformers",
     "scaled_dot_product_attention",
     "stats",

@@ -91,6 +91,7 @@ _library.attnjit_derive_block_mask.argtypes = (c_void_p, POINTER(ForwardArgs), c
 _library.attnjit_append_kv.argtypes = (c_void_p, POINTER(AppendArgs), c_void_p)
 _library.attnjit_merge_states.argtypes = (c_void_p, POINTER(MergeArgs), c_void_p)
 _library.attnjit_convert.argtypes = (c_void_p, POINTER(ConvertArgs), c_void_p)
+_library.attnjit_query.argtypes = (c_void_p, POINTER(ForwardArgs), c_char_p, POINTER(Support))
 _library.attnjit_query_backward.argtypes = (
     c_void_p,
     POINTER(BackwardArgs),
@@ -169,10 +170,11 @@ def forward(
     return bool(status != NOT_PLAIN)
 
 
-def backward_workspace_bytes(args: BackwardArgs, target: bytes) -> int:
+def query(args: ForwardArgs | BackwardArgs, target: bytes | None) -> Support:
     support = Support(size=ctypes.sizeof(Support))
-    _check(_library.attnjit_query_backward(_runtime(), args, target, support))
-    return int(support.workspace_bytes)
+    ask = _library.attnjit_query if type(args) is ForwardArgs else _library.attnjit_query_backward
+    _check(ask(_runtime(), args, target, support))
+    return support
 
 
 def launch(function: str, args: ctypes.Structure, stream: int) -> None:

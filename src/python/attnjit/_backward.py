@@ -71,7 +71,7 @@ def backward(
     for name in wanted:
         if extras.get(name) is None:
             raise Error("invalid_argument", name, "missing", f"pass it with {name}_gradient")
-    for name in ("out", "out_dtype", *RETURNED):
+    for name in ("out", "out_dtype", *RETURNED, *(result.field for result in RETURNED.values())):
         if extras.get(name) is not None:
             raise Error("invalid_argument", name, "a keyword", "leave it to the forward call")
     dropout_p = 0.0 if dropout_p is None else number("dropout_p", dropout_p)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import numbers
 import struct
 from collections.abc import Callable, Iterator, Mapping
@@ -17,8 +18,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attnjit import _abi
 from attnjit._abi import NO_TABLE, NOT_PLAIN, Error, Reader
-from attnjit._fields import KEYWORDS, RETURNED, WRITTEN, ForwardArgs, Keyword, ModInput, Tensor
-from attnjit._options import int32, settle
+from attnjit._fields import KEYWORDS, WRITTEN, ForwardArgs, Keyword, ModInput, Tensor
+from attnjit._options import descale_number, int32, settle
 from attnjit._tensors import is_array, may_be_scalar
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ Call: TypeAlias = dict[str, Any]
 WRITES = {**{name: name for name in WRITTEN}, "k_new": "k", "v_new": "v"}
 _KEYWORDS = {
     **KEYWORDS,
-    **{result.field: Keyword("tensor", (result.field,)) for result in RETURNED.values()},
     "heads_first": Keyword("heads_first", ()),  # q, k, v and out are [batch, heads, length, dim].
 }
 _KINDS = (
@@ -42,6 +42,7 @@ _KINDS = (
     "pair",
     "text",
     "inputs",
+    "memory",
     "dtype",
     "heads_first",
 )
@@ -130,6 +131,8 @@ def _with_plain_options(call: Call) -> Call:
         kind = _KEYWORDS[name].kind
         if kind == "integer" and not is_array(value):
             int32(name, value)
+        elif may_be_scalar(name) and not is_array(value):
+            descale_number(name, value)
         elif name == "block_mask_size":
             block_mask_size(value)
         elif kind == "pair":
@@ -148,11 +151,22 @@ def _with_arrays_read(call: Call, read: Callable[[str, Any], bytes]) -> Call:
         for name, value in call.items()
         if _KEYWORDS[name].kind == "tensor" or (_KEYWORDS[name].array_field and is_array(value))
     }
+    if "workspace" in call:
+        arrays["workspace"] = _contiguous("workspace", read("workspace", call["workspace"]))
     inputs: Mapping[str, Any] = call.get("mod_inputs", {})
     mod_inputs = {
         k: v if type(v) in (int, float) else read(_label(k), v) for k, v in inputs.items()
     }
     return {**call, **arrays, "mod_inputs": mod_inputs or None}
+
+
+def _contiguous(name: str, read: bytes) -> bytes:
+    tensor = Tensor.from_buffer_copy(read)
+    shape, strides = tensor.shape[: tensor.rank], tensor.strides[: tensor.rank]
+    for axis, length in enumerate(shape):
+        if length > 1 and strides[axis] != math.prod(shape[axis + 1 :]) and 0 not in shape:
+            raise Error("invalid_argument", f"{name}.strides", strides, "pass a contiguous tensor")
+    return read
 
 
 def _label(mod_input: str) -> str:

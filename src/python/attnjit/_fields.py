@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 
 class Keyword(NamedTuple):
-    kind: str  # One of: tensor, flag, integer, number, text, pair, inputs, dtype.
-    fields: tuple[str, ...]  # Of ForwardArgs. A pair has two, and so have the mods' inputs.
+    kind: str  # One of: tensor, flag, integer, number, text, pair, inputs, memory, dtype.
+    fields: tuple[str, ...]  # Of ForwardArgs. A pair has two, as have inputs and memory.
     array_field: str = ""  # Takes the value instead, if that is an array.
     marker: str = ""  # A field to set to 1 when the keyword is given.
 
@@ -196,6 +196,10 @@ class ForwardArgs(ctypes.Structure):
         ("dropout_rate", ctypes.c_double),
         ("max_scores", Tensor),
         ("q_rope", Tensor),
+        ("q_descale_value", ctypes.c_float),
+        ("k_descale_value", ctypes.c_float),
+        ("v_descale_value", ctypes.c_float),
+        ("out_descale_value", ctypes.c_float),
     )
 
 
@@ -231,6 +235,8 @@ class AppendArgs(ctypes.Structure):
         ("fault", Tensor),
         ("k_descale", Tensor),
         ("v_descale", Tensor),
+        ("k_descale_value", ctypes.c_float),
+        ("v_descale_value", ctypes.c_float),
     )
 
 
@@ -312,8 +318,10 @@ KEYWORDS = {
     "out": Keyword("tensor", ("out",)),
     "lse": Keyword("tensor", ("lse",)),
     "max_scores": Keyword("tensor", ("max_scores",)),
+    "workspace": Keyword("memory", ("workspace", "workspace_bytes")),
     "fault": Keyword("tensor", ("fault",)),
     "sm_margin": Keyword("integer", ("sm_margin",)),
+    "refuse_simt": Keyword("flag", ("refuse_simt",)),
     "batch_invariant": Keyword("flag", ("batch_invariant",)),
     "cu_seqlens_q": Keyword("tensor", ("cu_seqlens_q",)),
     "cu_seqlens_k": Keyword("tensor", ("cu_seqlens_k",)),
@@ -360,10 +368,10 @@ KEYWORDS = {
     "rotary_k_positions": Keyword("tensor", ("rotary_k_positions",)),
     "scores": Keyword("tensor", ("scores",)),
     "probabilities": Keyword("tensor", ("probabilities",)),
-    "q_descale": Keyword("tensor", ("q_descale",)),
-    "k_descale": Keyword("tensor", ("k_descale",)),
-    "v_descale": Keyword("tensor", ("v_descale",)),
-    "out_descale": Keyword("tensor", ("out_descale",)),
+    "q_descale": Keyword("number", ("q_descale_value",), array_field="q_descale"),
+    "k_descale": Keyword("number", ("k_descale_value",), array_field="k_descale"),
+    "v_descale": Keyword("number", ("v_descale_value",), array_field="v_descale"),
+    "out_descale": Keyword("number", ("out_descale_value",), array_field="out_descale"),
     "q_descale_block": Keyword("integer", ("q_descale_block",)),
     "k_descale_block": Keyword("integer", ("k_descale_block",)),
     "dropout_p": Keyword("number", ("dropout_rate",)),
@@ -376,6 +384,7 @@ KEYWORDS = {
 }
 MAX_EXTENT = 1073741824
 DROPOUT_RATES = (0, 0.9999999999999999, "pass at least 0, and less than 1")
+DESCALE_RANGE = (1e-30, 1e30, "pass a positive number from 1e-30 to 1e30, or a tensor")
 RETURNED = {
     "return_lse": Returned("lse", "float32", ("batch", "heads", "q_len")),
     "return_max_scores": Returned("max_scores", "float32", ("heads",)),
@@ -387,6 +396,9 @@ PAIRS = {
 # The keywords whose tensors a call changes in place.
 WRITTEN = (
     "out",
+    "lse",
+    "max_scores",
+    "workspace",
     "fault",
     "scores",
     "probabilities",
@@ -433,6 +445,9 @@ FORWARD_ONLY = (
     "scores",
     "probabilities",
     "out",
+    "lse",
+    "max_scores",
+    "workspace",
     "fault",
 )
 # Each has a gradient, in the field d_<name>.
@@ -457,8 +472,12 @@ class CommonExtras(TypedDict, total=False):
 
     q_rope: torch.Tensor | None
     out: torch.Tensor | None
+    lse: torch.Tensor | None
+    max_scores: torch.Tensor | None
+    workspace: torch.Tensor | None
     fault: torch.Tensor | None
     sm_margin: int
+    refuse_simt: bool
     batch_invariant: bool
     seqused_q: torch.Tensor | None
     seqused_k: torch.Tensor | None
@@ -490,10 +509,10 @@ class CommonExtras(TypedDict, total=False):
     rotary_k_positions: torch.Tensor | None
     scores: torch.Tensor | None
     probabilities: torch.Tensor | None
-    q_descale: torch.Tensor | None
-    k_descale: torch.Tensor | None
-    v_descale: torch.Tensor | None
-    out_descale: torch.Tensor | None
+    q_descale: float | torch.Tensor | None
+    k_descale: float | torch.Tensor | None
+    v_descale: float | torch.Tensor | None
+    out_descale: float | torch.Tensor | None
     q_descale_block: int
     k_descale_block: int
     dropout_seed: torch.Tensor | None

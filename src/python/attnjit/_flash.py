@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from attnjit._abi import Error
 from attnjit._attention import Result, attend, attend_for_probs
 from attnjit._names import RAGGED_NAMES, renamed
-from attnjit._options import flag, int32, known
+from attnjit._options import flag, int32, is_unsplit, known
 from attnjit._tensors import extent, is_torch
 
 if TYPE_CHECKING:
@@ -84,9 +84,15 @@ def flash_attn_varlen_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
     block_table: torch.Tensor | None = None,
+    *,
+    num_splits: int = 0,
+    return_softmax_lse: bool = False,
     **extras: Unpack[Extras],
 ) -> Result:
-    """Attention over [total, heads, dim]. With `block_table`, K and V are pools of pages."""
+    """Attention over [total, heads, dim]. With `block_table`, K and V are pools of pages.
+
+    `num_splits` and `return_softmax_lse` are as in `flash_attn_with_kvcache`.
+    """
     if cu_seqlens_q is None and getattr(q, "ndim", None) == 3:
         raise Error("invalid_argument", "cu_seqlens_q", None, "pass where each sequence starts")
     if extras.pop("max_k", None) is not None:
@@ -110,6 +116,10 @@ def flash_attn_varlen_func(
     }
     if extras:
         call.update(known(extras))
+    if is_unsplit(num_splits):
+        call["batch_invariant"] = True
+    if return_softmax_lse is not False and flag("return_softmax_lse", return_softmax_lse):
+        call["return_lse"] = True
     if return_attn_probs is not False and flag("return_attn_probs", return_attn_probs):
         return attend_for_probs(call, RAGGED_NAMES)
     return attend(call, RAGGED_NAMES)

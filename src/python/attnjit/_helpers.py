@@ -9,8 +9,8 @@ from attnjit._abi import Error
 from attnjit._call import block_mask_size, describe
 from attnjit._fields import APPEND_WRITTEN, DTYPES, EXTRAS, SHAPES_MASK, AppendArgs, ForwardArgs
 from attnjit._names import renamed
-from attnjit._options import flag, settle
-from attnjit._tensors import require_no_derivative, require_torch
+from attnjit._options import descale_number, flag, settle
+from attnjit._tensors import is_array, require_no_derivative, require_torch
 
 if TYPE_CHECKING:
     import torch
@@ -35,26 +35,27 @@ def append_kv(
     rotary_interleaved: bool = True,
     q: torch.Tensor | None = None,
     fault: torch.Tensor | None = None,
-    k_descale: torch.Tensor | None = None,
-    v_descale: torch.Tensor | None = None,
+    k_descale: float | torch.Tensor | None = None,
+    v_descale: float | torch.Tensor | None = None,
 ) -> None:
     """Writes each token to its slot, page * page size + row, and skips negative slots.
 
-    With rotary tables the keys are rotated on the way, and `q` in place. Floats are divided by
-    the descales as they go into an 8-bit cache.
+    Rows beyond the last slot are padding. With rotary tables the keys are rotated on the way, and
+    `q` in place. Floats are divided by the descales as they go into the cache.
     """
     from attnjit._torch import launch
 
     require_torch(k=k)
     interleaved = flag("rotary_interleaved", rotary_interleaved)
     args = AppendArgs(rotary_interleaved=rotary_cos is not None and interleaved)
-    tensors = {"k": k, "v": v, "k_cache": k_cache, "v_cache": v_cache, "slots": slots, "q": q}
+    tensors: Call = {"k": k, "v": v, "k_cache": k_cache, "v_cache": v_cache, "slots": slots, "q": q}
     tensors |= {"rotary_cos": rotary_cos, "rotary_sin": rotary_sin, "fault": fault}
-    tensors |= {
-        "rotary_positions": rotary_positions,
-        "k_descale": k_descale,
-        "v_descale": v_descale,
-    }
+    tensors["rotary_positions"] = rotary_positions
+    for name, descale in (("k_descale", k_descale), ("v_descale", v_descale)):
+        if descale is None or is_array(descale):
+            tensors[name] = descale
+        else:
+            setattr(args, f"{name}_value", descale_number(name, descale))
     stream = launch.fill_constants(args, tensors)
     launch.run_writing("attnjit_append_kv", args, stream, map(tensors.get, APPEND_WRITTEN))
 

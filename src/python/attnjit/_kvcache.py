@@ -8,7 +8,7 @@ from attnjit._abi import Error
 from attnjit._attention import Result, attend
 from attnjit._dlpack import namespace_of
 from attnjit._fields import MAX_EXTENT
-from attnjit._options import flag, int32, integer, known, pair
+from attnjit._options import flag, int32, integer, is_unsplit, known, pair
 from attnjit._tensors import extent, is_array, is_torch
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def flash_attn_with_kvcache(
     }
     if extras:
         call.update(known(extras))
-    if integer("num_splits", num_splits) == 1:
+    if is_unsplit(num_splits):
         call["batch_invariant"] = True
     if flag("return_softmax_lse", return_softmax_lse):
         call["return_lse"] = True

@@ -6,7 +6,7 @@ from ctypes import pointer, sizeof
 from typing import Any, NamedTuple, Protocol
 
 from attnjit import _abi
-from attnjit._abi import AlreadyRead, Reader
+from attnjit._abi import AlreadyRead, Error, Reader
 from attnjit._call import PLACES, WRITES, Call, describe, fill, plainer_forms, written_names
 from attnjit._fields import RETURNED, BackwardArgs, ForwardArgs
 from attnjit._tensors import extent
@@ -69,6 +69,9 @@ def forward(framework: Framework, call: Call, only_by: Reader | None = None) -> 
     def new_workspace(size: int) -> int:
         # It is freed on return. torch reuses it only for later work on the same stream.
         nonlocal workspace
+        if call.get("workspace") is not None:
+            remedy = f"pass {size} bytes, as query() says, or no workspace"
+            raise Error("invalid_argument", "workspace", "empty", remedy)
         workspace = framework.empty(q, size, "uint8")
         return int(workspace.data_ptr())
 
@@ -86,6 +89,23 @@ def forward(framework: Framework, call: Call, only_by: Reader | None = None) -> 
 
 def backward(framework: Framework, call: Call, upstream: Upstream, wanted: list[str]) -> list[Any]:
     """The gradients of q, k and v, then those of the optional tensors that `wanted` names."""
+    args, stream, gradients = describe_backward(framework, call, upstream, wanted)
+    q, forward_args = call["q"], args.forward.contents
+    if target := framework.target(q):
+        forward_args.workspace_bytes = _abi.query(args, target).workspace_bytes
+        workspace = framework.empty(q, forward_args.workspace_bytes, "uint8")
+        forward_args.workspace = workspace.data_ptr()
+    _abi.launch("attnjit_backward", args, stream)
+    framework.finish([])
+    for name in wanted:
+        gradients[f"d_{name}"] = framework.sum_like(gradients[f"d_{name}"], call[name])
+    return list(gradients.values())
+
+
+def describe_backward(
+    framework: Framework, call: Call, upstream: Upstream, wanted: list[str]
+) -> tuple[BackwardArgs, int, dict[str, Any]]:
+    """The call's struct, its stream, and new arrays for the gradients."""
     forward_args, stream = describe(framework, {**call, "out": upstream.out, "lse": upstream.lse})
     q, deterministic = call["q"], bool(call.get("deterministic"))
     gradients = {f"d_{name}": framework.empty_like(q, call[name]) for name in ("q", "k", "v")}
@@ -98,15 +118,7 @@ def backward(framework: Framework, call: Call, upstream: Upstream, wanted: list[
     if call.get("score_mod_derivative") is not None:
         args.score_mod_derivative = call["score_mod_derivative"].encode()
     fill(framework, args, {"d_out": upstream.d_out, "d_lse": upstream.d_lse, **gradients})
-    if target := framework.target(q):
-        forward_args.workspace_bytes = _abi.backward_workspace_bytes(args, target)
-        workspace = framework.empty(q, forward_args.workspace_bytes, "uint8")
-        forward_args.workspace = workspace.data_ptr()
-    _abi.launch("attnjit_backward", args, stream)
-    framework.finish([])
-    if "bias" in wanted:
-        gradients["d_bias"] = framework.sum_like(gradients["d_bias"], call["bias"])
-    return list(gradients.values())
+    return args, stream, gradients
 
 
 def result_names(call: Call) -> list[str]:
@@ -117,8 +129,10 @@ def new_results(framework: Framework, call: Call) -> Results:
     results = {"out": framework.output(call)}
     for flag, result in RETURNED.items():
         if call.get(flag):
-            q = call["q"]
-            results[result.field] = framework.empty(q, _shape_of(result.axes, q), result.dtype)
+            q, tensor = call["q"], call.get(result.field)
+            if tensor is None:
+                tensor = framework.empty(q, _shape_of(result.axes, q), result.dtype)
+            results[result.field] = tensor
     return results
 
 

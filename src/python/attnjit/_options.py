@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from attnjit._abi import Error, training_refusal
-from attnjit._fields import EXTRAS, KEYWORDS, PAIRS
+from attnjit._fields import DESCALE_RANGE, EXTRAS, KEYWORDS, PAIRS
 from attnjit._tensors import is_array, is_torch, require_no_derivative
 
 if TYPE_CHECKING:
@@ -75,6 +75,20 @@ def number(name: str, value: Any) -> float:
     if is_array(value) and is_torch(value):
         require_no_derivative(name, value)
     return _read(name, value, "__float__", float, "pass a number")
+
+
+def descale_number(name: str, value: Any) -> float:
+    """The library would take 0 for none, and so a number that rounds to 0."""
+    least, most, remedy = DESCALE_RANGE
+    descale = number(name, value)
+    if not least <= descale <= most:
+        raise Error("invalid_argument", name, value, remedy)
+    return descale
+
+
+def is_unsplit(num_splits: Any) -> bool:
+    """FlashAttention's `num_splits=1` is asked for to make a call batch-invariant."""
+    return integer("num_splits", num_splits) == 1
 
 
 def pair(name: str, value: Any, is_traced: bool = False) -> tuple[int, int]:

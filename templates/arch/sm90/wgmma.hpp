@@ -137,6 +137,11 @@ struct WgmmaLayout : RowLanes<4> {
     }
   }
 
+  ATTNJIT_INLINE static void store_row(const float (&values)[Columns / 2], int r,
+                                       float* destination, bool enabled) {
+    if (enabled) store_floats(values, r, destination + first_column());
+  }
+
   /// Writes this lane's part of row r, unrounded. `destination` is the address of its first column.
   /// Swapping pairs between lanes, for stores of 16 bytes, is no faster.
   ATTNJIT_INLINE static void store_floats(const float (&values)[Columns / 2], int r,

@@ -42,13 +42,13 @@ class Token {
     const AnyTensorRef& given = is_key ? params_.k : params_.v;
     const Format format = is_key ? params_.k_cache_format : params_.v_cache_format;
     const Descale& descale = is_key ? forward_.descales.k : forward_.descales.v;
-    // What is already in the cache's format is taken as quantised.
-    const bool quantises = descale.data != nullptr && given.format != format;
+    // 8-bit rows have been divided already.
+    const bool divides = given.format <= Format::fp32;
     return {{given, given.format, batch_, row_, head},
             {is_key ? forward_.k : forward_.v, format, place_.batch, place_.row, head},
             is_key ? params_.head_dim : params_.v_head_dim,
             is_key ? k_position_ : -1,
-            quantises ? descale.of_head(sequence_, head) : 1};
+            divides ? descale.of_head(sequence_, head) : 1};
   }
 
   ATTNJIT_INLINE RowMove query(int head) const {

@@ -4,6 +4,7 @@
 
 #include "arch/row_lanes.hpp"
 #include "attention/backward/records.hpp"
+#include "attention/sink.hpp"
 
 namespace attnjit::device::common {
 
@@ -13,7 +14,7 @@ template <class Traits>
 ATTNJIT_INLINE float thread_d_sink(const Params& params, int head) {
   const ForwardParams& forward = params.forward;
   const Sequences<Traits> sequences(forward);
-  const float sink = forward.score.sinks[head] * log2_e;
+  const float sink = sink_of(forward.score, head) * log2_e;
   float sum = 0;
   for (int index = 0; index < forward.sequences.batch; ++index) {
     const Sequence sequence = sequences[index];

@@ -22,11 +22,12 @@ ATTNJIT_INLINE void load_q(const HopperForwardParams& params, const Tile& tile, 
 /// Pulls the descales into the L1 cache, since decode is short enough to feel a miss.
 template <class Traits>
 ATTNJIT_INLINE void warm_descales(const DescaleParams& descales, const Tile& tile) {
-  const auto word = [&](const Descale& descale) {
-    return descale.row<int>(tile.sequence.index, 0, descale.heads.quotient(tile.kv_head));
+  const auto warm = [&](const Descale& descale) {
+    if (descale.data != nullptr)
+      touch(descale.row<int>(tile.sequence.index, 0, descale.heads.quotient(tile.kv_head)));
   };
-  if constexpr (is_quantised<typename Traits::Key>) touch(word(descales.k));
-  if constexpr (is_quantised<typename Traits::Value>) touch(word(descales.v));
+  if constexpr (is_quantised<typename Traits::Key>) warm(descales.k);
+  if constexpr (is_quantised<typename Traits::Value>) warm(descales.v);
 }
 
 /// One lane can load K or V alone, unless there are pages to look up or a block mask to scan.

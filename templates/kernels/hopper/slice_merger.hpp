@@ -38,6 +38,11 @@ struct MergedLayout : RowLanes<Lanes> {
     });
   }
 
+  ATTNJIT_INLINE static void store_row(const float (&values)[slots], int r, float* destination,
+                                       bool enabled) {
+    if (enabled) store_floats(values, r, destination + first_column());
+  }
+
   ATTNJIT_INLINE static void store_floats(const float (&values)[slots], int /*r*/,
                                           float* destination) {
     for_each_run([&](int j) {

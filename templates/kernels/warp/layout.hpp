@@ -84,6 +84,11 @@ struct OutputLayout
     }
   }
 
+  ATTNJIT_INLINE static void store_row(const Values& values, int r, float* destination,
+                                       bool enabled) {
+    if (enabled) store_floats(values, r, destination + first_column());
+  }
+
   /// Writes this lane's part of row r, unrounded. `destination` is the address of its first column.
   ATTNJIT_INLINE static void store_floats(const Values& values, int r, float* destination) {
     const auto bits = [&](int j) { return __builtin_bit_cast(u32, values[Base::index(r, j)]); };

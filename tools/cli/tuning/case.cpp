@@ -16,6 +16,7 @@ CallOptions options_for(const Spec& spec, const Workload& workload) {
   call.v_dtype = dtype_names.of(spec.v_dtype());
   call.out_dtype = dtype_names.of(spec.out_dtype());
   if (spec.block_descales) call.descale_blocks = {128, 128};
+  call.float_descales = spec.float_descales;
   call.batch = workload.batch;
   call.q_len = workload.q_len;
   call.kv_len = workload.kv_len;

@@ -32,6 +32,8 @@ _DERIVATIVE_REFUSALS = {
 # The usual types in a call, of which `isinstance` takes long to say that they are not tensors.
 _NO_TENSORS = (type(None), float, bool, tuple, int)
 _OR_NO_GRAD = "or call under torch.no_grad()"
+_FORWARD_ONLY_REMEDY = f"such a call has no gradients; leave it out, {_OR_NO_GRAD}"
+_DESCALES = ("q_descale", "k_descale", "v_descale", "out_descale")
 
 
 def any_requires_grad(call: Call) -> bool:
@@ -68,8 +70,7 @@ def differentiable(call: Call) -> Call:
         if type(value) in _NO_TENSORS or name in DIFFERENTIABLE:
             continue
         if name in FORWARD_ONLY:
-            remedy = f"such a call has no gradients; leave it out, {_OR_NO_GRAD}"
-            raise Error("unsupported", name, "given", remedy)
+            raise Error("unsupported", name, "given", _FORWARD_ONLY_REMEDY)
         if isinstance(value, torch.Tensor) and value.requires_grad:
             raise no_gradient(name)
     if mod_inputs := call.get("mod_inputs"):
@@ -80,9 +81,13 @@ def differentiable(call: Call) -> Call:
         if isinstance(call[name], torch.Tensor) and call[name].dtype in _WITHOUT_GRADIENTS:
             remedy = f"8 bits have no gradients; use 16 or 32, {_OR_NO_GRAD}"
             raise Error("unsupported", f"{name}.dtype", call[name].dtype, remedy)
-    if call.get("out_dtype") in _WITHOUT_GRADIENTS:
+    for name in _DESCALES:
+        if call.get(name) is not None:
+            raise Error("unsupported", name, "given", _FORWARD_ONLY_REMEDY)
+    out_dtype = call.get("out_dtype")
+    if out_dtype is not None and out_dtype != call["q"].dtype:
         remedy = f"make it the dtype of q, {_OR_NO_GRAD}"
-        raise Error("unsupported", "out_dtype", call["out_dtype"], remedy)
+        raise Error("unsupported", "out_dtype", out_dtype, remedy)
     mod, derivative = call.get("score_mod"), call.get("score_mod_derivative")
     if refusal := _DERIVATIVE_REFUSALS[mod is not None, derivative is not None]:
         text("score_mod", "" if mod is None else mod)

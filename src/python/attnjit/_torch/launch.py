@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from attnjit import _abi, _gpu, _launch
-from attnjit._abi import Error, Reader
+from attnjit._abi import AlreadyRead, Error, Reader
 from attnjit._call import Call, fill
 from attnjit._fields import DTYPES
 from attnjit._launch import Upstream
@@ -32,7 +32,8 @@ class TorchTensors:
         self.reader: Reader | None = reader.through_table()
         self.reader_of_constants = reader.through_table("requires_grad")
 
-    read = staticmethod(reader.read)
+    def read(self, name: str, tensor: torch.Tensor) -> AlreadyRead:
+        return reader.read(name, tensor)
 
     def stream(self, beside: torch.Tensor) -> int:
         return _gpu.stream(beside.get_device())

@@ -39,7 +39,8 @@ def through_table(barred_attribute: str | None = None) -> Reader | None:
     return reader
 
 
-def read(name: str, tensor: torch.Tensor) -> AlreadyRead:
+def read(name: str, tensor: torch.Tensor, address: int | None = None) -> AlreadyRead:
+    """With an `address` to stand for its own, the tensor may be on any device."""
     if not isinstance(tensor, torch.Tensor):
         raise _refusal(name, type(tensor).__name__, "pass a torch.Tensor")
     if tensor.is_nested or tensor.layout != torch.strided:
@@ -52,11 +53,12 @@ def read(name: str, tensor: torch.Tensor) -> AlreadyRead:
         raise _refusal(f"{name}.rank", rank, "pass a tensor of the documented shape")
     if dtype is None:
         raise _refusal(f"{name}.dtype", tensor.dtype, f"use one of {', '.join(DTYPES)}")
-    if not tensor.is_cuda and tensor.device.type != _gpu.DEVICE_TYPE:
+    if address is None and not tensor.is_cuda and tensor.device.type != _gpu.DEVICE_TYPE:
         raise _refusal(f"{name}.device", tensor.device, "move it to the GPU")
     if tensor.is_neg():
         raise _refusal(name, "a lazily negated view", "call resolve_neg() on it")
-    return AlreadyRead(_LAYOUTS[rank].pack(tensor.data_ptr(), dtype, rank, *shape, *strides))
+    address = tensor.data_ptr() if address is None else address
+    return AlreadyRead(_LAYOUTS[rank].pack(address, dtype, rank, *shape, *strides))
 
 
 def _refusal(field: str, value: object, remedy: str) -> Error:

@@ -6,6 +6,7 @@
 #include "attention/merged_state.hpp"
 #include "attention/partials.hpp"
 #include "attention/schedule/planned.hpp"
+#include "attention/sink.hpp"
 #include "kernels/common/merge/ways.hpp"
 
 namespace attnjit::device::common {
@@ -39,7 +40,7 @@ class MergeJob {
     if (column_ == 0 && params.lse.data != nullptr)
       lse_ = params.lse.row<float>(batch, first_query + query, head);
     if (params.score.sinks != nullptr && query < entry.sequence.q_len)
-      sink_ = params.score.sinks[head];
+      sink_ = sink_of(params.score, head);
   }
 
   ATTNJIT_INLINE int way_lanes() const { return warp_lanes / ways; }
@@ -62,8 +63,13 @@ class MergeJob {
   ATTNJIT_INLINE void write(MergedColumns total) const {
     if (column_ >= Traits::v_head_dim || way() > 0) return;
     if (sink_ != -infinity) total.add_sink(sink_);
-    store_run(out_, {pack<Element>(total.value(0), total.value(1)),
-                     pack<Element>(total.value(2), total.value(3))});
+    if constexpr (is_same<Element, fp32>) {
+      *reinterpret_cast<Floats<4>*>(out_) = {
+          {total.value(0), total.value(1), total.value(2), total.value(3)}};
+    } else {
+      store_run(out_, {pack<Element>(total.value(0), total.value(1)),
+                       pack<Element>(total.value(2), total.value(3))});
+    }
     if (lse_ != nullptr) *lse_ = total.denominator.lse();
   }
 
