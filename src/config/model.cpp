@@ -70,9 +70,8 @@ bool has_local_layers(const JsonNode& config, const ModelFamily& family, Model& 
   const std::set<Layer> layers = types ? read_layer_types(*types) : std::set{Layer::local};
   if (layers.contains(Layer::sparse))
     model.notes.emplace_back("Calls on the keys that its sparse layers choose are not covered");
-  const auto attention = value_of(config, {"attn_config"});
   const bool has_window =
-      is_on(attention.value_or(config),
+      is_on(attention_config_of(config),
             {"sliding_window", "sliding_window_size", "attention_window_size",
              "attention_chunk_size", "local_attention", "local_attention_window_len"},
             family.local);
@@ -84,10 +83,9 @@ bool has_local_layers(const JsonNode& config, const ModelFamily& family, Model& 
 /// Engines also drop a window that is longer than the sequence.
 std::set<MaskKind> read_masks(const JsonNode& root, const JsonNode& config,
                               const ModelFamily& family, Model& model) {
-  const auto attention = value_of(config, {"attn_config"});
   // PaliGemma's text model is bidirectional only over the prompt.
   const bool prefix = word_is(root, "model_type", "paligemma") ||
-                      (attention && flag_or(*attention, "prefix_lm", false));
+                      flag_or(attention_config_of(config), "prefix_lm", false);
   // Gemma 4 has a word here, which says among which tokens.
   const auto bidirectional = value_of(config, {"use_bidirectional_attention"});
   const std::string among =
@@ -105,10 +103,9 @@ std::set<MaskKind> read_masks(const JsonNode& root, const JsonNode& config,
 }
 
 ScoreFeatures read_features(const JsonNode& config, const ModelFamily& family) {
-  const JsonNode attention = value_of(config, {"attn_config"}).value_or(config);
   const bool alibi = family.quirk == Quirk::bloom ||
                      word_is(config, "position_embedding_type", "alibi") ||
-                     flag_or(attention, "alibi", family.quirk == Quirk::mpt);
+                     flag_or(attention_config_of(config), "alibi", family.quirk == Quirk::mpt);
   const bool bias =
       family.quirk == Quirk::bias || word_is(config, "position_embedding_type", "relative");
   return {.softcap = {is_on(config, {"attn_logit_softcapping"}, family.softcap)},

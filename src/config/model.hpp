@@ -50,6 +50,11 @@ struct Model {
 
   bool is_decoder() const { return masks.contains(MaskKind::causal); }
 
+  /// Whether a call of this model attends to MLA's compressed cache itself.
+  bool is_latent(const Spec& call) const {
+    return !dims.contains({call.head_dim, call.v_head_dim, false});
+  }
+
   /// From the file, or the folder that holds it.
   static Model read(const std::filesystem::path& path, const ModelOverrides& overrides);
 

@@ -1,8 +1,13 @@
 #include "config/model_callers.hpp"
 
-namespace attnjit {
+#include <algorithm>
 
-std::vector<Spec> calls_of_transformers(const Spec& layer) {
+namespace attnjit {
+namespace {
+
+/// These follow src/python/attnjit/_torch/model_attention.py.
+std::vector<Spec> calls_of_transformers(const Model& model, const Spec& layer) {
+  if (model.is_latent(layer)) return {};  // transformers always expands it.
   std::vector<Spec> calls;
   // Padding is a boolean mask, and so is any pattern that has no description.
   for (const bool is_padded : {false, true}) {
@@ -21,6 +26,32 @@ std::vector<Spec> calls_of_transformers(const Spec& layer) {
     calls.back().bias = layer.float_dtype();
   }
   return calls;
+}
+
+/// These follow src/python/attnjit/integrations/vllm.
+std::vector<Spec> calls_of_vllm(const Model& model, const Spec& layer) {
+  // With MLA the pages hold the latent, and what is expanded from it has none.
+  const bool has_mla = std::ranges::any_of(model.dims, &HeadDims::latent);
+  if (has_mla && model.is_latent(layer) != (layer.layout == Layout::paged)) return {};
+  return {layer};
+}
+
+}  // namespace
+
+std::set<Layout> layouts_of(Caller caller, const Model& model) {
+  if (caller == Caller::transformers) return {Layout::dense, Layout::ragged};
+  if (model.is_decoder()) return {Layout::ragged, Layout::paged};
+  return {Layout::ragged};
+}
+
+std::vector<Spec> calls_of(Caller caller, const Model& model, const Spec& layer) {
+  switch (caller) {
+    case Caller::transformers:
+      return calls_of_transformers(model, layer);
+    case Caller::vllm:
+      return calls_of_vllm(model, layer);
+  }
+  return {};
 }
 
 }  // namespace attnjit

@@ -1,19 +1,23 @@
-// The calls that a program makes of a model's attention, beyond those that the model implies.
+// The calls that a program makes of a model's attention, where they are not just the model's own.
 #pragma once
 
+#include <set>
 #include <vector>
 
-#include "spec/spec.hpp"
+#include "config/model.hpp"
 #include "support/names.hpp"
 
 namespace attnjit {
 
-enum class Caller : std::uint8_t { transformers };
+enum class Caller : std::uint8_t { transformers, vllm };
 
-inline constexpr auto caller_names = make_names<Caller>({{"transformers", Caller::transformers}});
+inline constexpr auto caller_names =
+    make_names<Caller>({{"transformers", Caller::transformers}, {"vllm", Caller::vllm}});
 
-/// The calls that attnjit's attention for transformers may make for a layer. They follow
-/// src/python/attnjit/_torch/model_attention.py.
-std::vector<Spec> calls_of_transformers(const Spec& layer);
+/// The layouts that it uses, unless an entry says otherwise.
+std::set<Layout> layouts_of(Caller caller, const Model& model);
+
+/// The calls that it may make for a layer of the model. There may be none.
+std::vector<Spec> calls_of(Caller caller, const Model& model, const Spec& layer);
 
 }  // namespace attnjit

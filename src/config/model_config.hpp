@@ -31,6 +31,11 @@ inline bool word_is(const JsonNode& object, std::string_view key, std::string_vi
   return node && normalised(node->text()).starts_with(word);
 }
 
+/// MPT and DBRX keep the keys of attention in an object of their own.
+inline JsonNode attention_config_of(const JsonNode& config) {
+  return value_of(config, {"attn_config"}).value_or(config);
+}
+
 /// For a size, a cap or a rate, which null turns off, whereas leaving it out takes the default.
 inline bool is_on(const JsonNode& object, Synonyms keys, bool fallback) {
   for (const std::string_view key : keys) {

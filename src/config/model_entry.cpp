@@ -15,6 +15,11 @@ auto read_set(const std::optional<JsonNode>& values, Read read) {
   return set;
 }
 
+JsonNode only_choice(const JsonNode& values) {
+  if (values.choices().size() > 1) values.reject("give one value");
+  return values.choices().front();
+}
+
 bool any_is_true(const std::optional<JsonNode>& values) {
   return read_set(values, &JsonNode::boolean).contains(true);
 }
@@ -22,8 +27,7 @@ bool any_is_true(const std::optional<JsonNode>& values) {
 ModelOverrides read_overrides(const JsonNode& entry) {
   const auto count = [&](std::string_view key) {
     const auto node = entry.find(key);
-    if (node && node->choices().size() > 1) node->reject("give one number");
-    return node ? std::optional(node->choices().front().count()) : std::nullopt;
+    return node ? std::optional(only_choice(*node).count()) : std::nullopt;
   };
   const auto dims = [&](std::string_view key) {
     const auto node = entry.find(key);
@@ -63,20 +67,12 @@ void vary_member(std::vector<Spec>& specs, Value Spec::* member, const std::set<
 std::vector<Spec> for_training(const std::vector<Spec>& specs, const Model& model) {
   std::vector<Spec> trained;
   for (const Spec& spec : specs) {
-    const bool is_latent = !model.dims.contains({spec.head_dim, spec.v_head_dim, false});
-    if (spec.layout != Layout::paged && is_float(spec.k_dtype()) && !is_latent && !spec.tree_mask)
+    const bool is_served = spec.layout == Layout::paged || model.is_latent(spec) || spec.tree_mask;
+    if (!is_served && is_float(spec.k_dtype()))
       trained.emplace_back(spec).backward = true;
   }
   vary_member(trained, &Spec::dropout, {false, model.dropout});
   return trained;
-}
-
-/// Adds a copy of each spec with a flag turned over.
-void add_opposites(std::vector<Spec>& specs, bool Spec::* flag) {
-  for (Spec spec : std::vector(specs)) {
-    spec.*flag = !(spec.*flag);
-    specs.push_back(std::move(spec));
-  }
 }
 
 }  // namespace
@@ -102,9 +98,7 @@ ModelEntry::ModelEntry(const JsonNode& entry) {
   tree_mask_ = any_is_true(entry.find("tree_mask"));
   lse_ = any_is_true(entry.find("lse"));
   training_ = any_is_true(entry.find("training"));
-  if (const auto caller = entry.find("caller"))
-    caller_ =
-        *read_set(caller, [](const JsonNode& node) { return node.one_of(caller_names); }).begin();
+  if (const auto caller = entry.find("caller")) caller_ = only_choice(*caller).one_of(caller_names);
 }
 
 std::set<DType> ModelEntry::float_kv_dtypes() const {
@@ -143,8 +137,9 @@ std::vector<Spec> ModelEntry::with_kv_dtypes(const std::vector<Spec>& specs) con
 
 std::set<Layout> ModelEntry::layouts(const Model& model) const {
   if (!layouts_.empty()) return layouts_;
-  if ((!model.is_decoder() || caller_) && !has_pages_) return {Layout::dense, Layout::ragged};
-  return {Layout::dense, Layout::ragged, Layout::paged};
+  auto layouts = caller_ ? layouts_of(*caller_, model) : std::set{Layout::dense, Layout::ragged};
+  if (has_pages_ || (model.is_decoder() && !caller_)) layouts.insert(Layout::paged);
+  return layouts;
 }
 
 void ModelEntry::check_ranks(const Model& model) const {
@@ -159,12 +154,9 @@ void ModelEntry::check_ranks(const Model& model) const {
 }
 
 std::vector<Spec> ModelEntry::plain_specs(const Model& model) const {
-  std::set<HeadDims> dims = model.dims;
-  // transformers always expands the latent.
-  if (caller_) std::erase_if(dims, [](const HeadDims& each) { return each.latent; });
   std::vector<Spec> specs(1);
   vary_member(specs, &Spec::dtype, dtypes(model));
-  vary(specs, dims, [](Spec& spec, const HeadDims& each) {
+  vary(specs, model.dims, [](Spec& spec, const HeadDims& each) {
     spec.head_dim = each.qk;
     spec.v_head_dim = each.v;
   });
@@ -183,11 +175,11 @@ std::vector<Spec> ModelEntry::specs(const Model& model) const {
   check_ranks(model);
   std::vector<Spec> specs;
   for (const Spec& spec : plain_specs(model))
-    std::ranges::copy(caller_ ? calls_of_transformers(spec) : std::vector{spec},
+    std::ranges::copy(caller_ ? calls_of(*caller_, model, spec) : std::vector{spec},
                       std::back_inserter(specs));
   // Sinks go to exactly one of the calls that are merged.
-  if (lse_ && model.features.sinks.contains(true)) add_opposites(specs, &Spec::sinks);
-  if (tree_mask_) add_opposites(specs, &Spec::tree_mask);
+  if (lse_ && model.features.sinks.contains(true)) vary_member(specs, &Spec::sinks, {false, true});
+  if (tree_mask_) vary_member(specs, &Spec::tree_mask, {false, true});
   specs = with_kv_dtypes(specs);
   if (training_) std::ranges::copy(for_training(specs, model), std::back_inserter(specs));
   return specs;

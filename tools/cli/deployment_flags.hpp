@@ -36,7 +36,7 @@ inline void add_deployment_flags(CLI::App& command, DeploymentOptions& options) 
             "Of the calls: dense, ragged (any with lengths) or paged; by default all that suit"),
         add_list("--page-size", keys["page_size"], "Of a paged KV cache"),
         add_list("--tensor-parallel", keys["tensor_parallel"], "The ranks that share the heads"),
-        add_list("--caller", keys["caller"], "transformers, to cover all that it calls"),
+        add_list("--caller", keys["caller"], "transformers or vllm, to cover all that it calls"),
         add_switch("--training", "training", "Also cover the backward pass and dropout"),
         add_list("--heads", keys["heads"], "In place of the model's own"),
         add_list("--kv-heads", keys["kv_heads"], "In place of the model's own"),
