@@ -17,7 +17,8 @@ BUILD = Path(os.environ.get("ATTNJIT_BUILD", ROOT / "build"))
 
 def require_engine(name):
     """Skips where there is none. `tools/dev test` installs each one in build/engines."""
-    sys.path += [str(BUILD / "engines" / name), _entry_points()]
+    own_helpers = Path(__file__).with_name(name)
+    sys.path += [str(own_helpers), str(BUILD / "engines" / name), _entry_points()]
     if not any(importlib.metadata.distributions(name=name)):
         pytest.skip(f"no {name}", allow_module_level=True)
 

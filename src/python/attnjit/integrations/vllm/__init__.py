@@ -6,6 +6,7 @@ gives it names, and vLLM imports the classes when one of them is asked for.
 
 from __future__ import annotations
 
+import importlib
 import logging
 import os
 from typing import Any
@@ -15,11 +16,16 @@ from attnjit.integrations._common import require_version
 
 KNOWN_VERSIONS = ("0.36",)
 
-_BACKENDS = {
-    "ATTNJIT": f"{__name__}.backend.Backend",
-    "ATTNJIT_MLA": f"{__name__}.mla.Backend",
-}
-_MLA_PREFILL = f"{__name__}.mla_prefill.PrefillBackend"
+_BACKENDS = {"ATTNJIT": f"{__name__}.Backend", "ATTNJIT_MLA": f"{__name__}.MLABackend"}
+_MODULES = {"Backend": "backend", "MLABackend": "mla", "MLAPrefill": "mla_prefill"}
+
+
+def __getattr__(name: str) -> Any:
+    """Checks the version first, since in another the import itself may fail."""
+    if name not in _MODULES:
+        raise AttributeError(name)
+    require_version("vllm", KNOWN_VERSIONS)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def register() -> None:
@@ -43,7 +49,7 @@ def _add_names() -> None:
 
     for name, path in _BACKENDS.items():
         _add_member(AttentionBackendEnum, name, path)
-    _add_member(MLAPrefillBackendEnum, "ATTNJIT", _MLA_PREFILL)
+    _add_member(MLAPrefillBackendEnum, "ATTNJIT", f"{__name__}.MLAPrefill")
 
 
 def _add_member(names: Any, name: str, path: str) -> None:

@@ -1,0 +1,285 @@
+"""The backends of vLLM, through its real registry, config, layers and forward context."""
+
+import importlib.metadata
+import pickle
+import subprocess
+import sys
+
+import pytest
+from installed import require_engine
+from reference import plain, random, torch
+
+require_engine("vllm")
+
+import vllm_stand_ins  # noqa: F401
+
+# isort: split
+from vllm.model_executor.layers.attention import (
+    Attention,
+    CrossAttention,
+    EncoderOnlyAttention,
+    MLAAttention,
+)
+from vllm.v1.attention.backends.registry import AttentionBackendEnum
+from vllm.v1.kv_cache_interface import AttentionSpec
+from vllm_layers import DEEPSEEK, NAME, PAGE, Runner, engine, packed, steps_of
+from vllm_ranks import Ranks
+
+import attnjit
+from attnjit.integrations import vllm as plugin
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+HEADS, KV_HEADS, DIM = 4, 2, 64
+SCALE = DIM**-0.5
+# A prompt in chunks, a follow-up turn, draft tokens and decodes, beside each other.
+MIXED = steps_of((150, 40, 1), (1, 4, 1), (33, 1, 1))
+
+
+def sequences(*shapes):
+    return [random(3, 192, *shape) for shape in shapes]
+
+
+def qkv(kv_heads=KV_HEADS):
+    return sequences((HEADS, DIM), (kv_heads, DIM), (kv_heads, DIM))
+
+
+def assert_attention(outs, tensors, reference):
+    """Each request's output errs at most twice as much as `reference` does in its dtype."""
+    for request, out in enumerate(outs):
+        own = [tensor[None, request, : len(out)] for tensor in tensors]
+        exact = reference(request, *(tensor.double() for tensor in own)).flatten(2)[0]
+        usual = reference(request, *own).flatten(2)[0]
+        allowed = 2 * (usual - exact).abs().max() + torch.finfo(out.dtype).eps * exact.abs().max()
+        assert (out.flatten(1) - exact).abs().max() <= allowed, f"request {request}"
+
+
+def decoder(config, kv_heads=KV_HEADS, scale=SCALE, **options):
+    layer = Attention(
+        HEADS, DIM, scale, kv_heads, cache_config=config.cache_config, prefix=NAME, **options
+    )
+    return Runner(config, layer)
+
+
+def causal(_request, *tensors):
+    return plain(*tensors, causal=True)[0]
+
+
+def test_a_layer_serves_mixed_steps():
+    with engine() as config:
+        tensors, runner = qkv(), decoder(config, scale=2 * SCALE)
+        assert runner.layer.backend.name == "ATTNJIT"
+        outs = runner.serve(tensors, MIXED)
+    assert_attention(outs, tensors, lambda _, q, k, v: causal(_, 2 * q, k, v))
+
+
+def test_a_layer_has_its_window_sinks_softcap_and_alibi():
+    slopes = [0.5, 0.25, 0.125, 0.0]
+    with engine() as config:
+        tensors, sinks = qkv(), 2 + random(HEADS)
+        options = {"per_layer_sliding_window": 20, "logits_soft_cap": 1.5, "alibi_slopes": slopes}
+        outs = decoder(config, sinks=sinks, **options).serve(tensors, MIXED)
+
+    def score(scores, distance):
+        return 1.5 * (scores / 1.5).tanh() - scores.new_tensor(slopes)[:, None, None] * distance
+
+    def reference(_, *own):
+        return plain(*own, sinks=sinks, causal=True, left=19, mod=score)[0]
+
+    assert_attention(outs, tensors, reference)
+
+
+def test_an_fp8_cache_has_a_scale_for_each_head():
+    with engine(kv_cache_dtype="fp8") as config:
+        (q, k, v), runner = qkv(), decoder(config)
+        scales = torch.tensor([[0.5, 0.125], [4, 0.25]], dtype=torch.float32)
+        runner.layer._k_scale, runner.layer._v_scale = scales
+        outs = runner.serve((q, k, v), MIXED)
+    k, v = (
+        ((tensor / scale[:, None]).to(torch.float8_e4m3fn).float() * scale[:, None]).bfloat16()
+        for tensor, scale in zip((k, v), scales, strict=True)
+    )
+    assert_attention(outs, (q, k, v), causal)
+
+
+@pytest.mark.parametrize("is_clamped", [False, True])
+def test_the_tokens_of_an_image_see_each_other(is_clamped):
+    images = {0: [(5, 60), (70, 149), (160, 180)], 2: [(3, 33)]}
+    with engine() as config:
+        config.model_config.model_arch_config.is_mm_prefix_lm = True  # As for a vision model.
+        options = {"per_layer_sliding_window": 20, "mm_prefix_clamp_sliding_window": is_clamped}
+        tensors, steps = qkv(), steps_of((150, 40, 1), (1, 4, 1), (33, 0, 1))
+        outs = decoder(config, **options).serve(tensors, steps, mm_req_doc_ranges=images)
+
+    def reference(request, q, k, v):
+        key = torch.arange(q.shape[1], device=q.device)
+        query = key[:, None]
+        in_window = query - key < 20
+        seen = (key <= query) & in_window
+        for first, last in images.get(request, []):
+            image = (first <= query) & (query <= last) & (first <= key) & (key <= last)
+            seen |= image & in_window if is_clamped else image
+        if request == 2:  # Its image's last token came in a later step.
+            seen[:33, 33] = False
+        return plain(q, k, v, bias=torch.where(seen, 0, -torch.inf))[0]
+
+    assert_attention(outs, tensors, reference)
+
+
+def cache_spec():
+    return AttentionSpec(PAGE, num_kv_heads=KV_HEADS, head_size=DIM, dtype=torch.bfloat16)
+
+
+def test_an_encoders_window_reaches_both_ways():
+    with engine() as config:
+        layer = EncoderOnlyAttention(
+            HEADS, DIM, SCALE, num_kv_heads=KV_HEADS, per_layer_sliding_window=20, prefix=NAME
+        )
+        tensors = qkv()
+        outs = Runner(config, layer, cache_spec()).serve(tensors, steps_of((150,), (1,), (33,)))
+
+    def near(scores, distance):
+        return scores.masked_fill(distance.abs() >= 20, -torch.inf)
+
+    assert_attention(outs, tensors, lambda _, *own: plain(*own, mod=near)[0])
+
+
+def test_cross_attention_caches_the_encoders_keys_once():
+    with engine() as config:
+        layer = CrossAttention(HEADS, DIM, SCALE, num_kv_heads=KV_HEADS, prefix=NAME)
+        (q, k, v), runner = qkv(), Runner(config, layer, cache_spec())
+        encoded = [range(90), range(17), range(40)]
+        lengths = torch.tensor([90, 17, 40], dtype=torch.int32)
+        new_keys = iter([(packed(k, encoded), packed(v, encoded)), (None, None)])
+        outs = runner.serve(
+            [q],
+            steps_of((4, 1), (2, 1), (1, 1)),
+            lambda step, query: runner.run(step, query, *next(new_keys)),
+            encoder_seq_lens=lengths,
+            encoder_seq_lens_cpu=lengths.cpu().numpy(),
+        )
+
+    def reference(request, query):
+        keys = (tensor[None, request, : lengths[request]].to(query.dtype) for tensor in (k, v))
+        return plain(query, *keys)[0]
+
+    assert_attention(outs, [q], reference)
+
+
+def test_batch_invariant_mode_gives_chunks_the_bits_of_a_whole_prompt(monkeypatch):
+    with engine() as config:
+        monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+        tensors, runner = qkv(), decoder(config)
+        in_steps = runner.serve(tensors, MIXED)[0]
+        assert torch.equal(in_steps, runner.serve(tensors, steps_of((191,)))[0])
+
+
+def test_ranks_that_each_keep_a_shard_of_the_keys_give_whole_attention():
+    q, k, v = sequences((2 * HEADS, DIM), (1, DIM), (1, DIM))
+    sinks = 2 + random(2 * HEADS)
+    with engine() as config, Ranks(config, 2) as ranks:
+
+        def serve(rank):
+            heads = slice(rank * HEADS, (rank + 1) * HEADS)
+            config.compilation_config.static_forward_context.clear()
+            runner = decoder(config, kv_heads=1, sinks=sinks[heads])
+            return ranks.sharded(runner).serve((q[:, :, heads], k, v), MIXED)
+
+        outs = [torch.cat(parts, 1) for parts in zip(*ranks.run(serve), strict=True)]
+    assert_attention(outs, (q, k, v), lambda _, *own: plain(*own, sinks=sinks, causal=True)[0])
+
+
+class Expansion(torch.nn.Linear):
+    """MLA's projection from the latent to keys and values, with the interface of vLLM's."""
+
+    quant_method = None
+
+    def forward(self, latents):
+        return super().forward(latents), None
+
+
+@pytest.mark.parametrize("cache", ["auto", pytest.param("fp8", marks=pytest.mark.full)])
+def test_mla_expands_long_queries_and_attends_to_the_latent_for_short_ones(cache):
+    q, latents, ropes = sequences((HEADS, 192), (512,), (1, 64))
+    if cache == "fp8":
+        latents, ropes = (part.to(torch.float8_e4m3fn).bfloat16() for part in (latents, ropes))
+    with engine("ATTNJIT_MLA", DEEPSEEK, kv_cache_dtype=cache) as config:
+        expansion = Expansion(512, HEADS * 256, bias=False).requires_grad_(False)
+        dims = {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
+        dims |= {"q_lora_rank": None, "kv_lora_rank": 512}
+        options = {"kv_b_proj": expansion, "cache_config": config.cache_config, "prefix": NAME}
+        layer = MLAAttention(HEADS, 192**-0.5, **dims, **options)
+        assert layer.prefill_backend.get_name() == "ATTNJIT"
+        layer.process_weights_after_loading()
+        layer._k_scale.fill_(0.5)
+        runner = Runner(config, layer)
+
+        def call(step, *tensors):
+            return runner.run(step, *tensors, output_shape=(len(tensors[0]), HEADS * 128))
+
+        # vLLM puts the short ones first.
+        outs = runner.serve((q, latents, ropes), steps_of((1, 4, 1), (33, 1, 1), (130, 1, 1)), call)
+        later = runner.serve((q, latents, ropes), steps_of((1, 1), (20, 129), (40, 140)), call)
+
+    def reference(_, query, latent, rope):
+        expanded = (latent @ expansion.weight.to(latent.dtype).T).unflatten(-1, (HEADS, 256))
+        keys = torch.cat([expanded[..., :128], rope.expand(-1, -1, HEADS, -1)], -1)
+        return causal(_, query, keys, expanded[..., 128:])
+
+    assert_attention(outs, (q, latents, ropes), reference)
+    assert_attention(later, (q, latents, ropes), reference)
+
+
+@pytest.mark.parametrize(
+    ("backend", "flags", "head_dim", "reason"),
+    [
+        ("ATTNJIT", {}, 1024, "head"),
+        ("ATTNJIT", {"dtype": "float32"}, 64, "dtype not supported"),
+        ("ATTNJIT", {"kv_cache_dtype": "int8_per_token_head"}, 64, "kv_cache_dtype not supported"),
+        ("ATTNJIT_MLA", {}, 64, "use --attention-backend ATTNJIT'"),
+    ],
+)
+def test_what_it_cannot_serve_is_declined_at_start_up(backend, flags, head_dim, reason):
+    with engine(backend, **flags) as config, pytest.raises(ValueError, match=reason):
+        Attention(HEADS, head_dim, 1.0, cache_config=config.cache_config, prefix=NAME)
+
+
+def test_a_window_cannot_be_sharded():
+    with engine() as config, Ranks(config, 2), pytest.raises(attnjit.Error, match="sliding window"):
+        decoder(config, per_layer_sliding_window=20)
+
+
+def test_an_unknown_version_is_refused_unless_the_user_allows_it(monkeypatch):
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: "0.99.1")
+    plugin.register()
+    with pytest.raises(attnjit.Error, match=r"vllm's version is 0\.99\.1: .* for vllm 0\.36"):
+        AttentionBackendEnum["ATTNJIT"].get_class()
+    monkeypatch.setenv("ATTNJIT_ALLOW_UNKNOWN_ENGINE", "1")
+    assert AttentionBackendEnum["ATTNJIT"].get_class().get_name() == "ATTNJIT"
+
+
+def test_it_takes_a_built_in_name_only_when_asked(monkeypatch):
+    plugin.register()
+    assert not any(backend.is_overridden() for backend in AttentionBackendEnum)
+    monkeypatch.setenv("ATTNJIT_VLLM_REPLACES", "flash_attn, FLASHMLA")
+    plugin.register()
+    for name, ours in (("FLASH_ATTN", "ATTNJIT"), ("FLASHMLA", "ATTNJIT_MLA")):
+        assert AttentionBackendEnum[name].get_class().get_name() == ours
+        AttentionBackendEnum[name].clear_override()
+    monkeypatch.setenv("ATTNJIT_VLLM_REPLACES", "FLASH")
+    with pytest.raises(attnjit.Error, match="ATTNJIT_VLLM_REPLACES is FLASH"):
+        plugin.register()
+
+
+@pytest.mark.full
+def test_a_spawned_process_can_unpickle_the_name_before_it_loads_plugins(monkeypatch):
+    plugin.register()
+    monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
+    check = "import pickle, sys; assert pickle.load(sys.stdin.buffer).name == 'ATTNJIT'"
+    pickled = pickle.dumps(AttentionBackendEnum["ATTNJIT"])
+    subprocess.run([sys.executable, "-c", check], input=pickled, check=True)
+
+
+def test_importing_the_plugin_imports_no_engine():
+    check = f"import sys, {plugin.__name__}; assert not {{'vllm', 'torch'}} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
