@@ -6,10 +6,10 @@ import os
 import shutil
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomllib
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("ATTNJIT_BUILD", ROOT / "build"))

@@ -148,9 +148,10 @@ Problem DeviceProblem::hand_over_new_keys(Problem problem, const Storage& storag
       std::swap_ranges(rows.row(batch, 0, 0), rows.row(batch, count, 0),
                        cache.row(batch, problem.sequence(batch).kv_len - count, 0));
     }
-    const bool quantised_by_call =
-        descale && is_float(problem.q.dtype) && problem.descales.k_block == 0;
-    return add_query_rows(quantised_by_call ? at_true_size(rows, descale, problem.q.dtype) : rows,
+    // The call divides all new rows that are floats by the descale.
+    const bool quantised_by_call = is_float(problem.q.dtype) && problem.descales.k_block == 0;
+    const DType dtype = quantised_by_call ? problem.q.dtype : cache.dtype;
+    return add_query_rows(descale && is_float(dtype) ? at_true_size(rows, descale, dtype) : rows,
                           placement);
   };
   args.append.k = take(problem.k, problem.descales.k, storage.q);

@@ -139,7 +139,7 @@ struct WgmmaLayout : RowLanes<4> {
 
   ATTNJIT_INLINE static void store_row(const float (&values)[Columns / 2], int r,
                                        float* destination, bool enabled) {
-    if (enabled) store_floats(values, r, destination + first_column());
+    if (enabled) store_floats(values, r, destination + (first_column() - FirstColumn));
   }
 
   /// Writes this lane's part of row r, unrounded. `destination` is the address of its first column.
