@@ -210,6 +210,11 @@ typedef struct attnjit_forward_args {
   float k_descale_value;
   float v_descale_value;
   float out_descale_value;
+
+  /* int32 [batch, ranges, 2]: half-open ranges of keys, such as those of images. A query whose
+   * position lies in one also sees all of it. */
+  attnjit_tensor bidirectional_ranges;
+  int64_t ranges_in_window; /* The window's left edge binds inside them too. */
 } attnjit_forward_args;
 
 /* Each gradient has the shape of its tensor, and all of it is written. docs/training.md has more.

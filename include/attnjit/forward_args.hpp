@@ -49,6 +49,10 @@ struct Mask {
   BitMask bits{};
   Tensor booleans{};  ///< [batch, heads, q_len, kv_len], any of them 1.
   BlockMask blocks{};
+  /// int32 [batch, ranges, 2]: half-open ranges of keys, such as those of images. A query whose
+  /// position lies in one also sees all of it.
+  Tensor bidirectional_ranges{};
+  bool ranges_in_window = false;  ///< The window's left edge binds inside them too.
 
   static Mask none() { return {}; }
 
@@ -256,7 +260,9 @@ struct ForwardArgs {
             .q_descale_value = descales.q_value,
             .k_descale_value = descales.k_value,
             .v_descale_value = descales.v_value,
-            .out_descale_value = descales.out_value};
+            .out_descale_value = descales.out_value,
+            .bidirectional_ranges = mask.bidirectional_ranges.to_c(),
+            .ranges_in_window = mask.ranges_in_window ? 1 : 0};
   }
 };
 

@@ -85,7 +85,7 @@ class AttentionReader {
     for (Spec& spec : specs) {
       check_dtypes(spec, {fields[0], fields[1], fields[2], fields[3], fields[4]});
       check_training(spec, {fields[5], fields[6], derivative});
-      spec.block_mask = spec.block_mask && !spec.has_element_mask();
+      spec.drop_needless_flags();
       specs_.insert(spec);
     }
     if (const auto shapes = entry.find("shapes")) add_shapes(*shapes, specs);

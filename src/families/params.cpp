@@ -15,6 +15,7 @@ namespace {
 /// The traits of a mask that can express every kind, key by key.
 struct EveryMask {
   static constexpr bool causal = false, local = true, leading_keys = true, tree = true;
+  static constexpr bool bidirectional_ranges = false;  // Only the device can read them.
   static constexpr int block_keys = 1;
 };
 
@@ -83,7 +84,9 @@ device::MaskParams pack_mask(const Masking& mask) {
           .chunk_phase = mask.chunk > 0 ? mask.key_start % mask.chunk : 0,
           .sink_tokens = mask.sink_tokens,
           .by_position = mask.tree_positions.given(),
-          .causal = mask.causal};
+          .causal = mask.causal,
+          .reach_stride = 0,
+          .reaches = nullptr};
 }
 
 device::ElementMaskParams pack_elements(const Call& call) {

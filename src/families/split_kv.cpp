@@ -46,10 +46,6 @@ int choose_dense_parts(std::int64_t tiles, int blocks, int ctas, std::int64_t ma
   return best;
 }
 
-std::int64_t count_rows(const Call& call) {
-  return std::int64_t{call.q.shape[batch_axis]} * call.q.shape[row_axis] * call.heads();
-}
-
 }  // namespace
 
 Grid split_kv_grid(const Job& job, const Pass& pass) {
@@ -66,7 +62,7 @@ Grid split_kv_grid(const Job& job, const Pass& pass) {
   if (tiles == 0 || call.batch.max_k <= 2 * traits.block_keys) return {at_most_ctas(tiles)};
   if (traits.is_planned()) return {.ctas = ctas, .partial_rows = room};
 
-  const std::int64_t rows = count_rows(call);
+  const std::int64_t rows = call.total_rows();
   const int parts = choose_dense_parts(tiles, dense_blocks(call, traits).count, ctas, room / rows);
   return {at_most_ctas(tiles * parts), parts, parts == 1 ? 0 : static_cast<int>(rows * parts)};
 }

@@ -25,6 +25,7 @@ const KindNames& names_of(KernelKind kind) {
       {derive_block_mask, "derive_block_mask", "survey", false},
       {reset, "reset", "reset", false},
       {append, "append", "append", false},
+      {find_reaches, "find_reaches", "find_reaches", false},
       {join_q, "join_q", "join_q", false},
       {widen_kv, "widen_kv", "widen_kv", true},
       {merge_states, "merge_states", "merge_states", false},

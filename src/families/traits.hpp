@@ -22,6 +22,7 @@ enum class KernelKind : std::uint8_t {
   derive_block_mask,
   reset,
   append,
+  find_reaches,
   join_q,
   widen_kv,
   merge_states,

@@ -140,6 +140,13 @@ INTERVAL_MASKS: list[Option] = [
             cpp="mask.prefix", call="mask.prefix", cli="--prefix", roles=MASK),
     Vector("prefixes", "A prefix for each sequence", length=Length.BATCH,
            cpp="mask.prefixes", call="mask.prefixes", python="prefix", roles=MASK),
+    Tensor("bidirectional_ranges",
+           "int32 [batch, ranges, 2]: a query that stands in such a range of keys sees all of it",
+           cpp="mask.bidirectional_ranges", call="mask.ranges", via="--bidirectional-ranges",
+           sets=SpecFlag("bidirectional_ranges"), roles=MASK),
+    Flag("ranges_in_window", "The window's left edge binds inside those ranges too",
+         cpp="mask.ranges_in_window", call="mask.ranges_in_window", cli="--ranges-in-window",
+         roles=MASK),
 ]
 
 SCORES: list[Option] = [

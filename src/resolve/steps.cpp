@@ -12,11 +12,14 @@ using StepTypes = std::span<const StepType* const>;
 
 /// The steps that prepare a call for any family. They run once, however many passes follow.
 StepTypes leading_steps(const Traits& main) {
-  static constexpr std::array forward{&common::append_step, &common::join_q_step,
-                                      &common::widen_kv_step, &common::derive_block_mask_step,
+  static constexpr std::array forward{&common::append_step,
+                                      &common::join_q_step,
+                                      &common::find_reaches_step,
+                                      &common::widen_kv_step,
+                                      &common::derive_block_mask_step,
                                       &common::reset_max_scores_step};
   static constexpr std::array backward{&common::backward_preprocess_step,
-                                       &common::sink_gradient_step,
+                                       &common::sink_gradient_step, &common::find_reaches_step,
                                        &common::derive_block_mask_step};
   if (main.kind == KernelKind::forward) return forward;
   return backward;

@@ -19,7 +19,7 @@ struct Step {
 };
 
 struct Steps {
-  static constexpr std::size_t capacity = 14;
+  static constexpr std::size_t capacity = 15;
 
   InplaceVector<Step, capacity> list;  ///< In the order of their launches.
   std::size_t main = 0;                ///< Which of them launches the resolution's traits.

@@ -40,6 +40,8 @@ struct Masking {
   int sink_tokens = 0;
   int prefix = 0;
   View offsets, prefixes;
+  View ranges;  ///< Each row is a bidirectional range, with a column for each end.
+  bool ranges_in_window = false;
   View tree, tree_positions;  ///< The tree's columns are words of 32 nodes.
   View bits, bit_starts;
   View booleans;  ///< Its rows are queries, and its columns are keys.
@@ -137,6 +139,13 @@ struct Call : PlainOptions {
   }
 
   bool is_traced() const { return trace.records != nullptr; }
+
+  /// The queries that Q has room for in the whole batch, and its rows: those times the heads.
+  std::int64_t total_queries() const {
+    return std::int64_t{q.shape[batch_axis]} * q.shape[row_axis];
+  }
+  std::int64_t total_rows() const { return total_queries() * heads(); }
+
   int heads() const { return q.shape[head_axis]; }
   int kv_heads() const { return k.shape[head_axis]; }
   int group() const { return heads() / kv_heads(); }

@@ -79,6 +79,7 @@ struct FlagCost {
 };
 
 constexpr auto flag_costs = std::to_array<FlagCost>({
+    {&Spec::bidirectional_ranges, [](Demands& demands) { demands.loads_bands = true; }},
     {&Spec::softcap, add_score_copy},
     {&Spec::alibi, add_alibi},
     {&Spec::sinks, add_nothing},  // They concern only the epilogue.

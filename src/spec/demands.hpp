@@ -16,6 +16,7 @@ struct Demands {
 
   // What a lane holds or loads beside S, P and O.
   bool holds_state = false;      ///< Something stays in registers throughout the main loop.
+  bool loads_bands = false;      ///< A row's interval of keys takes a load from global memory.
   int row_terms = 0;             ///< Features that apply a row's own value by key position.
   int element_masks = 0;         ///< Masks that are tested score by score.
   bool loads_per_score = false;  ///< Each score needs a load of its own from global memory.

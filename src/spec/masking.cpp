@@ -33,6 +33,19 @@ MaskKind kind_of(const Masking& mask, bool has_prefix, bool has_positions) {
   return mask.right == 0 || mask.causal ? MaskKind::causal : MaskKind::none;
 }
 
+View checked_ranges(const attnjit_forward_args& args, const Call& call) {
+  constexpr std::string_view name = "bidirectional_ranges";
+  const View ranges = View::checked(name, args.bidirectional_ranges, 3, "[batch, ranges, 2]")
+                          .permuted({0, 1, 3, 2});
+  require_dtype(ranges, DType::int32, "which is what the kernels read");
+  require_broadcast(ranges, batch_axis, call.batch.size, "the batch size, or 1");
+  require_extent(ranges, column_axis, 2, "for the first key of a range and the key after its last");
+  if (is_given(args.tree_positions))
+    fail(ErrorCode::unsupported, name, "given with tree_positions",
+         "leave them out of a tree's call, since no draft token lies in one");
+  return ranges;
+}
+
 }  // namespace
 
 void check_mask(const attnjit_forward_args& args, Call& call) {
@@ -45,6 +58,7 @@ void check_mask(const attnjit_forward_args& args, Call& call) {
     refuse("prefix", mask.prefix, "pass either it or prefixes");
   call.spec.mask =
       kind_of(mask, mask.prefix > 0 || is_given(args.prefixes), is_given(args.tree_positions));
+  if (call.spec.bidirectional_ranges) mask.ranges = checked_ranges(args, call);
 }
 
 }  // namespace attnjit

@@ -70,8 +70,7 @@ void check_shaped_masks(const attnjit_forward_args& args, Call& call) {
   if (has_cells)
     require_bytes(mask.cells = checked_per_cell("block_mask", args.block_mask, call,
                                                 mask.cell_queries, mask.cell_keys));
-  // Kernels for element masks always read a block mask, so the flag would only duplicate them.
-  if (spec.has_element_mask()) spec.block_mask = false;
+  spec.drop_needless_flags();
 
   if (spec.bit_mask) check_bits(call);
   require_with("bit_mask_starts", args.bit_mask_starts, mask.bits, "bit_mask");

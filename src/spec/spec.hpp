@@ -75,6 +75,13 @@ struct Spec {
   bool has_element_mask() const { return bit_mask || bool_mask || !mods.mask.empty(); }
   bool is_sparse() const { return block_mask || has_element_mask(); }
 
+  /// Such flags would only duplicate kernels. Those for element masks always read a block mask, and
+  /// where no interval mask hides a key, a range has none to add.
+  void drop_needless_flags() {
+    if (has_element_mask()) block_mask = false;
+    if (mask == MaskKind::none) bidirectional_ranges = false;
+  }
+
   /// This spec, without what only the backward kernels need.
   Spec forward() const {
     Spec plain = *this;

@@ -6,6 +6,13 @@
 
 namespace attnjit::device {
 
+/// The keys that the bidirectional ranges let one query see. Its position is both ends if it lies
+/// in none. They may reach outside the sequence.
+struct alignas(8) Reach {
+  int begin;
+  int end;
+};
+
 struct MaskParams {
   u32 left;         ///< The keys that the window reaches to the left; 2^32 - 1 for no bound.
   u32 right;        ///< Its reach to the right. 0 under a causal mask, unless `by_position`.
@@ -14,6 +21,8 @@ struct MaskParams {
   int sink_tokens;
   bool by_position;  ///< The window and the chunks go by a tree's positions, not by indices.
   bool causal;       ///< Read only with `by_position`, since causality still goes by indices.
+  int reach_stride;  ///< Between the batches of Q.
+  Reach* reaches;    ///< One for each query of Q, which the kernel `find_reaches` writes.
 };
 
 /// The mask of a speculative-decoding tree. Both tensors have a row for each row of Q.

@@ -19,6 +19,10 @@ struct VisibleKeys {
   }
 };
 
+ATTNJIT_INLINE Reach& reach_of(const MaskParams& params, const Sequence& sequence, int query) {
+  return params.reaches[i64{sequence.q.batch} * params.reach_stride + (sequence.q.row + query)];
+}
+
 /// Ranges of queries are given by their first and last member.
 template <class Traits>
 class Mask {
@@ -45,6 +49,7 @@ class Mask {
       }
       keys.band.begin = max(keys.band.begin, clip(i64{position} - params_.left));
     }
+    if constexpr (Traits::bidirectional_ranges) add_reach(keys, query);
     return keys;
   }
 
@@ -99,6 +104,15 @@ class Mask {
   }
 
  private:
+  /// The band and the query's ranges all hold its position, so together they are one interval. A
+  /// later query in none of these ranges stands past their ends, so no end moves left.
+  ATTNJIT_INLINE void add_reach(VisibleKeys& keys, int query) const {
+    const Reach reach = reach_of(params_, sequence_, query);
+    keys.band.end = max(keys.band.end, clip(reach.end));
+    if constexpr (Traits::local) keys.band.begin = min(keys.band.begin, clip(reach.begin));
+    if constexpr (Traits::leading_keys) keys.sinks.begin = min(keys.sinks.begin, keys.band.begin);
+  }
+
   ATTNJIT_INLINE int earliest(int query) const { return by_position() ? 0 : query; }
   ATTNJIT_INLINE int latest(int query) const { return by_position() ? sequence_.q_len - 1 : query; }
   ATTNJIT_INLINE int tree_begin() const { return max(sequence_.kv_len - sequence_.q_len, 0); }

@@ -127,7 +127,8 @@ class ScoreFunction {
           static_cast<float>(Traits::tree ? tree.key_position(origin + Layout::column(j)) - origin
                                           : Layout::column(j));
       // No visible key lies past a causal query, which saves an instruction.
-      const float penalty = Traits::causal && !Traits::precise && !Traits::tree
+      constexpr bool looks_back = Traits::causal && !Traits::bidirectional_ranges && !Traits::tree;
+      const float penalty = looks_back && !Traits::precise
                                 ? fma(slope_[r], column, -slope_[r] * ahead)
                                 : -slope_[r] * abs(ahead - column);
       score = fma(score, to_natural, penalty);

@@ -28,6 +28,8 @@ class TileMask {
     const Mask<Traits> mask(params_.mask, tile.sequence);
     const Tree<Traits> tree(params_, tile.sequence);
     if (Traits::tree && tree.reaches(block)) return apply_tree(tile, block, s);
+    if constexpr (Traits::bidirectional_ranges && rows > 8 && rows <= 32 && Layout::slots <= 2)
+      return apply_to_many_rows(tile, block, s);
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) mask.apply(s, r, stand_in(tile, r), block);
   }
@@ -64,6 +66,25 @@ class TileMask {
     if (!Mask<Traits>(params_.mask, tile.sequence).by_position()) return query(tile, r);
     return Tree<Traits>(params_, tile.sequence).query_position(query(tile, r)) -
            tile.sequence.offset;
+  }
+
+  /// In a transposed S a lane has many queries, and no registers for all their reaches at once.
+  ATTNJIT_INLINE void apply_to_many_rows(const Tile& tile, int block, Fragment<Layout>& s) const {
+    const Mask<Traits> mask(params_.mask, tile.sequence);
+    u32 kept[Layout::slots] = {};
+    ATTNJIT_NO_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      const VisibleKeys keys = mask.visible(query(tile, r));
+      ATTNJIT_UNROLL
+      for (int j = 0; j < Layout::slots; ++j)
+        kept[j] |= u32{keys.meets({key_at(block, j), key_at(block, j) + 1})} << r;
+    }
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      s.for_row(r, [&](float& score, int j) {
+        if ((kept[j] >> r & 1) == 0) score = -infinity;
+      });
+    }
   }
 
   ATTNJIT_INLINE void apply_tree(const Tile& tile, int block, Fragment<Layout>& s) const {

@@ -28,14 +28,15 @@ concept KernelTraits = requires {
   Traits::float_descales;    // Tensors of 16 or 32 bits have descales too.
 
   // The masks.
-  Traits::causal;        // A causal mask is the only interval mask.
-  Traits::local;         // There is a sliding window or chunks, causal or not.
-  Traits::leading_keys;  // Beside `local`, a prefix or sink tokens stay visible.
-  Traits::tree;          // There is a speculative-decoding tree.
-  Traits::bit_mask;      // There is a mask of packed bits.
-  Traits::bool_mask;     // There is a mask of booleans.
-  Traits::mask_mod;      // There is a mask in the user's code.
-  Traits::sparse;        // There is a block mask, given or derived from the last three.
+  Traits::causal;                // A causal mask is the only interval mask.
+  Traits::local;                 // There is a sliding window or chunks, causal or not.
+  Traits::leading_keys;          // Beside `local`, a prefix or sink tokens stay visible.
+  Traits::bidirectional_ranges;  // A query also sees the ranges of keys in which it stands.
+  Traits::tree;                  // There is a speculative-decoding tree.
+  Traits::bit_mask;              // There is a mask of packed bits.
+  Traits::bool_mask;             // There is a mask of booleans.
+  Traits::mask_mod;              // There is a mask in the user's code.
+  Traits::sparse;                // There is a block mask, given or derived from the last three.
 
   // The scores.
   Traits::softcap;     // S is capped with a tanh.

@@ -25,6 +25,8 @@ def test_run_checks_random_data(cli):
         "--layout ragged --window 99 0 --softcap 9 --alibi --sinks --bias",
         "--layout paged --window 99 0 --softcap 9 --alibi --sinks --bias",
         "--layout paged --compressed-table --kv-lens 400 95 --append 90 --rotary-dim 64",
+        "--layout paged --window 20 0 --bidirectional-ranges 300 350 360 500 --ranges-in-window",
+        "--out-dtype fp32 --float-descales",
         "--q-lens 7 90 --tree-mask --bit-mask --bool-mask --block-mask 32 64",
         "--head-dim 576 --v-head-dim 512 --v-in-k --kv-heads 1",
         "--kv-dtype int8 --layout paged --append 90 --rotary-dim 64",

@@ -55,6 +55,16 @@ int count_prefetches(const std::string& assembly) {
 
 }  // namespace
 
+TEST_CASE("the backward kernels compile cleanly with bidirectional ranges", "[.full]") {
+  for (Spec spec :
+       {Spec{DType::bf16, 64, 64, MaskKind::causal}, Spec{DType::bf16, 128, 128, MaskKind::causal},
+        Spec{DType::bf16, 128, 128, MaskKind::window, Layout::ragged},
+        Spec{DType::bf16, 256, 256, MaskKind::window}}) {
+    spec.bidirectional_ranges = true;
+    check_main_backward_kernel(for_training(spec), {90});
+  }
+}
+
 TEST_CASE("the backward kernels compile cleanly for Hopper") {
   const Target target = Target::parse("", "sm_90a");
   if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);

@@ -185,6 +185,30 @@ TEST_CASE("every 8-bit mode compiles cleanly with each kind of mask", "[.full]")
   }
 }
 
+TEST_CASE("what serving engines ask for compiles cleanly") {
+  Spec spec{DType::bf16, 128, 128, MaskKind::causal, Layout::paged};
+  spec.bidirectional_ranges = spec.float_descales = spec.sinks = true;
+  spec.set_out_dtype(DType::fp32);
+  for (const ShapeClass shape : {ShapeClass::large, ShapeClass::few_rows})
+    check_compiles_cleanly(usual_kernel(spec, {90}, shape));
+}
+
+TEST_CASE("each of those compiles cleanly in every loop", "[.full]") {
+  const int feature = GENERATE(0, 1, 2);
+  for (Spec spec : {Spec{DType::bf16, 128, 128, MaskKind::causal},
+                    Spec{DType::bf16, 128, 128, MaskKind::causal, Layout::paged},
+                    Spec{DType::bf16, 256, 256, MaskKind::window, Layout::paged},
+                    Spec{DType::bf16, 512, 512, MaskKind::causal, Layout::paged},
+                    Spec{DType::bf16, 576, 512, MaskKind::causal, Layout::paged},
+                    modes[0].on({DType::bf16, 128, 128, MaskKind::causal}),
+                    modes[1].on({DType::bf16, 128, 128, MaskKind::causal, Layout::paged})}) {
+    spec.bidirectional_ranges = feature == 0;
+    spec.float_descales = feature == 1 && spec.head_dim != 576;  // MLA then spills two registers.
+    if (feature == 2) spec.set_out_dtype(DType::fp32);
+    check_hopper(spec);
+  }
+}
+
 TEST_CASE("kernels that give max scores compile cleanly") {
   const Target target = GENERATE(Target{90}, Target{89}, Target{.gfx = 0x942});
   if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);

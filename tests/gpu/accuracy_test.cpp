@@ -184,6 +184,41 @@ TEST_CASE_METHOD(Random, "a few random cases of other 8-bit modes match") {
 }
 
 // Separate cases, so that they run in parallel.
+TEST_CASE_METHOD(Random, "a few random cases match with bidirectional ranges", "[features]") {
+  check(with_ranges({DType::bf16, 16, 16, MaskKind::window, Layout::paged}), 6);
+}
+
+TEST_CASE_METHOD(Random, "random cases match with bidirectional ranges") {
+  check(with_ranges({.dtype = DType::bf16,
+                     .head_dim = 128,
+                     .v_head_dim = 128,
+                     .mask = MaskKind::causal,
+                     .alibi = true}),
+        40);
+  check(with_ranges({DType::fp16, 64, 64, MaskKind::window}), 40);
+  check(with_ranges({DType::bf16, 64, 64, MaskKind::prefix, Layout::ragged}), 40);
+  check(with_ranges({DType::bf16, 256, 256, MaskKind::window, Layout::paged}), 30);
+}
+
+TEST_CASE_METHOD(Random, "random cases match with bidirectional ranges beside other features") {
+  check(with_ranges({.dtype = DType::bf16,
+                     .head_dim = 32,
+                     .v_head_dim = 32,
+                     .mask = MaskKind::window,
+                     .tree_mask = true,
+                     .bool_mask = true}),
+        20);
+  check(with_ranges(modes[1].on({DType::bf16, 64, 64, MaskKind::window, Layout::paged})), 20);
+  check(with_ranges(modes[0].on({DType::bf16, 128, 128, MaskKind::causal})), 15);
+  check(with_ranges({DType::bf16, 576, 512, MaskKind::causal, Layout::paged}), 10);
+}
+
+TEST_CASE_METHOD(Random, "random steps of an engine match with bidirectional ranges") {
+  check_steps(with_ranges({DType::bf16, 64, 64, MaskKind::causal}));
+  check_steps(with_ranges({DType::bf16, 64, 64, MaskKind::prefix}), 25);
+  check_steps(with_ranges({DType::bf16, 512, 512, MaskKind::window}), 6);
+}
+
 TEST_CASE_METHOD(Random, "random cases match with an fp32 output") {
   for (Spec spec : {Spec{DType::bf16, 128, 128, MaskKind::causal},
                     Spec{DType::fp16, 72, 40, MaskKind::window, Layout::paged},

@@ -94,6 +94,12 @@ TEST_CASE_METHOD(Backward, "gradients match with each matrix instruction", "[ins
         3, 20'000);
 }
 
+TEST_CASE_METHOD(Backward, "random gradients match with bidirectional ranges") {
+  check(with_ranges({DType::bf16, 64, 64, MaskKind::causal}), 15);
+  check(with_ranges({DType::fp16, 128, 128, MaskKind::window, Layout::ragged}), 15);
+  check(with_ranges({DType::bf16, 256, 256, MaskKind::prefix}), 10, 200'000);
+}
+
 TEST_CASE_METHOD(Backward, "a few random gradients of every kind match", "[features]") {
   check_features(16, 8, 5, 5, 3, 30'000);
   check({.dtype = DType::fp32,

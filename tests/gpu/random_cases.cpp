@@ -28,7 +28,7 @@ std::string RandomCase::describe() const {
       "q {} k {} lengths {} {} causal {} top-left {} offset {} {} window {} {} chunk {} from {} "
       "sink tokens {} prefix {} {} "
       "scale {} cap {} ragged {} {} slack {} page {} compressed {} pads {} indexed {} "
-      "invariant {} latent {} append {} rotary {} positions {} cells {} {} {}",
+      "invariant {} latent {} append {} rotary {} positions {} cells {} {} {} ranges {} {}",
       problem.q.shape, problem.k.shape, problem.q_lens, problem.kv_lens, mask.is_causal,
       mask.alignment == Alignment::top_left, mask.offset, problem.offsets, mask.window_left,
       mask.window_right, mask.chunk, mask.key_start, mask.sink_tokens, mask.prefix,
@@ -37,7 +37,8 @@ std::string RandomCase::describe() const {
       storage.compressed_table, problem.left_pads, storage.indexed_cache,
       problem.options.batch_invariant, storage.values_in_keys, problem.append.count,
       problem.append.cos.has_value(), problem.shaped.tree_positions.has_value(),
-      problem.shaped.cells.has_value(), problem.shaped.cell_queries, problem.shaped.cell_keys);
+      problem.shaped.cells.has_value(), problem.shaped.cell_queries, problem.shaped.cell_keys,
+      problem.ranges.value_or(Array{}).values, mask.ranges_in_window);
 }
 
 RandomCase RandomCases::draw(const Spec& spec, int alignment) {
@@ -52,6 +53,7 @@ RandomCase RandomCases::draw(const Spec& spec, int alignment) {
   draw_lengths(spec.layout, drawn);
   draw_scores(spec, drawn.problem);
   draw_cache(spec, drawn);
+  if (spec.bidirectional_ranges) draw_ranges(drawn.problem);
   draw_descales(spec, drawn.problem);
   draw_shaped_masks(spec, drawn.problem);
   drawn.problem.mods = host_mods(spec, sizes, random_());
@@ -88,6 +90,7 @@ RandomCase RandomCases::draw_step(const Spec& spec) {
   problem.kv_lens = kv_lens;
   problem.options.batch_invariant = one_in(4);
   draw_scores(spec, problem);
+  if (spec.bidirectional_ranges) draw_ranges(problem);
   drawn.storage.ragged_q = true;
   drawn.storage.page_size = pick({1, 2, 16, 16, 64});
   drawn.storage.values_in_keys = latent;
@@ -166,6 +169,26 @@ void RandomCases::draw_lengths(Layout layout, RandomCase& drawn) {
     storage.page_size = pick({1, 12, 16, 16, 19, 64, 256, 384});
     storage.compressed_table = one_in(2);
   }
+}
+
+/// They overlap, are empty or reversed, and reach outside the sequence. Most lie near its queries.
+void RandomCases::draw_ranges(Problem& problem) {
+  const std::int64_t batches = one_in(5) ? 1 : problem.sizes().batch;
+  const int count = pick({0, 1, 1, 3, 3, 9, 40, 300});
+  Array ranges = Array::filled(DType::int32, {batches, count, 2}, 0);
+  for (std::int64_t index = 0; index < batches * count; ++index) {
+    if (count > 9 && !one_in(count / 6)) continue;
+    const SequenceMask sequence = problem.sequence(index / count);
+    const auto span = [&] {
+      return pick({between(-3, 9), between(0, 150), between(0, 150), between(0, 2500)});
+    };
+    const auto inside =
+        static_cast<int>(sequence.offset) + between(-20, static_cast<int>(sequence.q_len));
+    ranges.values[2 * index] = static_cast<float>(inside - span());
+    ranges.values[2 * index + 1] = static_cast<float>(inside + span());
+  }
+  problem.ranges = ranges;
+  problem.options.mask.ranges_in_window = one_in(2);
 }
 
 void RandomCases::draw_scores(const Spec& spec, Problem& problem) {
@@ -260,7 +283,9 @@ void RandomCases::draw_tree(Problem& problem) {
   const Sizes sizes = problem.sizes();
   problem.shaped.tree = Array::coins({sizes.batch, 1, sizes.q_len, sizes.q_len}, random_(), 0.7);
   const bool keys_differ = problem.append.cos && problem.append.count != sizes.q_len;
-  if (problem.options.mask.alignment == Alignment::top_left || keys_differ || one_in(4)) return;
+  if (problem.options.mask.alignment == Alignment::top_left || keys_differ || problem.ranges ||
+      one_in(4))
+    return;
   Array positions = Array::filled(DType::int32, {sizes.batch, sizes.q_len}, 0);
   for (std::int64_t batch = 0; batch < sizes.batch; ++batch) {
     const SequenceMask sequence = problem.sequence(batch);

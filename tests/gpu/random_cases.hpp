@@ -21,6 +21,11 @@ inline std::uint32_t seed_of(const Spec& spec) {
   return Digest::fnv1a(config_entry(spec)).words[0];
 }
 
+inline Spec with_ranges(Spec spec) {
+  spec.bidirectional_ranges = true;
+  return spec;
+}
+
 class RandomCases {
  public:
   /// `most_scores` bounds the cases of a backward spec.
@@ -46,6 +51,7 @@ class RandomCases {
   harness::Sizes draw_sizes(const Spec& spec);
   Mask draw_mask(MaskKind kind);
   void draw_lengths(Layout layout, RandomCase& drawn);
+  void draw_ranges(harness::Problem& problem);
   void draw_scores(const Spec& spec, harness::Problem& problem);
   void draw_cache(const Spec& spec, RandomCase& drawn);
   void draw_descales(const Spec& spec, harness::Problem& problem);

@@ -158,3 +158,20 @@ def test_varlen_takes_num_splits_and_return_softmax_lse():
     ours = attnjit.flash_attn_varlen_func(*call, batch_invariant=True, return_lse=True)
     theirs = attnjit.flash_attn_varlen_func(*call, num_splits=1, return_softmax_lse=True)
     assert all(torch.equal(a, b) for a, b in zip(ours, theirs, strict=True))
+
+
+@pytest.mark.parametrize("in_window", [False, True])
+def test_the_tokens_of_an_image_see_each_other(in_window):
+    ranges = integers(0, 0, 70, 200, 10, 65, 100, 140, 205, 900, 7, 3).view(2, 3, 2)
+    keys = torch.arange(210, device=DEVICE)
+    inside = (ranges[..., :1] <= keys) & (keys < ranges[..., 1:])
+    together = (inside[:, :, 60:, None] & inside[:, :, None]).any(1, keepdim=True)
+    behind = keys[60:, None] - keys
+    seen = ((behind >= 0) & (behind <= 30)) | (together & ((behind <= 30) | (not in_window)))
+    mask = {"bidirectional_ranges": ranges, "ranges_in_window": in_window, "window_size": (30, 0)}
+    assert_matches(
+        lambda q, k, v: attnjit.flash_attn_func(q, k, v, **mask),
+        lambda q, k, v: plain(q, k, v, bias=torch.where(seen, 0, -torch.inf)),
+        qkv(),
+        [random(2, 150, 4, 64)],
+    )

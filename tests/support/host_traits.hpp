@@ -10,6 +10,7 @@ struct HostTraits {
   static constexpr bool causal = Kind == MaskKind::causal;
   static constexpr bool local = Kind >= MaskKind::window;
   static constexpr bool leading_keys = Kind == MaskKind::prefix;
+  static constexpr bool bidirectional_ranges = false;
   static constexpr bool device_lengths = DeviceLengths;
   static constexpr bool biased = false;
   static constexpr bool block_descales = false;

@@ -22,7 +22,9 @@ void check_mask(const Mask& given, int kv_len, int offset, int first) {
       given.chunk > 0 ? given.key_start % given.chunk : 0,
       given.sink_tokens,
       false,
-      false};
+      false,
+      0,
+      nullptr};
   const device::Mask<Traits> mask(
       params, {0, {}, {}, 99, 99, kv_len, offset, std::min(given.prefix, kv_len)});
   const device::BlockList blocks = mask.blocks(first, first + 2);

@@ -57,6 +57,10 @@ inline void add_mask_flags(CLI::App& command, CallOptions& call) {
   command.add_option("--align", call.alignment,
                      "Where the queries stand among the keys: bottom-right or top-left");
   add_pair(command, "--window", call.window, "Keys seen to the left and right; -1 for all");
+  command
+      .add_option("--bidirectional-ranges", call.ranges,
+                  "The first key of each, and the key after its last")
+      ->default_str("");
   command.add_flag("--tree-mask", call.tree_mask, "A random mask over the last keys");
   command.add_flag("--bit-mask", call.bit_mask, "A random mask of packed bits");
   command.add_flag("--bool-mask", call.bool_mask, "A random mask of booleans");
@@ -80,6 +84,7 @@ inline std::vector<CLI::Option*> add_call_flags(CLI::App& command, CommonOptions
       ->default_str("");
   command.add_flag("--backward", call.backward, "The gradients, of a random dO");
   command.get_option("--rotary-interleaved")->needs("--rotary-dim");
+  command.get_option("--ranges-in-window")->needs("--bidirectional-ranges");
   for (const char* flag : PlainFlags::of_backward) command.get_option(flag)->needs("--backward");
 
   const CLI::Range size(std::int64_t{0}, View::max_extent);

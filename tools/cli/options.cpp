@@ -54,6 +54,8 @@ harness::Problem CallOptions::completed(harness::Problem problem, const ForwardA
   if (v_in_k) problem.share_values();
   problem.q_lens = q_lens;
   problem.kv_lens = kv_lens;
+  if (!ranges.empty())
+    problem.ranges.emplace(harness::Array::integers(ranges)).shape = {1, std::ssize(ranges) / 2, 2};
   problem.mods.inputs = mod_values_;
   problem.mods.derivative = plain.backward.score_mod_derivative;
   harness::fill_outline(outline, seed, problem);

@@ -41,6 +41,7 @@ struct CallOptions {
   std::string mask_name = "none";
   std::string alignment = "bottom-right";
   std::vector<int> window;  ///< Empty, or left and right.
+  std::vector<int> ranges;  ///< The two ends of each bidirectional range, for every sequence.
   std::string layout = "dense";
   std::optional<int> page_size;
   bool compressed_table = false;

@@ -46,6 +46,11 @@ void add_interval_mask(const CallOptions& call, ForwardArgs& args) {
     mask.window_left = call.window[0];
     mask.window_right = call.window[1];
   }
+  if (call.ranges.size() % 2 != 0)
+    refuse("--bidirectional-ranges", fmt::format("{} numbers", call.ranges.size()),
+           "pass two for each range");
+  if (!call.ranges.empty())
+    mask.bidirectional_ranges = outline(DType::int32, {1, std::ssize(call.ranges) / 2, 2});
   mask.alignment = alignment_names.parse("--align", call.alignment);
   const bool has_positions =
       mask.is_causal || !call.window.empty() || mask.chunk > 0 || call.alibi || call.has_mods();

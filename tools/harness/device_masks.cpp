@@ -47,7 +47,7 @@ void DeviceProblem::add_bits(const Problem& problem, const Array& bits, bool wit
 
 void DeviceProblem::add_masks(const Problem& problem, const Storage& storage) {
   const ShapedMasks& shaped = problem.shaped;
-
+  if (problem.ranges) args.mask.bidirectional_ranges = add(*problem.ranges, storage.bias);
   if (shaped.tree) add_tree(shaped, *shaped.tree);
   if (shaped.bits)
     add_bits(problem, *shaped.bits, Call::checked(args.to_c()).spec.layout != Layout::dense);

@@ -43,6 +43,14 @@ std::int64_t SequenceMask::key_position(std::int64_t key) const {
 bool SequenceMask::sees(std::int64_t query, std::int64_t key) const {
   if (query >= q_len || key >= kv_len) return false;
   if (key < prefix) return true;
+  const bool is_too_far =
+      mask.ranges_in_window && mask.window_left >= 0 && key < query + offset - mask.window_left;
+  for (std::size_t i = 0; i < ranges.size() && !is_too_far; i += 2) {
+    const auto holds = [&](std::int64_t at) {
+      return std::llround(ranges[i]) <= at && at < std::llround(ranges[i + 1]);
+    };
+    if (holds(query + offset) && holds(key)) return true;
+  }
   if (mask.is_causal && key > query + offset) return false;
   const std::int64_t p = query_position(query);
   const std::int64_t j = key_position(key);
@@ -90,9 +98,13 @@ SequenceMask Problem::sequence(std::int64_t batch) const {
   const std::int64_t offset =
       mask.alignment == Alignment::top_left ? own(offsets, mask.offset) : kv_len - q_len;
   const auto& positions = shaped.tree_positions;
-  return {q_len,  kv_len,
-          offset, own(prefixes, mask.prefix),
-          mask,   positions ? &positions->values[batch * q.shape[1]] : nullptr};
+  SequenceMask sequence{q_len, kv_len, offset, own(prefixes, mask.prefix), mask};
+  if (positions) sequence.tree_positions = &positions->values[batch * q.shape[1]];
+  if (ranges) {
+    const std::int64_t ends = 2 * ranges->shape[1];
+    sequence.ranges = std::span(ranges->values).subspan(batch % ranges->shape[0] * ends, ends);
+  }
+  return sequence;
 }
 
 Place Problem::place(RowIndex at, std::int64_t key) const {

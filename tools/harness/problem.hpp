@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,8 @@ struct SequenceMask {
   std::int64_t q_len, kv_len, offset, prefix;
   const Mask& mask;
   const float* tree_positions = nullptr;
+  /// The two ends of each bidirectional range.
+  std::span<const float> ranges{};  // NOLINT(readability-redundant-member-init)
 
   std::int64_t query_position(std::int64_t query) const;
   std::int64_t key_position(std::int64_t key) const;
@@ -107,6 +110,7 @@ struct Problem {
   /// of its tensors. An optional output is asked for by a tensor here that has no memory.
   ForwardArgs options{};
   std::optional<Array> bias{}, slopes{}, sinks{};
+  std::optional<Array> ranges{};  ///< The bidirectional ones: [batch or 1, ranges, 2].
   /// Each of these is empty, or has a number for each sequence.
   std::vector<int> q_lens{}, kv_lens{}, offsets{}, prefixes{}, left_pads{};
   ShapedMasks shaped{};

@@ -35,6 +35,15 @@ int cell_ctas(int cells, int sms) {
   return looping_ctas(device::ceil_div(cells, threads / min_warp_lanes), sms);
 }
 
+/// The kernel passes over the cells that the interval masks hide. Bidirectional ranges may reach
+/// into any of those, so with them it is told of no such mask.
+void launch_over_cells(const Launcher& launcher, const Call& call, device::ForwardParams params) {
+  if (call.spec.bidirectional_ranges) params.mask = {~0U, ~0U, 0, 0, 0, false, false, 0, nullptr};
+  const device::BlockMaskParams& mask = params.block_mask;
+  const int cells = mask.batches * mask.heads * mask.rows * mask.columns;
+  launcher.launch(cell_ctas(cells, launcher.queue.context.multiprocessors), &params);
+}
+
 std::optional<StepSize> derived_mask_size(const Job& job, const Pass& /*pass*/) {
   const Call& call = job.call;
   if (!call.spec.has_element_mask() || call.mask.cells.given()) return std::nullopt;
@@ -53,7 +62,7 @@ void launch_derived_mask(const Dispatch& dispatch) {
   const View view = workspace_view(dispatch.workspace, DType::uint8, cells.shape);
   device::ForwardParams& params = dispatch.arguments.params.forward;
   params.block_mask = pack_block_mask(call, view, cells.size, cells.size);
-  dispatch.launch(&params);
+  launch_over_cells(dispatch.launcher, call, params);
 }
 
 }  // namespace
@@ -80,10 +89,7 @@ Traits derive_block_mask_traits(const Spec& spec, Target target) {
 }
 
 void launch_derive_block_mask(const Launcher& launcher, const Call& call) {
-  device::ForwardParams params = pack_params(call);
-  const device::BlockMaskParams& mask = params.block_mask;
-  const int cells = mask.batches * mask.heads * mask.rows * mask.columns;
-  launcher.launch(cell_ctas(cells, launcher.queue.context.multiprocessors), &params);
+  launch_over_cells(launcher, call, pack_params(call));
 }
 
 }  // namespace attnjit::common

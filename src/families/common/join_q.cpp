@@ -9,20 +9,16 @@
 namespace attnjit::common {
 namespace {
 
-std::int64_t count_q_rows(const Call& call) {
-  return std::int64_t{call.q.shape[batch_axis]} * call.q.shape[row_axis] * call.heads();
-}
-
 std::size_t joined_q_bytes(const Call& call, const Traits& main) {
   if (!call.q_rope.given() || family_of(main).reads_q_rope(call)) return 0;
-  return count_q_rows(call) * call.spec.head_dim * element_bytes(call.q.dtype);
+  return call.total_rows() * call.spec.head_dim * element_bytes(call.q.dtype);
 }
 
 std::optional<StepSize> join_q_size(const Job& job, const Pass& pass) {
   const std::size_t bytes = joined_q_bytes(job.call, pass.traits);
   if (bytes == 0) return std::nullopt;
   constexpr int cta_rows = threads / device::join_lanes;
-  return StepSize{{looping_ctas((count_q_rows(job.call) + cta_rows - 1) / cta_rows, job.all_sms)},
+  return StepSize{{looping_ctas((job.call.total_rows() + cta_rows - 1) / cta_rows, job.all_sms)},
                   bytes};
 }
 

@@ -13,6 +13,7 @@ namespace attnjit::common {
 
 extern const StepType append_step;
 extern const StepType derive_block_mask_step;
+extern const StepType find_reaches_step;
 extern const StepType join_q_step;
 extern const StepType widen_kv_step;
 extern const StepType reset_step;

@@ -5,6 +5,7 @@
 #include "families/common/looping.hpp"
 #include "families/main_steps.hpp"
 #include "families/split_kv.hpp"
+#include "kernels/common/plan/storage.hpp"
 
 namespace attnjit::common {
 namespace {
@@ -13,7 +14,9 @@ Traits plan_traits(const Traits& main) {
   Traits traits = looping_traits(KernelKind::plan, main.spec.layout, main.target);
   traits.spec.mask = main.spec.mask;
   traits.spec.tree_mask = main.spec.tree_mask;
-  traits.shared_bytes = 19 << 10;
+  // Other plans ignore the ranges, and so need not wait for them. These must cut in fixed places.
+  traits.spec.bidirectional_ranges = main.spec.bidirectional_ranges && main.batch_invariant;
+  traits.shared_bytes = sizeof(device::PlanStorage<threads, threads / min_warp_lanes>);
   return traits;
 }
 

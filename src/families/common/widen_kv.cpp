@@ -33,10 +33,6 @@ std::int64_t wide_row_bytes(const Spec& spec) {
   return std::int64_t{element_bytes(spec.dtype)} * (spec.head_dim + spec.v_head_dim);
 }
 
-std::int64_t total_queries(const Call& call) {
-  return std::int64_t{call.q.shape[batch_axis]} * call.q.shape[row_axis];
-}
-
 /// The keys of the whole batch, if no sequence has more than `each`.
 std::int64_t total_keys(const Call& call, int each) {
   const std::int64_t keys = std::int64_t{call.batch.size} * each;
@@ -48,7 +44,7 @@ std::int64_t total_keys(const Call& call, int each) {
 /// whole prompts always fits.
 int room_keys(const Call& call) {
   const std::int64_t rows =
-      std::max(usual_room_bytes / wide_row_bytes(call.spec), total_queries(call) * call.heads());
+      std::max(usual_room_bytes / wide_row_bytes(call.spec), call.total_rows());
   // The kernel counts rows, and adds up a warp's lengths, in 32 bits.
   const std::int64_t countable = View::max_extent / std::max(call.kv_heads(), 2 * min_warp_lanes);
   return static_cast<int>(
@@ -78,6 +74,7 @@ Traits widen_kv_traits(const Traits& main) {
   spec.head_dim = main.spec.head_dim;
   spec.v_head_dim = main.spec.v_head_dim;
   spec.mask = MaskKind::window;  // It tells which pages may be freed under any one band.
+  spec.bidirectional_ranges = main.spec.bidirectional_ranges;
   return traits;
 }
 
@@ -127,7 +124,7 @@ bool pays_to_widen(const Call& call) {
   // A bound on the keys may be the model's limit, so only the queries' own keys are certain.
   const int keys =
       call.spec.layout == Layout::dense ? batch.max_k : std::min(batch.max_k, batch.max_q);
-  const double products = static_cast<double>(total_queries(call)) * call.heads() *
+  const double products = static_cast<double>(call.total_rows()) *
                           rule.mean_seen_keys(batch.max_q, keys) *
                           (call.spec.head_dim + call.spec.v_head_dim);
   return products >= min_products && room_keys(call) > 0 &&

@@ -24,7 +24,7 @@ Pick HopperFamily::backward(const Spec& spec, Platform platform) const {
   const bool lean = keys == 128 && !demands.heavy_backward && demands.one_band;
   const bool leanest = lean && demands.row_terms == 0;
   // At head dim 64, tiles of 64 queries are no faster than these.
-  const int rows = leanest && widest <= 64 && !demands.windowed ? 128 : 64;
+  const int rows = leanest && widest <= 64 && !demands.windowed && !demands.loads_bands ? 128 : 64;
   const int producer_registers = lean ? 24 : 40;
   // Warpgroups that share a block's keys each take whole chunks of its columns.
   const int chunk = keys == 64 ? 128 : 64;

@@ -52,6 +52,7 @@ void read_options(const attnjit_forward_args& args, Call& call) {
   call.mask.prefix = args.prefix;
   if (is_given(args.prefixes))
     call.mask.prefixes = checked_vector("prefixes", args.prefixes, DType::int32, call.batch.size, "the batch size");
+  call.mask.ranges_in_window = args.ranges_in_window != 0;
   require_within("scale", args.scale, -1e+18F, 1e+18F, "pass a finite scale within 1e18 of 0");
   require_within("softcap", args.softcap, 1e-18F, 1e+18F, "pass a positive cap, or 0 for none");
   call.score.softcap = args.softcap;
@@ -81,6 +82,7 @@ void read_options(const attnjit_forward_args& args, Call& call) {
   if (is_given(args.dropout_seed))
     call.score.dropout_seed = checked_vector("dropout_seed", args.dropout_seed, DType::int64, 1, "since it is a single number");
   call.spec.max_scores = is_given(args.max_scores);
+  call.spec.bidirectional_ranges = is_given(args.bidirectional_ranges);
   call.spec.softcap = args.softcap != 0;
   call.spec.alibi = is_given(args.alibi_slopes) || args.alibi_heads != 0;
   call.spec.sinks = is_given(args.sinks);
@@ -114,6 +116,7 @@ void add_tensors(const Call& call, ViewList& list) {
   list.add(call.batch.kv_pads);
   list.add(call.mask.offsets);
   list.add(call.mask.prefixes);
+  list.add(call.mask.ranges);
   list.add(call.score.bias);
   list.add(call.score.slopes);
   list.add(call.score.sinks);
@@ -253,6 +256,7 @@ void add_mask_tensors(const Call& call, ViewList& list) {
   list.add(call.batch.kv_pads);
   list.add(call.mask.offsets);
   list.add(call.mask.prefixes);
+  list.add(call.mask.ranges);
   list.add(call.mask.tree);
   list.add(call.mask.tree_positions);
   list.add(call.mask.bits);

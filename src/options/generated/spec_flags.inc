@@ -1,6 +1,7 @@
 // Generated from src/options/table.py by `tools/dev generate`. Do not edit.
 // clang-format off
 {"max_scores", &Spec::max_scores, true},
+{"bidirectional_ranges", &Spec::bidirectional_ranges},
 {"softcap", &Spec::softcap},
 {"alibi", &Spec::alibi},
 {"sinks", &Spec::sinks},

@@ -1,6 +1,7 @@
 // Generated from src/options/table.py by `tools/dev generate`. Do not edit.
 // clang-format off
 bool max_scores = false;
+bool bidirectional_ranges = false;
 bool softcap = false;
 bool alibi = false;
 bool sinks = false;

@@ -13,7 +13,7 @@ import math
 import numbers
 import struct
 from collections.abc import Callable, Iterator, Mapping
-from ctypes import Structure, byref, c_double, c_float, c_int32
+from ctypes import Structure, byref, c_double, c_float, c_int32, c_int64
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attnjit import _abi
@@ -56,7 +56,9 @@ def _place(args: type[Structure], name: str, keyword: Keyword) -> bytes:
         array_field = fields[0]
     elif kind == "number":
         kind = {c_float: "fp32", c_double: "fp64"}[types[fields[0]]]
-    elif kind in ("flag", "integer", "pair"):
+    elif kind == "flag":
+        assert types[fields[0]] in (c_int32, c_int64)  # Either half of one makes it true.
+    elif kind in ("integer", "pair"):
         assert all(types[field] is c_int32 for field in fields)
     parts = *(*fields, "", "")[:2], array_field, marker
     offsets = (getattr(args, field).offset if field else -1 for field in parts)

@@ -200,6 +200,8 @@ class ForwardArgs(ctypes.Structure):
         ("k_descale_value", ctypes.c_float),
         ("v_descale_value", ctypes.c_float),
         ("out_descale_value", ctypes.c_float),
+        ("bidirectional_ranges", Tensor),
+        ("ranges_in_window", ctypes.c_int64),
     )
 
 
@@ -342,6 +344,8 @@ KEYWORDS = {
     "key_start": Keyword("integer", ("key_start",)),
     "sink_tokens": Keyword("integer", ("sink_tokens",)),
     "prefix": Keyword("integer", ("prefix",), array_field="prefixes"),
+    "bidirectional_ranges": Keyword("tensor", ("bidirectional_ranges",)),
+    "ranges_in_window": Keyword("flag", ("ranges_in_window",)),
     "softmax_scale": Keyword("number", ("scale",), marker="has_scale"),
     "softcap": Keyword("number", ("softcap",)),
     "bias": Keyword("tensor", ("bias",)),
@@ -424,6 +428,8 @@ SHAPES_MASK = (
     "key_start",
     "sink_tokens",
     "prefix",
+    "bidirectional_ranges",
+    "ranges_in_window",
     "tree_mask",
     "tree_positions",
     "bit_mask",
@@ -489,6 +495,8 @@ class CommonExtras(TypedDict, total=False):
     key_start: int
     sink_tokens: int
     prefix: int | torch.Tensor
+    bidirectional_ranges: torch.Tensor | None
+    ranges_in_window: bool
     bias: torch.Tensor | None
     alibi_heads: int
     alibi_first_head: int

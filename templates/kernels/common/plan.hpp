@@ -8,7 +8,7 @@
 #include "arch/row_lanes.hpp"
 #include "attention/schedule/planned.hpp"
 #include "kernels/common/merge/ways.hpp"
-#include "kernels/common/plan/balance.hpp"
+#include "kernels/common/plan/storage.hpp"
 
 namespace attnjit::device::common {
 
@@ -20,24 +20,8 @@ class Planner {
   static constexpr int threads = Traits::threads;
   static constexpr int warps = threads / warp_lanes;
   using Warp = RowLanes<warp_lanes>;
-
-  /// What a sequence adds to the numberings, and the key by which it is ordered.
-  struct alignas(16) Counts {
-    int key;
-    int pieces;
-    int jobs;
-    int partial_rows;
-  };
-
-  struct Storage {
-    Counts counts[threads];
-    Counts earlier_rounds;
-    Work works[threads];
-    Estimate estimates[warps][candidate_limits];
-    float costs[warps];
-    float longest_tiles[warps];
-    bool is_stale;
-  };
+  using Storage = PlanStorage<threads, warps>;
+  using Counts = PlanCounts;
   static_assert(sizeof(Storage) <= Traits::shared_bytes);
 
  public:
@@ -186,8 +170,9 @@ class Planner {
 template <class Traits>
 ATTNJIT_INLINE void plan(const Params& params) {
   let_next_kernel_start();
-  // Only a plan of one round can be checked before any of it is written.
-  if (params.schedule.plan.sequences > Traits::threads) wait_for_previous_kernel();
+  // Only a plan of one round can be checked before any of it is written, and only its lengths.
+  if (params.schedule.plan.sequences > Traits::threads || Traits::bidirectional_ranges)
+    wait_for_previous_kernel();
   Planner<Traits> planner(params);
   ATTNJIT_NO_UNROLL
   while (!planner.try_to_plan()) {

@@ -24,6 +24,7 @@ struct PlainFlags {
     command.add_option("--chunk", forward.mask.chunk, "Queries see only their own chunk of this many keys");
     command.add_option("--sink-tokens", forward.mask.sink_tokens, "Keys that escape the window");
     command.add_option("--prefix", forward.mask.prefix, "Keys that every query sees");
+    command.add_flag("--ranges-in-window", forward.mask.ranges_in_window, "The window's left edge binds inside those ranges too");
     command.add_option("--scale", forward.scale, "Multiplies each score; by default 1 / sqrt(head dim)");
     command.add_option("--softcap", forward.softcap, "Makes each score softcap * tanh(score / softcap); 0 for none");
     command.add_flag("--sinks", sinks, "One more score in each softmax of a head, at random");

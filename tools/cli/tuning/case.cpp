@@ -27,6 +27,7 @@ CallOptions options_for(const Spec& spec, const Workload& workload) {
   if (spec.mask != MaskKind::none) call.mask_name = "causal";
   if (spec.mask >= MaskKind::window) call.window = {workload.window - 1, 0};
   if (spec.mask == MaskKind::prefix) call.plain.forward.mask.sink_tokens = 4;
+  if (spec.bidirectional_ranges) call.ranges = {4, 260};  // One image.
   call.layout = layout_names.of(spec.layout);
   if (spec.layout == Layout::paged) call.page_size = workload.page_size;
   call.plain.sample(spec);
