@@ -1,5 +1,7 @@
 #include "config/model.hpp"
 
+#include <algorithm>
+
 #include "config/model_config.hpp"
 #include "config/model_heads.hpp"
 #include "support/file.hpp"
@@ -79,6 +81,23 @@ bool has_local_layers(const JsonNode& config, const ModelFamily& family, Model& 
          (layers.contains(Layer::local) || layers.contains(Layer::sparse));
 }
 
+enum class Among : std::uint8_t { none, images, all };
+
+/// Gemma 4 has a word for this, where others have a flag.
+Among bidirectional_among(const JsonNode& config) {
+  const auto node = value_of(config, {"use_bidirectional_attention"});
+  if (!node) return Among::none;
+  const std::string word = node->is_text() ? normalised(node->text()) : "";
+  if (word == "vision") return Among::images;
+  return word == "all" || node->boolean() ? Among::all : Among::none;
+}
+
+bool shows_image_ranges(const JsonNode& root, const JsonNode& config) {
+  const auto type = value_of(root, {"model_type"});
+  const bool is_listed = type && std::ranges::count(types_with_image_ranges, normalised(type->text())) > 0;
+  return flag_or(root, "is_mm_prefix_lm", is_listed || bidirectional_among(config) == Among::images);
+}
+
 /// A decoder needs no mask to decode one token, or for a part of its keys that is merged by LSE.
 /// Engines also drop a window that is longer than the sequence.
 std::set<MaskKind> read_masks(const JsonNode& root, const JsonNode& config,
@@ -86,12 +105,7 @@ std::set<MaskKind> read_masks(const JsonNode& root, const JsonNode& config,
   // PaliGemma's text model is bidirectional only over the prompt.
   const bool prefix = word_is(root, "model_type", "paligemma") ||
                       flag_or(attention_config_of(config), "prefix_lm", false);
-  // Gemma 4 has a word here, which says among which tokens.
-  const auto bidirectional = value_of(config, {"use_bidirectional_attention"});
-  const std::string among =
-      bidirectional && bidirectional->is_text() ? normalised(bidirectional->text()) : "";
-  const bool is_bidirectional =
-      bidirectional && among != "vision" && (among == "all" || bidirectional->boolean());
+  const bool is_bidirectional = bidirectional_among(config) == Among::all;
   const bool is_encoder = family.quirk == Quirk::encoder ? !flag_or(config, "is_decoder", false)
                                                          : is_bidirectional && !prefix;
   std::set masks{MaskKind::none};
@@ -152,6 +166,7 @@ Model Model::parse(std::string_view bytes, std::string_view name, const ModelOve
   read_heads(config, family, overrides, model);
   model.masks = overrides.masks.empty() ? read_masks(root, config, family, model) : overrides.masks;
   model.features = overridden(read_features(config, family), overrides.features);
+  model.has_image_ranges = shows_image_ranges(root, config);
   model.dropout =
       is_on(config, {"attention_dropout", "attention_probs_dropout_prob", "attn_pdrop"}, false);
   if (known == nullptr) {

@@ -45,6 +45,7 @@ struct Model {
   std::set<MaskKind>
       masks;  ///< Those of its layers, and those that a caller may put in their place.
   ScoreFeatures features;
+  bool has_image_ranges = false;   ///< The tokens of an image see each other both ways.
   bool dropout = false;            ///< In training.
   std::vector<std::string> notes;  ///< What was assumed, and what is not covered.
 

@@ -92,4 +92,8 @@ inline constexpr auto model_families = std::to_array<ModelFamily>({
 });
 // clang-format on
 
+/// The multimodal wrappers whose images are bidirectional, though no key says so.
+inline constexpr auto types_with_image_ranges = std::to_array<std::string_view>(
+    {"bagel", "gemma3", "molmo2", "molmo3", "moondream3", "paligemma", "shieldgemma2"});
+
 }  // namespace attnjit
