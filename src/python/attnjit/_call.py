@@ -57,7 +57,7 @@ def _place(args: type[Structure], name: str, keyword: Keyword) -> bytes:
     elif kind == "number":
         kind = {c_float: "fp32", c_double: "fp64"}[types[fields[0]]]
     elif kind == "flag":
-        assert types[fields[0]] in (c_int32, c_int64)  # Either half of one makes it true.
+        assert all(types[field] in (c_int32, c_int64) for field in fields)  # Either half will do.
     elif kind in ("integer", "pair"):
         assert all(types[field] is c_int32 for field in fields)
     parts = *(*fields, "", "")[:2], array_field, marker
