@@ -106,7 +106,7 @@ def test_an_fp8_cache_has_a_scale_for_each_head():
 def test_the_tokens_of_an_image_see_each_other(is_clamped):
     images = {0: [(5, 60), (70, 149), (160, 180)], 2: [(3, 33)]}
     with engine() as config:
-        config.model_config.model_arch_config.is_mm_prefix_lm = True  # As for a vision model.
+        config.model_config.is_mm_prefix_lm = True  # As for a vision model.
         options = {"per_layer_sliding_window": 20, "mm_prefix_clamp_sliding_window": is_clamped}
         tensors, steps = qkv(), steps_of((150, 40, 1), (1, 4, 1), (33, 0, 1))
         outs = decoder(config, **options).serve(tensors, steps, mm_req_doc_ranges=images)
