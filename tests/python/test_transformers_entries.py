@@ -20,7 +20,7 @@ DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
 def entry_of(call):
     """The attention entry that a call needs, with only the keys that differ from their defaults."""
     q, v, bias = call["q"], call["v"], call["bias"]
-    has_window = call.get("window_size", (-1, -1)) != (-1, -1)
+    has_window = call.get("window_size", (-1, -1)) != (-1, -1) or call.get("attention_chunk")
     has_lengths = "cu_seqlens_q" in call or isinstance(call.get("offset"), torch.Tensor)
     entry = {
         "dtype": DTYPES[q.dtype],
@@ -64,7 +64,9 @@ def uncovered(cli, tmp_path, calls):
     return find
 
 
-@pytest.mark.parametrize("family", ["gemma2", "gpt_oss", "deepseek_v3", "gemma4_text"])
+@pytest.mark.parametrize(
+    "family", ["gemma2", "gpt_oss", "deepseek_v3", "gemma4_text", "llama4_text"]
+)
 def test_padding_caches_documents_and_training_are_covered(family, calls, uncovered):
     model, batch = tiny(family, "attnjit", attention_dropout=0.1).half(), left_padded()
     for cache in ("dynamic", "static"):

@@ -29,6 +29,27 @@ def test_generation_with_a_static_cache():
     assert distance(*generated_and_wanted("gemma2", **options)) < TOLERANCE
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("rows", [slice(0, 1), slice(1, 2), slice(0, 3)])
+def test_the_chunks_of_llama_4_are_the_kernels_own_if_all_rows_start_alike(rows, monkeypatch):
+    from attnjit._torch import model_attention
+
+    chunks, attend = set(), model_attention.attend
+    monkeypatch.setattr(
+        model_attention,
+        "attend",
+        lambda call: chunks.add(call.get("attention_chunk")) or attend(call),
+    )
+    words, real = (tensor[rows] for tensor in left_padded().values())
+    ours, cut = tiny("llama4_text", "attnjit").half(), 125
+    prompt = ours(words[:, :cut], real[:, :cut])
+    rest = ours(words[:, cut:], real, past_key_values=prompt.past_key_values)
+    found = torch.cat([prompt.logits, rest.logits], 1)
+    wanted = tiny("llama4_text", "eager")(words, real, use_cache=False).logits
+    assert distance(found[real.bool()], wanted[real.bool()]) < TOLERANCE
+    assert (40 in chunks) == (len(words) == 1)
+
+
 @pytest.mark.parametrize("additive", [False, True])
 def test_a_callers_own_4d_mask(additive):
     batch = left_padded()

@@ -53,6 +53,13 @@ _SETTINGS = {
         "global_head_dim": 64,
         "vocab_size_per_layer_input": WORDS,
     },
+    "llama4_text": _GROUPED
+    | {
+        "attention_chunk_size": 40,
+        "no_rope_layers": [1, 0],
+        "moe_layers": [],
+        "intermediate_size_mlp": 128,
+    },
     "bert": {},
     "bloom": {},
 }

@@ -21,6 +21,8 @@ class AttnjitMask:
 
     causal: bool = False
     window: tuple[int, int] = (-1, -1)
+    chunk: int = 0
+    key_start: int = 0  # Where in its chunk the first key lies.
     offset: int | torch.Tensor = 0  # The key at which the first query stands.
     real_keys: torch.Tensor | None = None  # bool [batch, keys]; None without padding.
     documents: torch.Tensor | None = None  # [batch, keys]; a token sees those with its number.

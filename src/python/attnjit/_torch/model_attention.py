@@ -49,7 +49,7 @@ def attention(
         "dropout_p": dropout,
         "softmax_scale": scaling,
         "softcap": softcap,
-        "sinks": None if sinks is None else sinks.float(),
+        "sinks": sinks,
         "bias": position_bias,
         "deterministic": deterministic,
         "return_lse": token_sinks is not None,
@@ -90,7 +90,7 @@ def _implied_mask(module: torch.nn.Module, offset: int, keywords: dict[str, Any]
     causal, window = keywords.get("is_causal"), keywords.get("sliding_window")
     reach = -1 if window is None else window - 1
     causal = getattr(module, "is_causal", True) if causal is None else causal
-    return AttnjitMask(bool(causal), (reach, reach), offset)
+    return AttnjitMask(bool(causal), (reach, reach), offset=offset)
 
 
 def _require_length(name: str, length: int, of_mask: int | None) -> None:
@@ -106,6 +106,8 @@ def _described_mask(mask: AttnjitMask, device: torch.device) -> Call:
     return {
         "causal": mask.causal,
         "window_size": mask.window,
+        "attention_chunk": mask.chunk,
+        "key_start": mask.key_start,
         "offset": offset.to(device) if isinstance(offset, torch.Tensor) else offset,
         "bool_mask": None if real_keys is None else real_keys[:, None, None].to(device),
     }

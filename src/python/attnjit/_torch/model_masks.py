@@ -33,6 +33,8 @@ def create_mask(**arguments: Any) -> AttnjitMask | torch.Tensor:
     mask.device = arguments.get("device")
     kv_offset, kv_length = arguments.get("kv_offset", 0), arguments["kv_length"]
     mask.offset = arguments.get("q_offset", 0) - kv_offset
+    if mask.chunk:
+        mask.key_start = (mask.key_start + kv_offset) % mask.chunk
     if isinstance(mask.offset, torch.Tensor):
         mask.arguments["q_offset"] = mask.offset + kv_offset  # A static cache moves its own on.
         mask.offset = mask.offset.to(torch.int32).reshape(1).repeat(arguments["batch_size"])
@@ -43,7 +45,7 @@ def create_mask(**arguments: Any) -> AttnjitMask | torch.Tensor:
         if is_traced() or not real_keys.all():
             mask.real_keys = real_keys
     # Models make a cross-attention mask with any length that it does not depend on.
-    if mask.causal or mask.window != (-1, -1) or mask.documents is not None:
+    if mask.causal or mask.window != (-1, -1) or mask.chunk or mask.documents is not None:
         mask.q_length, mask.kv_length = arguments["q_length"], kv_length
     elif mask.real_keys is not None:
         mask.kv_length = kv_length
@@ -64,11 +66,18 @@ def _described(function: Callable[..., Any]) -> AttnjitMask | None:
             mask.window = (captured["sliding_window"] - 1, -1)
         elif maker == "sliding_window_bidirectional_overlay" and mask.window == (-1, -1):
             mask.window = (captured["sliding_window"], captured["sliding_window"])
+        elif maker == "chunked_overlay" and not mask.chunk and not is_traced():
+            # Chunks count from each row's first real token, and a call has one start for all.
+            starts = -captured["left_padding"] % captured["chunk_size"]
+            if (starts != starts[0]).any():
+                return None
+            mask.chunk, mask.key_start = captured["chunk_size"], int(starts[0].item())
         elif maker == "packed_sequence_mask_function" and mask.documents is None:
             mask.documents = captured["packed_sequence_mask"]
         else:
             return None
-    return mask
+    # Packed documents count their chunks by their own positions.
+    return None if mask.chunk and mask.documents is not None else mask
 
 
 def _factors(function: Callable[..., Any]) -> list[tuple[str, dict[str, Any]]]:
