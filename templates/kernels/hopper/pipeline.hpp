@@ -60,10 +60,15 @@ class Cursor {
     advance();
   }
 
-  /// This form frees it on behalf of several warps.
+  /// This form counts for several warps.
   ATTNJIT_INLINE void pop(int warps) {
     if (lane_index() == 0) barriers_.empty[stage()].arrive(warps);
     advance();
+  }
+
+  /// A warp gives up its share of the front slot, and stays where it is.
+  ATTNJIT_INLINE void release() {
+    if (lane_index() == 0) barriers_.empty[stage()].arrive();
   }
 
   /// Leaves the front slot to be popped by others, or by another cursor. Only a power of two of

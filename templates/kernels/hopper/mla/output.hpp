@@ -33,8 +33,10 @@ class Loader {
     ring_.push([&](auto& slot, Barrier& ready) {
       if (step_ >= 0) {
         load_block(source, first_key, slot, ready);
-      } else if (first_row_ == 0 && lane_index() == 0) {
-        load_q(maps_, tile, slot, ready);
+      } else {
+        if (first_row_ == 0 && lane_index() == 0) load_q(maps_, tile, slot, ready);
+        sync_warp();
+        ring_.release();
       }
       if (gathers<Traits>(params_)) ready.arrive_after_copies();
     });
@@ -154,7 +156,7 @@ class Output {
     }
     wgmma_commit();
     wgmma_wait<0>(o.values);
-    ring_.pop();
+    ring_.pop(2);
   }
 
   const ForwardParams& params_;

@@ -41,8 +41,11 @@ struct Storage {
   RingBarriers<2> factor_barriers;
   RingBarriers<3> tile_barriers;
 
+  /// An output warp frees a block's slot with two arrivals. It gives one to a slot of Q, as it
+  /// passes that, and the scorer the rest. Else Q could come and go unseen by a warp that is late,
+  /// which would then wait for a phase that is over.
   ATTNJIT_INLINE void init(bool gathers) {
-    slot_barriers.init(gathers ? output_warps * warp_lanes + 1 : 1, output_warps);
+    slot_barriers.init(gathers ? output_warps * warp_lanes + 1 : 1, 2 * output_warps);
     factor_barriers.init(warpgroup_warps, output_warps);
     tile_barriers.init(1, warpgroup_warps + output_warps);
     publish_barriers();
