@@ -95,6 +95,7 @@ endforeach()
 include(pytest.cmake)
 add_subdirectory(emulated)
 add_subdirectory(fuzz)
+add_subdirectory(../examples/server example_server)
 
 # Built here so that the linter sees them; their tests build them as a user would.
 add_executable(install_consumer EXCLUDE_FROM_ALL install/consumer/main.cpp)
