@@ -264,6 +264,29 @@ def test_training_covers_the_gradients_of_unpaged_calls_that_expand_the_latent(d
     assert values(trained, "dropout", False) == {False, True}
 
 
+def test_vllm_pages_the_latent_and_not_what_it_expands_from_it(derive):
+    config = {"model_type": "deepseek_v3", "dtype": "bfloat16"}
+    entries, _ = derive("--caller", "vllm", "--kv-dtype", "fp8", config=config)
+    calls = {(entry["layout"], entry["head_dim"], entry.get("kv_dtype")) for entry in entries}
+    assert {("paged", 576, "fp8_e4m3"), ("ragged", 192, None)} <= calls
+    assert {call[:2] for call in calls} == {("paged", 576), ("ragged", 192)}
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "text", "masks"),
+    [
+        ({"model_type": "gemma3"}, {}, {"causal", "window"}),
+        ({"model_type": "gemma4"}, {"use_bidirectional_attention": "vision"}, {"causal", "window"}),
+        ({"model_type": "gemma3", "is_mm_prefix_lm": False}, {}, set()),
+        ({"model_type": "llava"}, {}, set()),
+    ],
+)
+def test_vllm_passes_the_ranges_of_bidirectional_images(derive, wrapper, text, masks):
+    config = wrapper | {"dtype": "bfloat16", "text_config": {"model_type": "gemma3_text"} | text}
+    entries, _ = derive("--caller", "vllm", config=config)
+    assert {entry["mask"] for entry in entries if entry.get("bidirectional_ranges")} == masks
+
+
 def test_paligemma_generates_though_its_text_model_is_marked_bidirectional(derive):
     text = {"model_type": "gemma", "use_bidirectional_attention": True}
     entries, note = derive(config={"model_type": "paligemma", "text_config": text})

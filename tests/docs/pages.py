@@ -16,6 +16,8 @@ FENCED = re.compile(r"^ *(```|~~~)(\S*).*\n((?s:.*?))^ *\1$", re.M)
 NOT_RUN = {
     "tools/dev ": "it builds the project and runs these tests",
     "pip install ": "tests/install/test_wheel.py builds the wheel and installs it",
+    "vllm serve ": "tests/engines starts vLLM with this flag",
+    "sglang serve ": "tests/engines starts SGLang with this flag",
 }
 
 

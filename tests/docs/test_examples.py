@@ -42,6 +42,15 @@ def test_shell_lines_succeed_or_lack_only_a_gpu(reader, block):
 
 @each("json", '"attention": [')
 def test_a_deployment_warms_and_then_checks(reader, block):
+    assert_warms(reader, block)
+
+
+@each("json", '"caller"')
+def test_an_engines_deployment_warms_and_then_checks(reader, block):
+    assert_warms(reader, block)
+
+
+def assert_warms(reader, block):
     (reader.folder / "shown.json").write_text(block.text)
     job = ["shown.json", "--target", "sm_90a"]
     warmed = reader.json("warm", *job)

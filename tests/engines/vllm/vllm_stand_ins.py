@@ -152,6 +152,9 @@ def engine_options(**changes):
     from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 
     gpt_oss.MLPBlock.forward = _all_experts
+    torch.ops._C_cuda_utils.get_max_shared_memory_per_block_device_attribute = lambda device: (
+        torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    )
     # These would spend minutes on compiling samplers that greedy decoding never uses.
     gpu_worker.kernel_warmup = gpu_worker.warmup_kernels = lambda *_, **__: None
     GPUModelRunner._dummy_sampler_run = lambda *_, **__: None
