@@ -53,7 +53,7 @@ struct SplitLimits {
 };
 
 /// The defaults describe a family with one forward kernel for each spec: no split-KV and no tuning.
-/// Only `obstacle` may be given a spec that the family refuses.
+/// Only `obstacle` and `padded` may be given a spec that the family refuses.
 class KernelFamily {
  public:
   virtual Family id() const = 0;
@@ -65,6 +65,9 @@ class KernelFamily {
   virtual bool is_made_for(Target target) const = 0;
   virtual std::optional<Error> obstacle(const Spec& spec, Target model) const = 0;
   virtual std::optional<Error> obstacle(const View& matrix) const = 0;
+
+  /// The spec with the least head dims that its kernels could take in place of these.
+  virtual Spec padded(const Spec& spec) const { return spec; }
 
   // Its rules. A spec has few kernels, since they follow from it and the class of the shape alone.
 

@@ -1,5 +1,6 @@
 #include "families/limits.hpp"
 
+#include "core/maths.hpp"
 #include "spec/demands.hpp"
 
 namespace attnjit {
@@ -14,16 +15,28 @@ std::optional<Error> matrix_unit_obstacle(Family family, const Spec& spec) {
   if (spec.backward && std::max(spec.head_dim, spec.v_head_dim) > max_backward_dim)
     return family_needs(family, spec.head_dim > max_backward_dim ? "head_dim" : "v_head_dim",
                         std::max(spec.head_dim, spec.v_head_dim), "at most 256 for gradients");
-  if (spec.head_dim % 8 != 0 || spec.head_dim > max_key_dim)
-    return family_needs(family, "head_dim", spec.head_dim, "a multiple of 8 up to 576");
-  if (spec.v_head_dim % 8 != 0 || spec.v_head_dim > max_value_dim)
-    return family_needs(family, "v_head_dim", spec.v_head_dim, "a multiple of 8 up to 512");
+  if (spec.head_dim > max_key_dim)
+    return family_needs(family, "head_dim", spec.head_dim, "at most 576");
+  if (spec.v_head_dim > max_value_dim)
+    return family_needs(family, "v_head_dim", spec.v_head_dim, "at most 512");
+  // Padding mends what follows.
+  if (spec.head_dim % 8 != 0)
+    return family_needs(family, "head_dim", spec.head_dim, "a multiple of 8");
+  if (spec.v_head_dim % 8 != 0)
+    return family_needs(family, "v_head_dim", spec.v_head_dim, "a multiple of 8");
   if (is_quantised(spec.k_dtype()) && spec.head_dim % 16 != 0)
     return family_needs(family, "head_dim", spec.head_dim, "a multiple of 16 for an 8-bit K");
   if ((is_quantised(spec.v_dtype()) || is_quantised(spec.out_dtype())) && spec.v_head_dim % 16 != 0)
     return family_needs(family, "v_head_dim", spec.v_head_dim,
                         "a multiple of 16 for an 8-bit V or output");
   return std::nullopt;
+}
+
+Spec with_whole_pieces(Spec spec) {
+  const bool narrow_values = is_quantised(spec.v_dtype()) || is_quantised(spec.out_dtype());
+  spec.head_dim = device::round_up(spec.head_dim, is_quantised(spec.k_dtype()) ? 16 : 8);
+  spec.v_head_dim = device::round_up(spec.v_head_dim, narrow_values ? 16 : 8);
+  return spec;
 }
 
 std::optional<Error> alignment_obstacle(Family family, const View& view) {

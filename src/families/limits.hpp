@@ -15,6 +15,9 @@ Error family_needs(Family family, std::string field, const Value& value, std::st
 
 std::optional<Error> matrix_unit_obstacle(Family family, const Spec& spec);
 
+/// Rounds the head dims up, so that every row is a multiple of 16 bytes.
+Spec with_whole_pieces(Spec spec);
+
 /// Rows are copied and stored 16 bytes at a time.
 std::optional<Error> alignment_obstacle(Family family, const View& view);
 

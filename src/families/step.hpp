@@ -26,6 +26,7 @@ struct Job {
   const BackwardCall* backward;  ///< Null in a forward call. Otherwise `call` is its `forward`.
   int all_sms;                   ///< Those of the context.
   int sms;                       ///< Those that `sm_margin` leaves to the main kernels.
+  const Job* given = nullptr;    ///< The caller's own, if this one is that of a Repacking.
 };
 
 struct Grid {

@@ -26,7 +26,7 @@ const KindNames& names_of(KernelKind kind) {
       {reset, "reset", "reset", false},
       {append, "append", "append", false},
       {find_reaches, "find_reaches", "find_reaches", false},
-      {join_q, "join_q", "join_q", false},
+      {repack, "repack", "repack", false},
       {widen_kv, "widen_kv", "widen_kv", true},
       {merge_states, "merge_states", "merge_states", false},
       {convert, "convert", "convert", false},

@@ -23,7 +23,7 @@ enum class KernelKind : std::uint8_t {
   reset,
   append,
   find_reaches,
-  join_q,
+  repack,
   widen_kv,
   merge_states,
   convert

@@ -1,7 +1,6 @@
 #include "resolve/choice.hpp"
 
 #include "families/warp/family.hpp"
-#include "spec/demands.hpp"
 
 namespace attnjit {
 namespace {
@@ -20,12 +19,6 @@ FamilyChoice fall_back(Target target, std::optional<Error> obstacle) {
   return {simt::family(), {target, target}, std::move(obstacle)};
 }
 
-/// A batch-invariant forward call's family must follow from its spec, not from where its tensors
-/// lie. Wide heads are exempt, because programs rely on simt taking them.
-bool must_follow_spec(const Call& call) {
-  return call.batch_invariant && !call.spec.backward && !Demands::of(call.spec).wide_head;
-}
-
 }  // namespace
 
 FamilyChoice choose_family(const Spec& spec, Target target, const Forced& forced) {
@@ -39,16 +32,18 @@ FamilyChoice choose_family(const Call& call, std::span<const View* const> matric
                            const Forced& forced) {
   if (forced.family == Family::simt && call.refuse_simt)
     fail(ErrorCode::unsupported, "refuse_simt", true, "clear it, or stop forcing the simt family");
-  const bool may_fall_back = !forced.family && !call.refuse_simt;
   FamilyChoice choice = choose_family(call.spec, target, forced);
-  if (choice.obstacle && !may_fall_back) throw Error(*choice.obstacle);
   for (const View* matrix : matrices) {
-    if (auto obstacle = choice.family.obstacle(*matrix)) {
-      if (!may_fall_back || must_follow_spec(call)) throw Error(*obstacle);
+    if (auto obstacle = choice.family.obstacle(*matrix))
       return fall_back(target, std::move(obstacle));
-    }
   }
   return choice;
+}
+
+Spec padded_spec(const Spec& spec, Target target, const Forced& forced) {
+  const FamilyChoice first = first_choice(spec, target, forced);
+  Spec padded = first.family.padded(spec);
+  return first.family.obstacle(padded, first.platform.model) ? spec : padded;
 }
 
 std::vector<FamilyChoice> list_families(const Spec& spec, Target target, const Forced& forced) {

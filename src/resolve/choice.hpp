@@ -32,10 +32,12 @@ struct FamilyChoice {
 /// The fastest family that a spec's calls can take, whether or not that is the forced one.
 FamilyChoice choose_family(const Spec& spec, Target target, const Forced& forced);
 
-/// `matrices` are the tensors that the kernel moves in whole rows. Throws `unsupported` if the call
-/// would fall to simt and may not.
+/// `matrices` are the tensors that the kernel moves in whole rows. It takes them as they lie.
 FamilyChoice choose_family(const Call& call, std::span<const View* const> matrices, Target target,
                            const Forced& forced);
+
+/// The spec whose kernels a fast family runs on padded copies. Where that is of no use, `spec`.
+Spec padded_spec(const Spec& spec, Target target, const Forced& forced);
 
 /// Each family that a spec's calls can take, the fastest first. Throws `unsupported` if the forced
 /// one refuses the spec.

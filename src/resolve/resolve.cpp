@@ -1,9 +1,11 @@
 #include "resolve/resolve.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "families/common/kernels.hpp"
 #include "resolve/steps.hpp"
+#include "spec/demands.hpp"
 
 namespace attnjit {
 namespace {
@@ -68,14 +70,7 @@ Resolution in_one_pass(const Call& call, Pick&& pick, const Tiles& tiles, Family
   return resolution;
 }
 
-}  // namespace
-
-Resolution resolve(const Call& call, Target target, const Forced& forced) {
-  require_on_target(call.spec, target);
-  const std::array matrices{&call.q, &call.k, &call.v, &call.out};
-  // A Q of two tensors suits any family, since a step joins them where the kernel cannot read them.
-  FamilyChoice choice =
-      choose_family(call, std::span(matrices).subspan(call.q_rope.given() ? 1 : 0), target, forced);
+Resolution forward_passes(const Call& call, FamilyChoice& choice, const Forced& forced) {
   Pick pick = pick_forward(call, choice, forced);
   const Tiles tiles =
       cut_tiles(call, pick.traits.tile_rows, call.batch.max_q, pick.traits.tile_kv_heads);
@@ -85,14 +80,102 @@ Resolution resolve(const Call& call, Target target, const Forced& forced) {
   return resolution;
 }
 
-Resolution resolve(const BackwardCall& call, Target target, const Forced& forced) {
-  const Call& forward = call.forward;
-  FamilyChoice choice = choose_family(forward, call.matrices(), target, forced);
-  Pick pick = choice.family.backward(forward.spec, choice.platform);
-  const Tiles tiles = cut_backward_tiles(forward, pick.traits.tile_rows);
-  Resolution resolution = in_one_pass(forward, std::move(pick), tiles, choice);
-  require_countable("k.shape", count_key_tiles(forward, resolution.traits().block_keys));
+Resolution backward_pass(const Call& call, FamilyChoice& choice) {
+  Pick pick = choice.family.backward(call.spec, choice.platform);
+  const Tiles tiles = cut_backward_tiles(call, pick.traits.tile_rows);
+  Resolution resolution = in_one_pass(call, std::move(pick), tiles, choice);
+  require_countable("k.shape", count_key_tiles(call, resolution.traits().block_keys));
   return resolution;
+}
+
+Resolution resolve_in(FamilyChoice& choice, const Call& call, const Forced& forced) {
+  return call.spec.backward ? backward_pass(call, choice) : forward_passes(call, choice, forced);
+}
+
+Resolution resolve_in(FamilyChoice& choice, std::shared_ptr<const Repacking> repacking,
+                      const Forced& forced) {
+  Resolution resolution = resolve_in(choice, repacking->call(), forced);
+  resolution.repacking = std::move(repacking);
+  return resolution;
+}
+
+/// A batch-invariant forward call's family must follow from its spec, and whether a call can have
+/// copies depends on more. So it keeps the fast family or fails where its spec has that one, and
+/// otherwise keeps simt. So do wide heads, because programs rely on simt taking them.
+bool is_bound_to_family(const Call& call) { return call.batch_invariant && !call.spec.backward; }
+
+bool is_bound_to_fast_family(const Call& call, Target target, const Forced& forced) {
+  return is_bound_to_family(call) && !Demands::of(call.spec).wide_head &&
+         !choose_family(call.spec, target, forced).obstacle;
+}
+
+/// For a call that the fast family cannot take as it lies. Where copies are no way out, it returns
+/// nothing, and adds the reason to `obstacle`.
+std::optional<Resolution> resolve_on_copies(const Call& call, const BackwardCall* backward,
+                                            Target target, const Forced& forced, Error& obstacle) {
+  const Spec padded = padded_spec(call.spec, target, forced);
+  FamilyChoice choice = choose_family(padded, target, forced);
+  if (choice.obstacle) return std::nullopt;
+  const auto decline = [&](std::string_view reason) {
+    obstacle = {obstacle.code(), obstacle.field(), obstacle.value(),
+                fmt::format("{}, and {}", obstacle.remedy(), reason)};
+    return std::nullopt;
+  };
+  if (is_bound_to_family(call) && !is_bound_to_fast_family(call, target, forced))
+    return decline("a batch-invariant call of these head dims takes no copies");
+  auto repacking = std::make_shared<const Repacking>(call, backward, choice.family, padded);
+  if (repacking->copies_large_cache())
+    return decline("the cache is too large to copy for each call");
+  Resolution resolution = resolve_in(choice, repacking, forced);
+  if (!fits_given_workspace(repacking->call(), resolution.traits()) ||
+      (!call.workspace.empty() && std::cmp_less_equal(call.workspace.end_byte, repacking->bytes())))
+    return decline("the workspace has no room for copies, which a query of these tensors counts");
+  return resolution;
+}
+
+Resolution resolve_any(const Call& call, const BackwardCall* backward,
+                       std::span<const View* const> matrices, Target target, const Forced& forced) {
+  FamilyChoice choice = choose_family(call, matrices, target, forced);
+  if (choice.obstacle) {
+    if (auto resolution = resolve_on_copies(call, backward, target, forced, *choice.obstacle))
+      return *std::move(resolution);
+    if (forced.family || call.refuse_simt || is_bound_to_fast_family(call, target, forced))
+      throw Error(*choice.obstacle);
+  }
+  if (!call.q_rope.given() || choice.family.reads_q_rope(call))
+    return resolve_in(choice, call, forced);
+  return resolve_in(
+      choice, std::make_shared<const Repacking>(call, nullptr, choice.family, call.spec), forced);
+}
+
+void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced& forced,
+                      std::vector<Traits>& kernels) {
+  const auto add = [&](const Traits& traits) {
+    if (std::ranges::find(kernels, traits) == kernels.end()) kernels.push_back(traits);
+  };
+  const auto& [family, platform, obstacle] = choice;
+  if (spec.backward) return add(family.backward(spec, platform).traits);
+  for (const ShapeClass shape : all_shapes) {
+    for (const bool values_in_keys : {false, spec.v_head_dim <= spec.head_dim})
+      add(family.forward(spec, platform, shape, values_in_keys).traits);
+  }
+  const auto tuned = forced.tuned.find({platform.target, spec});
+  if (!family.is_tunable() || tuned == forced.tuned.end()) return;
+  for (const auto& entry : tuned->second) add(entry.second);
+}
+
+}  // namespace
+
+Resolution resolve(const Call& call, Target target, const Forced& forced) {
+  require_on_target(call.spec, target);
+  const std::array matrices{&call.q, &call.k, &call.v, &call.out};
+  // A Q of two tensors suits any family, since a copy joins them where the kernel cannot read them.
+  return resolve_any(call, nullptr, std::span(matrices).subspan(call.q_rope.given() ? 1 : 0),
+                     target, forced);
+}
+
+Resolution resolve(const BackwardCall& call, Target target, const Forced& forced) {
+  return resolve_any(call.forward, &call, call.matrices(), target, forced);
 }
 
 Traits usual_kernel(const Spec& spec, Target target, ShapeClass shape, const Forced& forced) {
@@ -102,22 +185,9 @@ Traits usual_kernel(const Spec& spec, Target target, ShapeClass shape, const For
 
 std::vector<Traits> list_main_kernels(const Spec& spec, Target target, const Forced& forced) {
   std::vector<Traits> kernels;
-  const auto add = [&](const Traits& traits) {
-    if (std::ranges::find(kernels, traits) == kernels.end()) kernels.push_back(traits);
-  };
-  for (const auto& [family, platform, obstacle] : list_families(spec, target, forced)) {
-    if (spec.backward) {
-      add(family.backward(spec, platform).traits);
-      continue;
-    }
-    for (const ShapeClass shape : all_shapes) {
-      for (const bool values_in_keys : {false, spec.v_head_dim <= spec.head_dim})
-        add(family.forward(spec, platform, shape, values_in_keys).traits);
-    }
-    const auto tuned = forced.tuned.find({target, spec});
-    if (!family.is_tunable() || tuned == forced.tuned.end()) continue;
-    for (const auto& entry : tuned->second) add(entry.second);
-  }
+  const Spec padded = padded_spec(spec, target, forced);
+  for (const FamilyChoice& choice : list_families(padded, target, forced))
+    add_main_kernels(choice.family.padded(spec), choice, forced, kernels);
   return kernels;
 }
 

@@ -1,6 +1,9 @@
 // Picks the main kernels of a call, and lists those of a spec. These functions are pure.
 #pragma once
 
+#include <memory>
+
+#include "families/repacking.hpp"
 #include "resolve/choice.hpp"
 #include "support/inplace_vector.hpp"
 
@@ -13,6 +16,8 @@ struct Resolution {
   InplaceVector<Pass, 3> passes;
   std::string_view reason;        ///< Why the first has these tiles.
   std::optional<Error> obstacle;  ///< What kept the call from a faster family.
+  /// If it is set, the passes are those of its call.
+  std::shared_ptr<const Repacking> repacking;
 
   const Traits& traits() const { return passes[0].traits; }
 };

@@ -12,18 +12,18 @@ using StepTypes = std::span<const StepType* const>;
 
 /// The steps that prepare a call for any family. They run once, however many passes follow.
 StepTypes leading_steps(const Traits& main) {
-  static constexpr std::array forward{&common::append_step,
-                                      &common::join_q_step,
-                                      &common::find_reaches_step,
-                                      &common::widen_kv_step,
-                                      &common::derive_block_mask_step,
-                                      &common::reset_max_scores_step};
-  static constexpr std::array backward{&common::backward_preprocess_step,
-                                       &common::sink_gradient_step, &common::find_reaches_step,
-                                       &common::derive_block_mask_step};
+  static constexpr std::array forward{
+      &common::append_step,   &common::repack_inputs_step,     &common::find_reaches_step,
+      &common::widen_kv_step, &common::derive_block_mask_step, &common::reset_max_scores_step};
+  static constexpr std::array backward{
+      &common::repack_inputs_step, &common::backward_preprocess_step, &common::sink_gradient_step,
+      &common::find_reaches_step, &common::derive_block_mask_step};
   if (main.kind == KernelKind::forward) return forward;
   return backward;
 }
+
+/// It launches the kernel of a leading step, and has no workspace of its own.
+constexpr std::array trailing_steps{&common::repack_outputs_step};
 
 StepTypes own_steps(const Traits& main) { return family_of(main).steps(main.kind); }
 
@@ -36,6 +36,10 @@ std::size_t max_workspace(const Call& call, const Traits& main) {
     }
   }
   return bytes;
+}
+
+std::size_t copied_bytes(const Resolution& resolution) {
+  return resolution.repacking ? resolution.repacking->bytes() : 0;
 }
 
 void add_new_kernel(std::vector<Traits>& kernels, const Traits& traits) {
@@ -55,9 +59,10 @@ void add_with_helpers(std::vector<Traits>& kernels, const std::vector<Traits>& m
 
 }  // namespace
 
-Steps plan_steps(const Job& job, const Resolution& resolution) {
+Steps plan_steps(const Job& given, const Resolution& resolution) {
+  const Job job = resolution.repacking ? resolution.repacking->job(given) : given;
   Steps steps;
-  std::size_t used = 0;
+  std::size_t used = steps.workspace_bytes = copied_bytes(resolution);
   const auto add = [&](StepTypes types, const Pass& pass) {
     for (const StepType* type : types) {
       const auto size = type->serves(pass.traits) ? type->size(job, pass) : std::nullopt;
@@ -77,6 +82,7 @@ Steps plan_steps(const Job& job, const Resolution& resolution) {
     used = shared_from;
     add(own_steps(passes[i].traits), passes[i]);
   }
+  add(trailing_steps, passes[0]);
   return steps;
 }
 
@@ -91,12 +97,13 @@ bool fits_given_workspace(const Call& call, const Traits& main) {
          std::cmp_less_equal(max_workspace(call, main), call.workspace.end_byte);
 }
 
-std::size_t largest_workspace(const Call& call, const Resolution& resolution,
+std::size_t largest_workspace(const Call& given, const Resolution& resolution,
                               const Forced& forced) {
+  const Call& call = resolution.repacking ? resolution.repacking->call() : given;
   const Traits& main = resolution.traits();
-  // A forward call that has its spec's fastest family needs at least as much as the slower one,
-  // unless that must join a Q of two tensors.
-  if (main.kind == KernelKind::forward && !resolution.obstacle) return max_workspace(call, main);
+  // A forward call that has its spec's fastest family needs at least as much as the slower one.
+  if (main.kind == KernelKind::forward && !resolution.obstacle)
+    return copied_bytes(resolution) + max_workspace(call, main);
   std::size_t bytes = 0;
   for (const auto& [family, platform, obstacle] : list_families(call.spec, main.target, forced)) {
     const Pick pick = call.spec.backward
@@ -104,7 +111,7 @@ std::size_t largest_workspace(const Call& call, const Resolution& resolution,
                           : family.forward(call.spec, platform, ShapeClass::plain, false);
     bytes = std::max(bytes, max_workspace(call, pick.traits));
   }
-  return bytes;
+  return copied_bytes(resolution) + bytes;
 }
 
 std::vector<Traits> list_kernels(const Spec& spec, Target target, const Forced& forced) {

@@ -19,14 +19,15 @@ struct Step {
 };
 
 struct Steps {
-  static constexpr std::size_t capacity = 15;
+  static constexpr std::size_t capacity = 16;
 
   InplaceVector<Step, capacity> list;  ///< In the order of their launches.
   std::size_t main = 0;                ///< Which of them launches the resolution's traits.
   std::size_t workspace_bytes = 0;
 };
 
-Steps plan_steps(const Job& job, const Resolution& resolution);
+/// `given` is the caller's own job, whether or not the kernels work on copies.
+Steps plan_steps(const Job& given, const Resolution& resolution);
 
 /// Whether a forward call has a use for a workspace on some GPU of its target.
 bool may_use_workspace(const Call& call, const Resolution& resolution);
@@ -35,8 +36,8 @@ bool may_use_workspace(const Call& call, const Resolution& resolution);
 bool fits_given_workspace(const Call& call, const Traits& main);
 
 /// Enough for any call of the same spec with no more queries, sequences and heads, on any GPU of
-/// the target. Where its tensors lie matters only to a Q that comes as two.
-std::size_t largest_workspace(const Call& call, const Resolution& resolution,
+/// the target. It counts copies of the tensors that need them in this call.
+std::size_t largest_workspace(const Call& given, const Resolution& resolution,
                               const Forced& forced = {});
 
 /// Every kernel that the calls of a deployment's entry can launch, each once. The main kernels of

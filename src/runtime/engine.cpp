@@ -142,13 +142,15 @@ void Engine::convert(const attnjit_convert_args& args, void* stream) {
 
 attnjit_support Engine::support(const attnjit_forward_args& args,
                                 std::optional<Target> target) const {
-  const Call call = Call::checked(args);
+  Call call = Call::checked(args);
+  call.workspace = {};  // The answer is for the workspace that it asks for.
   const Resolution resolution = resolve(call, target_for(call, target), settings_.forced);
   return {sizeof(attnjit_support), largest_workspace(call, resolution, settings_.forced),
           family_code(resolution), may_use_workspace(call, resolution) ? 1 : 0};
 }
 
-attnjit_support Engine::support(const BackwardCall& call, std::optional<Target> target) const {
+attnjit_support Engine::support(BackwardCall call, std::optional<Target> target) const {
+  call.forward.workspace = {};
   const Resolution resolution = resolve(call, target_for(call.forward, target), settings_.forced);
   return {sizeof(attnjit_support), largest_workspace(call.forward, resolution, settings_.forced),
           family_code(resolution), 1};
@@ -162,9 +164,9 @@ std::size_t Engine::needed_workspace(const Call& call, Target target) const {
 
 void Engine::run(const Queue& queue, const Call& call, const BackwardCall* backward,
                  const Resolution& resolution) {
-  const Job job{call, backward, queue.context.multiprocessors,
-                queue.context.workers(call.sm_margin)};
-  const Steps steps = plan_steps(job, resolution);
+  const Job given{call, backward, queue.context.multiprocessors,
+                  queue.context.workers(call.sm_margin)};
+  const Steps steps = plan_steps(given, resolution);
   if (resolution.obstacle) warn_once_of_slow_kernel(resolution.traits(), *resolution.obstacle);
 
   // All are loaded before any runs, so that a failed call leaves K and V as they were. The main one
@@ -176,6 +178,12 @@ void Engine::run(const Queue& queue, const Call& call, const BackwardCall* backw
   }
 
   const Scratch scratch(queue, call.workspace, steps.workspace_bytes);
+  std::unique_ptr<Repacking> repacking;
+  if (resolution.repacking) {
+    repacking = std::make_unique<Repacking>(*resolution.repacking);
+    repacking->place(scratch.at(0));
+  }
+  const Job job = repacking ? repacking->job(given) : given;
   Arguments arguments = pack_arguments(job, resolution.passes[0]);
   for (std::size_t i = 0; i < steps.list.size(); ++i) {
     const auto& [type, pass, grid, offset] = steps.list[i];

@@ -31,7 +31,7 @@ class Engine {
 
   /// Without a target, these answer for the current GPU.
   attnjit_support support(const attnjit_forward_args& args, std::optional<Target> target) const;
-  attnjit_support support(const BackwardCall& call, std::optional<Target> target) const;
+  attnjit_support support(BackwardCall call, std::optional<Target> target) const;
 
   /// What a query would give as the workspace, or 0 if this very call needs none.
   std::size_t needed_workspace(const Call& call, Target target) const;

@@ -14,7 +14,7 @@ VERBS = ["warm", "check", "run", "merge", "bench", "tune", "explain", "emit", "d
 def config(tmp_path):
     """Six kernels: two of attention, and four of no family."""
     path = tmp_path / "deploy.json"
-    entry = {"dtype": "bf16", "head_dim": [7, 9]}
+    entry = {"dtype": "fp32", "head_dim": [7, 9]}
     document = {"version": 1, "targets": "sm_80", "cache": {"dir": "kernels"}, "attention": [entry]}
     path.write_text(json.dumps(document | {"compile": "forbid"}))
     return path
@@ -113,9 +113,13 @@ def test_explain_gives_the_traits_and_the_reason(cli):
     assert fast["family"] == "hopper"
     assert fast["traits"]["causal"] is True
     assert fast["traits"]["head_dim"] == 128
-    slow = cli("explain", "--target", "sm_90a", "--head-dim", 59, "--json").json
+    padded = cli("explain", "--target", "sm_90a", "--head-dim", 59, "--json").json
+    assert (padded["family"], padded["traits"]["head_dim"]) == ("hopper", 64)
+    assert '"head_dim": 59' in padded["config_entry"]
+    assert padded["copies"].endswith(" bytes")
+    slow = cli("explain", "--target", "sm_90a", "--head-dim", 590, "--json").json
     assert slow["family"] == "simt"
-    assert slow["slower_because"].startswith("head_dim is 59")
+    assert slow["slower_because"].startswith("head_dim is 590")
     assert "simt" in cli("explain", "--target", "sm_90a", ATTNJIT_FAMILY="simt").stdout
 
 
@@ -231,7 +235,7 @@ def test_feature_flags_pick_their_hopper_kernels(cli, flags, part):
 
 def test_the_entry_of_a_call_with_a_mod_warms_its_kernel(cli, config, tmp_path):
     np.save(tmp_path / "ids.npy", np.arange(9))
-    call = ["--head-dim", 7, "--target", "sm_80", "--mask-mod", "return ids(key) < limit;"]
+    call = ["--dtype", "fp32", "--target", "sm_80", "--mask-mod", "return ids(key) < limit;"]
     call += ["--mod-input", f"ids={tmp_path / 'ids.npy'}", "--mod-input", "limit=2.5"]
     report = cli("explain", *call, "--json").json
     entry = json.loads(report["config_entry"])

@@ -46,10 +46,12 @@ class Layer {
       kv = {step.batch * pages, 16, kv_heads, dim};
       args.pages.table = {slot(6), DType::int32, {step.batch, pages}};
     }
-    args.q = {slot(0), DType::bf16, q};
-    args.k = {slot(1), DType::bf16, kv};
-    args.v = {slot(2), DType::bf16, kv};
-    args.out = {slot(3), DType::bf16, q};
+    // An odd head dim comes in fp32, so that it has one small kernel of its own.
+    const DType dtype = dim % 2 == 0 ? DType::bf16 : DType::fp32;
+    args.q = {slot(0), dtype, q};
+    args.k = {slot(1), dtype, kv};
+    args.v = {slot(2), dtype, kv};
+    args.out = {slot(3), dtype, q};
     return args;
   }
 

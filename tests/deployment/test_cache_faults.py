@@ -41,7 +41,7 @@ def compiler(request, build, monkeypatch):
 @pytest.fixture
 def config(tmp_path):
     path = tmp_path / "deploy.json"
-    entry = {"dtype": "bf16", "head_dim": 7}
+    entry = {"dtype": "fp32", "head_dim": 7}
     path.write_text(json.dumps({"version": 1, "targets": "sm_80", "attention": entry}))
     return path
 

@@ -17,7 +17,7 @@ def deployment(tmp_path):
     """Three kernels, and one more for each head dim."""
 
     def write(dims, **cache):
-        entry = {"dtype": "bf16", "head_dim": dims}
+        entry = {"dtype": "fp32", "head_dim": dims}
         path = tmp_path / "deploy.json"
         path.write_text(
             json.dumps({"version": 1, "targets": "sm_80", "attention": entry, "cache": cache})

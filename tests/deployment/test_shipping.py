@@ -13,7 +13,7 @@ def older_compiler(build):
 @pytest.fixture
 def deployment(tmp_path):
     def write(**keys):
-        entry = {"dtype": "bf16", "head_dim": 7}
+        entry = {"dtype": "fp32", "head_dim": 7}
         path = tmp_path / "deploy.json"
         path.write_text(json.dumps({"version": 1, "targets": "sm_80", "attention": entry} | keys))
         return path

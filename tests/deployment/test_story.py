@@ -65,7 +65,7 @@ def test_a_miss_prints_the_entry_that_covers_it(start, cli, tmp_path, variables)
 
 def test_prepare_names_a_driver_that_is_too_old(start, cli, cache, tmp_path):
     config = tmp_path / "deploy.json"
-    entry = {"dtype": "bf16", "head_dim": 7}
+    entry = {"dtype": "fp32", "head_dim": 7}
     config.write_text(json.dumps({"version": 1, "targets": "sm_80", "attention": entry}))
     cli("warm", config)
     if cli("cache", "list", "--json").json["entries"][0]["least_driver"] < 13000:

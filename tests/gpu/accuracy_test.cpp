@@ -142,15 +142,22 @@ class Random : public Gpu {
     }
   }
 
-  /// What only simt takes: fp32, odd dims and any strides.
+  /// fp32, odd dims and any strides: on simt, and through copies in the families that take those.
   static void check_irregular(const Spec& wanted, int count = 20) {
     const Spec spec = native(wanted);
     RandomCases cases(seed_of(spec));
-    const Runtime runtime(shared_cache(Family::simt));
     for (int index = 0; index < count; ++index) {
       const RandomCase drawn = cases.draw(spec, 1);
       CAPTURE(config_entry(spec), index, drawn.describe());
-      check_matches(drawn.problem, run(runtime, drawn.problem, drawn.storage), 200);
+      const auto test = [&](const Runtime& runtime) {
+        check_matches(drawn.problem, run(runtime, drawn.problem, drawn.storage), 200);
+      };
+      if (spec.dtype == DType::fp32 || spec.v_head_dim > 512 ||
+          drawn.problem.options.batch_invariant) {
+        test(Runtime(shared_cache(Family::simt)));
+      } else {
+        for_each_family(test, spec.dtype);
+      }
     }
   }
 };
@@ -161,6 +168,7 @@ TEST_CASE_METHOD(Random, "a few random cases of every kind match", "[features]")
   check_features(24, 16, 13, 6);
   check_shaped(16, 8, 8, 4);
   check_irregular({DType::fp32, 35, 5, MaskKind::window, Layout::ragged}, 4);
+  check_irregular({DType::bf16, 13, 5, MaskKind::causal, Layout::paged}, 4);
 }
 
 TEST_CASE_METHOD(Random, "a few random cases match with each matrix instruction",
@@ -397,6 +405,11 @@ TEST_CASE_METHOD(Random, "random irregular cases match") {
                    .bias = DType::fp32});
   check_irregular({DType::bf16, 59, 1, MaskKind::window, Layout::ragged});
   check_irregular({DType::fp16, 576, 520, MaskKind::none});
+  check_irregular({DType::fp16, 100, 36, MaskKind::causal});
+  check_irregular({DType::bf16, 64, 64, MaskKind::causal, Layout::paged});
+  check_irregular({DType::bf16, 300, 20, MaskKind::none}, 8);
+  check_irregular(Mode{DType::bf16, e4m3, e4m3, DType::bf16}.on(
+      {DType::bf16, 40, 7, MaskKind::causal, Layout::paged}));
   check_irregular(Mode{DType::fp32, e4m3, e4m3, DType::fp32}.on(
       {DType::bf16, 59, 7, MaskKind::causal, Layout::paged}));
 }

@@ -46,7 +46,7 @@ class Backward : public Gpu {
         check_gradients(drawn.problem, upstream, differentiate(runtime, device));
         check_matches(drawn.problem, device.answer(), 50);
       };
-      if (regular) {
+      if (spec.dtype != DType::fp32 && std::max(spec.head_dim, spec.v_head_dim) <= 256) {
         for_each_family(test, spec.dtype, true);
       } else {
         test(Runtime(shared_cache(Family::simt)));
@@ -161,6 +161,7 @@ TEST_CASE_METHOD(Backward, "gradients of random features match at head dim 256")
 TEST_CASE_METHOD(Backward, "random irregular gradients match") {
   check({DType::fp32, 64, 64, MaskKind::causal}, 10);
   check({DType::bf16, 59, 1, MaskKind::window, Layout::ragged}, 10);
+  check({DType::fp16, 100, 36, MaskKind::causal}, 6);
   check({DType::fp16, 321, 130, MaskKind::none}, 5, 50'000);
 }
 

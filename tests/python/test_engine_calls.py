@@ -54,8 +54,13 @@ def test_a_query_sees_what_makes_a_call_slow():
     q = meta(2, 100, 4, 64)
     shifted = meta(q.numel() + 1)[1:].view(q.shape)
     assert attnjit.query(q, q, q, target="sm_90a", dropout_p=0.1, backward=True).family == "hopper"
-    assert attnjit.query(shifted, q, q, target="sm_90a").family == "simt"
-    assert attnjit.query(shifted, q, q, target="sm_90a", refuse_simt=True).refusal.field == "q.data"
+    aligned, copied = (attnjit.query(each, q, q, target="sm_90a") for each in (q, shifted))
+    assert copied.family == "hopper"
+    assert copied.workspace_bytes >= aligned.workspace_bytes + 2 * q.numel()
+    wide = meta(2, 100, 4, 600)
+    assert attnjit.query(wide, wide, wide, target="sm_90a").family == "simt"
+    refused = attnjit.query(wide, wide, wide, target="sm_90a", refuse_simt=True)
+    assert refused.refusal.field == "head_dim"
     assert refusal(attnjit.flash_attn_func, *qkv(dtype=torch.float32), refuse_simt=True) == "dtype"
 
 

@@ -102,7 +102,7 @@ def test_an_error_carries_its_parts_and_survives_pickling():
 def on_stand_ins(build, tmp_path):
     """Runs a script in a process of its own, beside a deployment file of five kernels."""
     config = tmp_path / "deploy.json"
-    config.write_text('{"version": 1, "attention": {"dtype": "bf16", "head_dim": 7}}')
+    config.write_text('{"version": 1, "attention": {"dtype": "fp32", "head_dim": 7}}')
     stand_ins = build / "tests/stand_ins"
     variables = {"LD_LIBRARY_PATH": stand_ins, "ATTNJIT_NVRTC": stand_ins / "libstand_in_nvrtc.so"}
     return lambda script: subprocess.check_output(

@@ -23,9 +23,10 @@ struct QuickCompiler : ColdCache {
   ScopedVariable nvrtc{"ATTNJIT_NVRTC", ATTNJIT_STAND_IN_NVRTC};
 };
 
+/// An odd head dim comes in fp32, so that it has one small kernel of its own.
 inline ForwardArgs call_on(int device, std::int64_t head_dim = 16, void* owner = nullptr) {
-  return args_for({.q_len = 64, .kv_len = 64, .head_dim = head_dim}, DType::bf16,
-                  stand_in::allocate(device, owner));
+  return args_for({.q_len = 64, .kv_len = 64, .head_dim = head_dim},
+                  head_dim % 2 == 0 ? DType::bf16 : DType::fp32, stand_in::allocate(device, owner));
 }
 
 }  // namespace attnjit::test

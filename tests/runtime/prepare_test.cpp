@@ -10,7 +10,7 @@ namespace {
 struct Deployed : QuickCompiler {
   Deployed() {
     options.config = files.write(
-        "deploy.json", R"({"version": 1, "attention": {"dtype": "bf16", "head_dim": [15, 31]}})");
+        "deploy.json", R"({"version": 1, "attention": {"dtype": "fp32", "head_dim": [15, 31]}})");
     options.log = [this](const Event& event) {
       const std::scoped_lock lock(mutex);
       events.push_back(event);
@@ -61,7 +61,7 @@ TEST_CASE_METHOD(Deployed, "prepare refuses what it cannot do") {
   CHECK(error_of([&] { Runtime().prepare(); }).field() == "the deployment");
   options.compile = CompilePolicy::forbid;
   CHECK_THAT(error_of([&] { Runtime(options).prepare({.device = ampere_gpu}); }).what(),
-             has(R"({"dtype": "bf16", "head_dim": 15, "mask": "none"})") && has(cache.path()));
+             has(R"({"dtype": "fp32", "head_dim": 15, "mask": "none"})") && has(cache.path()));
 }
 
 TEST_CASE_METHOD(Deployed, "the counters and the log agree on hits, misses and compile time") {

@@ -29,7 +29,7 @@ TEST_CASE_METHOD(ColdCache, "16 threads on a cold cache compile each key once") 
 TEST_CASE_METHOD(QuickCompiler, "runtimes prepare, record and evict side by side") {
   const TempFolder files;
   options.config = files.write(
-      "deploy.json", R"({"version": 1, "attention": {"dtype": "bf16", "head_dim": [7, 15, 23]}})");
+      "deploy.json", R"({"version": 1, "attention": {"dtype": "fp32", "head_dim": [7, 15, 23]}})");
   options.record = files.path() / "recorded.json";
   options.cache_max_bytes = 5000;
   std::vector<std::future<Stats>> results(4);

@@ -88,17 +88,19 @@ TEST_CASE("a call that falls to simt says why, and can refuse to") {
   const Sizes sizes{.q_len = 8, .kv_len = 8};
   expect(args_for(sizes), {0, 0x1030}, "the target");
   expect(args_for(sizes, DType::bf16), {75}, "dtype");
-  expect(args_for({.head_dim = 59}), {80}, "head_dim");
+  expect(args_for({.head_dim = 577}), {80}, "head_dim");
   CHECK(error_of([&] { resolve(call_of(args_for(sizes)), {80}, Family::hopper); }).field() ==
         "the target");
   expect(args_for(sizes, DType::fp32), hopper, "dtype");
-  expect(args_for({.head_dim = 59}), hopper, "head_dim");
+  expect(args_for({.head_dim = 59, .v_head_dim = 513}), hopper, "v_head_dim");
   expect(args_for({.v_head_dim = 520}), hopper, "v_head_dim");
 
+  // This workspace has no room for copies.
+  alignas(16) char memory[16]{};
   ForwardArgs args = args_for(sizes);
+  args.workspace = {memory, sizeof memory};
   args.v = {nullptr, DType::bf16, {1, 8, 4, 128}, {0, 516, 128, 1}};
   expect(args, hopper, "v.strides[1]");
-  alignas(16) const char memory[16]{};
   args.q = moved(args.q, memory + 2);
   expect(args, hopper, "q.data");
 }

@@ -141,7 +141,7 @@ TEST_CASE("q and q_rope are joined in the workspace unless Hopper can read them 
     CHECK((call.spec.head_dim == 192 && !resolution.obstacle));
     CHECK(std::ranges::count(list_kernels(call.spec, target), steps.list[0].traits()) == 1);
     CHECK(steps.workspace_bytes <= largest_workspace(call, resolution));
-    return steps.list[0].traits().kind == KernelKind::join_q;
+    return steps.list[0].traits().kind == KernelKind::repack;
   };
   CHECK_FALSE(is_joined(with_q_rope(64), {90}));
   CHECK(is_joined(with_q_rope(64), {80}));

@@ -48,8 +48,13 @@ Report explain(const CommonOptions& common, const CallOptions& call, const std::
   if (resolution.obstacle) add("slower_because", resolution.obstacle->what());
   if (!call.backward && family.is_tunable()) add("plan", plan_name(traits));
   add("reason", std::string(resolution.reason));
-  Spec spec = traits.spec;  // A dense call may take a ragged kernel.
-  spec.layout = Call::checked(call.shapes().to_c()).spec.layout;
+  // A dense call may take a ragged kernel, and a kernel may have wider heads than its call.
+  const Spec given = Call::checked(call.shapes().to_c()).spec;
+  Spec spec = traits.spec;
+  spec.layout = given.layout;
+  spec.head_dim = given.head_dim;
+  spec.v_head_dim = given.v_head_dim;
+  if (resolution.repacking) add("copies", fmt::format("{} bytes", resolution.repacking->bytes()));
   add("config_entry", config_entry(spec));
   add("cache_key", cache_key(generate(traits)));
   for (const Constant& constant : constants(traits)) {

@@ -88,8 +88,10 @@ std::optional<StepSize> append_size(const Job& job, const Pass& pass) {
                   rotated_q_bytes(call, pass.traits)};
 }
 
+/// It writes to the caller's cache, before any copy of that is made.
 void launch_append_step(const Dispatch& dispatch) {
-  const Call& call = dispatch.job.call;
+  const Job& job = dispatch.job;
+  const Call& call = job.given != nullptr ? job.given->call : job.call;
   View& q = dispatch.arguments.q;
   device::BackwardParams& params = dispatch.arguments.params;
   if (rotates(call)) {

@@ -14,7 +14,8 @@ namespace attnjit::common {
 extern const StepType append_step;
 extern const StepType derive_block_mask_step;
 extern const StepType find_reaches_step;
-extern const StepType join_q_step;
+extern const StepType repack_inputs_step;
+extern const StepType repack_outputs_step;
 extern const StepType widen_kv_step;
 extern const StepType reset_step;
 extern const StepType reset_max_scores_step;

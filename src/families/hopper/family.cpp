@@ -57,6 +57,12 @@ std::optional<Error> HopperFamily::obstacle(const View& matrix) const {
   return alignment_obstacle(id(), matrix);
 }
 
+Spec HopperFamily::padded(const Spec& spec) const {
+  Spec wide = spec;
+  if (Demands::of(spec).wide_head) wide.v_head_dim = std::max(spec.v_head_dim, 65);
+  return with_whole_pieces(std::move(wide));
+}
+
 /// `large` means tiles of 192 rows or, where P is FP8, blocks of 256 keys.
 ShapeClass HopperFamily::classify(const Call& call) const {
   const ShapeClass shape = classify_shape(call);

@@ -11,6 +11,7 @@ class HopperFamily final : public KernelFamily {
   bool is_made_for(Target target) const override { return target.is_hopper(); }
   std::optional<Error> obstacle(const Spec& spec, Target model) const override;
   std::optional<Error> obstacle(const View& matrix) const override;
+  Spec padded(const Spec& spec) const override;
   ShapeClass classify(const Call& call) const override;
   std::optional<ShapeClass> separate_decodes(const Call& call) const override;
 

@@ -36,6 +36,8 @@ std::optional<Error> WarpFamily::obstacle(const View& matrix) const {
   return alignment_obstacle(id(), matrix);
 }
 
+Spec WarpFamily::padded(const Spec& spec) const { return with_whole_pieces(spec); }
+
 ShapeClass WarpFamily::classify(const Call& call) const { return classify_shape(call); }
 
 /// Its tiles for prefill take as long for one query as for all that they hold.

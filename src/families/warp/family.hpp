@@ -14,6 +14,7 @@ class WarpFamily final : public KernelFamily {
   bool is_made_for(Target target) const override;
   std::optional<Error> obstacle(const Spec& spec, Target model) const override;
   std::optional<Error> obstacle(const View& matrix) const override;
+  Spec padded(const Spec& spec) const override;
   ShapeClass classify(const Call& call) const override;
   std::optional<ShapeClass> separate_decodes(const Call& call) const override;
   std::span<const StepType* const> steps(KernelKind main) const override;

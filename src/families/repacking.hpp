@@ -1,0 +1,40 @@
+// A call whose kernels work on copies, in the workspace, of the tensors that they cannot take as
+// they lie: rows that are misaligned or strided, head dims that need padding, or a Q in two parts.
+#pragma once
+
+#include "families/family.hpp"
+
+namespace attnjit {
+
+class Repacking {
+ public:
+  /// `padded` has the head dims of the copies. `backward` is null in a forward call.
+  Repacking(const Call& call, const BackwardCall* backward, const KernelFamily& family,
+            const Spec& padded);
+
+  /// The call that the kernels get. Its workspace is what the copies leave of the caller's. Until
+  /// they are placed, their addresses only show that they are aligned and apart.
+  const Call& call() const { return call_.forward; }
+  const BackwardCall* backward() const { return call().spec.backward ? &call_ : nullptr; }
+
+  /// The result points to `given`, and into this object.
+  Job job(const Job& given) const { return {call(), backward(), given.all_sms, given.sms, &given}; }
+
+  /// The copies take this much from the start of the workspace.
+  std::size_t bytes() const { return bytes_; }
+
+  /// Whether it would copy a cache or a pool that may hold far more than the batch reads.
+  bool copies_large_cache() const;
+
+  void place(char* workspace);
+
+ private:
+  std::array<View*, 8> matrices();
+
+  BackwardCall call_;                                  ///< A forward call uses only `forward`.
+  std::array<std::optional<std::size_t>, 8> offsets_;  ///< Of the matrices that are copies.
+  std::size_t bytes_ = 0;
+  std::int64_t kv_bytes_ = 0;
+};
+
+}  // namespace attnjit

@@ -1,0 +1,116 @@
+// Which calls run on copies, and of which tensors.
+#include "resolve/steps.hpp"
+#include "support/helpers.hpp"
+#include "support/shapes.hpp"
+
+namespace attnjit::test {
+namespace {
+
+/// The steps of a call that runs on copies must be among what `warm` and `query` know.
+Resolution checked_resolution(const Call& call, Target target,
+                              const BackwardCall* backward = nullptr) {
+  Resolution resolution = backward != nullptr ? resolve(*backward, target) : resolve(call, target);
+  const Steps steps = plan_steps({call, backward, 132, 132}, resolution);
+  const std::vector<Traits> listed = list_kernels(call.spec, target);
+  for (const Step& step : steps.list) CHECK(std::ranges::count(listed, step.traits()) == 1);
+  CHECK(steps.workspace_bytes <= largest_workspace(call, resolution));
+  return resolution;
+}
+
+Family family_taking(const ForwardArgs& args) {
+  return family_of(checked_resolution(call_of(args), {90}).traits()).id();
+}
+
+std::size_t bytes_copied(const ForwardArgs& args) {
+  const Resolution resolution = checked_resolution(call_of(args), {90});
+  return resolution.repacking ? resolution.repacking->bytes() - cache_line_bytes : 0;
+}
+
+Tensor misaligned(const Tensor& tensor) {
+  alignas(16) static constexpr std::array<char, 16> memory{};
+  return moved(tensor, &memory[2]);
+}
+
+}  // namespace
+
+TEST_CASE("odd head dims are padded for the fast family, forward and backward") {
+  const auto [target, family] =
+      GENERATE(std::pair(Target{90}, Family::hopper), std::pair(Target{80}, Family::warp));
+  ForwardArgs args = args_for({2, 300, 500, 4, 2, 59, 100});
+  args.refuse_simt = true;
+  const attnjit_forward_args c_args = args.to_c();
+  const BackwardCall backward =
+      BackwardCall::checked(BackwardArgs{args.out, args.q, args.k, args.v}.to_c(c_args), c_args);
+  for (const Resolution& resolution : {checked_resolution(call_of(args), target),
+                                       checked_resolution(backward.forward, target, &backward)}) {
+    const Traits& traits = resolution.traits();
+    CHECK((traits.family() == family && !resolution.obstacle));
+    CHECK((traits.spec.head_dim == 64 && traits.spec.v_head_dim == 104));
+    CHECK(resolution.repacking->call().score.scale == call_of(args).score.scale);
+  }
+  CHECK(family_taking(args_for({.head_dim = 320, .v_head_dim = 64})) == Family::hopper);
+}
+
+TEST_CASE("only the tensors that need it are copied, and repeats only once") {
+  constexpr std::size_t q_bytes = std::size_t{2} * 32 * 4 * 64 * 2;
+  constexpr std::size_t k_bytes = std::size_t{2} * 256 * 2 * 64 * 2;
+  ForwardArgs args = args_for({2, 32, 256, 4, 2, 64});
+  CHECK(bytes_copied(args) == 0);
+  args.q = misaligned(args.q);
+  CHECK(bytes_copied(args) == q_bytes);
+  args.k = {nullptr, DType::bf16, {2, 256, 2, 64}, {0, 130, 65, 1}};
+  CHECK(bytes_copied(args) == q_bytes + k_bytes / 2);
+  CHECK(bytes_copied(args_for({2, 32, 256, 4, 2, 64, 57})) == q_bytes + k_bytes);
+}
+
+TEST_CASE("a cache is copied only if it is small, by itself or beside Q") {
+  const auto over_cache = [](std::int64_t queries, std::int64_t capacity) {
+    ForwardArgs args = args_for({1, queries, capacity, 8, 8, 100});
+    CHECK(family_taking(args) == Family::hopper);  // The batch reads all of these keys.
+    args.lengths.seqused_k = {nullptr, DType::int32, {1}};
+    return args;
+  };
+  CHECK(family_taking(over_cache(1, 8192)) == Family::hopper);
+  CHECK(family_taking(over_cache(1, 16384)) == Family::simt);
+  CHECK(family_taking(over_cache(32768, 65536)) == Family::hopper);
+  CHECK(family_taking(over_cache(16384, 65536)) == Family::simt);
+  ForwardArgs args = over_cache(1, 16384);
+  args.refuse_simt = true;
+  CHECK_THAT(error_of([&] { resolve(call_of(args), {90}); }).what(), has("too large to copy"));
+
+  ForwardArgs only_q = args_for({1, 1, 1 << 20, 8, 8, 64});
+  only_q.lengths.seqused_k = args.lengths.seqused_k;
+  only_q.q = misaligned(only_q.q);
+  CHECK(family_taking(only_q) == Family::hopper);
+}
+
+TEST_CASE("a workspace that was sized with no pointers keeps a misaligned call on simt") {
+  ForwardArgs args = args_for({2, 300, 500, 4, 2, 64});
+  const auto size_workspace = [&] {
+    args.workspace = {};
+    const Call call = call_of(args);
+    alignas(16) static char memory;
+    args.workspace = {&memory, largest_workspace(call, resolve(call, {90}))};
+  };
+  size_workspace();
+  args.k = misaligned(args.k);
+  const Resolution slow = checked_resolution(call_of(args), {90});
+  CHECK(slow.traits().family() == Family::simt);
+  CHECK_THAT(slow.obstacle ? slow.obstacle->what() : "", has("no room for copies"));
+  size_workspace();
+  CHECK(family_taking(args) == Family::hopper);
+}
+
+TEST_CASE("a batch-invariant call keeps the family of its spec") {
+  ForwardArgs args = args_for({.head_dim = 59});
+  args.batch_invariant = true;
+  CHECK(family_taking(args) == Family::simt);
+  args = args_for({1, 1, 1 << 20, 8, 8, 64});
+  args.batch_invariant = true;
+  args.k = misaligned(args.k);
+  CHECK(family_taking(args) == Family::hopper);
+  args.lengths.seqused_k = {nullptr, DType::int32, {1}};
+  CHECK(error_of([&] { resolve(call_of(args), {90}); }).field() == "k.data");
+}
+
+}  // namespace attnjit::test
