@@ -39,6 +39,8 @@ std::vector<Constant> constants(const Traits& traits) {
                          flag("precise", traits.exact_maths),
                          flag("skips_blocks", traits.skips_blocks),
                          flag("split_kv", traits.split_kv),
+                         flag("splits_sums", traits.splits_sums()),
+                         {"max_sum_steps", traits.max_sum_steps},
                          {"tile_kv_heads", traits.tile_kv_heads},
                          flag("writes_partials", traits.writes_partials()),
                          flag("batch_invariant", traits.batch_invariant),

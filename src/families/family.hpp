@@ -46,6 +46,12 @@ struct DqAccumulator {
   bool starts_cleared = true;  ///< Otherwise the first CTA to reach a tile overwrites it.
 };
 
+/// How many blocks of keys a backward kernel needs in order to fill a GPU of its target.
+struct BackwardSlots {
+  int ctas = 0;            ///< With none, the family never splits the sums of dK and dV.
+  bool are_exact = false;  ///< Just so many run at once, so equal blocks go in whole waves.
+};
+
 /// What bounds the workspace of split-KV on any GPU of a target.
 struct SplitLimits {
   int sms = 0;
@@ -113,6 +119,8 @@ class KernelFamily {
   virtual int max_ctas(const Call& call, const Traits& traits, int sms) const = 0;
 
   virtual SplitLimits split_limits(const Spec& /*spec*/, Target /*target*/) const { return {}; }
+
+  virtual BackwardSlots backward_slots(Target /*target*/) const { return {}; }
 
   virtual DqAccumulator dq_accumulator(const Traits& /*backward*/) const { return {}; }
 

@@ -5,14 +5,16 @@
 #include "families/family.hpp"
 #include "families/params.hpp"
 #include "families/split_kv.hpp"
+#include "families/split_sums.hpp"
 
 namespace attnjit {
 namespace {
 
 std::optional<StepSize> two_pass_backward_size(const Job& job, const Pass& pass) {
   if (!job.backward->has_scores()) return StepSize{};
-  const std::int64_t key_tiles = count_key_tiles(job.call, pass.traits.block_keys);
-  return StepSize{whole_tile_grid(job, pass.traits, std::max(key_tiles, pass.tiles.count))};
+  const std::int64_t tiles = std::max(count_key_pieces(job.call, pass), pass.tiles.count);
+  return StepSize{whole_tile_grid(job, pass.traits, tiles),
+                  partial_dkv_bytes(job.call, pass.sum_parts)};
 }
 
 }  // namespace
@@ -62,7 +64,8 @@ constinit const StepType forward_step{
 
 constinit const StepType two_pass_backward_step{
     .size = two_pass_backward_size,
-    .launch = [](const Dispatch& dispatch) { dispatch.launch(&dispatch.arguments.params); },
+    .max_workspace = max_partial_dkv_bytes,
+    .launch = [](const Dispatch& dispatch) { dispatch.launch(&pack_backward_step(dispatch)); },
     .is_main = true};
 
 }  // namespace attnjit

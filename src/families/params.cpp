@@ -176,7 +176,8 @@ device::BackwardParams pack_backward(const BackwardCall& call, const Pass& pass)
           .clears_d_q = !call.has_scores(),
           .clears_d_kv = clears_d_kv(call),
           .aligned = std::ranges::all_of(call.matrices(), moves_whole),
-          .deterministic = call.deterministic};
+          .deterministic = call.deterministic,
+          .split = {}};
 }
 
 }  // namespace

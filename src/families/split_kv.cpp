@@ -83,7 +83,8 @@ std::size_t max_split_kv_bytes(const Traits& main) {
 
 void pack_split_kv(device::ScheduleParams& params, const Dispatch& dispatch) {
   const Call& call = dispatch.job.call;
-  const auto& [traits, tiles, min_q_rows, max_q_rows, number] = dispatch.pass;
+  const Traits& traits = dispatch.pass.traits;
+  const Tiles& tiles = dispatch.pass.tiles;
   const Grid& grid = dispatch.grid;
   char* room = next_cache_line(dispatch.workspace);
   params.partials = reinterpret_cast<float*>(room);

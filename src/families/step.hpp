@@ -18,6 +18,7 @@ struct Pass {
   int min_q_rows = 0;
   int max_q_rows = View::max_extent;
   int number = 0;  ///< Its place among the call's passes, each of which has its own trace records.
+  int sum_parts = 0;  ///< The CTAs that share a block of keys, if the kernel splits its sums.
 };
 
 /// A call, and the SMs that it runs on.

@@ -19,6 +19,7 @@ const KindNames& names_of(KernelKind kind) {
       {backward, "backward", "", true},
       {backward_preprocess, "backward_preprocess", "deltas", true},
       {backward_postprocess, "backward_postprocess", "round_queries", true},
+      {sum_dkv, "sum_dkv", "sum_dkv", true},
       {sink_gradient, "sink_gradient", "sink_gradient", false},
       {plan, "plan", "plan", false},
       {merge, "merge", "merge", true},
@@ -82,7 +83,8 @@ std::string kernel_name(const Traits& traits) {
   return fmt::format("attnjit_{}{}{}{}_{}{}_{}x{}{}{}", family.name(), dims,
                      traits.values_in_keys ? "_latent" : "", family.name_suffix(traits),
                      mask_names.of(spec.mask), feature_suffix(spec), traits.tile_rows,
-                     traits.block_keys, invariant, traits.traced ? "_traced" : "");
+                     traits.block_keys, traits.splits_sums() ? "_split" : invariant,
+                     traits.traced ? "_traced" : "");
 }
 
 }  // namespace attnjit

@@ -16,6 +16,7 @@ enum class KernelKind : std::uint8_t {
   backward,
   backward_preprocess,
   backward_postprocess,
+  sum_dkv,
   sink_gradient,
   plan,
   merge,
@@ -50,6 +51,7 @@ struct Traits {
   bool batch_invariant = false;  ///< Keys go in chunks at fixed positions, merged in a fixed order.
   int output_threads = 0;        ///< The threads that hold O, in a family that splits keys.
   int subtotal_floats = 0;       ///< The room that each needs for a subtotal of such chunks.
+  int max_sum_steps = 0;         ///< Set in a backward kernel that splits the sums of dK and dV.
   bool exact_maths = false;      ///< It takes none of the shortcuts that cost the last bits.
   bool traced = false;           ///< It notes when and where each tile runs.
   Plan plan{};                   // NOLINT(readability-redundant-member-init)
@@ -63,6 +65,8 @@ struct Traits {
 
   /// Whether a planning kernel deals out the tiles, and splits those that are too long.
   bool is_planned() const { return dynamic_schedule && spec.layout != Layout::dense; }
+
+  bool splits_sums() const { return max_sum_steps > 0; }
 
   bool writes_partials() const { return split_kv || is_planned(); }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "families/common/kernels.hpp"
+#include "families/split_sums.hpp"
 #include "resolve/steps.hpp"
 #include "spec/demands.hpp"
 
@@ -80,11 +81,24 @@ Resolution forward_passes(const Call& call, FamilyChoice& choice, const Forced& 
   return resolution;
 }
 
+/// Swaps in the kernel that splits its sums if the call needs that, and returns the parts. A
+/// workspace that was sized for fewer keys only costs the call its split.
+int split_sums(const Call& call, Pick& pick) {
+  const std::optional<Traits> split = with_split_sums(pick.traits);
+  const int parts = split ? count_sum_parts(call, *split) : 0;
+  if (!split || parts == 0 || !fits_given_workspace(call, *split)) return 0;
+  pick = {*split, parts > 1 ? "too few blocks of keys would fill the GPU, so CTAs share them"
+                            : "the sums of dK and dV are too long to make in one go"};
+  return parts;
+}
+
 Resolution backward_pass(const Call& call, FamilyChoice& choice) {
   Pick pick = choice.family.backward(call.spec, choice.platform);
+  const int parts = split_sums(call, pick);
   const Tiles tiles = cut_backward_tiles(call, pick.traits.tile_rows);
   Resolution resolution = in_one_pass(call, std::move(pick), tiles, choice);
-  require_countable("k.shape", count_key_tiles(call, resolution.traits().block_keys));
+  resolution.passes[0].sum_parts = parts;
+  require_countable("k.shape", count_key_pieces(call, resolution.passes[0]));
   return resolution;
 }
 
@@ -154,7 +168,12 @@ void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced
     if (std::ranges::find(kernels, traits) == kernels.end()) kernels.push_back(traits);
   };
   const auto& [family, platform, obstacle] = choice;
-  if (spec.backward) return add(family.backward(spec, platform).traits);
+  if (spec.backward) {
+    const Traits whole = family.backward(spec, platform).traits;
+    add(whole);
+    if (const auto split = with_split_sums(whole)) add(*split);
+    return;
+  }
   for (const ShapeClass shape : all_shapes) {
     for (const bool values_in_keys : {false, spec.v_head_dim <= spec.head_dim})
       add(family.forward(spec, platform, shape, values_in_keys).traits);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "families/common/kernels.hpp"
+#include "families/split_sums.hpp"
 
 namespace attnjit {
 namespace {
@@ -106,10 +107,11 @@ std::size_t largest_workspace(const Call& given, const Resolution& resolution,
     return copied_bytes(resolution) + max_workspace(call, main);
   std::size_t bytes = 0;
   for (const auto& [family, platform, obstacle] : list_families(call.spec, main.target, forced)) {
-    const Pick pick = call.spec.backward
-                          ? family.backward(call.spec, platform)
-                          : family.forward(call.spec, platform, ShapeClass::plain, false);
-    bytes = std::max(bytes, max_workspace(call, pick.traits));
+    Traits traits = call.spec.backward
+                        ? family.backward(call.spec, platform).traits
+                        : family.forward(call.spec, platform, ShapeClass::plain, false).traits;
+    if (call.spec.backward) traits = with_split_sums(traits).value_or(traits);
+    bytes = std::max(bytes, max_workspace(call, traits));
   }
   return copied_bytes(resolution) + bytes;
 }

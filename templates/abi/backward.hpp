@@ -23,6 +23,13 @@ struct GradientWorkspace {
   bool clears_dq_accum;  ///< If false, the first block of keys to reach a record overwrites it.
 };
 
+/// For a kernel that splits the sums of dK and dV. Their partial results are in fp32. Each part has
+/// a whole batch of them, and the parts follow each other along the batch axis.
+struct SplitSums {
+  Divisor parts;
+  TensorRef d_k, d_v;
+};
+
 /// The backward pass does not pack GQA heads: in `forward`, a tile has one head.
 struct BackwardParams {
   ForwardParams forward;
@@ -36,6 +43,7 @@ struct BackwardParams {
   bool clears_d_kv;  ///< The preprocess clears dK and dV, for the same reason.
   bool aligned;      ///< All rows can move 16 bytes at a time.
   bool deterministic;
+  SplitSums split;
 };
 
 struct HopperBackwardParams {

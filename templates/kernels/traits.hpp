@@ -62,6 +62,10 @@ concept KernelTraits = requires {
   Traits::min_ctas_per_sm;  // The compiler must leave registers for this many CTAs on an SM.
   Traits::shared_bytes;     // The shared memory that the host gives a CTA.
 
+  // The sums of dK and dV.
+  Traits::splits_sums;    // CTAs share a block of keys, and leave partial sums in the workspace.
+  Traits::max_sum_steps;  // They then start a fresh sum after this many tiles of queries.
+
   // Debugging.
   Traits::dump;    // S and P are written out. Only simt does that.
   Traits::traced;  // The kernel notes when and where each tile runs.

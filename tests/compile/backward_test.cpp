@@ -28,8 +28,9 @@ std::vector<Spec> training_specs() {
           for_training({DType::fp16, 256, 256, none})};
 }
 
-void check_main_backward_kernel(const Spec& spec, Target target) {
-  const Traits traits = list_main_kernels(spec, target, {}).front();
+void check_main_backward_kernel(const Spec& spec, Target target, bool splits = false) {
+  const Traits traits = list_main_kernels(spec, target, {}).at(splits ? 1 : 0);
+  CHECK(traits.splits_sums() == splits);
   const Compiled compiled = check_compiles_cleanly(traits);
   if (traits.family() == Family::hopper) CHECK_THAT(compiled.assembly, has("wgmma.mma_async"));
 }
@@ -69,6 +70,7 @@ TEST_CASE("the backward kernels compile cleanly for Hopper") {
   const Target target = Target::parse("", "sm_90a");
   if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
   for (const Spec& spec : training_specs()) check_main_backward_kernel(spec, target);
+  check_main_backward_kernel(training_specs()[0], target, true);
   for (const Traits& traits : list_kernels(training_specs()[2], target)) {
     if (traits.spec.backward && !traits.is_main()) check_compiles_cleanly(traits);
   }
@@ -79,6 +81,13 @@ TEST_CASE("a backward kernel compiles cleanly for each instruction set") {
   const Target target = Target::parse("", name);
   if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
   check_main_backward_kernel(for_training({DType::fp16, 128, 128, MaskKind::causal}), target);
+}
+
+TEST_CASE("the backward kernels that split their sums compile cleanly", "[full]") {
+  const std::string name = GENERATE("sm_90a", "sm_80", "gfx942");
+  const Target target = Target::parse("", name);
+  if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
+  for (const Spec& spec : training_specs()) check_main_backward_kernel(spec, target, true);
 }
 
 TEST_CASE("CDNA's backward kernels do not spill, and both passes multiply under a prefetch") {

@@ -1,5 +1,6 @@
 #include "gpu/fixture.hpp"
 #include "gpu/random_cases.hpp"
+#include "resolve/resolve.hpp"
 #include "support/mods.hpp"
 
 namespace attnjit::test {
@@ -24,6 +25,58 @@ class Backward : public Gpu {
     const GradientVerdict verdict = judge(problem, upstream, gradients);
     CAPTURE(verdict.text);
     CHECK(verdict.passed);
+  }
+
+  /// Checks a call in the families that split sums, whose bits no margin may change. Returns the
+  /// fewest parts that any of them took.
+  static int check_split(const Problem& problem, const Upstream& upstream,
+                         const Storage& storage = {}) {
+    DeviceProblem device(problem, storage);
+    device.add_gradients(problem, upstream, storage);
+    int fewest = -1;
+    const auto test = [&](const Runtime& runtime) {
+      const auto family = runtime.query_backward(device.args, device.backward).family;
+      if (family == Family::simt) return;
+      const attnjit_forward_args forward = device.args.to_c();
+      Forced forced = Settings::gather({}).forced;
+      forced.family = family;
+      const auto call = BackwardCall::checked(device.backward.to_c(forward), forward);
+      const int parts = resolve(call, target(), forced).passes[0].sum_parts;
+      fewest = fewest < 0 ? parts : std::min(fewest, parts);
+
+      device.backward.deterministic = false;
+      device.args.sm_margin = 0;
+      const Gradients free = differentiate(runtime, device);
+      check_gradients(problem, upstream, free);
+      device.backward.deterministic = true;
+      device.args.sm_margin = driver().current_device().multiprocessors - 3;
+      device.poison_gradients();
+      runtime.backward(device.args, device.backward);
+      const Gradients ordered = device.gradients();
+      CHECK((identical(ordered.d_k, free.d_k) && identical(ordered.d_v, free.d_v)));
+      check_gradients(problem, upstream, ordered);
+    };
+    for_each_family(test, problem.q.dtype, true);
+    if (fewest < 0) skip("only simt runs here, and it splits no sums");
+    return fewest;
+  }
+
+  /// Random cases whose queries are many beside their keys.
+  static void check_random_splits(Spec spec, int count) {
+    spec.backward = true;
+    spec = native(spec);
+    RandomCases cases(seed_of(spec), 600'000);
+    for (int split = 0, index = 0; split < count; ++index) {
+      const RandomCase drawn = cases.draw(spec, 8);
+      const Sizes sizes = drawn.problem.sizes();
+      if (sizes.q_len * sizes.heads <
+          std::max<std::int64_t>(1200, 2 * sizes.kv_len) * sizes.kv_heads)
+        continue;
+      CAPTURE(config_entry(spec), index, drawn.describe());
+      split += check_split(drawn.problem, Upstream::random(drawn.problem, index), drawn.storage) > 1
+                   ? 1
+                   : 0;
+    }
   }
 
   /// Cases of a spec, in each family that takes it.
@@ -165,6 +218,49 @@ TEST_CASE_METHOD(Backward, "random irregular gradients match") {
   check({DType::fp16, 321, 130, MaskKind::none}, 5, 50'000);
 }
 
+TEST_CASE_METHOD(Backward, "gradients match where CTAs share a block of keys", "[features]") {
+  Problem problem =
+      Problem::random(native(DType::bf16), {2, 330, 330, 5, 1, 24, 40}, Mask::causal());
+  problem.q_lens = {330, 20};
+  problem.kv_lens = {300, 140};
+  Storage storage;
+  storage.ragged_q = storage.ragged_kv = true;
+  storage.slack = 3;
+  CHECK(check_split(problem, Upstream::random(problem, 0), storage) > 1);
+}
+
+TEST_CASE_METHOD(Backward, "random plain gradients match where sums are split") {
+  check_random_splits({DType::bf16, 128, 128, MaskKind::causal}, 3);
+  check_random_splits({DType::fp16, 64, 64, MaskKind::none, Layout::ragged}, 3);
+  check_random_splits({DType::bf16, 192, 72, MaskKind::window}, 2);
+  check_random_splits({DType::bf16, 256, 256, MaskKind::prefix, Layout::ragged}, 2);
+}
+
+TEST_CASE_METHOD(Backward, "gradients of random features match where sums are split") {
+  check_random_splits({.head_dim = 40,
+                       .v_head_dim = 24,
+                       .mask = MaskKind::causal,
+                       .layout = Layout::ragged,
+                       .bool_mask = true,
+                       .dropout = true},
+                      4);
+}
+
+TEST_CASE_METHOD(Backward, "gradients match where a sum goes in stretches") {
+  // The cache is so long that the workspace has no room for a second part.
+  Problem problem = Problem::random(DType::fp16, {1, 600, 24'000, 64, 1, 8, 8});
+  problem.kv_lens = {9};
+  CHECK(check_split(problem, Upstream::random(problem, 0)) == 1);
+}
+
+TEST_CASE_METHOD(Backward, "a long sum of one sign does not shrink", "[hardware]") {
+  Problem problem = Problem::random(DType::fp16, {1, 16'384, 600'000, 64, 1, 8, 8});
+  problem.kv_lens = {4};
+  Upstream upstream = Upstream::random(problem, 0);
+  for (float& value : upstream.d_out.values) value = round_to(DType::fp16, std::abs(value) / 64);
+  CHECK(check_split(problem, upstream) == 1);
+}
+
 TEST_CASE_METHOD(Backward, "with no keys or no queries, every gradient is 0") {
   const Sizes sizes = GENERATE(Sizes{2, 5, 0, 2, 1, 16, 8}, Sizes{2, 0, 5, 2, 1, 16, 8});
   Problem problem = Problem::random(native(DType::bf16), sizes);
@@ -216,8 +312,10 @@ TEST_CASE_METHOD(Backward, "deterministic gradients repeat on a full GPU", "[har
   const Mask mask = head_dim == 128
                         ? Mask{.is_causal = true, .window_left = 500, .sink_tokens = 130}
                         : Mask{.is_causal = head_dim == 256};
+  // With one KV head, CTAs share the blocks of keys.
+  const std::int64_t kv_heads = GENERATE(4, 1);
   const Problem problem =
-      Problem::random(native(DType::bf16), {2, 1500, 1700, 8, 4, head_dim}, mask);
+      Problem::random(native(DType::bf16), {2, 1500, 1700, 8, kv_heads, head_dim}, mask);
   DeviceProblem device(problem);
   device.add_gradients(problem, Upstream::random(problem, 0));
   const Runtime runtime(shared_cache());

@@ -20,6 +20,7 @@ struct HostTraits {
   static constexpr bool bit_mask = false;
   static constexpr bool bool_mask = false;
   static constexpr bool sparse = Sparse;
+  static constexpr bool splits_sums = false;
   static constexpr bool skips_blocks = Rows == 192 && !leading_keys && !Sparse;
   static constexpr int tile_rows = Rows;
   static constexpr int block_keys = Keys;

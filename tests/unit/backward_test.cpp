@@ -29,10 +29,15 @@ struct Training {
   }
 };
 
+template <MaskKind Kind, bool Splits>
+struct VisitTraits : HostTraits<Kind, 2, 4> {
+  static constexpr bool splits_sums = Splits;
+};
+
 /// Checks the visits of all blocks of 4 keys to tiles of 2 queries.
-template <MaskKind Kind>
-void check_visits(const Training& training) {
-  using Traits = HostTraits<Kind, 2, 4>;
+template <MaskKind Kind, bool Splits>
+void check_visits_in_parts(const Training& training, int parts) {
+  using Traits = VisitTraits<Kind, Splits>;
   const Call call = training.call().forward;
   const Mask& mask = training.forward.mask;
   CAPTURE(call.q.shape, call.k.shape, mask.is_causal, mask.window_left, mask.window_right,
@@ -40,13 +45,14 @@ void check_visits(const Training& training) {
   device::BackwardParams params{};
   params.forward = pack_params(call, cut_backward_tiles(call, 2), 4);
   params.d_k.heads = call.kv_heads();
+  params.split.parts = device::Divisor::of(parts);
 
   // By sequence, head and first query.
   std::map<std::array<int, 3>, std::vector<int>> visitors;
   device::KeySchedule<Traits, LaneAlone> schedule(params);
   for (int number = 0; !schedule.tile(number).is_end(); ++number) {
     const device::KeyTile keys = schedule.tile(number);
-    device::QueryIterator<Traits, LaneAlone> visits(params.forward, keys, false);
+    device::QueryIterator<Traits, LaneAlone> visits(params, keys, schedule.part(number), false);
     for (int steps = visits.count(); steps > 0; --steps) {
       const device::Tile tile = visits.next().tile;
       std::vector<int>& earlier =
@@ -69,6 +75,42 @@ void check_visits(const Training& training) {
       missed += sequence.sees(query, key) && std::ranges::count(blocks, key / 4) != 1 ? 1 : 0;
   }
   REQUIRE(missed == 0);
+}
+
+template <MaskKind Kind>
+void check_visits(const Training& training) {
+  check_visits_in_parts<Kind, false>(training, 1);
+  for (const int parts : {1, 2, 7}) check_visits_in_parts<Kind, true>(training, parts);
+}
+
+/// The call's steps must be among what `warm` and `query` know.
+int sum_parts(const Training& training, Target target = {90}) {
+  const BackwardCall call = training.call();
+  const Resolution resolution = resolve(call, target);
+  const Steps steps = plan_steps({call.forward, &call, 132, 132}, resolution);
+  const std::vector<Traits> listed = list_kernels(call.forward.spec, target);
+  for (const Step& step : steps.list) CHECK(std::ranges::count(listed, step.traits()) == 1);
+  CHECK(steps.workspace_bytes <= largest_workspace(call.forward, resolution));
+  CHECK(resolution.traits().splits_sums() == (resolution.passes[0].sum_parts > 0));
+  return resolution.passes[0].sum_parts;
+}
+
+Training causal_training(const Sizes& sizes, DType dtype = DType::bf16) {
+  Training training(sizes, dtype);
+  training.forward.mask = Mask::causal();
+  return training;
+}
+
+std::size_t queried_bytes(const Training& training) {
+  const BackwardCall call = training.call();
+  return largest_workspace(call.forward, resolve(call, {90}));
+}
+
+/// Nothing reads the workspace, so it needs no memory.
+Training with_workspace(Training training, std::size_t bytes) {
+  alignas(16) static char memory;
+  training.forward.workspace = {&memory, bytes};
+  return training;
 }
 
 }  // namespace
@@ -105,12 +147,50 @@ TEST_CASE("a bad backward call is refused by its field") {
 }
 
 TEST_CASE("the backward workspace is linear in the length") {
-  const auto bytes = [](std::int64_t length) {
-    const BackwardCall call = Training({1, length, length, 8, 8, 128}).call();
-    return largest_workspace(call.forward, resolve(call, Target::parse("", "sm_90a")));
+  const auto bytes_per_element = [](std::int64_t length) {
+    const std::size_t bytes = queried_bytes(Training({1, length, length, 32, 32, 128}));
+    return static_cast<double>(bytes) / static_cast<double>(length * 32 * 128);
   };
-  CHECK(bytes(1 << 20) < 1.02 * (1 << 20) * 8 * 128 * sizeof(float));
-  CHECK(bytes(1 << 20) <= 1024 * bytes(1 << 10));
+  CHECK(bytes_per_element(1 << 18) < 1.04 * sizeof(float));
+  // Longer sums go in stretches, through an fp32 dK and dV.
+  CHECK(bytes_per_element(1 << 20) < 3.02 * sizeof(float));
+  CHECK(bytes_per_element(1 << 22) < 3.02 * sizeof(float));
+}
+
+TEST_CASE("blocks of keys are shared only where too few would fill the GPU") {
+  for (const Target target : {Target{90}, Target{80}}) {
+    CAPTURE(target.name());
+    CHECK(sum_parts(causal_training({1, 8192, 8192, 8, 1, 128}), target) >= 2);
+    CHECK(sum_parts(Training({1, 4096, 77, 10, 10, 64}), target) >= 4);
+    CHECK(sum_parts(causal_training({1, 8192, 8192, 32, 8, 128}), target) == 0);
+    CHECK(sum_parts(causal_training({8, 8192, 8192, 8, 1, 128}), target) == 0);
+    CHECK(sum_parts(causal_training({1, 512, 512, 1, 1, 128}), target) == 0);
+  }
+  // These blocks make one full wave, and then one and a little.
+  CHECK(sum_parts(Training({1, 8192, 8192, 16, 2, 128})) == 0);
+  CHECK(sum_parts(Training({1, 9216, 9216, 16, 2, 128})) >= 2);
+  CHECK(sum_parts(causal_training({1, 8192, 8192, 16, 2, 256})) == 0);
+  CHECK(sum_parts(causal_training({1, 8192, 8192, 8, 1, 128}, DType::fp32)) == 0);
+}
+
+TEST_CASE("sums that are too long for their dtype go in stretches") {
+  CHECK(sum_parts(causal_training({4, 8192, 8192, 32, 8, 128}, DType::fp16)) == 0);
+  CHECK(sum_parts(causal_training({4, 8192, 8192, 64, 8, 128}, DType::fp16)) == 1);
+  CHECK(sum_parts(causal_training({4, 32768, 32768, 64, 8, 128})) == 0);
+  CHECK(sum_parts(causal_training({4, 32768, 32768, 64, 4, 128})) == 1);
+  Training windowed = causal_training({4, 32768, 32768, 64, 8, 128}, DType::fp16);
+  windowed.forward.mask.window_left = 1023;
+  CHECK(sum_parts(windowed) == 0);
+  windowed.forward.mask.sink_tokens = 4;
+  CHECK(sum_parts(windowed) == 1);
+}
+
+TEST_CASE("a larger call's workspace holds a smaller one's split, and a tight one does without") {
+  const Training small = causal_training({1, 8192, 8192, 8, 1, 128});
+  const std::size_t large = queried_bytes(causal_training({8, 8192, 8192, 8, 1, 128}));
+  CHECK(sum_parts(with_workspace(small, large)) == sum_parts(small));
+  CHECK(sum_parts(with_workspace(small, queried_bytes(small))) == sum_parts(small));
+  CHECK(sum_parts(with_workspace(small, 35 << 20)) == 0);
 }
 
 TEST_CASE("CDNA's backward pass prefetches, and takes the largest tiles whose streamed rows fit") {

@@ -47,6 +47,7 @@ Report explain(const CommonOptions& common, const CallOptions& call, const std::
   add("family", std::string(family.name()));
   if (resolution.obstacle) add("slower_because", resolution.obstacle->what());
   if (!call.backward && family.is_tunable()) add("plan", plan_name(traits));
+  if (traits.splits_sums()) add("sum_parts", fmt::to_string(resolution.passes[0].sum_parts));
   add("reason", std::string(resolution.reason));
   // A dense call may take a ragged kernel, and a kernel may have wider heads than its call.
   const Spec given = Call::checked(call.shapes().to_c()).spec;

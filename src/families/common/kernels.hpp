@@ -24,6 +24,7 @@ extern const StepType early_plan_step;  ///< For a target whose kernels can star
 extern const StepType merge_step;
 extern const StepType early_merge_step;  ///< For a main kernel that lets the next one start early.
 extern const StepType backward_preprocess_step;
+extern const StepType sum_dkv_step;
 extern const StepType sink_gradient_step;
 
 /// Whether a call over an 8-bit K and V has, by its bounds, the work to repay widening them first.

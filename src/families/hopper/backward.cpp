@@ -56,6 +56,9 @@ Pick HopperFamily::backward(const Spec& spec, Platform platform) const {
           "one pass over the scores gives all three gradients"};
 }
 
+/// The SMs of an H100 SXM or an H200.
+BackwardSlots HopperFamily::backward_slots(Target /*target*/) const { return {132, true}; }
+
 /// TMA stores the first partial dQ of a tile and adds the others. Atomics can only add.
 DqAccumulator HopperFamily::dq_accumulator(const Traits& backward) const {
   return {.floats = dq_tile_floats(backward.spec, backward.tile_rows),

@@ -6,6 +6,7 @@
 #include "families/hopper/budget.hpp"
 #include "families/hopper/family.hpp"
 #include "families/main_steps.hpp"
+#include "families/split_sums.hpp"
 
 namespace attnjit::hopper {
 namespace {
@@ -59,15 +60,15 @@ constexpr StepType tma_forward_step{.size = forward_size,
 /// Each CTA holds a tile of keys, and streams the queries past it.
 std::optional<StepSize> backward_size(const Job& job, const Pass& pass) {
   if (!job.backward->has_scores()) return StepSize{};
-  return StepSize{
-      whole_tile_grid(job, pass.traits, count_key_tiles(job.call, pass.traits.block_keys))};
+  return StepSize{whole_tile_grid(job, pass.traits, count_key_pieces(job.call, pass)),
+                  partial_dkv_bytes(job.call, pass.sum_parts)};
 }
 
 void launch_backward(const Dispatch& dispatch) {
   const Call& call = dispatch.job.call;
   const Traits& traits = dispatch.pass.traits;
   const Driver& driver = dispatch.launcher.queue.driver;
-  device::HopperBackwardParams params{{}, {}, {}, {}, dispatch.arguments.params};
+  device::HopperBackwardParams params{{}, {}, {}, {}, pack_backward_step(dispatch)};
   driver.map_tensor(params.q, dispatch.arguments.q, traits.tile_rows, 1, tma_chunk_bytes);
   driver.map_tensor(params.k, call.k, traits.block_keys, 1, tma_chunk_bytes);
   driver.map_tensor(params.v, call.v, traits.block_keys, 1, tma_chunk_bytes);
@@ -76,8 +77,10 @@ void launch_backward(const Dispatch& dispatch) {
   dispatch.launch(&params);
 }
 
-constexpr StepType tma_backward_step{
-    .size = backward_size, .launch = launch_backward, .is_main = true};
+constexpr StepType tma_backward_step{.size = backward_size,
+                                     .max_workspace = max_partial_dkv_bytes,
+                                     .launch = launch_backward,
+                                     .is_main = true};
 
 Traits postprocess_traits(const Traits& main) {
   Traits traits = common::backward_helper_traits(KernelKind::backward_postprocess, main,
@@ -101,7 +104,7 @@ constexpr StepType postprocess_step{
 
 constexpr std::array forward_steps{&common::reset_step, &common::early_plan_step, &tma_forward_step,
                                    &common::early_merge_step};
-constexpr std::array backward_steps{&tma_backward_step, &postprocess_step};
+constexpr std::array backward_steps{&tma_backward_step, &common::sum_dkv_step, &postprocess_step};
 
 }  // namespace
 

@@ -82,4 +82,9 @@ Pick WarpFamily::backward(const Spec& spec, Platform platform) const {
           two_pass_reason};
 }
 
+/// An SM holds about two CTAs, and the pass over the queries keeps nearly half of them busy.
+BackwardSlots WarpFamily::backward_slots(Target target) const {
+  return {Hardware::of(target).value().max_sms};
+}
+
 }  // namespace attnjit::warp

@@ -47,7 +47,7 @@ std::optional<ShapeClass> WarpFamily::separate_decodes(const Call& call) const {
 
 std::span<const StepType* const> WarpFamily::steps(KernelKind main) const {
   static constexpr std::array forward_steps{&common::plan_step, &forward_step, &common::merge_step};
-  static constexpr std::array backward_steps{&two_pass_backward_step};
+  static constexpr std::array backward_steps{&two_pass_backward_step, &common::sum_dkv_step};
   if (main == KernelKind::forward) return forward_steps;
   return backward_steps;
 }

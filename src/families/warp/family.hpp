@@ -30,6 +30,7 @@ class WarpFamily final : public KernelFamily {
 
   // backward.cpp
   Pick backward(const Spec& spec, Platform platform) const override;
+  BackwardSlots backward_slots(Target target) const override;
 
   // source.cpp
   std::string plan_suffix(const Traits& traits) const override;

@@ -1,4 +1,5 @@
-// Numbers the blocks of keys of a batch. One CTA works out the dK and dV of each.
+// Numbers the blocks of keys of a batch. One CTA works out the dK and dV of each, or in a kernel
+// that splits its sums, one part of them.
 #pragma once
 
 #include "abi/backward.hpp"
@@ -26,6 +27,7 @@ class KeySchedule {
 
   /// `number` may not fall from one call to the next.
   ATTNJIT_INLINE KeyTile tile(int number) {
+    if constexpr (Traits::splits_sums) number = params_.split.parts.quotient(number);
     const int kv_heads = params_.d_k.heads;
     const auto place = cursor_.find(
         number, [&](const Sequence& sequence) { return kv_heads * blocks_of(sequence); });
@@ -36,6 +38,11 @@ class KeySchedule {
     const int rank = place.unit - first_head * blocks;
     const int heads = min(section, kv_heads - first_head);
     return {place.sequence, first_head + rank % heads, rank / heads};
+  }
+
+  /// A block's parts have neighbouring numbers, so they all come before those of the next block.
+  ATTNJIT_INLINE int part(int number) const {
+    return Traits::splits_sums ? params_.split.parts.remainder(number) : 0;
   }
 
  private:

@@ -25,12 +25,18 @@ ATTNJIT_INLINE bool is_at_edge(const ForwardParams& params, const Tile& tile, in
 
 /// Goes from the last M block to the first, and at each through the heads of the GQA group. So all
 /// blocks of keys of a head keep the same pace. Starting them at different queries is no faster.
+/// The parts of a split block take these tiles in turn.
 template <class Traits, LaneGroup Lanes>
 class QueryIterator {
  public:
   /// Tiles that the block mask hides are left out only if `skips` is set.
-  ATTNJIT_INLINE QueryIterator(const ForwardParams& params, const KeyTile& keys, bool skips)
-      : params_(params), keys_(keys), skips_(Traits::sparse && skips) {
+  ATTNJIT_INLINE QueryIterator(const BackwardParams& params, const KeyTile& keys, int part,
+                               bool skips)
+      : params_(params.forward),
+        parts_(params.split.parts),
+        keys_(keys),
+        part_(part),
+        skips_(Traits::sparse && skips) {
     const int all = ceil_div(keys.sequence.q_len, Traits::tile_rows);
     m_blocks_ = {0, all};
     if ((Traits::causal || Traits::local) && keys.block >= leading_blocks()) {
@@ -92,10 +98,12 @@ class QueryIterator {
   }
 
   ATTNJIT_INLINE int listed() const {
-    return max(m_blocks_.end - m_blocks_.begin, 0) * params_.group;
+    const int all = max(m_blocks_.end - m_blocks_.begin, 0) * params_.group;
+    return Traits::splits_sums ? parts_.ceil_quotient(all - part_) : all;
   }
 
   ATTNJIT_INLINE Tile tile(int index) const {
+    if constexpr (Traits::splits_sums) index = index * parts_.value + part_;
     const int m_block = m_blocks_.end - 1 - params_.packs_per_kv_head.quotient(index);
     const int head = keys_.kv_head * params_.group + params_.packs_per_kv_head.remainder(index);
     return {keys_.sequence,
@@ -113,7 +121,9 @@ class QueryIterator {
   }
 
   const ForwardParams& params_;
+  const Divisor& parts_;
   const KeyTile& keys_;
+  int part_;
   bool skips_;
   Interval m_blocks_{};
   SparseIterator<Lanes> sparse_;

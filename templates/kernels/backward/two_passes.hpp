@@ -6,6 +6,7 @@
 #include "arch/warp_lanes.hpp"
 #include "attention/backward/records.hpp"
 #include "attention/schedule/ragged.hpp"
+#include "kernels/backward/partial_dkv.hpp"
 #include "kernels/backward/prefetch.hpp"
 #include "kernels/backward/score_gradient.hpp"
 #include "kernels/tracer.hpp"
@@ -40,6 +41,7 @@ class TwoPasses {
   using QkSide = Operands<Traits, Traits::head_dim>;
   using PvSide = Operands<Traits, Traits::v_head_dim>;  ///< Does the same with dO and V.
   using Scores = typename QkSide::Scores;
+  using Visits = QueryIterator<Traits, WarpLanes>;
 
  public:
   ATTNJIT_INLINE TwoPasses(const BackwardParams& params, QkSide qk, PvSide pv,
@@ -53,11 +55,11 @@ class TwoPasses {
     for (int number = cta_index();; number += cta_count()) {
       const KeyTile tile = keys.tile(number);
       if (tile.is_end()) break;
-      if constexpr (Traits::traced)
-        tracer.start(tile, QueryIterator<Traits, WarpLanes>(forward_, tile, true).count());
+      const int part = keys.part(number);
+      if constexpr (Traits::traced) tracer.start(tile, Visits(params_, tile, part, true).count());
       ATTNJIT_NO_UNROLL
       for (int slice = 0; slice < max(QkSide::slices, PvSide::slices); ++slice)
-        compute_dk_dv(tile, slice);
+        compute_dk_dv(tile, part, slice);
       tracer.stop();
     }
     RaggedSchedule<Traits, WarpLanes> queries(forward_);
@@ -73,14 +75,25 @@ class TwoPasses {
   }
 
  private:
-  ATTNJIT_INLINE void compute_dk_dv(const KeyTile& keys, int slice) {
-    using Layout = Transposed<Scores>;
-    Fragment<typename QkSide::Sums> d_k{};
-    Fragment<typename PvSide::Sums> d_v{};
+  ATTNJIT_INLINE void compute_dk_dv(const KeyTile& keys, int part, int slice) {
     sync_cta();
     qk_.hold(rows_of(forward_.k, keys));
     pv_.hold(rows_of(forward_.v, keys));
-    QueryIterator<Traits, WarpLanes> visits(forward_, keys, true);
+    Visits visits(params_, keys, part, true);
+    int left = visits.count();
+    ATTNJIT_NO_UNROLL
+    for (bool is_first = true; is_first || (Traits::splits_sums && left > 0); is_first = false) {
+      const int steps = first_stretch_steps<Traits>(left);
+      left -= steps;
+      sum_stretch(keys, slice, visits, {part, is_first}, steps);
+    }
+  }
+
+  ATTNJIT_INLINE void sum_stretch(const KeyTile& keys, int slice, Visits& visits, Stretch stretch,
+                                  int steps) {
+    using Layout = Transposed<Scores>;
+    Fragment<typename QkSide::Sums> d_k{};
+    Fragment<typename PvSide::Sums> d_v{};
     const auto work = [&](const Visit& visit) {
       const auto d_s = compute_d_s<Layout>(visit.tile, visit.step, false, [&](auto kept) {
         pv_.add(kept.template as<Scores>(), slice, d_v);  // dV += P^T dO
@@ -93,10 +106,10 @@ class TwoPasses {
         prefetch(forward_.q, params_.d_out, visit.tile, visit.tile);
         return visit;
       };
-      prefetch_.for_each_step(visits.count(), start, work, qk_, pv_);
+      prefetch_.for_each_step(steps, start, work, qk_, pv_);
     } else {
       ATTNJIT_NO_UNROLL
-      for (int steps = visits.count(); steps > 0; --steps) {
+      for (; steps > 0; --steps) {
         const Visit visit = visits.next();
         stream(rows_of(forward_.q, visit.tile), rows_of(params_.d_out, visit.tile));
         work(visit);
@@ -105,8 +118,13 @@ class TwoPasses {
     d_k.scale(params_.scale);
     d_v.scale(d_v_scale<Traits>(params_));
     qk_.wait();  // With no step, the held rows are still on their way.
-    qk_.store(d_k, slice, rows_of(params_.d_k, keys));
-    pv_.store(d_v, slice, rows_of(params_.d_v, keys));
+    if constexpr (Traits::splits_sums) {
+      static_assert(QkSide::slices == 1 && PvSide::slices == 1);
+      PartialDkv<Traits>(params_, keys, stretch).write(d_k, d_v);
+    } else {
+      qk_.store(d_k, slice, rows_of(params_.d_k, keys));
+      pv_.store(d_v, slice, rows_of(params_.d_v, keys));
+    }
   }
 
   ATTNJIT_INLINE void compute_dq(const Tile& tile, int slice) {

@@ -1,6 +1,7 @@
 // Backward attention on Hopper, in one pass of five products. One persistent CTA runs on each SM.
 // It holds a block of keys with their dK and dV, streams the queries of the whole GQA group past
-// them, and adds each tile's partial dQ to an fp32 accumulator in the workspace.
+// them, and adds each tile's partial dQ to an fp32 accumulator in the workspace. Where sums
+// are split, it takes only a part of those queries.
 //
 // Two warpgroups do the maths. In the third, one warp loads and two reduce dQ.
 #pragma once

@@ -48,9 +48,10 @@ class BackwardConsumer {
       for (int index = 0; index < steps; ++index) step(index == 0);
       if constexpr (Traits::overlaps_steps) finish_step<0>(steps > 0);
       const KeyTile tile = note.tile;
+      const Stretch stretch = Traits::splits_sums ? note.stretch : Stretch{};
       sync_warp();
       keys_.pop();
-      write(tile);
+      write(tile, stretch);
       tracer.stop();
     }
   }
@@ -130,7 +131,7 @@ class BackwardConsumer {
     sync_consumers();
   }
 
-  ATTNJIT_INLINE void write(const KeyTile& tile) {
+  ATTNJIT_INLINE void write(const KeyTile& tile, Stretch stretch) {
     const Origin origin = tile.sequence.kv;
     const auto rows_of = [&](const TensorRef& tensor) {
       return [&](int row) {
@@ -140,9 +141,14 @@ class BackwardConsumer {
     };
     d_k_.scale(params_.scale);
     d_v_.scale(d_v_scale<Traits>(params_));
-    DkLayout::template store<Traits::head_dim>(d_k_.values, keys_left(tile), rows_of(params_.d_k));
-    DvLayout::template store<Traits::v_head_dim>(d_v_.values, keys_left(tile),
-                                                 rows_of(params_.d_v));
+    if constexpr (Traits::splits_sums) {
+      PartialDkv<Traits>(params_, tile, stretch).write(d_k_, d_v_);
+    } else {
+      DkLayout::template store<Traits::head_dim>(d_k_.values, keys_left(tile),
+                                                 rows_of(params_.d_k));
+      DvLayout::template store<Traits::v_head_dim>(d_v_.values, keys_left(tile),
+                                                   rows_of(params_.d_v));
+    }
   }
 
   const BackwardParams& params_;

@@ -26,23 +26,32 @@ class BackwardLoader {
     KeySchedule<Traits, WarpLanes> schedule(params_);
     ATTNJIT_NO_UNROLL
     while (true) {
-      const u32 number = lane_index() == 0 ? atomic_increment(params_.forward.schedule.counter) : 0;
-      const KeyTile tile = schedule.tile(static_cast<int>(uniform(number)));
+      const u32 drawn = lane_index() == 0 ? atomic_increment(params_.forward.schedule.counter) : 0;
+      const auto number = static_cast<int>(uniform(drawn));
+      const KeyTile tile = schedule.tile(number);
       if (tile.is_end()) return dismiss_others();
       // The semaphores count every block that the interval masks leave, so a deterministic call
       // skips none.
-      Visits visits(params_.forward, tile, !params_.deterministic);
+      const int part = schedule.part(number);
+      Visits visits(params_, tile, part, !params_.deterministic);
       const int steps = uniform(visits.count());
       // The first queries' slot is free sooner than the keys'.
       if (steps > 0) load_queries(visits);
-      load_keys(tile, steps);
+      load_keys(tile, {part, true}, first_stretch_steps<Traits>(steps));
       ATTNJIT_NO_UNROLL
-      for (int left = steps - 1; left > 0; --left) load_queries(visits);
+      for (int left = steps - 1; left > 0; --left) {
+        load_queries(visits);
+        // To the consumers, each stretch is a block of its own.
+        if constexpr (Traits::splits_sums) {
+          if (left % Traits::max_sum_steps == 0)
+            load_keys(tile, {part, false}, Traits::max_sum_steps);
+        }
+      }
     }
   }
 
  private:
-  ATTNJIT_INLINE void load_keys(const KeyTile& tile, int steps) {
+  ATTNJIT_INLINE void load_keys(const KeyTile& tile, Stretch stretch, int steps) {
     const Origin origin = tile.sequence.kv;
     const int corner[3] = {origin.row + tile.block * Traits::block_keys, tile.kv_head,
                            origin.batch};
@@ -50,7 +59,9 @@ class BackwardLoader {
     if (lane_index() == 0) keys_.front().prefetch(maps_.k, maps_.v, corner);
     keys_.push([&](auto& slot, Barrier& ready) {
       if (lane_index() != 0) return;
-      storage_.key_note = {tile, steps};
+      storage_.key_note.tile = tile;
+      storage_.key_note.steps = steps;
+      if constexpr (Traits::splits_sums) storage_.key_note.stretch = stretch;
       if (steps > 0) {
         slot.load(maps_.k, maps_.v, corner, ready);
       } else {

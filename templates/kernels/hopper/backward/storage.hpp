@@ -3,6 +3,7 @@
 
 #include "arch/sm90/shared_tile.hpp"
 #include "attention/backward/query_iterator.hpp"
+#include "kernels/backward/partial_dkv.hpp"
 #include "kernels/hopper/backward/layout.hpp"
 #include "kernels/hopper/pipeline.hpp"
 
@@ -12,6 +13,7 @@ namespace attnjit::device::hopper {
 struct KeyNote {
   KeyTile tile;
   int steps;
+  Stretch stretch;  ///< Set only in a kernel that splits its sums.
 };
 
 /// Where a step's partial dQ goes.
