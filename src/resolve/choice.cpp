@@ -40,6 +40,14 @@ FamilyChoice choose_family(const Call& call, std::span<const View* const> matric
   return choice;
 }
 
+std::optional<FamilyChoice> second_choice(const Spec& spec, Target target, const Forced& forced) {
+  const KernelFamily& family = warp::family();
+  if (!spec.backward || forced.family || forced.warp_target || &family_for(target) == &family ||
+      family.obstacle(spec, target))
+    return std::nullopt;
+  return FamilyChoice{family, {target, target}, {}};
+}
+
 Spec padded_spec(const Spec& spec, Target target, const Forced& forced) {
   const FamilyChoice first = first_choice(spec, target, forced);
   Spec padded = first.family.padded(spec);
@@ -50,6 +58,7 @@ std::vector<FamilyChoice> list_families(const Spec& spec, Target target, const F
   std::vector<FamilyChoice> all{choose_family(spec, target, forced)};
   if (const auto& obstacle = all.front().obstacle; obstacle && forced.family)
     throw Error(*obstacle);
+  if (auto second = second_choice(spec, target, forced)) all.push_back(*std::move(second));
   if (all.front().family.id() != Family::simt) all.push_back(fall_back(target, {}));
   return all;
 }

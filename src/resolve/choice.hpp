@@ -36,6 +36,9 @@ FamilyChoice choose_family(const Spec& spec, Target target, const Forced& forced
 FamilyChoice choose_family(const Call& call, std::span<const View* const> matrices, Target target,
                            const Forced& forced);
 
+/// On a target with a family of its own, the one for all GPUs, if that may take a backward spec.
+std::optional<FamilyChoice> second_choice(const Spec& spec, Target target, const Forced& forced);
+
 /// The spec whose kernels a fast family runs on padded copies. Where that is of no use, `spec`.
 Spec padded_spec(const Spec& spec, Target target, const Forced& forced);
 

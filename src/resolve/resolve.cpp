@@ -5,6 +5,7 @@
 
 #include "families/common/kernels.hpp"
 #include "families/split_sums.hpp"
+#include "resolve/backward.hpp"
 #include "resolve/steps.hpp"
 #include "spec/demands.hpp"
 
@@ -81,29 +82,19 @@ Resolution forward_passes(const Call& call, FamilyChoice& choice, const Forced& 
   return resolution;
 }
 
-/// Swaps in the kernel that splits its sums if the call needs that, and returns the parts. A
-/// workspace that was sized for fewer keys only costs the call its split.
-int split_sums(const Call& call, Pick& pick) {
-  const std::optional<Traits> split = with_split_sums(pick.traits);
-  const int parts = split ? count_sum_parts(call, *split) : 0;
-  if (!split || parts == 0 || !fits_given_workspace(call, *split)) return 0;
-  pick = {*split, parts > 1 ? "too few blocks of keys would fill the GPU, so CTAs share them"
-                            : "the sums of dK and dV are too long to make in one go"};
-  return parts;
-}
-
-Resolution backward_pass(const Call& call, FamilyChoice& choice) {
-  Pick pick = choice.family.backward(call.spec, choice.platform);
-  const int parts = split_sums(call, pick);
+Resolution backward_pass(const Call& call, FamilyChoice& choice, const Forced& forced) {
+  auto [pick, sum_parts, obstacle] = pick_backward(call, choice, forced);
   const Tiles tiles = cut_backward_tiles(call, pick.traits.tile_rows);
   Resolution resolution = in_one_pass(call, std::move(pick), tiles, choice);
-  resolution.passes[0].sum_parts = parts;
+  resolution.passes[0].sum_parts = sum_parts;
+  if (obstacle) resolution.obstacle = std::move(obstacle);
   require_countable("k.shape", count_key_pieces(call, resolution.passes[0]));
   return resolution;
 }
 
 Resolution resolve_in(FamilyChoice& choice, const Call& call, const Forced& forced) {
-  return call.spec.backward ? backward_pass(call, choice) : forward_passes(call, choice, forced);
+  return call.spec.backward ? backward_pass(call, choice, forced)
+                            : forward_passes(call, choice, forced);
 }
 
 Resolution resolve_in(FamilyChoice& choice, std::shared_ptr<const Repacking> repacking,
@@ -170,8 +161,9 @@ void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced
   const auto& [family, platform, obstacle] = choice;
   if (spec.backward) {
     const Traits whole = family.backward(spec, platform).traits;
+    const bool is_fastest = kernels.empty();  // No other family is asked to split its sums.
     add(whole);
-    if (const auto split = with_split_sums(whole)) add(*split);
+    if (const auto split = with_split_sums(whole); split && is_fastest) add(*split);
     return;
   }
   for (const ShapeClass shape : all_shapes) {

@@ -5,6 +5,7 @@
 
 #include "families/common/kernels.hpp"
 #include "families/split_sums.hpp"
+#include "resolve/backward.hpp"
 
 namespace attnjit {
 namespace {
@@ -27,17 +28,6 @@ StepTypes leading_steps(const Traits& main) {
 constexpr std::array trailing_steps{&common::repack_outputs_step};
 
 StepTypes own_steps(const Traits& main) { return family_of(main).steps(main.kind); }
-
-std::size_t max_workspace(const Call& call, const Traits& main) {
-  std::size_t bytes = 0;
-  for (const StepTypes types : {leading_steps(main), own_steps(main)}) {
-    for (const StepType* type : types) {
-      if (const std::size_t own = type->max_workspace(call, main); own > 0)
-        bytes = workspace_aligned(bytes) + own;
-    }
-  }
-  return bytes;
-}
 
 std::size_t copied_bytes(const Resolution& resolution) {
   return resolution.repacking ? resolution.repacking->bytes() : 0;
@@ -93,6 +83,17 @@ bool may_use_workspace(const Call& call, const Resolution& resolution) {
          plan_steps({call, nullptr, 1, 1}, resolution).workspace_bytes > 0;
 }
 
+std::size_t max_workspace(const Call& call, const Traits& main) {
+  std::size_t bytes = 0;
+  for (const StepTypes types : {leading_steps(main), own_steps(main)}) {
+    for (const StepType* type : types) {
+      if (const std::size_t own = type->max_workspace(call, main); own > 0)
+        bytes = workspace_aligned(bytes) + own;
+    }
+  }
+  return bytes;
+}
+
 bool fits_given_workspace(const Call& call, const Traits& main) {
   return call.workspace.empty() ||
          std::cmp_less_equal(max_workspace(call, main), call.workspace.end_byte);
@@ -113,6 +114,9 @@ std::size_t largest_workspace(const Call& given, const Resolution& resolution,
     if (call.spec.backward) traits = with_split_sums(traits).value_or(traits);
     bytes = std::max(bytes, max_workspace(call, traits));
   }
+  // Calls that would need more than this go without a split, or without an accumulator of dQ.
+  if (const auto allowance = call.spec.backward ? backward_allowance(call) : std::nullopt)
+    bytes = std::max(std::min(bytes, *allowance), max_workspace(call, main));
   return copied_bytes(resolution) + bytes;
 }
 

@@ -32,6 +32,9 @@ Steps plan_steps(const Job& given, const Resolution& resolution);
 /// Whether a forward call has a use for a workspace on some GPU of its target.
 bool may_use_workspace(const Call& call, const Resolution& resolution);
 
+/// Enough for the steps around this main kernel, in this call and smaller ones.
+std::size_t max_workspace(const Call& call, const Traits& main);
+
 /// Whether the caller's workspace, if there is one, holds all steps around this main kernel.
 bool fits_given_workspace(const Call& call, const Traits& main);
 

@@ -261,6 +261,26 @@ TEST_CASE_METHOD(Backward, "a long sum of one sign does not shrink", "[hardware]
   CHECK(check_split(problem, upstream) == 1);
 }
 
+TEST_CASE_METHOD(Backward, "many short sequences keep to a workspace that follows their tokens") {
+  Problem problem = Problem::random(native(DType::bf16), {150, 9, 9, 4, 2, 24, 40}, Mask::causal());
+  for (int index = 0; index < 150; ++index) problem.q_lens.push_back(1 + index * 7 % 9);
+  problem.kv_lens = problem.q_lens;
+  const Upstream upstream = Upstream::random(problem, 0);
+  Storage storage;
+  storage.ragged_q = storage.ragged_kv = true;
+  DeviceProblem device(problem, storage);
+  device.add_gradients(problem, upstream, storage);
+  const Runtime runtime = unforced_runtime();
+  runtime.forward(device.args);
+  const DeviceBuffer workspace(
+      runtime.query_backward(device.args, device.backward).workspace_bytes);
+  CHECK(workspace.size() <= 16 << 20);
+  workspace.poison();
+  device.args.workspace = {workspace.data(), workspace.size()};
+  runtime.backward(device.args, device.backward);
+  check_gradients(problem, upstream, device.gradients());
+}
+
 TEST_CASE_METHOD(Backward, "with no keys or no queries, every gradient is 0") {
   const Sizes sizes = GENERATE(Sizes{2, 5, 0, 2, 1, 16, 8}, Sizes{2, 0, 5, 2, 1, 16, 8});
   Problem problem = Problem::random(native(DType::bf16), sizes);

@@ -101,6 +101,22 @@ Training causal_training(const Sizes& sizes, DType dtype = DType::bf16) {
   return training;
 }
 
+/// 32 heads on 8. A `longest` of 0 is no bound.
+Training ragged_training(std::int64_t batch, std::int64_t tokens, std::int64_t longest,
+                         std::int64_t head_dim = 128, DType dtype = DType::bf16) {
+  Training training({});
+  const Tensor q(nullptr, dtype, {tokens, 32, head_dim});
+  const Tensor k(nullptr, dtype, {tokens, 8, head_dim});
+  const Tensor starts(nullptr, DType::int32, {batch + 1});
+  training.forward = {
+      .q = q, .k = k, .v = k, .out = q, .lse = {nullptr, DType::fp32, {32, tokens}}};
+  Lengths& lengths = training.forward.lengths;
+  lengths.cu_seqlens_q = lengths.cu_seqlens_k = starts;
+  lengths.max_q = lengths.max_k = static_cast<int>(longest);
+  training.backward = {q, q, k, k};
+  return training;
+}
+
 std::size_t queried_bytes(const Training& training) {
   const BackwardCall call = training.call();
   return largest_workspace(call.forward, resolve(call, {90}));
@@ -191,6 +207,46 @@ TEST_CASE("a larger call's workspace holds a smaller one's split, and a tight on
   CHECK(sum_parts(with_workspace(small, large)) == sum_parts(small));
   CHECK(sum_parts(with_workspace(small, queried_bytes(small))) == sum_parts(small));
   CHECK(sum_parts(with_workspace(small, 35 << 20)) == 0);
+}
+
+TEST_CASE("short sequences take at most 8 bytes of workspace for each element of Q") {
+  const std::int64_t head_dim = GENERATE(32, 64, 72, 128, 256);
+  const std::int64_t length = GENERATE(4, 16, 49, 64);
+  const DType dtype = GENERATE(DType::bf16, DType::fp16);
+  CAPTURE(head_dim, length);
+  for (const Training& training :
+       {Training({10'000, length, length, 32, 8, head_dim}, dtype),
+        ragged_training(10'000, 10'000 * length, length, head_dim, dtype),
+        ragged_training(10'000, 10'000 * length, 0, head_dim, dtype)}) {
+    const std::size_t bytes = queried_bytes(training);
+    CHECK(std::cmp_less_equal(bytes, head_dim * length * 32 * 10'000 * 8));
+    const BackwardCall call = with_workspace(training, bytes).call();
+    const Resolution resolution = resolve(call, {90});
+    CHECK(resolution.traits() == resolve(training.call(), {90}).traits());
+    CHECK(plan_steps({call.forward, &call, 132, 132}, resolution).workspace_bytes <= bytes);
+    CHECK_FALSE(resolution.obstacle);
+  }
+}
+
+TEST_CASE("on Hopper, only many short sequences or a tight workspace take the two passes of warp") {
+  const auto family = [](const Training& training) {
+    CHECK(sum_parts(training) == 0);
+    return resolve(training.call(), {90}).traits().family();
+  };
+  const Training many_short = ragged_training(10'000, 160'000, 16);
+  CHECK(family(many_short) == Family::warp);
+  CHECK(resolve(many_short.call(), {90}, Family::hopper).traits().family() == Family::hopper);
+  CHECK(family(ragged_training(10, 160, 16)) == Family::hopper);
+  CHECK(family(ragged_training(10'000, 160'000, 32'768)) == Family::hopper);
+  CHECK(family(Training({1000, 64, 64, 32, 8, 128})) == Family::hopper);
+  CHECK(family(Training({1000, 16, 4096, 32, 8, 128})) == Family::hopper);
+
+  const Training fewer_longer = ragged_training(1000, 160'000, 160);
+  CHECK(family(with_workspace(fewer_longer, queried_bytes(many_short))) == Family::hopper);
+  const Training tight = with_workspace(fewer_longer, 100 << 20);
+  CHECK(family(tight) == Family::warp);
+  const std::optional<Error> obstacle = resolve(tight.call(), {90}).obstacle;
+  CHECK((obstacle && obstacle->field() == "workspace_bytes"));
 }
 
 TEST_CASE("CDNA's backward pass prefetches, and takes the largest tiles whose streamed rows fit") {

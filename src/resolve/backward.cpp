@@ -1,0 +1,63 @@
+#include "resolve/backward.hpp"
+
+#include "families/split_sums.hpp"
+#include "resolve/steps.hpp"
+
+namespace attnjit {
+namespace {
+
+constexpr std::int64_t short_length = 64;
+constexpr std::size_t bytes_per_q_element = 8;
+constexpr std::size_t least_allowance = 16 << 20;
+
+bool has_short_sequences(const Call& call) {
+  const Batch& batch = call.batch;
+  const auto is_short_on_average = [&](const View& view) {
+    return std::int64_t{view.shape[batch_axis]} * view.shape[row_axis] <= batch.size * short_length;
+  };
+  if (!is_short_on_average(call.q) || !is_short_on_average(call.k)) return false;
+  // One long sequence may still be most of the work. A bound that was left out tells nothing.
+  const bool is_bounded = batch.max_q < call.q.shape[row_axis];
+  return !is_bounded ||
+         std::int64_t{batch.max_q} * batch.max_k <= batch.size * short_length * short_length;
+}
+
+}  // namespace
+
+std::optional<std::size_t> backward_allowance(const Call& call) {
+  if (!has_short_sequences(call)) return std::nullopt;
+  return std::max(bytes_per_q_element * call.total_rows() * call.spec.head_dim, least_allowance);
+}
+
+BackwardPick pick_backward(const Call& call, const FamilyChoice& choice, const Forced& forced) {
+  const std::optional<std::size_t> allowance = backward_allowance(call);
+  const auto is_allowed = [&](const Traits& traits) {
+    return !allowance || max_workspace(call, traits) <= *allowance;
+  };
+  const Pick whole = choice.family.backward(call.spec, choice.platform);
+  // A workspace that was sized for fewer keys only costs the call its split.
+  if (const std::optional<Traits> split = with_split_sums(whole.traits)) {
+    const int parts = count_sum_parts(call, *split);
+    if (parts > 0 && is_allowed(*split) && fits_given_workspace(call, *split)) {
+      return {{*split, parts > 1 ? "too few blocks of keys would fill the GPU, so CTAs share them"
+                                 : "the sums of dK and dV are too long to make in one go"},
+              parts};
+    }
+  }
+  if (is_allowed(whole.traits) && fits_given_workspace(call, whole.traits)) return {whole};
+
+  const std::optional<FamilyChoice> second =
+      second_choice(call.spec, choice.platform.target, forced);
+  if (!second || choice.obstacle) return {whole};
+  const Traits lean = second->family.backward(call.spec, second->platform).traits;
+  if (!fits_given_workspace(call, lean) || lean == whole.traits) return {whole};
+  if (!is_allowed(whole.traits))
+    return {{lean, "two passes spare short sequences a padded accumulator of dQ"}};
+  return {{lean, "two passes need no accumulator of dQ"},
+          0,
+          Error(ErrorCode::unsupported, "workspace_bytes", fmt::to_string(call.workspace.end_byte),
+                fmt::format("the {} family needs {}", choice.family.name(),
+                            max_workspace(call, whole.traits)))};
+}
+
+}  // namespace attnjit

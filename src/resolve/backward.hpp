@@ -1,0 +1,20 @@
+// Picks the main kernel of a backward call, within the workspace that it may have.
+#pragma once
+
+#include "resolve/choice.hpp"
+
+namespace attnjit {
+
+struct BackwardPick {
+  Pick pick;
+  int sum_parts = 0;
+  std::optional<Error> obstacle{};  // NOLINT(readability-redundant-member-init)
+};
+
+BackwardPick pick_backward(const Call& call, const FamilyChoice& choice, const Forced& forced);
+
+/// For a batch of short sequences, the workspace that its kernels should keep within. Tiles pad
+/// such sequences many times over, and so would an accumulator of dQ.
+std::optional<std::size_t> backward_allowance(const Call& call);
+
+}  // namespace attnjit
