@@ -5,16 +5,16 @@
 
 namespace attnjit {
 
-std::optional<Error> matrix_unit_obstacle(Family family, const Spec& spec) {
+std::optional<Error> matrix_unit_obstacle(Family family, const Spec& spec, int max_backward_dim) {
   constexpr int max_key_dim = 576;
   constexpr int max_value_dim = 512;
-  constexpr int max_backward_dim = 256;
   if (spec.dtype == DType::fp32) return family_needs(family, "dtype", "fp32", "16 or 8 bits");
   if (Demands::of(spec).writes_scores)
     return family_needs(family, "scores or probabilities", "given", "to keep them in registers");
   if (spec.backward && std::max(spec.head_dim, spec.v_head_dim) > max_backward_dim)
     return family_needs(family, spec.head_dim > max_backward_dim ? "head_dim" : "v_head_dim",
-                        std::max(spec.head_dim, spec.v_head_dim), "at most 256 for gradients");
+                        std::max(spec.head_dim, spec.v_head_dim),
+                        fmt::format("at most {} for gradients", max_backward_dim));
   if (spec.head_dim > max_key_dim)
     return family_needs(family, "head_dim", spec.head_dim, "at most 576");
   if (spec.v_head_dim > max_value_dim)

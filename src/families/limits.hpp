@@ -13,7 +13,7 @@ Error family_needs(Family family, std::string field, const Value& value, std::st
           fmt::format("the {} family needs {}", family_names.of(family), need)};
 }
 
-std::optional<Error> matrix_unit_obstacle(Family family, const Spec& spec);
+std::optional<Error> matrix_unit_obstacle(Family family, const Spec& spec, int max_backward_dim);
 
 /// Rounds the head dims up, so that every row is a multiple of 16 bytes.
 Spec with_whole_pieces(Spec spec);

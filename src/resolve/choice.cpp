@@ -23,9 +23,10 @@ FamilyChoice fall_back(Target target, std::optional<Error> obstacle) {
 
 FamilyChoice choose_family(const Spec& spec, Target target, const Forced& forced) {
   FamilyChoice first = first_choice(spec, target, forced);
-  if (auto obstacle = first.family.obstacle(spec, first.platform.model))
-    return fall_back(target, std::move(obstacle));
-  return first;
+  std::optional<Error> obstacle = first.family.obstacle(spec, first.platform.model);
+  if (!obstacle) return first;
+  if (auto second = second_choice(spec, target, forced)) return *std::move(second);
+  return fall_back(target, std::move(obstacle));
 }
 
 FamilyChoice choose_family(const Call& call, std::span<const View* const> matrices, Target target,
@@ -51,14 +52,18 @@ std::optional<FamilyChoice> second_choice(const Spec& spec, Target target, const
 Spec padded_spec(const Spec& spec, Target target, const Forced& forced) {
   const FamilyChoice first = first_choice(spec, target, forced);
   Spec padded = first.family.padded(spec);
-  return first.family.obstacle(padded, first.platform.model) ? spec : padded;
+  if (!first.family.obstacle(padded, first.platform.model)) return padded;
+  padded = warp::family().padded(spec);
+  return second_choice(padded, target, forced) ? padded : spec;
 }
 
 std::vector<FamilyChoice> list_families(const Spec& spec, Target target, const Forced& forced) {
   std::vector<FamilyChoice> all{choose_family(spec, target, forced)};
   if (const auto& obstacle = all.front().obstacle; obstacle && forced.family)
     throw Error(*obstacle);
-  if (auto second = second_choice(spec, target, forced)) all.push_back(*std::move(second));
+  if (auto second = second_choice(spec, target, forced);
+      second && &second->family != &all.front().family)
+    all.push_back(*std::move(second));
   if (all.front().family.id() != Family::simt) all.push_back(fall_back(target, {}));
   return all;
 }

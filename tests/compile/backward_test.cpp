@@ -90,6 +90,12 @@ TEST_CASE("the backward kernels that split their sums compile cleanly", "[full]"
   for (const Spec& spec : training_specs()) check_main_backward_kernel(spec, target, true);
 }
 
+TEST_CASE("the backward kernel of head dim 512 compiles cleanly", "[full]") {
+  const Target target{GENERATE(80, 86, 90)};
+  if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
+  check_main_backward_kernel(for_training({DType::bf16, 512, 512, MaskKind::causal}), target);
+}
+
 TEST_CASE("CDNA's backward kernels do not spill, and both passes multiply under a prefetch") {
   const Target target{.gfx = GENERATE(0x90a, 0x942, 0x950)};
   for (Spec spec : training_specs()) {

@@ -102,6 +102,7 @@ class Backward : public Gpu {
       if (spec.dtype != DType::fp32 && std::max(spec.head_dim, spec.v_head_dim) <= 256) {
         for_each_family(test, spec.dtype, true);
       } else {
+        if (spec.dtype != DType::fp32) test(unforced_runtime());
         test(Runtime(shared_cache(Family::simt)));
       }
     }
@@ -184,6 +185,11 @@ TEST_CASE_METHOD(Backward, "random plain gradients match at head dims up to 256"
   check({DType::bf16, 256, 256, MaskKind::causal}, 8);
   check({DType::fp16, 192, 128, MaskKind::causal, Layout::ragged}, 8);
   check({DType::bf16, 8, 200, MaskKind::none}, 8);
+}
+
+TEST_CASE_METHOD(Backward, "random gradients match at head dims up to 512") {
+  check({DType::bf16, 512, 512, MaskKind::causal}, 4, 50'000);
+  check_features(384, 264, 6, 1, 3, 50'000);
 }
 
 TEST_CASE_METHOD(Backward, "gradients of random features match at head dim 64, set 1") {

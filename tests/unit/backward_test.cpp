@@ -249,6 +249,25 @@ TEST_CASE("on Hopper, only many short sequences or a tight workspace take the tw
   CHECK((obstacle && obstacle->field() == "workspace_bytes"));
 }
 
+TEST_CASE("gradients up to head dim 512 take the tensor cores from sm_80 on") {
+  const auto kernel = [](std::int64_t dim, std::int64_t v_dim, Target target) {
+    const Training training({1, 300, 300, 8, 1, dim, v_dim}, DType::fp16);
+    sum_parts(training, target);
+    return resolve(training.call(), target).traits();
+  };
+  for (const auto& [dim, v_dim] : {std::pair(512, 512), {264, 8}, {64, 384}, {301, 33}}) {
+    CAPTURE(dim, v_dim);
+    for (const auto& [sm, kilobytes] : {std::pair(80, 163), {86, 99}, {90, 227}}) {
+      const Traits traits = kernel(dim, v_dim, {sm});
+      CHECK((traits.family() == Family::warp && traits.shared_bytes <= kilobytes * 1024));
+    }
+    CHECK(kernel(dim, v_dim, {75}).family() == Family::simt);
+    CHECK(kernel(dim, v_dim, {.gfx = 0x942}).family() == Family::simt);
+  }
+  CHECK(kernel(256, 256, {90}).family() == Family::hopper);
+  CHECK(kernel(520, 512, {90}).family() == Family::simt);
+}
+
 TEST_CASE("CDNA's backward pass prefetches, and takes the largest tiles whose streamed rows fit") {
   const auto kernel = [](int gfx, int dim, int v_dim) {
     return list_main_kernels({.head_dim = dim, .v_head_dim = v_dim, .backward = true}, {.gfx = gfx},

@@ -29,7 +29,8 @@ std::optional<Error> WarpFamily::obstacle(const Spec& spec, Target model) const 
   if (spec.backward && spec.dtype == DType::fp16 && hardware->unit == MatrixUnit::cdna2)
     return family_needs(id(), "dtype", "fp16",
                         "bf16 for gradients on gfx90a, which takes small fp16 numbers for 0");
-  return matrix_unit_obstacle(id(), spec);
+  // Wider gradients need more than 64 KB of shared memory, and more registers than Volta leaves.
+  return matrix_unit_obstacle(id(), spec, hardware->unit == MatrixUnit::ampere ? 512 : 256);
 }
 
 std::optional<Error> WarpFamily::obstacle(const View& matrix) const {
