@@ -94,8 +94,10 @@ Among bidirectional_among(const JsonNode& config) {
 
 bool shows_image_ranges(const JsonNode& root, const JsonNode& config) {
   const auto type = value_of(root, {"model_type"});
-  const bool is_listed = type && std::ranges::count(types_with_image_ranges, normalised(type->text())) > 0;
-  return flag_or(root, "is_mm_prefix_lm", is_listed || bidirectional_among(config) == Among::images);
+  const bool is_listed =
+      type && std::ranges::count(types_with_image_ranges, normalised(type->text())) > 0;
+  return flag_or(root, "is_mm_prefix_lm",
+                 is_listed || bidirectional_among(config) == Among::images);
 }
 
 /// A decoder needs no mask to decode one token, or for a part of its keys that is merged by LSE.

@@ -68,8 +68,7 @@ std::vector<Spec> for_training(const std::vector<Spec>& specs, const Model& mode
   std::vector<Spec> trained;
   for (const Spec& spec : specs) {
     const bool is_served = spec.layout == Layout::paged || model.is_latent(spec) || spec.tree_mask;
-    if (!is_served && is_float(spec.k_dtype()))
-      trained.emplace_back(spec).backward = true;
+    if (!is_served && is_float(spec.k_dtype())) trained.emplace_back(spec).backward = true;
   }
   vary_member(trained, &Spec::dropout, {false, model.dropout});
   return trained;

@@ -85,6 +85,18 @@ def test_mods(block):
     assert_near(names["out"], plain(*inputs, seen, lambda scores: 50 * (scores / 50).tanh()))
 
 
+@each("python", "bidirectional_ranges=")
+def test_bidirectional_ranges(block):
+    names, keys = run(block), torch.arange(160, device="cuda")
+    seen = (keys <= keys[:, None]) | (keys[:, None] >= 4)
+    assert_near(names["out"], plain(*(names[name] for name in "qkv"), seen))
+
+
+@each("python", "attnjit.query(")
+def test_a_query(block):
+    assert run(block)["support"].family == "hopper"
+
+
 @each("python", "attnjit.quantize(")
 def test_an_8_bit_cache(block):
     if torch.version.hip is not None or torch.cuda.get_device_capability() < (8, 9):

@@ -30,7 +30,9 @@ def test_generation_with_a_static_cache():
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("rows", [slice(0, 1), slice(1, 2), slice(0, 3)])
+@pytest.mark.parametrize(
+    "rows", [slice(1, 2), *(pytest.param(slice(end), marks=pytest.mark.full) for end in (1, 3))]
+)
 def test_the_chunks_of_llama_4_are_the_kernels_own_if_all_rows_start_alike(rows, monkeypatch):
     from attnjit._torch import model_attention
 

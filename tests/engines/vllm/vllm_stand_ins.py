@@ -124,7 +124,9 @@ def _emulate_platform():
 
     class Emulated(NonNvmlCudaPlatform):
         device_type, dispatch_key, dist_backend = "cpu", "CPU", "gloo"
-        get_device_capability = staticmethod(lambda *_, **__: platforms.interface.DeviceCapability(9, 0))
+        get_device_capability = staticmethod(
+            lambda *_, **__: platforms.interface.DeviceCapability(9, 0)
+        )
         get_device_name = staticmethod(lambda *_: "NVIDIA H100")
         get_device_total_memory = staticmethod(lambda *_: 80 << 30)
         is_pin_memory_available = staticmethod(lambda: False)

@@ -31,7 +31,9 @@ class ContextShard:
     def lengths(self, step: CommonAttentionMetadata) -> torch.Tensor:
         group = get_dcp_group()
         cached = step.compute_num_computed_tokens().clamp(min=0)
-        own = get_dcp_local_seq_lens(cached, group.world_size, group.rank_in_group, self._interleave)
+        own = get_dcp_local_seq_lens(
+            cached, group.world_size, group.rank_in_group, self._interleave
+        )
         return self._lengths[: step.num_reqs].copy_(own)
 
 
