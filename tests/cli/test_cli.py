@@ -63,7 +63,7 @@ def test_warm_fails_when_it_cannot_save_or_compile(cli, config):
 
 
 def test_a_bad_config_exits_2_with_field_value_and_remedy(cli, config):
-    config.write_text(config.read_text().replace("bf16", "bf17"))
+    config.write_text(config.read_text().replace("fp32", "bf17"))
     error = cli("warm", config, "--json", code=2).json["error"]
     assert error["field"] == f"{config}, line 1: /attention/0/dtype"
     assert error["value"] == '"bf17"'
