@@ -43,6 +43,7 @@ class Backward : public Gpu {
       const auto call = BackwardCall::checked(device.backward.to_c(forward), forward);
       const int parts = resolve(call, target(), forced).passes[0].sum_parts;
       fewest = fewest < 0 ? parts : std::min(fewest, parts);
+      if (parts == 0) return;
 
       device.backward.deterministic = false;
       device.args.sm_margin = 0;
@@ -260,11 +261,24 @@ TEST_CASE_METHOD(Backward, "gradients match where a sum goes in stretches") {
 }
 
 TEST_CASE_METHOD(Backward, "a long sum of one sign does not shrink", "[hardware]") {
-  Problem problem = Problem::random(DType::fp16, {1, 16'384, 600'000, 64, 1, 8, 8});
-  problem.kv_lens = {4};
+  // With one key, dV is the sum of dO. The cache leaves no room for a second part.
+  constexpr int columns = 8;
+  Problem problem = Problem::random(DType::fp16, {1, 16'384, 600'000, 64, 1, columns, columns});
+  problem.kv_lens = {1};
   Upstream upstream = Upstream::random(problem, 0);
-  for (float& value : upstream.d_out.values) value = round_to(DType::fp16, std::abs(value) / 64);
-  CHECK(check_split(problem, upstream) == 1);
+  std::array<double, columns> sums{};
+  for (std::size_t index = 0; float& value : upstream.d_out.values) {
+    value = round_to(DType::fp16, std::abs(value) / 64);
+    sums.at(index++ % columns) += value;
+  }
+  DeviceProblem device(problem);
+  device.add_gradients(problem, upstream);
+  const Array d_v = differentiate(Runtime(shared_cache()), device).d_v;
+  for (int column = 0; column < columns; ++column) {
+    CAPTURE(d_v.values[column], sums.at(column));
+    CHECK(std::abs(d_v.values[column] - sums.at(column)) <=
+          unit_in_last_place(DType::fp16, sums.at(column)));
+  }
 }
 
 TEST_CASE_METHOD(Backward, "many short sequences keep to a workspace that follows their tokens") {
