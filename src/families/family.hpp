@@ -82,6 +82,11 @@ class KernelFamily {
                        bool values_in_keys) const = 0;
   virtual Pick backward(const Spec& spec, Platform platform) const = 0;
 
+  /// A backward kernel that is faster than that one on long sequences.
+  virtual std::optional<Pick> long_backward(const Spec& /*spec*/, Platform /*platform*/) const {
+    return std::nullopt;
+  }
+
   /// For a call with prefill in it: the class of its decodes, if they deserve a pass of their own.
   virtual std::optional<ShapeClass> separate_decodes(const Call& /*call*/) const {
     return std::nullopt;

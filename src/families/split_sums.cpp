@@ -27,23 +27,11 @@ std::size_t room_for_parts(const Call& call) {
   return std::min(2 * sizeof(float) * call.total_rows() * call.spec.head_dim, several_waves);
 }
 
-/// The queries of one head that a block of keys meets in the band of a window or a chunk.
-std::int64_t queries_in_band(const Call& call, int block_keys) {
-  const Masking& mask = call.mask;
-  std::int64_t queries = call.batch.max_q;
-  if (mask.left >= 0 && mask.right >= 0)
-    queries = std::min(queries, std::int64_t{mask.left} + mask.right + block_keys);
-  if (mask.chunk > 0) queries = std::min(queries, std::int64_t{mask.chunk} + block_keys);
-  if (mask.causal && !mask.offset) queries = std::min<std::int64_t>(queries, call.batch.max_k);
-  return queries;
-}
-
 /// The parts that end the call soonest, or 0 if no split gains enough.
 int count_filling_parts(const Call& call, const Traits& backward, std::int64_t queries) {
   const BackwardSlots slots = family_of(backward).backward_slots(backward.target);
   const auto longest = static_cast<double>(queries * call.group());
-  // Under a causal mask the blocks' work falls evenly to nothing, unless a window levels it.
-  const bool falls = call.mask.causal && 2 * queries > call.batch.max_k;
+  const bool falls = has_falling_work(call, queries);
   const bool in_waves = slots.are_exact && !falls && !call.batch.q_starts.given();
   const double waves = static_cast<double>(count_key_tiles(call, backward.block_keys)) / slots.ctas;
   const auto time_of = [&](int parts, double fixed) {
@@ -65,6 +53,20 @@ int count_filling_parts(const Call& call, const Traits& backward, std::int64_t q
 }
 
 }  // namespace
+
+std::int64_t queries_in_band(const Call& call, int block_keys) {
+  const Masking& mask = call.mask;
+  std::int64_t queries = call.batch.max_q;
+  if (mask.left >= 0 && mask.right >= 0)
+    queries = std::min(queries, std::int64_t{mask.left} + mask.right + block_keys);
+  if (mask.chunk > 0) queries = std::min(queries, std::int64_t{mask.chunk} + block_keys);
+  if (mask.causal && !mask.offset) queries = std::min<std::int64_t>(queries, call.batch.max_k);
+  return queries;
+}
+
+bool has_falling_work(const Call& call, std::int64_t queries_in_band) {
+  return call.mask.causal && 2 * queries_in_band > call.batch.max_k;
+}
 
 std::optional<Traits> with_split_sums(const Traits& backward) {
   if (family_of(backward).backward_slots(backward.target).ctas == 0) return std::nullopt;

@@ -9,6 +9,12 @@
 
 namespace attnjit {
 
+/// The queries of one head that a block of keys meets in the band of a window or a chunk.
+std::int64_t queries_in_band(const Call& call, int block_keys);
+
+/// Under a causal mask the blocks' work falls evenly to nothing, unless a window levels it.
+bool has_falling_work(const Call& call, std::int64_t queries_in_band);
+
 /// The kernel that splits its sums, and is otherwise the same. Empty if the family has none.
 std::optional<Traits> with_split_sums(const Traits& backward);
 

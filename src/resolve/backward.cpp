@@ -22,7 +22,27 @@ bool has_short_sequences(const Call& call) {
          std::int64_t{batch.max_q} * batch.max_k <= batch.size * short_length * short_length;
 }
 
+/// The family's kernel for long sequences, if it has one and they are. On Hopper it loses 4% where
+/// a block of keys meets 500 queries of a head, and gains 3% at 2,000.
+Pick whole_sums(const Call& call, const FamilyChoice& choice) {
+  constexpr std::int64_t many_queries = 1280;
+  if (const auto pick = choice.family.long_backward(call.spec, choice.platform);
+      pick && !call.q.empty()) {
+    const std::int64_t most = queries_in_band(call, pick->traits.block_keys);
+    const std::int64_t mean = std::min(most, call.total_queries() / call.batch.size);
+    if (mean / (has_falling_work(call, most) ? 2 : 1) >= many_queries) return *pick;
+  }
+  return choice.family.backward(call.spec, choice.platform);
+}
+
 }  // namespace
+
+std::vector<Traits> list_whole_sums(const Spec& spec, const FamilyChoice& choice) {
+  std::vector<Traits> kernels{choice.family.backward(spec, choice.platform).traits};
+  if (const auto pick = choice.family.long_backward(spec, choice.platform))
+    kernels.push_back(pick->traits);
+  return kernels;
+}
 
 std::optional<std::size_t> backward_allowance(const Call& call) {
   if (!has_short_sequences(call)) return std::nullopt;
@@ -34,7 +54,7 @@ BackwardPick pick_backward(const Call& call, const FamilyChoice& choice, const F
   const auto is_allowed = [&](const Traits& traits) {
     return !allowance || max_workspace(call, traits) <= *allowance;
   };
-  const Pick whole = choice.family.backward(call.spec, choice.platform);
+  const Pick whole = whole_sums(call, choice);
   // A workspace that was sized for fewer keys only costs the call its split.
   if (const std::optional<Traits> split = with_split_sums(whole.traits)) {
     const int parts = count_sum_parts(call, *split);

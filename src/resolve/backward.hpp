@@ -17,4 +17,7 @@ BackwardPick pick_backward(const Call& call, const FamilyChoice& choice, const F
 /// such sequences many times over, and so would an accumulator of dQ.
 std::optional<std::size_t> backward_allowance(const Call& call);
 
+/// The family's backward kernels that do not split their sums.
+std::vector<Traits> list_whole_sums(const Spec& spec, const FamilyChoice& choice);
+
 }  // namespace attnjit

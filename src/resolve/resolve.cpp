@@ -160,10 +160,11 @@ void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced
   };
   const auto& [family, platform, obstacle] = choice;
   if (spec.backward) {
-    const Traits whole = family.backward(spec, platform).traits;
     const bool is_fastest = kernels.empty();  // No other family is asked to split its sums.
-    add(whole);
-    if (const auto split = with_split_sums(whole); split && is_fastest) add(*split);
+    for (const Traits& whole : list_whole_sums(spec, choice)) {
+      add(whole);
+      if (const auto split = with_split_sums(whole); split && is_fastest) add(*split);
+    }
     return;
   }
   for (const ShapeClass shape : all_shapes) {

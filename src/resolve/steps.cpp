@@ -107,12 +107,15 @@ std::size_t largest_workspace(const Call& given, const Resolution& resolution,
   if (main.kind == KernelKind::forward && !resolution.obstacle)
     return copied_bytes(resolution) + max_workspace(call, main);
   std::size_t bytes = 0;
-  for (const auto& [family, platform, obstacle] : list_families(call.spec, main.target, forced)) {
-    Traits traits = call.spec.backward
-                        ? family.backward(call.spec, platform).traits
-                        : family.forward(call.spec, platform, ShapeClass::plain, false).traits;
-    if (call.spec.backward) traits = with_split_sums(traits).value_or(traits);
-    bytes = std::max(bytes, max_workspace(call, traits));
+  for (const FamilyChoice& choice : list_families(call.spec, main.target, forced)) {
+    if (!call.spec.backward) {
+      const Pick plain =
+          choice.family.forward(call.spec, choice.platform, ShapeClass::plain, false);
+      bytes = std::max(bytes, max_workspace(call, plain.traits));
+      continue;
+    }
+    for (const Traits& whole : list_whole_sums(call.spec, choice))
+      bytes = std::max(bytes, max_workspace(call, with_split_sums(whole).value_or(whole)));
   }
   // Calls that would need more than this go without a split, or without an accumulator of dQ.
   if (const auto allowance = call.spec.backward ? backward_allowance(call) : std::nullopt)

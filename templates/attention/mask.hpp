@@ -97,6 +97,26 @@ class Mask {
     }
   }
 
+  /// Whether the queries that see a key are one interval, which apply_by_key() needs.
+  static constexpr bool is_band =
+      !Traits::leading_keys && !Traits::tree && !Traits::bidirectional_ranges;
+
+  /// As apply(), for all rows of a transposed S. A lane has many queries there and few keys, so it
+  /// turns visible() around. `first_query` is that of the lane's row 0.
+  template <class Layout>
+  ATTNJIT_INLINE void apply_by_key(Fragment<Layout>& s, int first_query, int block) const {
+    ATTNJIT_UNROLL
+    for (int j = 0; j < Layout::slots; ++j) {
+      const int key = block * block_keys + Layout::first_column() + Layout::column(j);
+      const Interval rows = rows_that_see(key, first_query + sequence_.offset);
+      ATTNJIT_UNROLL
+      for (int r = 0; r < Layout::rows; ++r) {
+        const int row = Layout::row(r);
+        if (row < rows.begin || (Traits::local && row >= rows.end)) s(r, j) = -infinity;
+      }
+    }
+  }
+
   /// Tells whether the window and the chunks go by a tree's positions. Each such position is that
   /// of some query.
   ATTNJIT_INLINE bool by_position() const {
@@ -113,6 +133,22 @@ class Mask {
     if constexpr (Traits::leading_keys) keys.sinks.begin = min(keys.sinks.begin, keys.band.begin);
   }
 
+  /// The rows count from the one at `first_position`. The end is set only under a local mask.
+  ATTNJIT_INLINE Interval rows_that_see(int key, int first_position) const {
+    constexpr int past_all = Traits::tile_rows;
+    if (key >= sequence_.kv_len) return {past_all, past_all};
+    if constexpr (!Traits::local) return {Traits::causal ? key - first_position : 0, past_all};
+    const i64 diagonal = i64{key} - first_position;
+    Interval rows{clip(diagonal - params_.right, past_all),
+                  clip(diagonal + params_.left + 1, past_all)};
+    if (params_.chunk > 0) {
+      const i64 chunk_begin = diagonal - place_in_chunk(key);
+      rows = {max(rows.begin, clip(chunk_begin, past_all)),
+              min(rows.end, clip(chunk_begin + params_.chunk, past_all))};
+    }
+    return rows;
+  }
+
   ATTNJIT_INLINE int earliest(int query) const { return by_position() ? 0 : query; }
   ATTNJIT_INLINE int latest(int query) const { return by_position() ? sequence_.q_len - 1 : query; }
   ATTNJIT_INLINE int tree_begin() const { return max(sequence_.kv_len - sequence_.q_len, 0); }
@@ -125,9 +161,11 @@ class Mask {
   }
 
   template <class Integer>
-  ATTNJIT_INLINE int clip(Integer key) const {
-    return static_cast<int>(key < 0 ? 0 : min<Integer>(key, sequence_.kv_len));
+  ATTNJIT_INLINE static int clip(Integer index, int end) {
+    return static_cast<int>(index < 0 ? 0 : min<Integer>(index, end));
   }
+
+  ATTNJIT_INLINE int clip(auto key) const { return clip(key, sequence_.kv_len); }
 
   ATTNJIT_INLINE u32 place_in_chunk(int position) const {
     const u32 chunk = params_.chunk;

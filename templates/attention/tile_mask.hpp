@@ -28,10 +28,15 @@ class TileMask {
     const Mask<Traits> mask(params_.mask, tile.sequence);
     const Tree<Traits> tree(params_, tile.sequence);
     if (Traits::tree && tree.reaches(block)) return apply_tree(tile, block, s);
-    if constexpr (Traits::bidirectional_ranges && rows > 8 && rows <= 32 && Layout::slots <= 2)
-      return apply_to_many_rows(tile, block, s);
-    ATTNJIT_UNROLL
-    for (int r = 0; r < rows; ++r) mask.apply(s, r, stand_in(tile, r), block);
+    if constexpr (Mask<Traits>::is_band && has_one_head<Layout> && rows > Layout::slots) {
+      mask.apply_by_key(s, tile.first_query + Layout::first_row(), block);
+    } else if constexpr (Traits::bidirectional_ranges && rows > 8 && rows <= 32 &&
+                         Layout::slots <= 2) {
+      apply_to_many_rows(tile, block, s);
+    } else {
+      ATTNJIT_UNROLL
+      for (int r = 0; r < rows; ++r) mask.apply(s, r, stand_in(tile, r), block);
+    }
   }
 
   /// Applies the block mask and the element masks.

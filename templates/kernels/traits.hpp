@@ -113,6 +113,9 @@ concept HopperBackwardTraits = KernelTraits<Traits> && requires {
   typename Traits::DvWgmma;
 
   Traits::value_columns;   // What V and dO are padded to.
+  Traits::staggered;       // The warpgroups never meet, and make dQ a step late.
+  Traits::loads_ahead;     // A step's LSE and deltas are loaded before they are needed.
+  Traits::early_dp;        // dP starts before P is worked out.
   Traits::early_dv;        // dV starts before dS is worked out.
   Traits::overlaps_steps;  // The next step's S starts before dK is done.
   Traits::stages_dq;       // dQ reaches its accumulator through shared memory and TMA.

@@ -71,6 +71,9 @@ TEST_CASE("the backward kernels compile cleanly for Hopper") {
   if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
   for (const Spec& spec : training_specs()) check_main_backward_kernel(spec, target);
   check_main_backward_kernel(training_specs()[0], target, true);
+  check_compiles_cleanly(
+      list_main_kernels(training_specs()[0], target, {}).at(2));  // The long one.
+  check_main_backward_kernel(for_training({DType::bf16, 192, 128, MaskKind::causal}), target);
   for (const Traits& traits : list_kernels(training_specs()[2], target)) {
     if (traits.spec.backward && !traits.is_main()) check_compiles_cleanly(traits);
   }

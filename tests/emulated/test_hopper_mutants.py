@@ -14,7 +14,7 @@ CONTENDED = "--q-len 700 --kv-len 384 --heads 6 --head-dim 32 --backward"
 TILE = "arch/sm90/shared_tile.hpp"
 STORAGE = "kernels/hopper/storage.hpp"
 PRODUCTS = "kernels/hopper/products.hpp"
-GRADIENTS = "kernels/hopper/backward/consumer.hpp"
+LOCKSTEP = "kernels/hopper/backward/lockstep.hpp"
 REDUCER = "kernels/hopper/backward/dq_reducer.hpp"
 
 WRONG = "DIFFER"
@@ -87,7 +87,14 @@ BARRIERS = {
         "",
         "named barrier 1, which has 128 of its 256 threads",
     ),
-    "warpgroups do not meet": (BACKWARD, GRADIENTS, "    sync_consumers();\n\n", "", RACE),
+    "warpgroups do not meet": (BACKWARD, LOCKSTEP, "Base::sync_consumers();", "", RACE),
+    "no wait for the other warpgroup's dS": (
+        f"{BACKWARD.replace('32', '72')} --softcap 5",
+        "kernels/hopper/backward/staggered.hpp",
+        "score_ring(step).wait()",
+        "score_ring(step).front()",
+        RACE,
+    ),
     "too many registers": (
         PREFILL,
         "kernels/hopper/forward.hpp",

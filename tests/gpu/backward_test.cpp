@@ -188,6 +188,21 @@ TEST_CASE_METHOD(Backward, "random plain gradients match at head dims up to 256"
   check({DType::bf16, 8, 200, MaskKind::none}, 8);
 }
 
+TEST_CASE_METHOD(Backward, "gradients of long sequences match", "[hardware]") {
+  const Mask mask = GENERATE(Mask::causal(), Mask{.window_left = 1500, .chunk = 2100});
+  Problem problem = Problem::random(native(DType::bf16), {2, 3000, 3100, 1, 1, 128}, mask);
+  Storage storage;
+  if (mask.is_causal) {
+    problem.q_lens = {3000, 2431};
+    problem.kv_lens = {2900, 3100};
+    storage.ragged_q = storage.ragged_kv = true;
+  }
+  const Upstream upstream = Upstream::random(problem, 1);
+  DeviceProblem device(problem, storage);
+  device.add_gradients(problem, upstream, storage);
+  check_gradients(problem, upstream, differentiate(unforced_runtime(), device));
+}
+
 TEST_CASE_METHOD(Backward, "random gradients match at head dims up to 512") {
   check({DType::bf16, 512, 512, MaskKind::causal}, 4, 50'000);
   check_features(384, 264, 6, 1, 3, 50'000);

@@ -224,14 +224,27 @@ TEST_CASE_METHOD(HopperLoops, "gradients match with 128 keys a block", "[hopper]
 }
 
 TEST_CASE_METHOD(HopperLoops, "gradients match where warpgroups share 64 keys", "[hopper]") {
-  const std::int64_t head_dim = GENERATE(192, 256);
-  Problem problem =
-      Problem::random(DType::fp16, {2, 200, 300, 2, 1, head_dim, head_dim == 192 ? 128 : 256});
+  const std::int64_t head_dim = GENERATE(128, 256);
+  Problem problem = Problem::random(DType::fp16, {2, 200, 300, 2, 1, head_dim, 256});
   problem.q_lens = {200, 30};
   problem.kv_lens = {300, 100};
   const Traits traits = check_backward(problem, back_to_back());
   CHECK(traits.block_keys == 64);
-  CHECK(hopper_backward_plan(traits).stages_dq == (head_dim == 192));
+  CHECK(hopper_backward_plan(traits).stages_dq == (head_dim == 128));
+}
+
+TEST_CASE_METHOD(HopperLoops, "gradients match where dQ comes a step late", "[hopper]") {
+  // An odd number of steps leaves the next block with the other warpgroup's turn at a third chunk.
+  Problem deepseek = Problem::random(DType::fp16, {2, 200, 300, 3, 1, 192, 128}, causal);
+  deepseek.q_lens = {200, 30};
+  deepseek.kv_lens = {300, 100};
+  const Traits wide = check_backward(deepseek, back_to_back());
+  CHECK((hopper_backward_plan(wide).staggered && wide.tile_rows == 48));
+
+  const Mask window = Mask::window(-1, 1200);
+  const Traits tall =
+      check_backward(Problem::random(DType::bf16, {1, 1300, 140, 1, 1, 104}, window));
+  CHECK((hopper_backward_plan(tall).staggered && tall.tile_rows == 80));
 }
 
 }  // namespace attnjit::test

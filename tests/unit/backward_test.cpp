@@ -173,6 +173,20 @@ TEST_CASE("the backward workspace is linear in the length") {
   CHECK(bytes_per_element(1 << 22) < 3.02 * sizeof(float));
 }
 
+TEST_CASE("on Hopper, tiles of queries are tall only where a block of keys meets many") {
+  const auto rows = [](const Training& training) {
+    return resolve(training.call(), Target{90}, {}).traits().tile_rows;
+  };
+  CHECK(rows(Training({8, 2048, 2048, 16, 16, 128})) == 80);
+  CHECK(rows(Training({8, 1024, 8192, 16, 16, 128})) == 64);
+  CHECK(rows(causal_training({8, 4096, 4096, 16, 16, 128})) == 80);
+  CHECK(rows(causal_training({8, 2048, 2048, 16, 16, 128})) == 64);
+  CHECK(rows(causal_training({8, 4096, 4096, 16, 16, 96})) == 64);
+  Training windowed({8, 8192, 8192, 16, 16, 128});
+  windowed.forward.mask = Mask::window(512, 0);
+  CHECK(rows(windowed) == 64);
+}
+
 TEST_CASE("blocks of keys are shared only where too few would fill the GPU") {
   for (const Target target : {Target{90}, Target{80}}) {
     CAPTURE(target.name());

@@ -1,4 +1,4 @@
-// The rule for the hopper family's backward kernel, which follows from the spec alone.
+// The rules for the hopper family's backward kernels, which follow from the spec alone.
 #include "core/maths.hpp"
 #include "families/hopper/budget.hpp"
 #include "families/hopper/family.hpp"
@@ -6,54 +6,108 @@
 namespace attnjit::hopper {
 namespace {
 
+constexpr int all_registers = 3 * 168;  // What a thread of each warpgroup starts with, together.
+
 int dq_tile_floats(const Spec& spec, int rows) {
   return rows * device::round_up(spec.head_dim, 64);
 }
 
-}  // namespace
+/// The tiles of a backward kernel.
+struct Shape {
+  int rows, keys;
 
-Pick HopperFamily::backward(const Spec& spec, Platform platform) const {
-  constexpr int all_registers = 3 * 168;  // What a thread of each warpgroup starts with, together.
-  constexpr int note_bytes = 256;
-  constexpr int q_stages = 2;  // A third is no faster.
+  /// Warpgroups that share a block's keys each take whole chunks of its columns.
+  int padded(int dim) const { return device::round_up(dim, keys == 64 ? 128 : 64); }
+
+  /// Without a staged dQ.
+  int shared_bytes(const Spec& spec) const {
+    constexpr int note_bytes = 256;
+    constexpr int q_stages = 2;  // A third is no faster.
+    const int row_bytes = 2 * (padded(spec.head_dim) + padded(spec.v_head_dim));
+    const int q_stage_bytes = rows * (row_bytes + 8) + note_bytes;
+    const int score_bytes = 2 * rows * 128;  // dS of 128 keys, or dS and P of 64.
+    return device::round_up(
+        keys * row_bytes + 2 * note_bytes + q_stages * q_stage_bytes + 2 * score_bytes, 1024);
+  }
+
+  int staged_bytes(const Spec& spec) const {
+    return shared_bytes(spec) + 4 * dq_tile_floats(spec, rows);
+  }
+};
+
+bool is_lean(const Demands& demands) { return !demands.heavy_backward && demands.one_band; }
+bool is_leanest(const Demands& demands) { return is_lean(demands) && demands.row_terms == 0; }
+
+Traits traits_of(const Spec& spec, Target target, Shape shape, BackwardPlan plan) {
+  plan.value_columns = shape.padded(spec.v_head_dim);
+  plan.stages_dq = shape.staged_bytes(spec) <= shared_memory_bytes;
+  plan.consumer_registers = (all_registers - plan.producer_registers) / 16 * 8;
+  return {.spec = spec,
+          .target = target,
+          .kind = KernelKind::backward,
+          .tile_rows = shape.rows,
+          .tile_columns = shape.padded(spec.head_dim),
+          .block_keys = shape.keys,
+          .threads = 3 * warpgroup_threads,
+          .shared_bytes = plan.stages_dq ? shape.staged_bytes(spec) : shape.shared_bytes(spec),
+          .plan = plan};
+}
+
+Traits lockstep(const Spec& spec, Target target) {
   const Demands demands = Demands::of(spec);
   const int widest = std::max(spec.head_dim, spec.v_head_dim);
   // A lane has room for 128 accumulators of dK and dV beside plain scores, and for 64 beside
   // others.
   const int keys = widest <= (demands.heavy_backward ? 64 : 128) ? 128 : 64;
-  const bool lean = keys == 128 && !demands.heavy_backward && demands.one_band;
-  const bool leanest = lean && demands.row_terms == 0;
+  const bool lean = keys == 128 && is_lean(demands);
+  const bool leanest = lean && is_leanest(demands);
   // At head dim 64, tiles of 64 queries are no faster than these.
   const int rows = leanest && widest <= 64 && !demands.windowed && !demands.loads_bands ? 128 : 64;
-  const int producer_registers = lean ? 24 : 40;
-  // Warpgroups that share a block's keys each take whole chunks of its columns.
-  const int chunk = keys == 64 ? 128 : 64;
-  const int columns = device::round_up(spec.head_dim, chunk);
-  const int value_columns = device::round_up(spec.v_head_dim, chunk);
-
-  const int row_bytes = 2 * (columns + value_columns);
-  const int q_stage_bytes = rows * (row_bytes + 8) + note_bytes;
-  const int score_bytes = 2 * rows * 128;  // dS of 128 keys, or dS and P of 64.
-  const int dq_bytes = 4 * dq_tile_floats(spec, rows);
-  const int bytes = device::round_up(
-      keys * row_bytes + note_bytes + q_stages * q_stage_bytes + 2 * score_bytes, 1024);
   const bool spare_registers = keys == 128 && rows == 64;
-  const BackwardPlan plan{.value_columns = value_columns,
-                          .early_dv = spare_registers,
-                          .overlaps_steps = spare_registers && leanest,
-                          .stages_dq = bytes + dq_bytes <= shared_memory_bytes,
-                          .consumer_registers = (all_registers - producer_registers) / 16 * 8,
-                          .producer_registers = producer_registers};
-  return {{.spec = spec,
-           .target = platform.target,
-           .kind = KernelKind::backward,
-           .tile_rows = rows,
-           .tile_columns = columns,
-           .block_keys = keys,
-           .threads = 3 * warpgroup_threads,
-           .shared_bytes = bytes + (plan.stages_dq ? dq_bytes : 0),
-           .plan = plan},
+  return traits_of(spec, target, {rows, keys},
+                   {.loads_ahead = rows == 64 && !spec.alibi,
+                    .early_dv = spare_registers,
+                    .overlaps_steps = spare_registers && leanest,
+                    .producer_registers = lean ? 24 : 40});
+}
+
+/// The staggered loop holds 128 keys where the other has room for only 64, which is a quarter to a
+/// half faster. It makes room by tiles of fewer queries, and by starting dP only after P.
+std::optional<Traits> staggered(const Spec& spec, Target target) {
+  const Demands demands = Demands::of(spec);
+  if (spec.head_dim <= 64 || spec.head_dim > 192 || spec.v_head_dim > 128 || demands.loads_bands)
+    return std::nullopt;
+  BackwardPlan plan{.staggered = true, .early_dp = false, .producer_registers = 24};
+  if (spec.head_dim > 128) {
+    if (!is_leanest(demands)) return std::nullopt;
+    plan.loads_ahead = true;
+    return traits_of(spec, target, {48, 128}, plan);
+  }
+  const int burdens = demands.score_copies + demands.element_masks + demands.row_terms;
+  if (is_leanest(demands) || burdens > 1) return std::nullopt;
+  const bool is_light = demands.element_masks == 0 && !demands.user_code && !spec.tree_mask &&
+                        !demands.loads_per_score && !(demands.random_bits && burdens > 0);
+  plan.early_dp = is_light && spec.softcap && !demands.windowed;
+  return traits_of(spec, target, {is_light ? 64 : 48, 128}, plan);
+}
+
+}  // namespace
+
+Pick HopperFamily::backward(const Spec& spec, Platform platform) const {
+  return {staggered(spec, platform.target).value_or(lockstep(spec, platform.target)),
           "one pass over the scores gives all three gradients"};
+}
+
+/// Taller tiles read K and V from shared memory less often, but waste more at a sequence's end and
+/// on the diagonal. Up to head dim 96 they gain nothing.
+std::optional<Pick> HopperFamily::long_backward(const Spec& spec, Platform platform) const {
+  const Demands demands = Demands::of(spec);
+  if (spec.head_dim <= 96 || std::max(spec.head_dim, spec.v_head_dim) > 128 ||
+      !is_leanest(demands) || demands.loads_bands)
+    return std::nullopt;
+  return Pick{
+      traits_of(spec, platform.target, {80, 128}, {.staggered = true, .producer_registers = 24}),
+      "each block of keys meets many queries, so their tiles are tall"};
 }
 
 /// The SMs of an H100 SXM or an H200.

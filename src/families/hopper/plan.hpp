@@ -40,6 +40,9 @@ struct BackwardPlan {
   static constexpr auto family = hopper::family;
 
   int value_columns = 0;        ///< What V and dO are padded to.
+  bool staggered = false;       ///< The warpgroups never meet, and make dQ a step late.
+  bool loads_ahead = false;     ///< A step's LSE and deltas are loaded before they are needed.
+  bool early_dp = true;         ///< The product for dP starts before P is worked out.
   bool early_dv = false;        ///< The product for dV starts before dS is worked out.
   bool overlaps_steps = false;  ///< The next S starts before dK is done.
   bool stages_dq = false;       ///< Each partial dQ goes through shared memory and TMA.
@@ -52,6 +55,8 @@ struct BackwardPlan {
 /// A helper kernel has no choices, but knows how the main kernel lays out its registers.
 struct HelperPlan {
   static constexpr auto family = hopper::family;
+
+  bool staggered = false;  ///< The main kernel is, so its dQ is transposed.
 
   auto operator<=>(const HelperPlan&) const = default;
 };

@@ -31,6 +31,9 @@ std::vector<Constant> forward_constants(const Traits& traits, const ForwardPlan&
 
 std::vector<Constant> backward_constants(const BackwardPlan& plan) {
   return {{"value_columns", plan.value_columns},
+          Constant::flag("staggered", plan.staggered),
+          Constant::flag("loads_ahead", plan.loads_ahead),
+          Constant::flag("early_dp", plan.early_dp),
           Constant::flag("early_dv", plan.early_dv),
           Constant::flag("stages_dq", plan.stages_dq),
           Constant::flag("overlaps_steps", plan.overlaps_steps),
@@ -80,7 +83,8 @@ std::string backward_products(const Traits& traits, const BackwardPlan& plan) {
   return wgmma_struct("QkWgmma", product(score_columns, false, false, false)) +
          wgmma_struct("DkWgmma", key_gradient(spec.head_dim, traits.tile_columns)) +
          wgmma_struct("DvWgmma", key_gradient(spec.v_head_dim, plan.value_columns)) +
-         wgmma_struct("DqWgmma", product(dq_columns, false, true, true));
+         wgmma_struct("DqWgmma", plan.staggered ? product(traits.tile_rows, false, false, true)
+                                                : product(dq_columns, false, true, true));
 }
 
 }  // namespace
@@ -96,7 +100,7 @@ std::vector<Constant> HopperFamily::constants(const Traits& traits) const {
   if (const auto* plan = std::get_if<ForwardPlan>(&traits.plan))
     return forward_constants(traits, *plan);
   if (const auto* plan = std::get_if<BackwardPlan>(&traits.plan)) return backward_constants(*plan);
-  return {};
+  return {Constant::flag("staggered", std::get<HelperPlan>(traits.plan).staggered)};
 }
 
 FamilySource HopperFamily::source(const Traits& traits) const {

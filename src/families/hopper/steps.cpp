@@ -87,7 +87,7 @@ Traits postprocess_traits(const Traits& main) {
                                                  main.spec.dtype, main.spec.head_dim);
   traits.tile_rows = main.tile_rows;
   traits.tile_columns = main.tile_columns;
-  traits.plan = HelperPlan{};
+  traits.plan = HelperPlan{std::get<BackwardPlan>(main.plan).staggered};
   return traits;
 }
 

@@ -38,4 +38,11 @@ ATTNJIT_INLINE void store_matrices(u32 row, const uint4& m) {
                : "memory");
 }
 
+/// The inverse of load_matrices<true>().
+ATTNJIT_INLINE void store_transposed_matrices(u32 row, const uint4& m) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+               "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w)
+               : "memory");
+}
+
 }  // namespace attnjit::device

@@ -6,13 +6,32 @@
 // Two warpgroups do the maths. In the third, one warp loads and two reduce dQ.
 #pragma once
 
-#include "kernels/hopper/backward/consumer.hpp"
 #include "kernels/hopper/backward/loader.hpp"
+#include "kernels/hopper/backward/lockstep.hpp"
+#include "kernels/hopper/backward/staggered.hpp"
+#include "kernels/tracer.hpp"
 #include "kernels/traits.hpp"
 
 namespace attnjit::device::hopper {
 
 using Params = HopperBackwardParams;
+
+template <class Traits>
+ATTNJIT_INLINE void consume(const BackwardParams& params, BackwardStorage<Traits>& storage,
+                            int warp) {
+  Choose<Traits::staggered, StaggeredLoop<Traits>, LockstepLoop<Traits>> loop(params, storage,
+                                                                              warp);
+  const KeyNote& note = storage.key_note;
+  Tracer<Traits> tracer(params.forward);
+  ATTNJIT_NO_UNROLL
+  while (loop.wait()) {
+    tracer.start(note.tile, note.steps);
+    loop.start();
+    loop.run(uniform(note.steps));
+    loop.finish();
+    tracer.stop();
+  }
+}
 
 template <HopperBackwardTraits Traits>
 ATTNJIT_INLINE void backward(const Params& params) {
@@ -25,7 +44,6 @@ ATTNJIT_INLINE void backward(const Params& params) {
   const int warp = warp_index();
   if (warp >= consumer_warps) {
     shrink_registers<Traits::producer_registers>();
-    constexpr int reducer_warps = BackwardStorage<Traits>::stages;
     const int role = warp - consumer_warps;
     if (role == reducer_warps) {
       BackwardLoader<Traits>(params, storage).run();
@@ -34,7 +52,7 @@ ATTNJIT_INLINE void backward(const Params& params) {
     }
   } else {
     grow_registers<Traits::consumer_registers>();
-    BackwardConsumer<Traits>(params.backward, storage, warp).run();
+    consume(params.backward, storage, warp);
   }
 }
 

@@ -23,8 +23,8 @@ struct RingBarriers {
 template <class Slot, int Stages>
 class Cursor {
  public:
-  ATTNJIT_INLINE Cursor(Slot (&slots)[Stages], RingBarriers<Stages>& barriers)
-      : slots_(slots), barriers_(barriers) {}
+  ATTNJIT_INLINE Cursor(Slot (&slots)[Stages], RingBarriers<Stages>& barriers, u32 position = 0)
+      : slots_(slots), barriers_(barriers), position_(position) {}
 
   /// A writer waits for a free slot, and calls write(slot, barrier). That must lead to one arrival
   /// on the barrier when the slot is ready.
@@ -52,6 +52,7 @@ class Cursor {
   }
 
   ATTNJIT_INLINE Slot& front() { return slots_[stage()]; }
+  ATTNJIT_INLINE u32 position() const { return position_; }
   ATTNJIT_INLINE u32 stage() const { return position_ % Stages; }
 
   /// A reading warp frees the front slot, once all its lanes are done with it.
@@ -83,7 +84,7 @@ class Cursor {
  private:
   Slot (&slots_)[Stages];
   RingBarriers<Stages>& barriers_;
-  u32 position_ = 0;
+  u32 position_;
 };
 
 }  // namespace attnjit::device::hopper

@@ -10,30 +10,50 @@
 
 namespace attnjit::device::hopper {
 
-/// Takes a consumer warp's partial dQ out of its registers.
+/// Takes a consumer warp's partial dQ out of its registers: await(), then writes, then publish().
+/// `step` counts from the kernel's start.
 template <class Traits>
 class DqWriter {
-  using PartialDq = Fragment<DqLayout<Traits>>;
+  using Shared = BackwardStorage<Traits>;
 
  public:
-  ATTNJIT_INLINE DqWriter(const BackwardParams& params, BackwardStorage<Traits>& storage, int warp)
-      : params_(params), storage_(storage), warp_(warp) {}
+  ATTNJIT_INLINE DqWriter(const BackwardParams& params, Shared& storage, u32 step)
+      : params_(params), storage_(storage), step_(step) {}
 
-  /// Waits until write() may begin. `step` counts from the kernel's start.
-  ATTNJIT_INLINE void await(const Destination& destination, u32 step) const {
+  ATTNJIT_INLINE void await() const {
     if constexpr (Traits::stages_dq) {
-      storage_.dq_free.wait(~step % 2);
+      storage_.dq_free.wait(~step_ % 2);
     } else if (params_.deterministic) {
-      wait_for_count(destination.semaphore, destination.rank);
+      wait_for_count(destination().semaphore, destination().rank);
     }
   }
 
-  ATTNJIT_INLINE void write(const PartialDq& d_q, float* dq_accum, u32 stage) const {
-    float* own = (Traits::stages_dq ? storage_.staged_dq : dq_accum) +
-                 DqAccumPlaces<Traits>::first(warp_, lane_index());
+  template <class Layout>
+  ATTNJIT_INLINE void write(const Fragment<Layout>& d_q) const {
+    using Places = DqAccumPlaces<Traits>;
+    const int warp = thread_index() / warp_lanes;
+    put(d_q, Places::first(warp, lane_index()), [&](int i) { return Places::has(warp, i); });
+  }
+
+  /// This form takes 64 columns of a transposed dQ.
+  template <class Layout>
+  ATTNJIT_INLINE void write_chunk(const Fragment<Layout>& d_q, int chunk) const {
+    const int stretch = chunk * warpgroup_warps + thread_index() / warp_lanes % warpgroup_warps;
+    put(d_q, transposed_dq_place<Traits>(stretch, lane_index()), [](int) { return true; });
+  }
+
+  ATTNJIT_INLINE void publish() const {
+    sync_warp();
+    if (lane_index() == 0) storage_.dq_written[stage()].arrive();
+  }
+
+ private:
+  template <class Layout, class HasPlace>
+  ATTNJIT_INLINE void put(const Fragment<Layout>& d_q, int first, HasPlace has_place) const {
+    float* own = (Traits::stages_dq ? storage_.staged_dq : destination().dq_accum) + first;
     ATTNJIT_UNROLL
-    for (int i = 0; i < PartialDq::size; i += 4) {
-      if (!DqAccumPlaces<Traits>::has(warp_, i)) break;
+    for (int i = 0; i < Fragment<Layout>::size; i += 4) {
+      if (!has_place(i)) break;
       const float* four = d_q.values + i;
       const int place = i * warp_lanes;
       if constexpr (Traits::stages_dq) {
@@ -42,21 +62,21 @@ class DqWriter {
         add_four(own + place, four);
       }
     }
-    sync_warp();
-    if (lane_index() == 0) storage_.dq_written[stage].arrive();
   }
 
- private:
+  ATTNJIT_INLINE u32 stage() const { return step_ % Shared::destination_stages; }
+  ATTNJIT_INLINE const Destination& destination() const { return storage_.destinations[stage()]; }
+
   const BackwardParams& params_;
-  BackwardStorage<Traits>& storage_;
-  int warp_;
+  Shared& storage_;
+  u32 step_;
 };
 
-/// Runs on the first lane of a reducer warp, of which each stage of the queries has one. The first
-/// partial dQ to reach a record is stored and not added, so nothing has to clear the accumulator.
+/// Runs on the first lane of a reducer warp. Two of them take the steps in turn. The first partial
+/// dQ to reach a record is stored and not added, so nothing has to clear the accumulator.
 template <class Traits>
 class DqReducer {
-  static_assert(BackwardStorage<Traits>::stages == 2, "it takes every second step");
+  static_assert(reducer_warps == 2);
   /// In a deterministic call, a record's semaphore counts the partial dQs that it has. In other
   /// calls it goes from 0 through these two values.
   static constexpr u32 first_claimed = 1;
@@ -66,17 +86,15 @@ class DqReducer {
   ATTNJIT_INLINE DqReducer(const BackwardParams& params, BackwardStorage<Traits>& storage)
       : params_(params), storage_(storage) {}
 
-  ATTNJIT_INLINE void run(int stage) {
-    auto queries = storage_.query_ring();
-    if (stage == 1) queries.advance();
+  ATTNJIT_INLINE void run(int reducer) {
+    auto destinations = storage_.destination_ring(reducer);
     ATTNJIT_NO_UNROLL
-    for (;; queries.advance()) {
-      queries.wait();
-      const Destination destination = storage_.query_notes[stage].destination;
+    for (;; destinations.advance()) {
+      const Destination destination = destinations.wait();
       if (destination.dq_accum == nullptr) return;
       const bool may_add = Traits::stages_dq && await_semaphore(destination);
-      storage_.dq_written[stage].wait(queries.lap());
-      queries.pop();
+      storage_.dq_written[destinations.stage()].wait(destinations.lap());
+      destinations.pop();
       if constexpr (Traits::stages_dq) {
         send(destination, !may_add && claim_or_await_first(destination));
       } else if (params_.deterministic) {

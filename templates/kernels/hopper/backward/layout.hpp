@@ -9,6 +9,7 @@ namespace attnjit::device::hopper {
 
 inline constexpr int consumer_warps = 2 * warpgroup_warps;
 inline constexpr int consumer_threads = consumer_warps * warp_lanes;
+inline constexpr int reducer_warps = 2;
 
 /// The warpgroups' halves of a matrix lie one above the other if it has 128 rows, and side by side
 /// if it has 64.
@@ -56,8 +57,6 @@ class DqAccumPlaces {
   static_assert(unused == 0 || DqLayout<Traits>::side_by_side);
 
  public:
-  static constexpr int floats = Traits::tile_rows * round_up(Traits::head_dim, 64);
-
   /// Tells whether the i-th value of a warp's lanes has a place.
   ATTNJIT_INLINE static bool has(int warp, int i) {
     return i < size - unused || warp < warpgroup_warps;
@@ -68,5 +67,12 @@ class DqAccumPlaces {
     return (warp * size - max(warp - warpgroup_warps, 0) * unused) * warp_lanes + 4 * lane;
   }
 };
+
+/// The place of a lane's first value in a record that holds dQ transposed. Each 16 columns have a
+/// stretch, as a warp computes them, in which its lanes take four floats each in turn.
+template <class Traits>
+ATTNJIT_INLINE int transposed_dq_place(int stretch, int lane) {
+  return stretch * 16 * Traits::tile_rows + 4 * lane;
+}
 
 }  // namespace attnjit::device::hopper

@@ -37,16 +37,9 @@ class BackwardProducts {
   template <int Terms, class Keys, class Queries>
   ATTNJIT_INLINE void start_scores(Fragment<ScoreLayout>& scores, const Keys& keys,
                                    const Queries& queries) const {
-    using Wgmma = typename Traits::QkWgmma;
-    const auto left = [&](int step) { return keys.column_operand(step, Scores::top(warpgroup_)); };
-    const auto right = [&](int step) {
-      return [&, step](int) { return queries.column_operand(step, Scores::left(warpgroup_)); };
-    };
-    wgmma_begin();
-    Wgmma::assign(scores.values, left(0), right(0));
-    ATTNJIT_UNROLL
-    for (int i = 1; i < ceil_div(Terms, depth); ++i) Wgmma::add(scores.values, left(i), right(i));
-    wgmma_commit();
+    start<typename Traits::QkWgmma, Terms>(
+        scores, [&](int step) { return keys.column_operand(step, Scores::top(warpgroup_)); },
+        [&](int step) { return queries.column_operand(step, Scores::left(warpgroup_)); });
   }
 
   /// Writes this warpgroup's half where the other can read it, after a fence and a barrier.
@@ -62,10 +55,23 @@ class BackwardProducts {
     }
   }
 
+  /// The same, for a tile whose rows are queries. Each warpgroup's keys are one chunk of it.
+  ATTNJIT_INLINE void share_transposed(const Rounded& rounded, ScoreTile& tile) const {
+    const int warp = thread_index() / warp_lanes % warpgroup_warps;
+    const u32 own =
+        tile.piece(lane_index() / 16 * 8 + lane_index() % 8, 2 * warp + lane_index() / 8 % 2);
+    ATTNJIT_UNROLL
+    for (int i = 0; i < own_steps; ++i) {
+      const u32(&words)[4] = rounded.words[i];
+      store_transposed_matrices(tile.stepped(own, warpgroup_, i * depth, 0),
+                                {words[0], words[1], words[2], words[3]});
+    }
+  }
+
   /// dK += dS^T Q, or dV += P^T dO. The left operand comes from `tile` if the warpgroups share it.
   template <class Wgmma, class Queries>
   ATTNJIT_INLINE void start_dkv(Fragment<DkvLayout<Wgmma>>& sums, const Rounded& rounded,
-                                const ScoreTile& tile, const Queries& queries) const {
+                                const Queries& queries, const ScoreTile* tile = nullptr) const {
     const int left = DkvLayout<Wgmma>::left(warpgroup_);
     pin(sums.values);
     wgmma_begin();
@@ -73,7 +79,7 @@ class BackwardProducts {
     for (int i = 0; i < Traits::tile_rows / depth; ++i) {
       const auto right = [&](int) { return queries.row_operand(i, left); };
       if constexpr (Shared::shares_p) {
-        Wgmma::add(sums.values, tile.column_operand(i), right);
+        Wgmma::add(sums.values, tile->column_operand(i), right);
       } else {
         Wgmma::add(sums.values, rounded.words[i], right);
       }
@@ -82,23 +88,37 @@ class BackwardProducts {
   }
 
   /// dQ = dS K, over the keys of both warpgroups.
-  template <class Keys>
-  ATTNJIT_INLINE void start_dq(Fragment<DqLayout<Traits>>& d_q, const ScoreTile& d_s,
+  template <class Layout, class Keys>
+  ATTNJIT_INLINE void start_dq(Fragment<Layout>& d_q, const ScoreTile& d_s,
                                const Keys& keys) const {
-    using Wgmma = typename Traits::DqWgmma;
-    using Layout = DqLayout<Traits>;
-    const auto left = [&](int step) { return d_s.row_operand(step, Layout::top(warpgroup_)); };
-    const auto right = [&](int step) {
-      return [&, step](int) { return keys.row_operand(step, Layout::left(warpgroup_)); };
-    };
+    start<typename Traits::DqWgmma, Traits::block_keys>(
+        d_q, [&](int step) { return d_s.row_operand(step, Layout::top(warpgroup_)); },
+        [&](int step) { return keys.row_operand(step, Layout::left(warpgroup_)); });
+  }
+
+  /// dQ^T = K^T dS^T, for one chunk of 64 columns of K.
+  template <class Layout, class Keys>
+  ATTNJIT_INLINE void start_transposed_dq(Fragment<Layout>& d_q, const ScoreTile& d_s,
+                                          const Keys& keys, int chunk) const {
+    start<typename Traits::DqWgmma, Traits::block_keys>(
+        d_q, [&](int step) { return keys.row_operand(step, chunk * wgmma_rows); },
+        [&](int step) { return d_s.column_operand(step); });
+  }
+
+  ATTNJIT_INLINE int warpgroup() const { return warpgroup_; }
+
+ private:
+  /// A product of two operands in shared memory. left(i) and right(i) give those of its step i.
+  template <class Wgmma, int Terms, class Layout, class Left, class Right>
+  ATTNJIT_INLINE static void start(Fragment<Layout>& result, Left left, Right right) {
     wgmma_begin();
-    Wgmma::assign(d_q.values, left(0), right(0));
+    Wgmma::assign(result.values, left(0), [&](int) { return right(0); });
     ATTNJIT_UNROLL
-    for (int i = 1; i < Traits::block_keys / depth; ++i) Wgmma::add(d_q.values, left(i), right(i));
+    for (int i = 1; i < ceil_div(Terms, depth); ++i)
+      Wgmma::add(result.values, left(i), [&](int) { return right(i); });
     wgmma_commit();
   }
 
- private:
   int warpgroup_;
 };
 

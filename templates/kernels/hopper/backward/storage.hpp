@@ -29,7 +29,6 @@ struct alignas(16) QueryNote {
   float lse_log2[Rows];
   float deltas[Rows];  ///< One copy brings both, as they lie in a record.
   Visit visit;
-  Destination destination;
   bool at_edge;
 };
 
@@ -40,6 +39,8 @@ struct BackwardStorage {
   static constexpr int keys = Traits::block_keys;
   /// The stages of Q and dO. A third is no faster.
   static constexpr int stages = 2;
+  /// A step's dQ outlives its queries, and so does its destination.
+  static constexpr int destination_stages = 4;
   /// A barrier gets one arrival for each TMA load: K and V; or Q, dO and the statistics.
   static constexpr int key_arrivals = 2;
   static constexpr int query_arrivals = 3;
@@ -68,26 +69,34 @@ struct BackwardStorage {
     }
   };
 
-  using ScoreTile = SharedTile<Element, keys, rows>;
+  using ScoreTile =
+      Choose<Traits::staggered, SharedTile<Element, rows, keys>, SharedTile<Element, keys, rows>>;
+  using ScoreTiles = ScoreTile[shares_p ? 2 : 1];
+  using ScoreCursor = Cursor<ScoreTiles, 2>;
+  using DestinationCursor = Cursor<Destination, destination_stages>;
   using KeyCursor = Cursor<Pair<keys>, 1>;
   using QueryCursor = Cursor<Pair<rows>, stages>;
 
   Pair<keys> key_slots[1];
   Pair<rows> query_slots[stages];
-  /// dS, and then P if it is shared. Steps alternate between the two sets, so that one barrier in
-  /// each step is enough.
-  ScoreTile d_s_and_p[2][shares_p ? 2 : 1];
-  alignas(16) float staged_dq[Traits::stages_dq ? DqAccumPlaces<Traits>::floats : 4];
+  /// dS, and then P if it is shared. Steps alternate between the two sets.
+  ScoreTiles d_s_and_p[2];
+  alignas(16) float staged_dq[Traits::stages_dq ? rows * round_up(Traits::head_dim, 64) : 4];
   QueryNote<rows> query_notes[stages];
   KeyNote key_note;
+  Destination destinations[destination_stages];
   RingBarriers<1> key_barriers;
   RingBarriers<stages> query_barriers;
-  Barrier dq_written[stages];
+  RingBarriers<2> score_barriers;
+  RingBarriers<destination_stages> destination_barriers;
+  Barrier dq_written[destination_stages];
   Barrier dq_free;
 
   ATTNJIT_INLINE void init() {
     key_barriers.init(key_arrivals, consumer_warps);
-    query_barriers.init(query_arrivals, consumer_warps + 1);  // A reducer warp reads too.
+    query_barriers.init(query_arrivals, consumer_warps);
+    score_barriers.init(consumer_warps, consumer_warps);
+    destination_barriers.init(1, 1);
     ATTNJIT_UNROLL
     for (Barrier& written : dq_written) written.init(consumer_warps);
     dq_free.init(1);
@@ -95,7 +104,13 @@ struct BackwardStorage {
   }
 
   ATTNJIT_INLINE KeyCursor key_ring() { return {key_slots, key_barriers}; }
-  ATTNJIT_INLINE QueryCursor query_ring() { return {query_slots, query_barriers}; }
+  ATTNJIT_INLINE QueryCursor query_ring(u32 step = 0) {
+    return {query_slots, query_barriers, step};
+  }
+  ATTNJIT_INLINE ScoreCursor score_ring(u32 step) { return {d_s_and_p, score_barriers, step}; }
+  ATTNJIT_INLINE DestinationCursor destination_ring(u32 step) {
+    return {destinations, destination_barriers, step};
+  }
 };
 
 }  // namespace attnjit::device::hopper
