@@ -72,19 +72,20 @@ class BackwardLoader {
   }
 
   ATTNJIT_INLINE void load_queries(Visits& visits) {
+    storage_.destination_ring(queries_.position()).wait_for_room();
     const Visit visit = visits.next();
-    const Tile& tile = visit.tile;
-    const Record record(params_, tile);
-    // The consumers read it too, once they have the queries.
-    send_destination(queries_.position(),
-                     {record.dq_accum(), record.semaphore(), visits.rank(tile)});
     queries_.push([&](auto& slot, Barrier& ready) {
       if (lane_index() != 0) return;
+      const Tile& tile = visit.tile;
       const Origin origin = tile.sequence.q;
       slot.load(maps_.q, maps_.d_out,
                 {origin.row + tile.first_query, tile.heads.begin, origin.batch}, ready);
+      const Record record(params_, tile);
       auto& note = storage_.query_notes[queries_.stage()];
       note.visit = visit;
+      // The consumers read it too, once the last arrival below has given them the queries.
+      send_destination(queries_.position(),
+                       {record.dq_accum(), record.semaphore(), visits.rank(tile)});
       note.at_edge = is_at_edge<Traits>(params_.forward, tile, visit.step.block);
       tma_load_bytes(note.lse_log2, record.lse_log2(), sizeof note.lse_log2 + sizeof note.deltas,
                      ready);
@@ -92,11 +93,11 @@ class BackwardLoader {
     sync_warp();
   }
 
+  /// One lane calls this, once the ring has room.
   ATTNJIT_INLINE void send_destination(u32 step, const Destination& destination) {
-    auto destinations = storage_.destination_ring(step);
-    Destination& slot = destinations.wait_for_room();
-    if (lane_index() == 0) slot = destination;
-    destinations.publish();
+    const u32 stage = step % Shared::destination_stages;
+    storage_.destinations[stage] = destination;
+    storage_.destination_barriers.full[stage].arrive();
   }
 
   ATTNJIT_INLINE void dismiss_others() {
@@ -106,8 +107,10 @@ class BackwardLoader {
       ready.arrive(Shared::key_arrivals);
     });
     ATTNJIT_NO_UNROLL
-    for (int reducer = 0; reducer < reducer_warps; ++reducer)
-      send_destination(queries_.position() + reducer, {});
+    for (u32 step = queries_.position(); step != queries_.position() + reducer_warps; ++step) {
+      storage_.destination_ring(step).wait_for_room();
+      if (lane_index() == 0) send_destination(step, {});
+    }
   }
 
   const HopperBackwardParams& maps_;

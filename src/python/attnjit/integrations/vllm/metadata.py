@@ -36,7 +36,7 @@ class Metadata:
 
 
 def bound_on_keys(config: VllmConfig, max_seq_len: int) -> int:
-    """A drafter lengthens sequences on the device, past the host's bound. 0 is the table's width."""
+    """A drafter lengthens sequences on the device, past the host's bound. 0 means no bound."""
     return max_seq_len if config.speculative_config is None else 0
 
 
