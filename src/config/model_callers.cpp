@@ -28,8 +28,8 @@ std::vector<Spec> calls_of_transformers(const Model& model, const Spec& layer) {
   return calls;
 }
 
-/// These follow src/python/attnjit/integrations/vllm.
-std::vector<Spec> calls_of_vllm(const Model& model, const Spec& layer) {
+/// These follow src/python/attnjit/integrations, whose backends call alike.
+std::vector<Spec> calls_of_engine(const Model& model, const Spec& layer) {
   // With MLA the pages hold the latent, and what is expanded from it has none.
   const bool has_mla = std::ranges::any_of(model.dims, &HeadDims::latent);
   if (has_mla && model.is_latent(layer) != (layer.layout == Layout::paged)) return {};
@@ -44,7 +44,8 @@ std::vector<Spec> calls_of_vllm(const Model& model, const Spec& layer) {
 
 std::set<Layout> layouts_of(Caller caller, const Model& model) {
   if (caller == Caller::transformers) return {Layout::dense, Layout::ragged};
-  if (model.is_decoder()) return {Layout::ragged, Layout::paged};
+  // SGLang caches an encoder's keys too.
+  if (model.is_decoder() || caller == Caller::sglang) return {Layout::ragged, Layout::paged};
   return {Layout::ragged};
 }
 
@@ -53,7 +54,8 @@ std::vector<Spec> calls_of(Caller caller, const Model& model, const Spec& layer)
     case Caller::transformers:
       return calls_of_transformers(model, layer);
     case Caller::vllm:
-      return calls_of_vllm(model, layer);
+    case Caller::sglang:
+      return calls_of_engine(model, layer);
   }
   return {};
 }

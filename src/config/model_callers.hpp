@@ -9,10 +9,10 @@
 
 namespace attnjit {
 
-enum class Caller : std::uint8_t { transformers, vllm };
+enum class Caller : std::uint8_t { transformers, vllm, sglang };
 
-inline constexpr auto caller_names =
-    make_names<Caller>({{"transformers", Caller::transformers}, {"vllm", Caller::vllm}});
+inline constexpr auto caller_names = make_names<Caller>(
+    {{"transformers", Caller::transformers}, {"vllm", Caller::vllm}, {"sglang", Caller::sglang}});
 
 /// The layouts that it uses, unless an entry says otherwise.
 std::set<Layout> layouts_of(Caller caller, const Model& model);
