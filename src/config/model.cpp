@@ -122,8 +122,8 @@ ScoreFeatures read_features(const JsonNode& config, const ModelFamily& family) {
   const bool alibi = family.quirk == Quirk::bloom ||
                      word_is(config, "position_embedding_type", "alibi") ||
                      flag_or(attention_config_of(config), "alibi", family.quirk == Quirk::mpt);
-  const bool bias =
-      family.quirk == Quirk::bias || word_is(config, "position_embedding_type", "relative");
+  const bool bias = family.quirk == Quirk::bias || family.quirk == Quirk::mixes_residuals ||
+                    word_is(config, "position_embedding_type", "relative");
   return {.softcap = {is_on(config, {"attn_logit_softcapping"}, family.softcap)},
           .alibi = {alibi},
           .sinks = {family.quirk == Quirk::sinks || family.quirk == Quirk::some_sinks,
@@ -169,6 +169,10 @@ Model Model::parse(std::string_view bytes, std::string_view name, const ModelOve
   model.masks = overrides.masks.empty() ? read_masks(root, config, family, model) : overrides.masks;
   model.features = overridden(read_features(config, family), overrides.features);
   model.has_image_ranges = shows_image_ranges(root, config);
+  if (family.quirk == Quirk::mixes_residuals) {
+    const JsonNode size = config.require("hidden_size", "4096");
+    model.residual_dim = checked_head_dim(size.field(), size.integer());
+  }
   model.dropout =
       is_on(config, {"attention_dropout", "attention_probs_dropout_prob", "attn_pdrop"}, false);
   if (known == nullptr) {

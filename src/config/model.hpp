@@ -45,6 +45,7 @@ struct Model {
   std::set<MaskKind>
       masks;  ///< Those of its layers, and those that a caller may put in their place.
   ScoreFeatures features;
+  int residual_dim = 0;            ///< If it mixes whole hidden states by attention, their size.
   bool has_image_ranges = false;   ///< The tokens of an image see each other both ways.
   bool dropout = false;            ///< In training.
   std::vector<std::string> notes;  ///< What was assumed, and what is not covered.
@@ -53,7 +54,7 @@ struct Model {
 
   /// Whether a call of this model attends to MLA's compressed cache itself.
   bool is_latent(const Spec& call) const {
-    return !dims.contains({call.head_dim, call.v_head_dim, false});
+    return dims.contains({call.head_dim, call.v_head_dim, true});
   }
 
   /// From the file, or the folder that holds it.

@@ -60,4 +60,10 @@ std::vector<Spec> calls_of(Caller caller, const Model& model, const Spec& layer)
   return {};
 }
 
+/// The engines have kernels of their own for mixing residuals.
+std::vector<Spec> other_calls_of(Caller caller, const Model& model) {
+  if (caller != Caller::transformers || model.residual_dim == 0) return {};
+  return {{DType::fp32, model.residual_dim, model.residual_dim}};
+}
+
 }  // namespace attnjit

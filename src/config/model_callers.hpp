@@ -20,4 +20,7 @@ std::set<Layout> layouts_of(Caller caller, const Model& model);
 /// The calls that it may make for a layer of the model. There may be none.
 std::vector<Spec> calls_of(Caller caller, const Model& model, const Spec& layer);
 
+/// The calls that it makes outside of the model's attention layers.
+std::vector<Spec> other_calls_of(Caller caller, const Model& model);
+
 }  // namespace attnjit

@@ -180,6 +180,7 @@ std::vector<Spec> ModelEntry::specs(const Model& model) const {
   if (lse_ && model.features.sinks.contains(true)) vary_member(specs, &Spec::sinks, {false, true});
   if (tree_mask_) vary_member(specs, &Spec::tree_mask, {false, true});
   specs = with_kv_dtypes(specs);
+  if (caller_) std::ranges::copy(other_calls_of(*caller_, model), std::back_inserter(specs));
   if (training_) std::ranges::copy(for_training(specs, model), std::back_inserter(specs));
   return specs;
 }

@@ -16,7 +16,8 @@ enum class Quirk : std::uint8_t {
   sinks,
   some_sinks,  ///< Only some of its layers have them.
   bias,
-  qwen,  ///< Its window is off unless a flag turns it on.
+  mixes_residuals,  ///< It has a bias, and also attends over the outputs of its earlier blocks.
+  qwen,             ///< Its window is off unless a flag turns it on.
   deepseek,
   bloom,
   mpt,
@@ -85,8 +86,8 @@ inline constexpr auto model_families = std::to_array<ModelFamily>({
     {.type = "granite_swa",        .quirk = Quirk::sinks},
     {.type = "granitemoe_swa",     .quirk = Quirk::sinks},
     {.type = "inkling_text",       .quirk = Quirk::bias},
-    {.type = "inkling2_text",      .quirk = Quirk::bias},
-    {.type = "inkling2_loop_text", .quirk = Quirk::bias},
+    {.type = "inkling2_text",      .quirk = Quirk::mixes_residuals},
+    {.type = "inkling2_loop_text", .quirk = Quirk::mixes_residuals},
     {.type = "mimo_v2_flash",      .quirk = Quirk::some_sinks},
     {.type = "t5",                 .quirk = Quirk::bias},
 });

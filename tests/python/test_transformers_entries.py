@@ -109,16 +109,13 @@ def test_every_causal_model_that_runs_is_covered(calls, uncovered):
     for kind in transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         calls.clear()
         try:
-            config = transformers.AutoConfig.for_model(kind)
+            # The defaults of this one lack the head dim that its released files have.
+            changes = {"head_dim": 128} if kind == "glm4_moe" else {}
+            config = transformers.AutoConfig.for_model(kind, **changes)
             run_on_meta(config)
         except Exception:  # Some defaults make no model, and some models need values.
             continue
-        # The defaults of this one have heads that do not divide its hidden size.
-        if calls and kind != "glm4_moe":
+        if calls:
             missed[kind] = uncovered(config, "--dtype", "bf16")[:1]
     assert len(missed) > 80
-    # These also mix whole hidden states by attention, in fp32, which no key of theirs shows.
-    assert {kind for kind, first in missed.items() if first} <= {
-        "inkling2_text",
-        "inkling2_loop_text",
-    }
+    assert {kind: first for kind, first in missed.items() if first} == {}
