@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from vllm.config import VllmConfig
 
 _PAGE = 16
+_POOL_PAGES = 1 << 16  # A small pool of an odd head dim could be copied, and a real one cannot.
 
 
 def fp8_dtype(kv_cache_dtype: str | None) -> torch.dtype | None:
@@ -49,7 +50,7 @@ class Layer:
         with torch.device("meta"):
             q = torch.empty(tokens, self.heads, self.head_dim, dtype=self.dtype)
             width = self.head_dim + (0 if self.is_latent else self.v_head_dim)
-            shape = sequences * pages, _PAGE, self.kv_heads, width
+            shape = _POOL_PAGES, _PAGE, self.kv_heads, width
             pool = torch.empty(shape, dtype=fp8 or self._cache_float())
             v = pool[..., : self.v_head_dim] if self.is_latent else pool[..., self.head_dim :]
             descale = torch.empty(1, dtype=torch.float32) if fp8 else None
