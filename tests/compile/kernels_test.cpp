@@ -191,6 +191,13 @@ TEST_CASE("what serving engines ask for compiles cleanly") {
   spec.set_out_dtype(DType::fp32);
   for (const ShapeClass shape : {ShapeClass::large, ShapeClass::few_rows})
     check_compiles_cleanly(usual_kernel(spec, {90}, shape));
+  for (const Target target : {Target{90}, Target{.gfx = 0x942}}) {
+    if (!lack_of_compiler(target).empty()) continue;
+    for (const Traits& traits : list_kernels(spec, target)) {
+      if (traits.kind == KernelKind::find_reaches || traits.kind == KernelKind::merge)
+        check_compiles_cleanly(traits);
+    }
+  }
 }
 
 TEST_CASE("each of those compiles cleanly in every loop", "[.full]") {
