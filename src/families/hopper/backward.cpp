@@ -65,7 +65,7 @@ Traits lockstep(const Spec& spec, Target target) {
   const int rows = leanest && widest <= 64 && !demands.windowed && !demands.loads_bands ? 128 : 64;
   const bool spare_registers = keys == 128 && rows == 64;
   return traits_of(spec, target, {rows, keys},
-                   {.loads_ahead = rows == 64 && !spec.alibi,
+                   {.loads_ahead = rows == 64 && !spec.alibi && !demands.loads_bands,
                     .early_dv = spare_registers,
                     .overlaps_steps = spare_registers && leanest,
                     .producer_registers = lean ? 24 : 40});
