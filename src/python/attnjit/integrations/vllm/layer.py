@@ -132,9 +132,9 @@ class Impl(AttentionImpl[Metadata]):
         **extras: Any,
     ) -> Any:
         starts, longest = step.query_start_loc, step.max_query_len
-        lengths = starts, starts, longest, longest
+        extras |= self._scoring(causal)
         return attnjit.flash_attn_varlen_func(
-            query, key, value, *lengths, sinks=self._sinks, **self._scoring(causal), **extras
+            query, key, value, starts, starts, longest, longest, sinks=self._sinks, **extras
         )
 
     def _attend_across_ranks(

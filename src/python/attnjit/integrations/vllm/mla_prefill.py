@@ -38,8 +38,8 @@ class MLAPrefill(MLAPrefillBackend):
             raise attnjit.Error("unsupported", "output_scale", "given", remedy)
         step = self._prefill_metadata
         starts, longest = step.query_start_loc, step.max_query_len
-        lengths = starts, starts, longest, longest
-        return self._attend(q, k, v, *lengths, causal=True, return_lse=return_softmax_lse, out=out)
+        options = self._options(out) | {"causal": True, "return_lse": return_softmax_lse}
+        return attnjit.flash_attn_varlen_func(q, k, v, starts, starts, longest, longest, **options)
 
     def run_prefill_context_chunk(
         self,
@@ -50,10 +50,17 @@ class MLAPrefill(MLAPrefillBackend):
         out: torch.Tensor | None = None,
     ) -> Any:
         """Over some of the keys that were cached before this step, which every query sees."""
-        lengths = chunk.query_start_loc, chunk.cu_seq_lens, chunk.max_query_len, chunk.max_seq_len
-        return self._attend(q, k, v, *lengths, return_lse=True, out=out)
-
-    def _attend(self, *args: Any, **keywords: Any) -> Any:
         return attnjit.flash_attn_varlen_func(
-            *args, softmax_scale=self.scale, **keywords, **engine_options()
+            q,
+            k,
+            v,
+            chunk.query_start_loc,
+            chunk.cu_seq_lens,
+            chunk.max_query_len,
+            chunk.max_seq_len,
+            return_lse=True,
+            **self._options(out),
         )
+
+    def _options(self, out: torch.Tensor | None) -> dict[str, Any]:
+        return {"softmax_scale": self.scale, "out": out, **engine_options()}
