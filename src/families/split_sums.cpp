@@ -95,7 +95,7 @@ std::size_t partial_dkv_bytes(const Call& call, int parts) {
 
 std::size_t max_partial_dkv_bytes(const Call& call, const Traits& backward) {
   if (!backward.splits_sums()) return 0;
-  const bool may_fill = std::int64_t{call.batch.max_q} * call.group() >= 2 * min_piece_rows;
+  const bool may_fill = std::int64_t{call.batch.max_q} * call.group() / 2 >= min_piece_rows;
   return std::max(may_fill ? room_for_parts(call) : 0,
                   partial_dkv_bytes(call, count_sum_parts(call, backward)));
 }
