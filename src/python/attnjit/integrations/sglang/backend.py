@@ -14,7 +14,7 @@ from sglang.srt.runtime_context import get_spec
 from attnjit import Error, flash_attn_varlen_func
 from attnjit.integrations.sglang.layers import LayerReader
 from attnjit.integrations.sglang.steps import Step, StepBuffers, most_keys, window_pool_of
-from attnjit.integrations.sglang.trees import TreeBuffers
+from attnjit.integrations.sglang.trees import TreeBuffers, has_trees
 
 
 class AttnjitBackend(AttentionBackend):
@@ -34,9 +34,8 @@ class AttnjitBackend(AttentionBackend):
         self._layers = LayerReader(runner)
         self._window_pool = window_pool_of(runner)
 
-        # Other drafts are chains, whose mask is the causal one.
         self._is_ngram = runner.spec_algorithm.is_ngram()
-        self._has_trees = self._is_ngram or (get_spec().speculative_eagle_topk or 0) > 1
+        self._has_trees = has_trees(runner)
         self._verify_mask = None
         nodes, requests = get_spec().speculative_num_draft_tokens, runner.req_to_token_pool.size
         if nodes and not self._is_ngram and not runner.is_draft_worker:
@@ -75,7 +74,9 @@ class AttnjitBackend(AttentionBackend):
         self._begin_step(forward_batch, self._graph_buffers, in_capture)
 
     def update_verify_buffers_to_fill_after_draft(
-        self, spec_info: Any, _graph_size: int | None
+        self,
+        spec_info: Any,
+        cuda_graph_bs: int | None,  # noqa: ARG002
     ) -> None:
         if self._has_trees and len(spec_info.custom_mask):
             self._trees.fill(self.forward_metadata, spec_info.custom_mask)

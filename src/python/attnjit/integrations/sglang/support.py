@@ -13,6 +13,7 @@ from sglang.srt.runtime_context import get_exec, get_parallel, get_spec
 
 import attnjit
 from attnjit.integrations.sglang.layers import LayerReader
+from attnjit.integrations.sglang.trees import has_trees
 
 _ALGORITHMS = ("NONE", "EAGLE", "EAGLE3", "STANDALONE", "NGRAM")
 _CACHE_DTYPES = (
@@ -45,6 +46,7 @@ def require_served(runner: Any) -> None:
 def _of_settings(runner: Any) -> Iterator[str]:
     spec, parallel, page = get_spec(), get_parallel(), runner.page_size
     algorithm = runner.spec_algorithm.name
+    is_overlapped = get_exec().overlap.enable_two_batch_overlap
     declined = {
         "encoder-decoder models": runner.model_config.is_encoder_decoder,
         "diffusion language models": get_exec().dllm.dllm_algorithm is not None,
@@ -56,7 +58,8 @@ def _of_settings(runner: Any) -> Iterator[str]:
         f"--speculative-algorithm {algorithm}": algorithm not in _ALGORITHMS,
         "--enable-multi-layer-eagle": spec.enable_multi_layer_eagle,
         "--speculative-draft-window-size": spec.speculative_draft_window_size,
-        "draft trees with --page-size above 1": (spec.speculative_eagle_topk or 0) > 1 and page > 1,
+        "draft trees with --page-size above 1": has_trees(runner) and page > 1,
+        "draft trees with --enable-two-batch-overlap": has_trees(runner) and is_overlapped,
     }
     return (reason for reason, applies in declined.items() if applies)
 

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
+from sglang.srt.runtime_context import get_spec
 
 from attnjit.integrations.sglang.steps import Step
 
 _WORD_BITS = 32
+
+
+def has_trees(runner: Any) -> bool:
+    """Other drafts are chains, whose mask is the causal one."""
+    return bool(runner.spec_algorithm.is_ngram() or (get_spec().speculative_eagle_topk or 0) > 1)
 
 
 class TreeBuffers:
