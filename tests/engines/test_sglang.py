@@ -343,6 +343,7 @@ def test_the_steps_of_a_draft_model(settings, branches, is_captured):
         ({"speculative_draft_window_size": 64}, {}, {}, "--speculative-draft-window-size"),
         ({"speculative_eagle_topk": 2}, {"page": 4}, {}, "draft trees with --page-size above 1"),
         ({"tp_size": 2, "dcp_size": 2}, {}, {}, "--dcp-size"),
+        ({"speculative_eagle_topk": 2, "enable_two_batch_overlap": True}, {}, {}, "two-batch"),
         ({}, {"dtype": torch.float32}, {}, "a KV cache of torch.float32"),
         ({}, {"dtype": torch.float16}, {}, "this model's attention .*dtype"),
         ({}, {}, {"xai_temperature_len": 1024}, "xai_temperature_len is 1024"),
