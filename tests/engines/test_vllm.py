@@ -14,6 +14,7 @@ require_engine("vllm")
 import vllm_stand_ins  # noqa: F401
 
 # isort: split
+from vllm.config import SpeculativeConfig
 from vllm.model_executor.layers.attention import (
     Attention,
     CrossAttention,
@@ -126,6 +127,14 @@ def test_the_tokens_of_an_image_see_each_other(is_clamped):
     assert_attention(outs, tensors, reference)
 
 
+def test_a_draft_step_of_a_vision_model_needs_no_lengths_on_the_host():
+    with engine() as config:
+        config.model_config.is_mm_prefix_lm = True
+        tensors = qkv()
+        outs = decoder(config).serve(tensors, steps_of((3, 1)), seq_lens_cpu_upper_bound=None)
+    assert_attention(outs, tensors, causal)
+
+
 def cache_spec():
     return AttentionSpec(PAGE, num_kv_heads=KV_HEADS, head_size=DIM, dtype=torch.bfloat16)
 
@@ -198,17 +207,21 @@ class Expansion(torch.nn.Linear):
         return super().forward(latents), None
 
 
+def mla_layer(config):
+    expansion = Expansion(512, HEADS * 256, bias=False).requires_grad_(False)
+    dims = {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
+    dims |= {"q_lora_rank": None, "kv_lora_rank": 512}
+    options = {"kv_b_proj": expansion, "cache_config": config.cache_config, "prefix": NAME}
+    return MLAAttention(HEADS, 192**-0.5, **dims, **options)
+
+
 @pytest.mark.parametrize("cache", ["auto", pytest.param("fp8", marks=pytest.mark.full)])
 def test_mla_expands_long_queries_and_attends_to_the_latent_for_short_ones(cache):
     q, latents, ropes = sequences((HEADS, 192), (512,), (1, 64))
     if cache == "fp8":
         latents, ropes = (part.to(torch.float8_e4m3fn).bfloat16() for part in (latents, ropes))
     with engine("ATTNJIT_MLA", DEEPSEEK, kv_cache_dtype=cache) as config:
-        expansion = Expansion(512, HEADS * 256, bias=False).requires_grad_(False)
-        dims = {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
-        dims |= {"q_lora_rank": None, "kv_lora_rank": 512}
-        options = {"kv_b_proj": expansion, "cache_config": config.cache_config, "prefix": NAME}
-        layer = MLAAttention(HEADS, 192**-0.5, **dims, **options)
+        layer = mla_layer(config)
         assert layer.prefill_backend.get_name() == "ATTNJIT"
         layer.process_weights_after_loading()
         layer._k_scale.fill_(0.5)
@@ -222,7 +235,7 @@ def test_mla_expands_long_queries_and_attends_to_the_latent_for_short_ones(cache
         later = runner.serve((q, latents, ropes), steps_of((1, 1), (20, 129), (40, 140)), call)
 
     def reference(_, query, latent, rope):
-        expanded = (latent @ expansion.weight.to(latent.dtype).T).unflatten(-1, (HEADS, 256))
+        expanded = (latent @ layer.kv_b_proj.weight.to(latent.dtype).T).unflatten(-1, (HEADS, 256))
         keys = torch.cat([expanded[..., :128], rope.expand(-1, -1, HEADS, -1)], -1)
         return causal(_, query, keys, expanded[..., 128:])
 
@@ -248,6 +261,17 @@ def test_what_it_cannot_serve_is_declined_at_start_up(backend, flags, head_dim, 
 def test_a_window_cannot_be_sharded():
     with engine() as config, Ranks(config, 2), pytest.raises(attnjit.Error, match="sliding window"):
         decoder(config, per_layer_sliding_window=20)
+
+
+@pytest.mark.parametrize("feature", ["draft tokens", "VLLM_BATCH_INVARIANT"])
+def test_mla_cannot_be_sharded_where_many_queries_attend_to_the_latent(feature, monkeypatch):
+    with engine("ATTNJIT_MLA", DEEPSEEK) as config, Ranks(config, 2):
+        if feature == "draft tokens":
+            config.speculative_config = SpeculativeConfig(method="ngram", num_speculative_tokens=2)
+        else:
+            monkeypatch.setenv(feature, "1")
+        with pytest.raises(attnjit.Error, match=feature):
+            mla_layer(config)
 
 
 def test_an_unknown_version_is_refused_unless_the_user_allows_it(monkeypatch):

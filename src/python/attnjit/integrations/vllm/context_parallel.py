@@ -9,10 +9,20 @@ from vllm.distributed.parallel_state import get_dcp_group
 from vllm.v1.attention.backends.utils import get_dcp_local_seq_lens
 from vllm.v1.attention.ops import dcp
 
+from attnjit import Error
+
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
     from vllm.v1.attention.backend import CommonAttentionMetadata
     from vllm.v1.kv_cache_interface import KVCacheSpec
+
+
+def refuse_sharding(ranks: int, features: dict[str, bool]) -> None:
+    """Raises for the first of `features` that is used."""
+    for feature, is_used in features.items():
+        if is_used:
+            remedy = f"make it 1, since attnjit does not shard a layer with {feature}"
+            raise Error("unsupported", "--decode-context-parallel-size", ranks, remedy)
 
 
 class ContextShard:

@@ -36,11 +36,13 @@ class ImageRanges:
 
 def _ranges_met(step: CommonAttentionMetadata) -> dict[int, list[tuple[int, int]]]:
     """By request, those that hold one of this step's queries. vLLM's include their ends."""
+    if not step.mm_req_doc_ranges:
+        return {}  # A draft model's step has none, and may lack the lengths below.
     starts = step.query_start_loc_cpu.tolist()
     # The bound is exact while a request is in its prompt, and later it is past every image.
     lengths = step.seq_lens_cpu_upper_bound.tolist()
     met = {}
-    for request, ranges in (step.mm_req_doc_ranges or {}).items():
+    for request, ranges in step.mm_req_doc_ranges.items():
         end = lengths[request]
         begin = end - (starts[request + 1] - starts[request])
         if own := [(first, last + 1) for first, last in ranges if first < end and last >= begin]:

@@ -198,9 +198,4 @@ class Impl(AttentionImpl[Metadata]):
             "another layer's cache": shared_layer is not None,
             "cross-attention": attn_type == AttentionType.ENCODER_DECODER,
         }
-        for feature, is_used in features.items():
-            if is_used:
-                remedy = f"make it 1, since attnjit does not shard a layer with {feature}"
-                raise attnjit.Error(
-                    "unsupported", "--decode-context-parallel-size", self.dcp_world_size, remedy
-                )
+        context_parallel.refuse_sharding(self.dcp_world_size, features)

@@ -24,6 +24,7 @@ from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnu
 
 import attnjit
 from attnjit.integrations._common import load_deployment
+from attnjit.integrations.vllm.context_parallel import refuse_sharding
 from attnjit.integrations.vllm.metadata import bound_on_keys
 from attnjit.integrations.vllm.support import CommonSupport, Layer, engine_options, fp8_dtype
 
@@ -96,9 +97,19 @@ class Impl(MLACommonImpl[MLACommonMetadata]):
         self._layer = Layer(torch.get_default_dtype(), self.kv_cache_dtype, *shape, is_latent=True)
         if refusal := self._layer.query().refusal:
             raise refusal
+        if self.dcp_world_size > 1:
+            self._check_sharding()
         # The layer picks its prefill backend next. One flag should give attnjit both halves.
         if self._config.attention_config.mla_prefill_backend is None:
             self._config.attention_config.mla_prefill_backend = MLAPrefillBackendEnum["ATTNJIT"]
+
+    def _check_sharding(self) -> None:
+        """Over a sharded cache, vLLM lets only one query of a request attend to the latent."""
+        features = {
+            "draft tokens": self._config.speculative_config is not None,
+            "VLLM_BATCH_INVARIANT": envs.VLLM_BATCH_INVARIANT,
+        }
+        refuse_sharding(self.dcp_world_size, features)
 
     def reserve_workspace(self) -> None:
         self._layer.touch_workspace(self._config, next(self.kv_b_proj.parameters()).device)
