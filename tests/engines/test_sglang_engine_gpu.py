@@ -1,14 +1,8 @@
 """A whole SGLang generates on attnjit, and errs no more than on its own Triton backend."""
 
-import json
-import os
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
 import pytest
 from installed import require_engine
+from side_by_side import side_by_side
 
 torch = pytest.importorskip("torch")
 require_engine("sglang")
@@ -52,34 +46,15 @@ PAIRS = {
 
 @pytest.fixture(scope="module")
 def results_of(request, tmp_path_factory):
-    """The chosen tests' engines run side by side, since each spends most of its time starting."""
-
-    def run(folder, environment=(), **case):
-        script = Path(__file__).with_name("sglang") / "sglang_generate.py"
-        with (folder / "log").open("w") as log:
-            subprocess.run(
-                [sys.executable, script, folder, json.dumps(case)],
-                env=os.environ | {"PYTHONPATH": ":".join(sys.path)} | dict(environment),
-                stdout=log,
-                stderr=log,
-                timeout=500,
-                check=False,
-            )
-        assert (folder / "result.json").exists(), (folder / "log").read_text()[-4000:]
-        return json.loads((folder / "result.json").read_text())
-
+    """Only the engines of the chosen tests start."""
     chosen = [
         item.callspec.params["name"]
         for item in request.session.items
         if item.module is request.module
     ]
-    cases = {json.dumps(case): case for name in chosen for case in PAIRS[name]}
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        runs = {
-            key: pool.submit(run, tmp_path_factory.mktemp("sglang"), **case)
-            for key, case in cases.items()
-        }
-        yield lambda name: [runs[json.dumps(case)].result() for case in PAIRS[name]]
+    cases = [case for name in chosen for case in PAIRS[name]]
+    with side_by_side("sglang", cases, tmp_path_factory) as result_of:
+        yield lambda name: [result_of(case) for case in PAIRS[name]]
 
 
 @pytest.mark.parametrize("name", PAIRS)

@@ -1,14 +1,8 @@
 """A whole vLLM generates on attnjit, and errs no more than on its own Triton backend."""
 
-import json
-import os
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
 import pytest
 from installed import require_engine
+from side_by_side import side_by_side
 
 torch = pytest.importorskip("torch")
 require_engine("vllm")
@@ -44,25 +38,9 @@ INVARIANT = pair("llama")[0] | {"environment": {"VLLM_BATCH_INVARIANT": "1"}}
 
 @pytest.fixture(scope="module")
 def result_of(tmp_path_factory):
-    """The engines run side by side, since each spends most of its time starting."""
-
-    def run(folder, environment=(), **case):
-        script = Path(__file__).with_name("vllm") / "vllm_generate.py"
-        process = subprocess.run(
-            [sys.executable, script, folder, json.dumps(case)],
-            env=os.environ | {"PYTHONPATH": ":".join(sys.path)} | dict(environment),
-            capture_output=True,
-            text=True,
-            timeout=500,
-            check=False,
-        )
-        assert process.returncode == 0, (process.stdout + process.stderr)[-4000:]
-        return json.loads((folder / "result.json").read_text())
-
     cases = [*(case for both in PAIRS.values() for case in both), SPOILED, INVARIANT]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        runs = [pool.submit(run, tmp_path_factory.mktemp("vllm"), **case) for case in cases]
-        yield lambda case: runs[cases.index(case)].result()
+    with side_by_side("vllm", cases, tmp_path_factory) as results:
+        yield results
 
 
 @pytest.mark.parametrize("name", PAIRS)
