@@ -85,7 +85,9 @@ void Recorder::merge_into_file(const std::optional<Use>& use) const {
   if (use) {
     const auto& [spec, target, workload] = *use;
     recording.targets.insert(target);
-    if (spec && recording.specs == std::set{placeholder()}) recording.specs.clear();
+    // An entry that has shapes is a real call's, even if it looks like the placeholder.
+    if (spec && recording.specs == std::set{placeholder()} && recording.workloads.empty())
+      recording.specs.clear();
     if (spec || recording.specs.empty()) recording.specs.insert(spec.value_or(placeholder()));
     // Shapes serve only tuning, so they leave most of the file to the entries.
     if (spec && workload && as_text(recording).size() < Deployment::max_file_bytes / 4) {
