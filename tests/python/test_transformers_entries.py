@@ -35,7 +35,7 @@ def entry_of(call):
         "mask_mod": call.get("mask_mod"),
         "mod_inputs": "mod_inputs" in call and ["int32[:,:] document"],
         "dropout": call["dropout_p"] > 0,
-        "backward": q.requires_grad,
+        "backward": q.requires_grad and torch.is_grad_enabled(),
     }
     return {key: value for key, value in entry.items() if value}
 
