@@ -74,6 +74,7 @@ class Driver {
                      int shared_bytes) const = 0;
 
   /// Describes a tensor to TMA, in boxes of `rows` by `heads` by `swizzle` bytes: 128 or 64.
+  /// An fp32 element counts as two columns of 16 bits.
   virtual void map_tensor(device::TensorMap& map, const View& view, int rows, int heads,
                           int swizzle) const = 0;
 

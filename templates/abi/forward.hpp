@@ -127,7 +127,8 @@ struct HopperForwardParams {
   TensorMap q, k, v;
   TensorMap q_rope;  ///< Set only if Q has chunks beyond `q_chunks`.
   ForwardParams forward;
-  int q_chunks;  ///< The chunks of 128 bytes in a row of Q that come from `q`.
+  int q_chunks;    ///< The chunks of 128 bytes in a row of Q that come from `q`.
+  TensorMap bias;  ///< Set only if the bias is staged. Its columns count 16 bits, in any dtype.
 };
 
 }  // namespace attnjit::device

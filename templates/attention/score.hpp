@@ -68,16 +68,17 @@ class ScoreFunction {
     }
   }
 
-  /// The backward pass `KeepsSlopes` on the way.
-  template <bool KeepsSlopes = false>
+  /// add_bias_to(r) does what add_bias() does. The backward pass `KeepsSlopes` on the way.
+  template <bool KeepsSlopes = false, class AddBias>
   ATTNJIT_INLINE void apply(const Tile& tile, int block, Fragment<Layout>& s,
+                            [[maybe_unused]] AddBias add_bias_to,
                             [[maybe_unused]] ScoreSlopes<Layout>* slopes = nullptr) const {
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       if constexpr (Traits::softcap) cap(s, r);
       if constexpr (Traits::softcap && KeepsSlopes)
         s.for_row(r, [&](float x, int j) { slopes->softcap(r, j) = fma(-x, x, 1); });
-      if constexpr (Traits::biased) add_bias(tile, block, s, r);
+      if constexpr (Traits::biased) add_bias_to(r);
       if constexpr (Traits::alibi) add_alibi(tile, block, s, r);
       if constexpr (Traits::score_mod && KeepsSlopes) {
         s.for_row(r, [&](float x, int j) { slopes->score_mod(r, j) = x; });
@@ -85,6 +86,19 @@ class ScoreFunction {
       }
       if constexpr (Traits::score_mod) modify<typename Traits::ScoreMod>(tile, block, s, r);
     }
+  }
+
+  /// Indices beyond the bias are clamped: those scores are masked afterwards.
+  ATTNJIT_INLINE void add_bias(const Tile& tile, int block, Fragment<Layout>& s, int r) const {
+    const Row row = lane_row<Layout>(params_, tile, r);
+    const int query = min(row.query(), score_.bias_queries - 1);
+    const auto* bias =
+        score_.bias.row<typename Traits::Bias>(tile.sequence.index, query, row.head());
+    const int origin = block * Traits::block_keys + Layout::first_column();
+    s.for_row(r, [&](float& score, int j) {
+      const int key = min(origin + Layout::column(j), score_.bias_keys - 1);
+      score = fma(score, score_.to_natural, widen(bias[key * score_.bias.column_stride]));
+    });
   }
 
  private:
@@ -101,19 +115,6 @@ class ScoreFunction {
     const float to_natural = Traits::biased || Traits::alibi ? 1 : score_.to_natural;
     s.for_row(r, [&](float& score, int j) {
       score = Mod::modify(score * to_natural, at, origin + Layout::column(j), params_.mod_inputs);
-    });
-  }
-
-  /// Indices beyond the bias are clamped: those scores are masked afterwards.
-  ATTNJIT_INLINE void add_bias(const Tile& tile, int block, Fragment<Layout>& s, int r) const {
-    const Row row = lane_row<Layout>(params_, tile, r);
-    const int query = min(row.query(), score_.bias_queries - 1);
-    const auto* bias =
-        score_.bias.row<typename Traits::Bias>(tile.sequence.index, query, row.head());
-    const int origin = block * Traits::block_keys + Layout::first_column();
-    s.for_row(r, [&](float& score, int j) {
-      const int key = min(origin + Layout::column(j), score_.bias_keys - 1);
-      score = fma(score, score_.to_natural, widen(bias[key * score_.bias.column_stride]));
     });
   }
 

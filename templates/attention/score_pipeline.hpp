@@ -54,8 +54,15 @@ class ScorePipeline {
 
   /// Takes a block of Q K^T to the S that softmax wants, in which hidden scores are -inf.
   ATTNJIT_INLINE void modify_and_mask(const Tile& tile, Step step, Fragment<Layout>& s) const {
+    modify_and_mask_with(tile, step, s, [&](int r) { function_.add_bias(tile, step.block, s, r); });
+  }
+
+  /// This form is for a loop that brings the bias in by itself. See ScoreFunction::apply().
+  template <class AddBias>
+  ATTNJIT_INLINE void modify_and_mask_with(const Tile& tile, Step step, Fragment<Layout>& s,
+                                           AddBias add_bias) const {
     descale_.apply(s);
-    function_.apply(tile, step.block, s);
+    function_.apply(tile, step.block, s, add_bias);
     mask(tile, step, !unmasked_.contains(step.block), s);
   }
 
@@ -71,7 +78,8 @@ class ScorePipeline {
   ATTNJIT_INLINE void modify_and_mask(const Tile& tile, Step step, bool at_edge,
                                       Fragment<Layout>& s, ScoreSlopes<Layout>& slopes) {
     function_.enter(tile);
-    function_.template apply<true>(tile, step.block, s, &slopes);
+    const auto add_bias = [&](int r) { function_.add_bias(tile, step.block, s, r); };
+    function_.template apply<true>(tile, step.block, s, add_bias, &slopes);
     mask(tile, step, at_edge, s);
   }
 

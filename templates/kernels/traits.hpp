@@ -88,6 +88,7 @@ concept HopperForwardTraits = KernelTraits<Traits> && requires {
   Traits::skips_blocks;      // Each skips the blocks that only later rows see.
   Traits::dynamic_schedule;  // CTAs draw their tiles from an atomic counter.
   Traits::values_in_keys;    // V is the first columns of K, as in MLA, and is loaded with it.
+  Traits::stages_bias;       // A block's bias is loaded into shared memory with its K.
   Traits::q_stages;          // The tiles of Q that shared memory holds.
   Traits::kv_stages;         // The blocks of K, and of V, that it holds.
   Traits::kv_swizzle;        // The bytes of a row in the tiles that K and V are loaded into.

@@ -137,6 +137,18 @@ TEST_CASE_METHOD(HopperLoops, "prefill matches under a mask that hides whole blo
   CHECK(check_forward(problem).spec.is_sparse());
 }
 
+TEST_CASE_METHOD(HopperLoops, "prefill matches with a bias from shared memory", "[hopper]") {
+  // Each axis is broadcast in some case. Groups of three leave the last rows of a tile unused.
+  const auto [dtype, batches, heads, queries] =
+      GENERATE(std::tuple(DType::bf16, 1, 6, 150), std::tuple(DType::bf16, 2, 1, 150),
+               std::tuple(DType::fp32, 2, 6, 1));
+  CAPTURE(batches, heads, queries);
+  Problem problem = Problem::random(DType::bf16, {2, 150, 520, 6, 2, 64}, causal);
+  problem.bias = Array::normal(dtype, {batches, heads, queries, 520}, 5);
+  problem.bias->values[3] = -HUGE_VALF;
+  CHECK(hopper_plan(check_forward(problem)).stages_bias);
+}
+
 TEST_CASE_METHOD(HopperLoops, "FP8 prefill matches, with two-level accumulation", "[hopper]") {
   const bool long_keys = GENERATE(false, true);
   const auto plan = hopper_plan(

@@ -103,7 +103,8 @@ class CudaDriver final : public Driver {
     const auto stride = [&](Axis axis) {
       return static_cast<std::uint64_t>(view.strides[axis] * element_bytes(view.dtype));
     };
-    const std::array extents{extent(column_axis), extent(row_axis), extent(head_axis),
+    const int parts = view.dtype == DType::fp32 ? 2 : 1;
+    const std::array extents{parts * extent(column_axis), extent(row_axis), extent(head_axis),
                              extent(batch_axis)};
     const std::array strides{stride(row_axis), stride(head_axis), stride(batch_axis)};
     const bool bytes = element_bytes(view.dtype) == 1;

@@ -118,6 +118,13 @@ bool can_pair_heads(const Spec& spec, const Demands& demands) {
          is_quantised(spec.v_dtype()) && !demands.block_list && !spec.block_descales;
 }
 
+bool can_stage_bias(const Spec& spec) {
+  // Beside wider heads, shared memory has room for two blocks of a 16-bit bias at most.
+  const int widest = spec.bias == DType::fp32 ? 128 : 256;
+  return spec.bias && std::max(spec.head_dim, spec.v_head_dim) <= widest &&
+         is_float(spec.k_dtype()) && is_float(spec.v_dtype()) && spec.layout != Layout::paged;
+}
+
 int stage_bytes(const Spec& spec, const ForwardPlan& plan) {
   if (plan.sliced_k) {
     return plan.block_keys * (row_bytes(spec.head_dim, spec.k_dtype(), plan.kv_swizzle) +
@@ -127,7 +134,10 @@ int stage_bytes(const Spec& spec, const ForwardPlan& plan) {
   const int values = plan.two_level
                          ? ceil_div(spec.v_head_dim, 64) * 64 * row_bytes(plan.block_keys, used.pv)
                          : plan.block_keys * row_bytes(spec.v_head_dim, used.pv);
-  return plan.block_keys * row_bytes(spec.head_dim, used.qk) + (plan.values_in_keys ? 0 : values);
+  const int bias =
+      plan.stages_bias && spec.bias ? tile_rows(plan) * row_bytes(plan.block_keys, *spec.bias) : 0;
+  return plan.block_keys * row_bytes(spec.head_dim, used.qk) + (plan.values_in_keys ? 0 : values) +
+         bias;
 }
 
 int raw_stage_bytes(const Spec& spec, const ForwardPlan& plan) {

@@ -49,7 +49,10 @@ bool can_widen_first(const Spec& spec, const Demands& demands);
 /// Whether decode has a kernel that reads two neighbouring KV heads as one row of 128 bytes.
 bool can_pair_heads(const Spec& spec, const Demands& demands);
 
-/// The shared memory of one block's K and V, as the consumers read them.
+/// Whether prefill has a kernel that reads the bias from shared memory.
+bool can_stage_bias(const Spec& spec);
+
+/// The shared memory of one block's K and V and any staged bias, as the consumers read them.
 int stage_bytes(const Spec& spec, const ForwardPlan& plan);
 
 /// The shared memory of one block's 8-bit K and V, which wait there to be converted.

@@ -36,6 +36,11 @@ bool suits_paired_heads(const Call& call) {
          lie_side_by_side(call.k) && lie_side_by_side(call.v);
 }
 
+/// A bias that is the same for all keys has a last stride of 0.
+bool suits_tma(const View& bias) {
+  return !bias.empty() && has_aligned_rows(bias) && std::ranges::min(bias.strides) >= 0;
+}
+
 }  // namespace
 
 const KernelFamily& family() {
@@ -71,6 +76,8 @@ ShapeClass HopperFamily::classify(const Call& call) const {
       suits_paired_heads(call))
     return ShapeClass::paired_heads;
   if (shape != ShapeClass::plain) return shape;
+  if (can_stage_bias(call.spec) && suits_tma(call.score.bias))
+    return suits_three_warpgroups(call) ? ShapeClass::staged_large : ShapeClass::staged_bias;
   const bool large =
       has_fp8_p(call.spec, demands) ? call.batch.max_k >= 1024 : suits_three_warpgroups(call);
   if (can_widen_first(call.spec, demands) && common::pays_to_widen(call))

@@ -30,6 +30,7 @@ struct ForwardPlan {
   bool mla = false;            ///< One warpgroup makes P from a Q in registers, and two hold O.
   bool widened_first = false;  ///< An earlier kernel has widened an 8-bit K and V to Q's dtype.
   bool paired_heads = false;   ///< A sliced-K tile has two KV heads, which are loaded as one.
+  bool stages_bias = false;    ///< TMA loads each block's bias together with its K.
   int kv_swizzle = 128;        ///< The bytes of a row in the tiles that K and V are loaded into.
 
   auto operator<=>(const ForwardPlan&) const = default;

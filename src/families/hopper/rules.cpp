@@ -163,6 +163,27 @@ Rule widened_first_rule(const Spec& spec, ShapeClass shape) {
   return {plan, "so many queries see each key that 8-bit K and V are widened once, beforehand"};
 }
 
+/// A staged bias needs no registers, so the tiles are those of the same call without one, as far as
+/// shared memory holds them. A third warpgroup gains only where it holds 128 keys a block for that
+/// too.
+Rule staged_bias_rule(const Spec& spec, ShapeClass shape) {
+  Spec unbiased = spec;
+  unbiased.bias.reset();
+  const Demands demands = Demands::of(unbiased);
+  const bool large = shape == ShapeClass::staged_large && widest_dim(spec) <= 64 &&
+                     spec.bias != DType::fp32 && has_plain_schedule(demands) &&
+                     !demands.holds_state;
+  ForwardPlan plan =
+      prefill_rule(unbiased, demands, large ? ShapeClass::large : ShapeClass::plain).plan;
+  plan.stages_bias = true;
+  plan.kv_stages = 3;
+  const auto fits = [&] { return shared_bytes(spec, plan) <= shared_memory_bytes; };
+  if (!fits()) plan.kv_stages = 2;
+  if (!fits()) plan.q_stages = 1;
+  if (!fits()) plan.block_keys /= 2;
+  return {plan, "TMA brings each block's bias into shared memory, together with its K"};
+}
+
 /// The raw stages take the room that is left. The rest of the plan gives way for the first of them.
 Rule with_raw_stages(const Spec& spec, Rule rule) {
   ForwardPlan& plan = rule.plan;
@@ -187,6 +208,9 @@ Rule choose_rule(const Spec& spec, const Demands& demands, ShapeClass shape, boo
   if (shape == ShapeClass::paired_heads && can_pair_heads(spec, demands))
     return paired_heads_rule();
   if (has_few_rows(shape) && !demands.wide_head) return sliced_k_rule(spec, demands);
+  if ((shape == ShapeClass::staged_bias || shape == ShapeClass::staged_large) &&
+      can_stage_bias(spec))
+    return staged_bias_rule(spec, shape);
   // K can serve as V only once it has 16 bits.
   values_in_keys = values_in_keys && is_float(spec.dtype);
   if (is_float(spec.v_dtype())) return direct_rule(spec, demands, shape, values_in_keys);

@@ -18,6 +18,7 @@ std::vector<Constant> forward_constants(const Traits& traits, const ForwardPlan&
           Constant::flag("mla", plan.mla),
           Constant::flag("sliced_k", plan.sliced_k),
           Constant::flag("values_in_keys", plan.values_in_keys),
+          Constant::flag("stages_bias", plan.stages_bias),
           Constant::flag("dynamic_schedule", traits.dynamic_schedule),
           Constant::flag("converts_keys", operands.converts_keys),
           Constant::flag("converts_values", operands.converts_values),
@@ -93,6 +94,8 @@ std::string backward_products(const Traits& traits, const BackwardPlan& plan) {
 std::string_view HopperFamily::name_suffix(const Traits& traits) const {
   if (traits.widened_first) return "_widened";
   if (traits.tile_kv_heads == 2) return "_paired";
+  if (const auto* plan = std::get_if<ForwardPlan>(&traits.plan); plan && plan->stages_bias)
+    return "_staged";
   return traits.split_kv && std::get<ForwardPlan>(traits.plan).wide_head ? "_split" : "";
 }
 

@@ -24,13 +24,21 @@ View with_heads_joined(View view, int count) {
   return view;
 }
 
+/// A box has the rows of a tile, but only one along an axis that is broadcast.
+void map_bias(device::TensorMap& map, const View& bias, const device::GqaPacking& packing,
+              const Driver& driver) {
+  driver.map_tensor(map, bias.permuted({batch_axis, head_axis, row_axis, column_axis}),
+                    bias.strides[head_axis] != 0 ? packing.heads : 1,
+                    bias.strides[row_axis] != 0 ? packing.queries : 1, tma_chunk_bytes);
+}
+
 void launch_forward(const Dispatch& dispatch) {
   const Call& call = dispatch.job.call;
   const Driver& driver = dispatch.launcher.queue.driver;
   const View& q = dispatch.arguments.q;
   const View& q_rope = dispatch.arguments.q_rope;
   const int q_chunks = device::ceil_div(row_bytes_of(q), tma_chunk_bytes);
-  device::HopperForwardParams params{{}, {}, {}, {}, pack_forward_step(dispatch), q_chunks};
+  device::HopperForwardParams params{{}, {}, {}, {}, pack_forward_step(dispatch), q_chunks, {}};
   const device::ForwardParams& forward = params.forward;
   // Heads vary fastest in a tile, so they come before the rows in Q's descriptor.
   const auto map_queries = [&](device::TensorMap& map, const View& view) {
@@ -49,6 +57,8 @@ void launch_forward(const Dispatch& dispatch) {
   };
   map_keys(params.k, traits.widened_first ? dispatch.arguments.widened_k : call.k);
   map_keys(params.v, traits.widened_first ? dispatch.arguments.widened_v : call.v);
+  if (std::get<ForwardPlan>(traits.plan).stages_bias)
+    map_bias(params.bias, call.score.bias, forward.packing, driver);
   dispatch.launch(&params, Start::early);
 }
 

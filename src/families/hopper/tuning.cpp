@@ -63,6 +63,7 @@ std::vector<Traits> HopperFamily::alternatives(const Traits& usual, Platform pla
   // Wide heads and 8-bit tensors leave the registers and shared memory no choice.
   if (demands.wide_head || is_quantised(spec.k_dtype())) return {};
   auto usual_plan = std::get<ForwardPlan>(usual.plan);
+  if (usual_plan.stages_bias) return {};  // So does a staged bias.
   // The alternative to sliced-K is the loop that pads the rows to 64.
   if (usual_plan.sliced_k)
     usual_plan =
@@ -76,9 +77,9 @@ std::vector<Traits> HopperFamily::alternatives(const Traits& usual, Platform pla
 
 std::string HopperFamily::plan_suffix(const Traits& traits) const {
   const auto& plan = std::get<ForwardPlan>(traits.plan);
-  return fmt::format("-q{}-kv{}{}{}{}", plan.q_stages, plan.kv_stages,
+  return fmt::format("-q{}-kv{}{}{}{}{}", plan.q_stages, plan.kv_stages,
                      plan.ping_pong ? "-turns" : "", plan.widened_first ? "-widened" : "",
-                     plan.paired_heads ? "-paired" : "");
+                     plan.paired_heads ? "-paired" : "", plan.stages_bias ? "-staged" : "");
 }
 
 }  // namespace attnjit::hopper

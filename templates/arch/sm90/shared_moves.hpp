@@ -14,6 +14,12 @@ ATTNJIT_INLINE uint4 load_piece(u32 address) {
   return x;
 }
 
+ATTNJIT_INLINE uint2 load_half_piece(u32 address) {
+  uint2 x;
+  asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];" : "=r"(x.x), "=r"(x.y) : "r"(address) : "memory");
+  return x;
+}
+
 ATTNJIT_INLINE void store_piece(u32 address, const uint4& x) {
   asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(x.x), "r"(x.y),
                "r"(x.z), "r"(x.w)

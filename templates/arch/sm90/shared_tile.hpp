@@ -54,6 +54,15 @@ class alignas(1024) SharedTile {
     }
   }
 
+  /// Starts copying a box whose columns start at `column`.
+  ATTNJIT_INLINE void load_from(const TensorMap& map, int column, const int (&corner)[3],
+                                Barrier& loaded) {
+    ATTNJIT_UNROLL
+    for (int i = 0; i < chunks; ++i)
+      tma_load(shared_address(bytes_) + i * chunk_bytes, map, column + i * chunk_columns, corner,
+               loaded);
+  }
+
   /// A warp starts copying `Count` rows by cp.async, to those from `first_row`, a multiple of
   /// eight. Lane i points to row i, or is null for a row of zeros.
   template <int Count>

@@ -80,6 +80,7 @@ ATTNJIT_INLINE void forward_with_producer(const Params& params) {
     if (params.q_chunks < Storage<Traits>::QTile::chunks) prefetch(params.q_rope);
     prefetch(params.k);
     prefetch(params.v);
+    if constexpr (Traits::stages_bias) prefetch(params.bias);
   }
   // Rows that no query is packed into are never loaded. Garbage there would slow their softmax.
   const int packed_rows = params.forward.packing.heads * params.forward.packing.queries;

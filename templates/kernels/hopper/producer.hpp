@@ -4,6 +4,7 @@
 
 #include "arch/warp_lanes.hpp"
 #include "kernels/hopper/gather.hpp"
+#include "kernels/hopper/staged_bias.hpp"
 #include "kernels/hopper/storage.hpp"
 
 namespace attnjit::device::hopper {
@@ -80,6 +81,11 @@ class BlockLoader {
           const bool read_once = Traits::split_kv && !Traits::wide_head && params_.reads_kv_once;
           if (batch_index == own_index_)
             slot.load(map, {place.row, kv_head, place.batch}, own_row_, read_once, ready);
+          if constexpr (Traits::stages_bias) {
+            if (announces && batch_index == own_index_)
+              load_bias<Traits>(maps_, tile, step.block, storage_.bias_slots.all[k_.stage()],
+                                ready);
+          }
         });
         if constexpr (loads_by_warp<Traits>) sync_warp();
       };

@@ -60,6 +60,13 @@ class QkProduct {
     k_.pop();
   }
 
+  /// With a staged bias, finish() leaves K's slot to be freed by free_k(), once the bias is read.
+  ATTNJIT_INLINE u32 k_stage() const { return k_.stage(); }
+  ATTNJIT_INLINE void free_k() {
+    sync_warp();
+    k_.pop();
+  }
+
   /// Under a block mask, tells which block wait_for_k() has waited for.
   ATTNJIT_INLINE Step step() const { return storage_.k_steps[k_.stage()]; }
 
@@ -91,7 +98,7 @@ class QkProduct {
 
   /// Frees K, and after the last block Q too. Leaves the finished sums in `s`.
   ATTNJIT_INLINE void release(Fragment<Layout>& s, bool last_of_tile) {
-    k_.pop();
+    if constexpr (!Traits::stages_bias) k_.pop();
     if (last_of_tile) q_.pop();
     if constexpr (is_same<Operand, int8>) {
       ATTNJIT_UNROLL

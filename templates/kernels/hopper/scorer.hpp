@@ -5,6 +5,7 @@
 #include "attention/score_pipeline.hpp"
 #include "kernels/hopper/band_mask.hpp"
 #include "kernels/hopper/products.hpp"
+#include "kernels/hopper/staged_bias.hpp"
 #include "kernels/tracer.hpp"
 
 namespace attnjit::device::hopper {
@@ -28,7 +29,11 @@ template <class Traits, class Product = QkProduct<Traits>, class Layout = typena
 class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Layout>> {
  public:
   ATTNJIT_INLINE Scorer(const ForwardParams& params, Storage<Traits>& storage, int warp)
-      : Scorer::ScorePipeline(params), params_(params), qk_(storage, warp), warp_(warp) {}
+      : Scorer::ScorePipeline(params),
+        params_(params),
+        qk_(storage, warp),
+        bias_(params, storage),
+        warp_(warp) {}
 
   /// Sets up for a tile, and starts S = Q K^T for the first block that the warpgroup takes. The
   /// descales are read last, under that product.
@@ -70,6 +75,17 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
     return step;
   }
 
+  ATTNJIT_INLINE void modify_and_mask(const Tile& tile, Step step, Fragment<Layout>& s) {
+    if constexpr (Traits::stages_bias) {
+      this->modify_and_mask_with(tile, step, s, [&](int r) {
+        bias_.add(qk_.k_stage(), s, r, params_.score.to_natural);
+        if (r == Layout::rows - 1) qk_.free_k();
+      });
+    } else {
+      Scorer::ScorePipeline::modify_and_mask(tile, step, s);
+    }
+  }
+
   /// Counts the sequence's keys from the start of the first block that the warpgroup took. Blocks
   /// are visited backwards, so only that one can reach past the sequence's end.
   ATTNJIT_INLINE int keys_left(const Tile& tile) const {
@@ -85,6 +101,7 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
 
   const ForwardParams& params_;
   Product qk_;
+  [[no_unique_address]] Choose<Traits::stages_bias, StagedBias<Traits>, NoStagedBias> bias_;
   BlockList blocks_;
   int first_block_;
   int warp_;

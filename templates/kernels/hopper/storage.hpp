@@ -59,6 +59,7 @@ struct Storage {
   using KTile = Choose<Traits::converts_keys, SharedTile<fp16, keys, Traits::head_dim>, RawKTile>;
   using VTile = Choose<Traits::values_in_keys, KTile,
                        Choose<Traits::converts_values, ConvertedVTile, RawVTile>>;
+  using BiasTile = SharedTile<u16, Traits::tile_rows, keys * sizeof(typename Traits::Bias) / 2>;
   using TileCursor = Cursor<Tile, 4>;
   using QCursor = Cursor<QTile, Traits::q_stages>;
   using KCursor = Cursor<KTile, stages>;
@@ -82,6 +83,8 @@ struct Storage {
 
   QTile q_slots[Traits::q_stages];
   KTile k_slots[stages];
+  /// They share the barriers of K's slots.
+  [[no_unique_address]] Slots<BiasTile, Traits::stages_bias ? stages : 0> bias_slots;
   [[no_unique_address]] Slots<RawKTile, Traits::converts_keys ? raw_stages : 0> raw_k_slots;
   [[no_unique_address]] Slots<RawVTile, Traits::converts_values ? raw_stages : 0> raw_v_slots;
   Slots<VTile, Traits::values_in_keys ? 0 : stages> v_slots;
@@ -104,7 +107,7 @@ struct Storage {
     const int loads = gathers ? warp_lanes + 1 : 1;
     tile_barriers.init(1, consumer_warps + loader_warps + converter_warps);
     q_barriers.init(1, scoring_warps);
-    k_barriers.init(Traits::converts_keys ? sharing_warps : loads,
+    k_barriers.init(Traits::converts_keys ? sharing_warps : loads + (Traits::stages_bias ? 1 : 0),
                     scoring_warps + (Traits::values_in_keys ? consumer_warps : 0));
     v_barriers.init(Traits::converts_values ? sharing_warps : loads, consumer_warps);
     if constexpr (Traits::converts_keys) raw_k_barriers.init(loads, sharing_warps);
