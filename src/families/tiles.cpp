@@ -29,7 +29,9 @@ Tiles cut_tiles(const Call& call, int tile_rows, int max_q, int kv_heads) {
   // A tile visits every block that any of its heads sees.
   const bool heads_differ =
       call.mask.cells.given() ? call.mask.cells.shape[head_axis] > 1 : call.masks_heads_apart();
-  if (heads_differ && max_q >= 2 * tile_rows) heads = 1;
+  // Under dropout, the neighbouring queries of one head share their draws.
+  if ((heads_differ && max_q >= 2 * tile_rows) || (call.spec.dropout && max_q >= tile_rows))
+    heads = 1;
 
   const int queries = tile_rows / heads;
 

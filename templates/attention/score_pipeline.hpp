@@ -49,8 +49,12 @@ class ScorePipeline {
     dropout_.enter(tile);
   }
 
-  /// Starts to load a block's descales of K. Call it before the wait for that block's S.
-  ATTNJIT_INLINE void fetch_descales(const Tile& tile, int block) { descale_.fetch(tile, block); }
+  /// Starts to load a block's descales of K, and draws its dropout. Call it before the wait for
+  /// that block's S.
+  ATTNJIT_INLINE void prepare_block(const Tile& tile, int block) {
+    descale_.fetch(tile, block);
+    dropout_.draw(tile, block);
+  }
 
   /// Takes a block of Q K^T to the S that softmax wants, in which hidden scores are -inf.
   ATTNJIT_INLINE void modify_and_mask(const Tile& tile, Step step, Fragment<Layout>& s) const {
@@ -71,7 +75,7 @@ class ScorePipeline {
     dropout_.apply(tile, block, p, [](float) { return 0.F; });
   }
 
-  // The backward pass meets each tile for only one block, so its two functions need no enter(). It
+  // The backward pass meets each tile for only one block, so its function needs no enter(). It
   // has no descales, and works out for itself whether the block is at an edge of the mask.
 
   /// This form also gives the slopes that dS needs.
@@ -81,12 +85,6 @@ class ScorePipeline {
     const auto add_bias = [&](int r) { function_.add_bias(tile, step.block, s, r); };
     function_.template apply<true>(tile, step.block, s, add_bias, &slopes);
     mask(tile, step, at_edge, s);
-  }
-
-  /// Negates the dropped elements of P, since dS needs their size too.
-  ATTNJIT_INLINE void mark_dropped(const Tile& tile, int block, Fragment<Layout>& p) {
-    dropout_.enter(tile);
-    dropout_.apply(tile, block, p, [](float x) { return -x; });
   }
 
  private:

@@ -188,6 +188,17 @@ TEST_CASE_METHOD(HopperLoops, "8-bit caches match where converter warps widen th
   CHECK(traits.split_kv == (queries == 12));
 }
 
+TEST_CASE_METHOD(HopperLoops, "dropout matches whether or not two lanes share their draws",
+                 "[hopper]") {
+  // So few queries keep a group's heads packed in one tile.
+  const std::int64_t queries = GENERATE(141, 70);
+  Problem problem = Problem::random(DType::bf16, {1, queries, 200, 4, 2, 64});
+  problem.options.dropout.rate = queries == 70 ? 0.7 : 0.1;
+  problem.dropout_seed = 11;
+  check_forward(problem);
+  if (queries == 141) check_backward(problem);
+}
+
 TEST_CASE_METHOD(HopperLoops, "wide heads match, with two warpgroups on each row", "[hopper]") {
   const auto plan =
       hopper_plan(check_forward(Problem::random(DType::fp16, {1, 150, 300, 2, 2, 512}, causal)));

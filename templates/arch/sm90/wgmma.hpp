@@ -82,6 +82,7 @@ struct WgmmaLayout : RowLanes<4> {
   static constexpr int warp_rows = 16;
   static constexpr int rows = 2;
   static constexpr int slots = Columns / 4;
+  static constexpr int next_row_lane = 4;
 
   ATTNJIT_INLINE static constexpr int index(int r, int j) { return j / 2 * 4 + r * 2 + j % 2; }
   ATTNJIT_INLINE static constexpr int row(int r) { return r * 8; }

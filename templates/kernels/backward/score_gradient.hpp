@@ -30,8 +30,16 @@ class ScoreGradient {
   static constexpr bool bounds_p = adds_to_scores<Traits> || Traits::precise;
 
  public:
+  /// It draws the dropout, so make it before the wait for S.
   ATTNJIT_INLINE ScoreGradient(const BackwardParams& params, const Tile& tile, Step step)
-      : params_(params), forward_(params.forward), tile_(tile), step_(step) {}
+      : params_(params),
+        forward_(params.forward),
+        tile_(tile),
+        step_(step),
+        dropout_(params.forward) {
+    dropout_.enter(tile);
+    dropout_.draw(tile, step.block);
+  }
 
   /// Turns Q K^T into P, in place. An element that dropout has dropped is negative.
   ATTNJIT_INLINE void recompute_p(Fragment<Layout>& s, bool at_edge, const auto& lse_log2) {
@@ -46,7 +54,7 @@ class ScoreGradient {
         score = exp2(bounds_p && exponent > 0 ? 0 : exponent);
       });
     }
-    pipeline.mark_dropped(tile_, step_.block, s);
+    dropout_.apply(tile_, step_.block, s, [](float x) { return -x; });
   }
 
   /// The P that the forward pass multiplied V by, apart from dropout's scale.
@@ -101,6 +109,7 @@ class ScoreGradient {
   const ForwardParams& forward_;
   const Tile& tile_;
   Step step_;
+  Dropout<Traits, Layout> dropout_;
   ScoreSlopes<Layout> slopes_;
 };
 

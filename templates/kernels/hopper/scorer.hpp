@@ -70,7 +70,7 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
   template <int Later>
   ATTNJIT_INLINE Step finish_qk(const Tile& tile, int index, Fragment<Layout>& s) {
     const Step step = current_step(index);
-    this->fetch_descales(tile, step.block);
+    this->prepare_block(tile, step.block);
     qk_.template finish<Later>(s, index + 1 == steps());
     return step;
   }

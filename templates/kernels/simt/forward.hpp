@@ -63,7 +63,7 @@ class Loop {
   ATTNJIT_INLINE Fragment<ScoreLayout> masked_s(Step step) {
     locate_keys(step.block * Traits::block_keys);
     Fragment<ScoreLayout> s = multiply_qk();
-    pipeline_.fetch_descales(tile_, step.block);
+    pipeline_.prepare_block(tile_, step.block);
     pipeline_.modify_and_mask(tile_, step, s);
     return s;
   }

@@ -67,7 +67,7 @@ class Loop {
       if (Traits::values_in_keys && !last) start_k(band, index + 1);
       // Keeps the assembler from mixing the copies into the product, where registers are scarcest.
       if constexpr (Traits::QkUnit::copies_async && !Traits::spreads_copies) sync_warp();
-      pipeline_.fetch_descales(tile_, step.block);
+      pipeline_.prepare_block(tile_, step.block);
       // S = Q K^T
       Fragment<Scores> s = qk_.multiply(k(index), spread(v_copy_, v(index), v_rows));
 
