@@ -68,7 +68,7 @@ class ScoreFunction {
     }
   }
 
-  /// add_bias_to(r) does what add_bias() does. The backward pass `KeepsSlopes` on the way.
+  /// add_bias_to() does what add_bias() does. The backward pass `KeepsSlopes` on the way.
   template <bool KeepsSlopes = false, class AddBias>
   ATTNJIT_INLINE void apply(const Tile& tile, int block, Fragment<Layout>& s,
                             [[maybe_unused]] AddBias add_bias_to,
@@ -78,7 +78,10 @@ class ScoreFunction {
       if constexpr (Traits::softcap) cap(s, r);
       if constexpr (Traits::softcap && KeepsSlopes)
         s.for_row(r, [&](float x, int j) { slopes->softcap(r, j) = fma(-x, x, 1); });
-      if constexpr (Traits::biased) add_bias_to(r);
+    }
+    if constexpr (Traits::biased) add_bias_to();
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
       if constexpr (Traits::alibi) add_alibi(tile, block, s, r);
       if constexpr (Traits::score_mod && KeepsSlopes) {
         s.for_row(r, [&](float x, int j) { slopes->score_mod(r, j) = x; });
@@ -88,20 +91,40 @@ class ScoreFunction {
     }
   }
 
-  /// Indices beyond the bias are clamped: those scores are masked afterwards.
-  ATTNJIT_INLINE void add_bias(const Tile& tile, int block, Fragment<Layout>& s, int r) const {
-    const Row row = lane_row<Layout>(params_, tile, r);
-    const int query = min(row.query(), score_.bias_queries - 1);
-    const auto* bias =
-        score_.bias.row<typename Traits::Bias>(tile.sequence.index, query, row.head());
+  /// Nothing beyond the bias is read: those scores are masked afterwards.
+  ATTNJIT_INLINE void add_bias(const Tile& tile, int block, Fragment<Layout>& s) const {
+    using Bias = typename Traits::Bias;
+    const TensorRef& bias = score_.bias;
     const int origin = block * Traits::block_keys + Layout::first_column();
-    s.for_row(r, [&](float& score, int j) {
-      const int key = min(origin + Layout::column(j), score_.bias_keys - 1);
-      score = fma(score, score_.to_natural, widen(bias[key * score_.bias.column_stride]));
-    });
+    const auto add = [&](auto load) {
+      ATTNJIT_UNROLL
+      for (int r = 0; r < rows; ++r) {
+        const Bias* row = bias_row(tile, r);
+        s.for_row(r, [&](float& score, int j) { score = fma(score, score_.to_natural, widen(load(row, Layout::column(j)))); });
+      }
+    };
+    // Where keys are neighbours, their offsets are constants in the loads.
+    if (bias.column_stride == 1) {
+      const int keys = score_.bias_keys - origin;
+      add([&](const Bias* row, int column) { return column < keys ? (row + origin)[column] : Bias{}; });
+    } else {
+      add([&](const Bias* row, int column) { return row[min(origin + column, score_.bias_keys - 1) * bias.column_stride]; });
+    }
   }
 
  private:
+  ATTNJIT_INLINE const auto* bias_row(const Tile& tile, int r) const {
+    using Bias = typename Traits::Bias;
+    if constexpr (has_one_head<Layout>) {
+      const int last = max(min(tile.sequence.q_len, score_.bias_queries) - 1, 0);
+      const u32 query = min(tile.first_query + Layout::first_row() + Layout::row(r), last);
+      return score_.bias.row<const Bias>(tile.sequence.index, 0, tile.heads.begin) + query * score_.bias.row_stride;
+    } else {
+      const Row row = lane_row<Layout>(params_, tile, r);
+      return score_.bias.row<const Bias>(tile.sequence.index, min(row.query(), score_.bias_queries - 1), row.head());
+    }
+  }
+
   /// Leaves a score as its tanh. The cap itself is part of the next factor that S meets.
   ATTNJIT_INLINE void cap(Fragment<Layout>& s, int r) const {
     s.for_row(r, [&](float& x, int) { x = tanh<Traits::precise>(x * score_.softcap_scale); });

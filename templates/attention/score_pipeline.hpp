@@ -58,7 +58,7 @@ class ScorePipeline {
 
   /// Takes a block of Q K^T to the S that softmax wants, in which hidden scores are -inf.
   ATTNJIT_INLINE void modify_and_mask(const Tile& tile, Step step, Fragment<Layout>& s) const {
-    modify_and_mask_with(tile, step, s, [&](int r) { function_.add_bias(tile, step.block, s, r); });
+    modify_and_mask_with(tile, step, s, [&] { function_.add_bias(tile, step.block, s); });
   }
 
   /// This form is for a loop that brings the bias in by itself. See ScoreFunction::apply().
@@ -82,7 +82,7 @@ class ScorePipeline {
   ATTNJIT_INLINE void modify_and_mask(const Tile& tile, Step step, bool at_edge,
                                       Fragment<Layout>& s, ScoreSlopes<Layout>& slopes) {
     function_.enter(tile);
-    const auto add_bias = [&](int r) { function_.add_bias(tile, step.block, s, r); };
+    const auto add_bias = [&] { function_.add_bias(tile, step.block, s); };
     function_.template apply<true>(tile, step.block, s, add_bias, &slopes);
     mask(tile, step, at_edge, s);
   }

@@ -77,9 +77,10 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
 
   ATTNJIT_INLINE void modify_and_mask(const Tile& tile, Step step, Fragment<Layout>& s) {
     if constexpr (Traits::stages_bias) {
-      this->modify_and_mask_with(tile, step, s, [&](int r) {
-        bias_.add(qk_.k_stage(), s, r, params_.score.to_natural);
-        if (r == Layout::rows - 1) qk_.free_k();
+      this->modify_and_mask_with(tile, step, s, [&] {
+        ATTNJIT_UNROLL
+        for (int r = 0; r < Layout::rows; ++r) bias_.add(qk_.k_stage(), s, r, params_.score.to_natural);
+        qk_.free_k();
       });
     } else {
       Scorer::ScorePipeline::modify_and_mask(tile, step, s);
