@@ -46,6 +46,7 @@ struct Traits {
   bool values_in_keys = false;    ///< V is the first columns of K, and is loaded with it.
   bool dynamic_schedule = false;  ///< CTAs draw their tiles from a counter, which must start at 0.
   bool skips_blocks = false;      ///< Some rows pass over the blocks that only later rows see.
+  bool one_block = false;         ///< It serves only sequences whose keys fit one block.
   bool widened_first = false;     ///< It reads a 16-bit copy of an 8-bit K and V, in the workspace.
   int tile_kv_heads = 1;  ///< The neighbouring KV heads whose GQA groups share a tile: 1 or 2.
   bool batch_invariant = false;  ///< Keys go in chunks at fixed positions, merged in a fixed order.

@@ -50,6 +50,7 @@ std::optional<std::size_t> backward_allowance(const Call& call) {
 }
 
 BackwardPick pick_backward(const Call& call, const FamilyChoice& choice, const Forced& forced) {
+  if (auto small = pick_for_short_sequences(call, choice, forced)) return {*std::move(small)};
   const std::optional<std::size_t> allowance = backward_allowance(call);
   const auto is_allowed = [&](const Traits& traits) {
     return !allowance || max_workspace(call, traits) <= *allowance;

@@ -19,6 +19,13 @@ FamilyChoice fall_back(Target target, std::optional<Error> obstacle) {
   return {simt::family(), {target, target}, std::move(obstacle)};
 }
 
+/// The usual kernels take one head of one sequence on each SM at a time, and an H100 has 132.
+constexpr int least_short_heads = 133;
+
+bool may_take_warp(const FamilyChoice& choice, const Forced& forced) {
+  return choice.family.id() != Family::simt && forced.family.value_or(Family::warp) == Family::warp;
+}
+
 }  // namespace
 
 FamilyChoice choose_family(const Spec& spec, Target target, const Forced& forced) {
@@ -66,6 +73,31 @@ std::vector<FamilyChoice> list_families(const Spec& spec, Target target, const F
     all.push_back(*std::move(second));
   if (all.front().family.id() != Family::simt) all.push_back(fall_back(target, {}));
   return all;
+}
+
+std::optional<Pick> pick_for_short_sequences(const Call& call, const FamilyChoice& choice,
+                                             const Forced& forced) {
+  const auto* const length =
+      std::ranges::lower_bound(warp::short_lengths, std::max(call.batch.max_q, call.batch.max_k));
+  if (length == warp::short_lengths.end() ||
+      std::int64_t{call.batch.size} * call.kv_heads() < least_short_heads || call.batch_invariant ||
+      call.q_rope.given() || !may_take_warp(choice, forced))
+    return std::nullopt;
+  std::optional<Traits> traits = warp::short_kernel(call.spec, choice.platform, *length);
+  if (!traits) return std::nullopt;
+  return Pick{*std::move(traits),
+              "the sequences are so short that an SM takes many small tiles at a time"};
+}
+
+std::vector<Traits> list_short_kernels(const Spec& spec, const FamilyChoice& choice,
+                                       const Forced& forced) {
+  std::vector<Traits> kernels;
+  if (!may_take_warp(choice, forced)) return kernels;
+  for (const int length : warp::short_lengths) {
+    if (auto traits = warp::short_kernel(spec, choice.platform, length))
+      kernels.push_back(*std::move(traits));
+  }
+  return kernels;
 }
 
 Traits fallback_kernel(const Spec& spec, Target target) {

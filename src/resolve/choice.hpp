@@ -46,6 +46,15 @@ Spec padded_spec(const Spec& spec, Target target, const Forced& forced);
 /// one refuses the spec.
 std::vector<FamilyChoice> list_families(const Spec& spec, Target target, const Forced& forced);
 
+/// Many short sequences take small tiles of the family for all GPUs, also where the target has a
+/// family of its own. Nothing if the call should have its usual kernel.
+std::optional<Pick> pick_for_short_sequences(const Call& call, const FamilyChoice& choice,
+                                             const Forced& forced);
+
+/// All that a spec's calls may get from that.
+std::vector<Traits> list_short_kernels(const Spec& spec, const FamilyChoice& choice,
+                                       const Forced& forced);
+
 /// The forward kernel that takes any call of the spec on any target, and is quick to compile.
 Traits fallback_kernel(const Spec& spec, Target target);
 

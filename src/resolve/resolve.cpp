@@ -27,6 +27,7 @@ Pick pick_forward(const Call& call, const FamilyChoice& choice, const Forced& fo
   // batch.
   const ShapeClass shape = call.batch_invariant ? ShapeClass::invariant : family.classify(call);
   Pick pick = family.forward(call.spec, choice.platform, shape, call.has_values_in_keys());
+  if (auto small = pick_for_short_sequences(call, choice, forced)) pick = *std::move(small);
   if (!family.is_tunable()) {
     if (forced.family) pick.reason = "the family is forced";
   } else if (!call.batch_invariant && !pick.traits.values_in_keys) {
@@ -198,8 +199,11 @@ Traits usual_kernel(const Spec& spec, Target target, ShapeClass shape, const For
 std::vector<Traits> list_main_kernels(const Spec& spec, Target target, const Forced& forced) {
   std::vector<Traits> kernels;
   const Spec padded = padded_spec(spec, target, forced);
-  for (const FamilyChoice& choice : list_families(padded, target, forced))
+  const std::vector<FamilyChoice> families = list_families(padded, target, forced);
+  for (const FamilyChoice& choice : families)
     add_main_kernels(choice.family.padded(spec), choice, forced, kernels);
+  std::ranges::move(list_short_kernels(padded, families.front(), forced),
+                    std::back_inserter(kernels));
   return kernels;
 }
 

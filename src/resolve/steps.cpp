@@ -104,7 +104,7 @@ std::size_t largest_workspace(const Call& given, const Resolution& resolution,
   const Call& call = resolution.repacking ? resolution.repacking->call() : given;
   const Traits& main = resolution.traits();
   // A forward call that has its spec's fastest family needs at least as much as the slower one.
-  if (main.kind == KernelKind::forward && !resolution.obstacle)
+  if (main.kind == KernelKind::forward && !resolution.obstacle && !main.one_block)
     return copied_bytes(resolution) + max_workspace(call, main);
   std::size_t bytes = 0;
   for (const FamilyChoice& choice : list_families(call.spec, main.target, forced)) {

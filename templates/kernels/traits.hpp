@@ -135,6 +135,7 @@ concept WarpTraits = KernelTraits<Traits> && requires {
   Traits::column_warps;    // The warps that share rows, and divide the columns of O.
   Traits::stages_queries;  // Q goes through shared memory.
   Traits::holds_queries;   // Q stays in registers.
+  Traits::one_block;       // A sequence's keys fit one block, so Q, K and V are loaded together.
   Traits::spreads_copies;  // The copies of K and V are started part by part, among the products.
   Traits::values_in_keys;  // V is the first columns of K, as in MLA, and is loaded with it.
 };

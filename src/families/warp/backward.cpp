@@ -44,6 +44,22 @@ bool surely_fits_twice(const Demands& demands, const BackwardBudget& budget) {
 
 }  // namespace
 
+Estimate backward_kernel(const Spec& spec, Target target, const Hardware& hardware,
+                         const Plan& plan) {
+  const Demands demands = Demands::of(spec);
+  const BackwardBudget budget = backward_budget(spec, demands, hardware, plan);
+  return {{.spec = spec,
+           .target = target,
+           .kind = KernelKind::backward,
+           .tile_rows = plan.block_keys,
+           .block_keys = plan.block_keys,
+           .threads = plan.warps() * hardware.lanes(),
+           .min_ctas_per_sm = hardware.is_cdna() && surely_fits_twice(demands, budget) ? 2 : 1,
+           .shared_bytes = budget.shared_bytes,
+           .plan = plan},
+          budget.registers};
+}
+
 Pick WarpFamily::backward(const Spec& spec, Platform platform) const {
   const Hardware hardware = Hardware::of(platform.model).value();
   const Demands demands = Demands::of(spec);
@@ -51,7 +67,6 @@ Pick WarpFamily::backward(const Spec& spec, Platform platform) const {
             .prefetches = hardware.is_cdna(),
             .unit = hardware.unit,
             .operands = {spec.dtype, spec.dtype}};
-  BackwardBudget budget;
   // The pairs are warps along the rows and along the columns. The last always fits shared memory.
   for (const auto& [row_warps, column_warps] : {std::pair(4, 1), {4, 2}, {2, 2}, {2, 4}, {1, 4}}) {
     if (16 * row_warps < hardware.pv_depth()) break;
@@ -64,22 +79,13 @@ Pick WarpFamily::backward(const Spec& spec, Platform platform) const {
     plan.holds_queries =
         hardware.is_cdna() && 2 * backward_budget(spec, demands, hardware, plan).shared_bytes >
                                   hardware.sm_kilobytes << 10;
-    budget = backward_budget(spec, demands, hardware, plan);
+    const BackwardBudget budget = backward_budget(spec, demands, hardware, plan);
     // A warp that has a SIMD of CDNA to itself has twice the registers.
     const int registers = (hardware.is_cdna() && plan.warps() == 4 ? 2 : 1) * max_registers;
     if (budget.shared_bytes <= hardware.cta_kilobytes << 10 && budget.registers <= registers) break;
   }
   plan.stages_queries = !plan.holds_queries;
-  return {{.spec = spec,
-           .target = platform.target,
-           .kind = KernelKind::backward,
-           .tile_rows = plan.block_keys,
-           .block_keys = plan.block_keys,
-           .threads = plan.warps() * hardware.lanes(),
-           .min_ctas_per_sm = hardware.is_cdna() && surely_fits_twice(demands, budget) ? 2 : 1,
-           .shared_bytes = budget.shared_bytes,
-           .plan = plan},
-          two_pass_reason};
+  return {backward_kernel(spec, platform.target, hardware, plan).traits, two_pass_reason};
 }
 
 /// An SM holds about two CTAs, and the pass over the queries keeps nearly half of them busy.

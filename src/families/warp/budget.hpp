@@ -1,6 +1,7 @@
 // What a forward plan of the warp family takes of an SM.
 #pragma once
 
+#include "families/traits.hpp"
 #include "families/warp/hardware.hpp"
 #include "spec/demands.hpp"
 
@@ -17,5 +18,16 @@ struct Budget {
   static Budget of(const Spec& spec, const Demands& demands, const Hardware& hardware,
                    const Plan& plan);
 };
+
+/// A plan's kernel, and about how many registers a lane of it takes.
+struct Estimate {
+  Traits traits;
+  int registers;
+};
+
+Estimate forward_kernel(const Spec& spec, Target target, const Hardware& hardware,
+                        const Plan& plan);
+Estimate backward_kernel(const Spec& spec, Target target, const Hardware& hardware,
+                         const Plan& plan);
 
 }  // namespace attnjit::warp

@@ -39,6 +39,13 @@ class WarpFamily final : public KernelFamily {
   FamilySource source(const Traits& traits) const override;
 };
 
+/// The lengths up to which sequences have tiles of their own.
+inline constexpr std::array short_lengths{16, 32, 64};
+
+/// The kernel whose one tile and one block hold a whole sequence of up to `length` tokens, forward
+/// or backward as the spec says. Not every spec and target have one.
+std::optional<Traits> short_kernel(const Spec& spec, Platform platform, int length);
+
 /// Throws `unsupported` unless the target can run the model's kernels for this spec.
 void require_stand_in(const Spec& spec, Platform platform);
 

@@ -135,6 +135,12 @@ Traits traits_of(const Spec& spec, Target target, const Hardware& hardware, cons
 
 }  // namespace
 
+Estimate forward_kernel(const Spec& spec, Target target, const Hardware& hardware,
+                        const Plan& plan) {
+  const Fit fitted = fit(spec, Demands::of(spec), hardware, plan);
+  return {traits_of(spec, target, hardware, fitted), fitted.budget.registers};
+}
+
 Pick WarpFamily::forward(const Spec& given, Platform platform, ShapeClass shape,
                          bool values_in_keys) const {
   const bool invariant = shape == ShapeClass::invariant;

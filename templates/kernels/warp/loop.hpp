@@ -40,10 +40,12 @@ class Loop {
 
   ATTNJIT_INLINE void run() {
     BlockIterator<Traits, WarpLanes> blocks(params_, tile_);
-    const int steps = uniform(step_count<Traits>(tile_));
+    const int steps = Traits::one_block ? 1 : uniform(step_count<Traits>(tile_));
     Step next = blocks.next();
     KeyBand<Traits> band(params_, tile_, next.block);
     start_k(band, 0);
+    if constexpr (Traits::one_block)
+      v_copy_.start(v(0), band.template rows<Value>(params_.v, tile_));
     load_q([&] {
       const int first_row = Warps<Traits>::first_row();
       pipeline_.enter(tile_, {first_row, first_row + Warps<Traits>::rows}, softmax_);
@@ -58,7 +60,7 @@ class Loop {
       const auto v_rows = band.template rows<Value>(params_.v, tile_);
       k_copy_.finish(k(index));
       sync_cta();
-      if constexpr (!Traits::values_in_keys && !Traits::spreads_copies)
+      if constexpr (!Traits::values_in_keys && !Traits::spreads_copies && !Traits::one_block)
         v_copy_.start(v(index), v_rows);
       if (!last) {
         next = blocks.next();
@@ -71,7 +73,7 @@ class Loop {
       // S = Q K^T
       Fragment<Scores> s = qk_.multiply(k(index), spread(v_copy_, v(index), v_rows));
 
-      if constexpr (!Traits::values_in_keys) {
+      if constexpr (!Traits::values_in_keys && !Traits::one_block) {
         const auto k_rows = band.template rows<Key>(params_.k, tile_);
         v_copy_.finish(v(index));
         sync_cta();

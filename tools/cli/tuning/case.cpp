@@ -85,6 +85,9 @@ std::string find_candidates(TuningCase& tuning, Target target, const Forced& for
   if (!family.is_tunable()) return fmt::format("the {} family has no other tiles", family.name());
   if (spec.is_sparse() || !spec.mods.empty())
     return "its speed depends on what its masks or mods hold, which a shape does not say";
+  if (pick_for_short_sequences(Call::checked(options_for(spec, tuning.workload).shapes().to_c()),
+                               {family, platform, {}}, forced))
+    return "its sequences are so short that each is one tile";
   tuning.measured = within_memory(spec, tuning.workload, family);
   if (count_elements(spec, tuning.measured) > max_elements)
     return "its tensors have more than 2^30 elements";
