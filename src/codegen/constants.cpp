@@ -38,6 +38,7 @@ std::vector<Constant> constants(const Traits& traits) {
                          flag("traced", traits.traced),
                          flag("precise", traits.exact_maths),
                          flag("skips_blocks", traits.skips_blocks),
+                         flag("one_block", traits.one_block),
                          flag("split_kv", traits.split_kv),
                          flag("splits_sums", traits.splits_sums()),
                          {"max_sum_steps", traits.max_sum_steps},

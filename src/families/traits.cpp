@@ -78,7 +78,7 @@ std::string kernel_name(const Traits& traits) {
     return fmt::format(
         "attnjit_{}{}{}{}{}", names.symbol, dims,
         traits.kind == KernelKind::plan ? fmt::format("_{}", mask_names.of(spec.mask)) : "",
-        feature_suffix(spec.forward()), invariant);
+        feature_suffix(spec.forward()), traits.one_block ? "_short" : invariant);
   const KernelFamily& family = family_of(traits);
   return fmt::format("attnjit_{}{}{}{}_{}{}_{}x{}{}{}", family.name(), dims,
                      traits.values_in_keys ? "_latent" : "", family.name_suffix(traits),

@@ -49,10 +49,11 @@ concept KernelTraits = requires {
   Traits::precise;     // The maths takes no short cuts, as fp32 needs. Only simt sets it.
 
   // The shape of the work.
-  Traits::tile_rows;        // The rows of a tile: its queries times its packed GQA heads.
-  Traits::block_keys;       // The keys of a block.
-  Traits::tile_columns;     // The columns of O that a group of threads computes at a time.
-  Traits::split_kv;         // The tiles are for decode, so keys are split even in a dense batch.
+  Traits::tile_rows;     // The rows of a tile: its queries times its packed GQA heads.
+  Traits::block_keys;    // The keys of a block.
+  Traits::tile_columns;  // The columns of O that a group of threads computes at a time.
+  Traits::one_block;     // Each sequence fits one tile and one block. Only warp has such kernels.
+  Traits::split_kv;      // The tiles are for decode, so keys are split even in a dense batch.
   Traits::writes_partials;  // Several CTAs may share a tile's keys.
   Traits::batch_invariant;  // Keys go in chunks at fixed positions, merged in a fixed order.
   Traits::output_threads;   // The first threads of a CTA, which hold O.
@@ -135,7 +136,6 @@ concept WarpTraits = KernelTraits<Traits> && requires {
   Traits::column_warps;    // The warps that share rows, and divide the columns of O.
   Traits::stages_queries;  // Q goes through shared memory.
   Traits::holds_queries;   // Q stays in registers.
-  Traits::one_block;       // A sequence's keys fit one block, so Q, K and V are loaded together.
   Traits::spreads_copies;  // The copies of K and V are started part by part, among the products.
   Traits::values_in_keys;  // V is the first columns of K, as in MLA, and is loaded with it.
 };

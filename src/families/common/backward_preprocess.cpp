@@ -25,8 +25,10 @@ struct GradientOffsets {
 };
 
 Traits preprocess_traits(const Traits& main) {
-  return backward_helper_traits(KernelKind::backward_preprocess, main, main.spec.dtype,
-                                main.spec.v_head_dim);
+  Traits traits = backward_helper_traits(KernelKind::backward_preprocess, main, main.spec.dtype,
+                                         main.spec.v_head_dim);
+  traits.one_block = main.one_block;
+  return traits;
 }
 
 std::size_t gradient_bytes(const Call& call, const Traits& main) {

@@ -39,7 +39,6 @@ std::vector<Constant> WarpFamily::constants(const Traits& traits) const {
   std::vector<Constant> all{{"column_warps", plan.column_warps},
                             {"row_patches", plan.row_patches},
                             Constant::flag("holds_queries", plan.holds_queries),
-                            Constant::flag("one_block", traits.one_block),
                             Constant::flag("spreads_copies", plan.spreads_copies),
                             Constant::flag("stages_queries", plan.stages_queries),
                             Constant::flag("values_in_keys", plan.values_in_keys)};

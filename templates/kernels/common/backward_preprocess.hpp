@@ -54,26 +54,55 @@ ATTNJIT_INLINE float lane_delta(const Params& params, const Row& row) {
 inline constexpr float lowest_lse = -0x1p23F;
 
 template <class Traits, int Width>
+ATTNJIT_INLINE void start_row(const Params& params, const Tile& tile, const Record& record,
+                              int index) {
+  const ForwardParams& forward = params.forward;
+  const Row row(tile, forward.packing, index);
+  const float lse = row.is_query() ? *row.address<float>(forward.lse) : -infinity;
+  float delta =
+      RowLanes<lanes_in_row>::row_sum(row.is_query() ? lane_delta<Traits, Width>(params, row) : 0);
+  if (thread_index() % lanes_in_row != 0) return;
+  if (row.is_query() && params.d_lse.data != nullptr) delta -= *row.address<float>(params.d_lse);
+  const bool blind = lse <= lowest_lse;
+  record.lse_log2()[index] = blind ? infinity : lse * log2_e;
+  record.deltas()[index] = blind ? 0 : delta;
+}
+
+template <class Traits, int Width>
 ATTNJIT_INLINE void start_record(const Params& params, const Tile& tile) {
   const Record record(params, tile);
   const ForwardParams& forward = params.forward;
   for (int index = thread_index() / lanes_in_row; index < forward.packing.queries;
-       index += Traits::threads / lanes_in_row) {
-    const Row row(tile, forward.packing, index);
-    const float lse = row.is_query() ? *row.address<float>(forward.lse) : -infinity;
-    float delta = RowLanes<lanes_in_row>::row_sum(
-        row.is_query() ? lane_delta<Traits, Width>(params, row) : 0);
-    if (thread_index() % lanes_in_row != 0) continue;
-    if (row.is_query() && params.d_lse.data != nullptr) delta -= *row.address<float>(params.d_lse);
-    const bool blind = lse <= lowest_lse;
-    record.lse_log2()[index] = blind ? infinity : lse * log2_e;
-    record.deltas()[index] = blind ? 0 : delta;
-  }
+       index += Traits::threads / lanes_in_row)
+    start_row<Traits, Width>(params, tile, record, index);
   if (params.workspace.dq_accum == nullptr) return;
   if (thread_index() == 0) *record.semaphore() = 0;
   if (!params.workspace.clears_dq_accum) return;
   for (int i = 4 * thread_index(); i < params.workspace.dq_accum_floats; i += 4 * Traits::threads)
     Piece<4>{}.store_as<float>(record.dq_accum(), i);
+}
+
+/// Where each head of a sequence is one small tile, a CTA would spend more on finding a tile than
+/// on its rows. So the lanes go through the rows of all tiles. No such call has an accumulator of
+/// dQ.
+template <class Traits, int Width>
+ATTNJIT_INLINE void start_short_records(const Params& params) {
+  constexpr int block_rows = Traits::threads / lanes_in_row;
+  const ForwardParams& forward = params.forward;
+  const Sequences<Traits> sequences(forward);
+  const int rows = forward.packing.queries;
+  const int shift = rows / 32 + 4;  // A tile has 16, 32 or 64 rows.
+  const i64 end = i64{sequences.count()} * forward.heads.value * rows;
+  ATTNJIT_NO_UNROLL
+  for (i64 at = i64{cta_index()} * block_rows + thread_index() / lanes_in_row; at < end;
+       at += i64{cta_count()} * block_rows) {
+    const int number = static_cast<int>(at >> shift);
+    const int head = forward.heads.remainder(number);
+    Tile tile{};
+    tile.sequence = sequences[forward.heads.quotient(number)];
+    tile.heads = {head, head + 1};
+    start_row<Traits, Width>(params, tile, Record(params, tile), static_cast<int>(at & (rows - 1)));
+  }
 }
 
 template <class Traits, int Width>
@@ -91,6 +120,7 @@ ATTNJIT_INLINE void preprocess_in_pieces(const Params& params) {
     clear<Traits, Element, Width>(params.d_v);
   }
   if (params.forward.sequences.q_rows == 0) return;
+  if constexpr (Traits::one_block) return start_short_records<Traits, Width>(params);
   RaggedSchedule<Traits, WarpLanes> schedule(params.forward);
   ATTNJIT_NO_UNROLL
   for (int number = cta_index();; number += cta_count()) {
