@@ -8,7 +8,6 @@ namespace attnjit {
 std::optional<Error> matrix_unit_obstacle(Family family, const Spec& spec, int max_backward_dim) {
   constexpr int max_key_dim = 576;
   constexpr int max_value_dim = 512;
-  if (spec.dtype == DType::fp32) return family_needs(family, "dtype", "fp32", "16 or 8 bits");
   if (Demands::of(spec).writes_scores)
     return family_needs(family, "scores or probabilities", "given", "to keep them in registers");
   if (spec.backward && std::max(spec.head_dim, spec.v_head_dim) > max_backward_dim)

@@ -12,7 +12,9 @@ FamilyChoice first_choice(const Spec& spec, Target target, const Forced& forced)
     warp::require_stand_in(spec, platform);
     return {warp::family(), platform, {}};
   }
-  return {forced.family ? family_of(*forced.family) : family_for(target), {target, target}, {}};
+  if (forced.family) return {family_of(*forced.family), {target, target}, {}};
+  // No other family has products in fp32.
+  return {spec.dtype == DType::fp32 ? warp::family() : family_for(target), {target, target}, {}};
 }
 
 FamilyChoice fall_back(Target target, std::optional<Error> obstacle) {

@@ -107,12 +107,12 @@ Resolution resolve_in(FamilyChoice& choice, std::shared_ptr<const Repacking> rep
 
 /// A batch-invariant forward call's family must follow from its spec, and whether a call can have
 /// copies depends on more. So it keeps the fast family or fails where its spec has that one, and
-/// otherwise keeps simt. So do wide heads, because programs rely on simt taking them.
+/// otherwise keeps simt. So do wide heads and fp32, because programs rely on simt taking them.
 bool is_bound_to_family(const Call& call) { return call.batch_invariant && !call.spec.backward; }
 
 bool is_bound_to_fast_family(const Call& call, Target target, const Forced& forced) {
   return is_bound_to_family(call) && !Demands::of(call.spec).wide_head &&
-         !choose_family(call.spec, target, forced).obstacle;
+         call.spec.dtype != DType::fp32 && !choose_family(call.spec, target, forced).obstacle;
 }
 
 /// For a call that the fast family cannot take as it lies. Where copies are no way out, it returns
@@ -128,7 +128,7 @@ std::optional<Resolution> resolve_on_copies(const Call& call, const BackwardCall
     return std::nullopt;
   };
   if (is_bound_to_family(call) && !is_bound_to_fast_family(call, target, forced))
-    return decline("a batch-invariant call of these head dims takes no copies");
+    return decline("a batch-invariant call of this dtype and these head dims takes no copies");
   auto repacking = std::make_shared<const Repacking>(call, backward, choice.family, padded);
   if (repacking->copies_large_cache())
     return decline("the cache is too large to copy for each call");

@@ -18,10 +18,13 @@
 #define ATTNJIT_INLINE __device__ __forceinline__
 #define ATTNJIT_UNROLL _Pragma("unroll")
 #define ATTNJIT_NO_UNROLL _Pragma("unroll 1")
+#define ATTNJIT_PRAGMA(text) _Pragma(#text)
+#define ATTNJIT_UNROLL_BY(count) ATTNJIT_PRAGMA(unroll count)
 #else
 #define ATTNJIT_INLINE inline
 #define ATTNJIT_UNROLL
 #define ATTNJIT_NO_UNROLL
+#define ATTNJIT_UNROLL_BY(count)
 #endif
 
 namespace attnjit::device {

@@ -46,7 +46,7 @@ concept KernelTraits = requires {
   Traits::sinks;       // Each head has an attention sink in its softmax sum.
   Traits::dropout;     // Elements of P are dropped at random.
   Traits::max_scores;  // Each head's largest score is written out.
-  Traits::precise;     // The maths takes no short cuts, as fp32 needs. Only simt sets it.
+  Traits::precise;     // The maths takes no short cuts, as fp32 needs. simt always sets it.
 
   // The shape of the work.
   Traits::tile_rows;     // The rows of a tile: its queries times its packed GQA heads.

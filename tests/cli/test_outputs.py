@@ -121,7 +121,7 @@ def test_an_output_with_no_room_keeps_what_it_held(attnjit, tmp_path):
 
 
 def test_a_tuning_file_keeps_its_mode_and_is_never_a_stream(attnjit, tmp_path):
-    entry = {"dtype": "fp32", "head_dim": 8, "shapes": {"q_len": 1, "heads": 1}}
+    entry = {"dtype": "fp32", "head_dim": 7, "shapes": {"q_len": 1, "heads": 1}}
     (tmp_path / "d.json").write_text(json.dumps({"version": 1, "attention": entry}))
     (tmp_path / "t.json").touch(0o600)
     Path("link").symlink_to("t.json")

@@ -78,7 +78,7 @@ def test_tune_drops_a_plan_that_is_fast_but_wrong(cli, write, root, tmp_path):
 
 def test_tune_says_what_it_leaves_alone(cli, write, tmp_path):
     shaped = ENTRY | {"shapes": SHAPE}
-    entries = [ENTRY, shaped | {"dtype": ["fp32", "fp8_e4m3"]}]
+    entries = [ENTRY, shaped | {"dtype": "fp32", "head_dim": 7}, shaped | {"dtype": "fp8_e4m3"}]
     entries += [shaped | {"bool_mask": True, "backward": True}]
     entries += [shaped | {"mask": "causal", "shapes": SHAPE | {"kv_len": 2**30}}]
     config = write(

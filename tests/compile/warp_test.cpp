@@ -93,6 +93,17 @@ TEST_CASE("the warp family compiles cleanly for gfx950") { check_target("gfx950"
 TEST_CASE("the warp family compiles cleanly for gfx1100") { check_target("gfx1100"); }
 TEST_CASE("the warp family compiles cleanly for gfx1201") { check_target("gfx1201"); }
 
+TEST_CASE("fp32 compiles cleanly to products in TF32") {
+  const Target target{80};
+  Spec spec{DType::fp32, 64, 64, MaskKind::causal};
+  std::vector kernels{warp_kernel(target, spec, ShapeClass::plain),
+                      warp_kernel(target, spec, ShapeClass::few_rows)};
+  spec.backward = true;
+  kernels.push_back(warp::family().backward(spec, {target, target}).traits);
+  for (const Traits& traits : kernels)
+    CHECK(holds(assembly_of(traits), "m16n8k8.row.col.f32.tf32"));
+}
+
 TEST_CASE("the warp family compiles cleanly for gfx950 with clang") {
   for (const Traits& traits : covering_kernels({.gfx = 0x950})) {
     if (!traits.spec.mods.empty()) continue;  // They need HIPRTC's header.

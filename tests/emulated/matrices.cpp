@@ -1,5 +1,6 @@
 #include "emulated/device/matrices.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -52,14 +53,19 @@ using Matrix = std::array<std::array<float, 32>, 32>;
 
 Matrix assemble(const MatrixLayout& layout, Number number, std::span<Operands* const> lanes,
                 const void* Operands::* operand) {
-  const float* values = values_of(number);
+  const float* values = number == Number::tf32 ? nullptr : values_of(number);
+  const auto value_at = [&](const void* own, int i) {
+    if (values == nullptr)
+      return std::bit_cast<float>(static_cast<const std::uint32_t*>(own)[i] & ~0U << 13);
+    return values[bytes_of(number) == 2 ? static_cast<const std::uint16_t*>(own)[i]
+                                        : static_cast<const std::uint8_t*>(own)[i]];
+  };
   Matrix matrix;
   std::array<std::uint32_t, 32> seen{};
   for (int lane = 0; lane < std::ssize(lanes); ++lane) {
     const void* own = lanes[lane]->*operand;
     for (int i = 0; i < layout.count; ++i) {
-      const float value = values[bytes_of(number) == 2 ? static_cast<const std::uint16_t*>(own)[i]
-                                                       : static_cast<const std::uint8_t*>(own)[i]];
+      const float value = value_at(own, i);
       const auto [line, term] = layout.place(lane, i);
       float& element = matrix[line][term];
       if ((seen[line] >> term & 1) != 0 && std::bit_cast<int>(element) != std::bit_cast<int>(value))
@@ -69,6 +75,22 @@ Matrix assemble(const MatrixLayout& layout, Number number, std::span<Operands* c
     }
   }
   return matrix;
+}
+
+/// Adds eight products as tensor cores do, which shows in fp32. Each term is cut off one bit below
+/// the last place of the largest, and the sum is rounded towards 0.
+float add_truncating(float sum, const float* left, const float* right) {
+  std::array<double, 9> terms{sum};
+  for (int i = 0; i < 8; ++i) terms[i + 1] = double{left[i]} * right[i];
+  double largest = 0;
+  for (const double term : terms) largest = std::max(largest, std::abs(term));
+  const double unit =
+      largest == 0 || std::isinf(largest) ? 1 : std::ldexp(1, std::ilogb(largest) - 24);
+  double total = 0;
+  for (const double term : terms) total += std::trunc(term / unit) * unit;
+  const auto nearest = static_cast<float>(total);
+  const bool is_beyond = std::isfinite(nearest) && std::abs(nearest) > std::abs(total);
+  return is_beyond ? std::nextafter(nearest, 0.F) : nearest;
 }
 
 }  // namespace
@@ -98,6 +120,11 @@ void multiply(const Instruction& instruction, Number number, const void* left, c
     lanes[lane]->done = true;
     for (int i = 0; i < instruction.sums.count; ++i) {
       const auto [row, column] = instruction.sums.place(lane, i);
+      if (number == Number::tf32) {
+        float& own_sum = static_cast<float*>(lanes[lane]->sums)[i];
+        own_sum = add_truncating(own_sum, a[row].data(), b[column].data());
+        continue;
+      }
       float sum = 0;
       for (int term = 0; term < instruction.depth; ++term) sum += a[row][term] * b[column][term];
       if (number == Number::int8) {

@@ -23,6 +23,7 @@ class Random : public Gpu {
         drawn.storage.q_rope_dim =
             index % 2 == 0 && spec.head_dim > 64 ? (spec.head_dim - 1) % 64 + 1 : spec.head_dim / 3;
       drawn.problem.options.batch_invariant = index % 10 == 9;
+      avoid_huge_fp32_scores(drawn.problem);
       CAPTURE(config_entry(spec), index);
       check_case(cases, drawn);
     }
@@ -35,7 +36,9 @@ class Random : public Gpu {
     RandomCases cases(seed_of(spec));
     for (int index = 0; index < count; ++index) {
       CAPTURE(config_entry(spec), index);
-      check_case(cases, cases.draw_step(spec));
+      RandomCase drawn = cases.draw_step(spec);
+      avoid_huge_fp32_scores(drawn.problem);
+      check_case(cases, drawn);
     }
   }
 
@@ -62,6 +65,7 @@ class Random : public Gpu {
   /// Few of the cases are large enough to get tall tiles or a widened cache by themselves.
   static void check_large_class(const Problem& problem, const DeviceProblem& device,
                                 ShapeClass shape) {
+    if (problem.q.dtype == DType::fp32) return;  // Only hopper has these classes.
     Settings settings = Settings::gather(shared_cache());
     const Call call = call_of(device.args);
     const Traits usual = resolve(call, target(), settings.forced).traits();
@@ -80,10 +84,11 @@ class Random : public Gpu {
 
   /// Four specs of these dims. Over all `shift`s, each layout meets each mask, and score features
   /// come and go at random.
-  static void check_features(int head_dim, int v_head_dim, int shift, int count = 50) {
+  static void check_features(int head_dim, int v_head_dim, int shift, int count = 50,
+                             std::optional<DType> dtype = {}) {
     RandomCases cases(shift);
     for (int kind = 0; kind < 4; ++kind) {
-      Spec spec{.dtype = cases.pick({DType::fp16, DType::bf16}),
+      Spec spec{.dtype = dtype.value_or(cases.pick({DType::fp16, DType::bf16})),
                 .head_dim = head_dim,
                 .v_head_dim = v_head_dim,
                 .mask = static_cast<MaskKind>(kind),
@@ -97,10 +102,11 @@ class Random : public Gpu {
   }
 
   /// Five specs, each with one kind of shaped mask, and now and then others and a score_mod.
-  static void check_shaped(int head_dim, int v_head_dim, int shift, int count = 30) {
+  static void check_shaped(int head_dim, int v_head_dim, int shift, int count = 30,
+                           std::optional<DType> dtype = {}) {
     RandomCases cases(100 + shift);
     for (int kind = 0; kind < 5; ++kind) {
-      Spec spec{.dtype = cases.pick({DType::fp16, DType::bf16}),
+      Spec spec{.dtype = dtype.value_or(cases.pick({DType::fp16, DType::bf16})),
                 .head_dim = head_dim,
                 .v_head_dim = v_head_dim,
                 .mask = static_cast<MaskKind>((kind + shift) % 4),
@@ -142,7 +148,7 @@ class Random : public Gpu {
     }
   }
 
-  /// fp32, odd dims and any strides: on simt, and through copies in the families that take those.
+  /// Odd dims and any strides: on simt, and through copies in the families that take those.
   static void check_irregular(const Spec& wanted, int count = 20) {
     const Spec spec = native(wanted);
     RandomCases cases(seed_of(spec));
@@ -152,6 +158,7 @@ class Random : public Gpu {
       const auto test = [&](const Runtime& runtime) {
         check_matches(drawn.problem, run(runtime, drawn.problem, drawn.storage), 200);
       };
+      if (spec.dtype == DType::fp32 && spec.head_dim % 8 == 0) test(unforced_runtime());
       if (spec.dtype == DType::fp32 || spec.v_head_dim > 512 ||
           drawn.problem.options.batch_invariant) {
         test(Runtime(shared_cache(Family::simt)));
@@ -168,6 +175,7 @@ TEST_CASE_METHOD(Random, "a few random cases of every kind match", "[features]")
   check_features(24, 16, 13, 6);
   check_shaped(16, 8, 8, 4);
   check_irregular({DType::fp32, 35, 5, MaskKind::window, Layout::ragged}, 4);
+  check_irregular({DType::fp32, 24, 8, MaskKind::causal, Layout::paged}, 2);
   check_irregular({DType::bf16, 13, 5, MaskKind::causal, Layout::paged}, 4);
 }
 
@@ -392,7 +400,28 @@ TEST_CASE_METHOD(Random, "random 8-bit modes match at head dims 320 and 208") {
   check_modes(320, 208, 82);
 }
 
-TEST_CASE_METHOD(Random, "random irregular cases match") {
+TEST_CASE_METHOD(Random, "a few random cases match in fp32", "[fp32]") {
+  check({DType::fp32, 24, 40, MaskKind::causal, Layout::paged}, 3);
+}
+TEST_CASE_METHOD(Random, "random cases match in fp32 at head dim 64", "[fp32]") {
+  check_features(64, 64, 30, 20, DType::fp32);
+}
+TEST_CASE_METHOD(Random, "random cases match in fp32 at head dim 128", "[fp32]") {
+  check_features(128, 128, 31, 20, DType::fp32);
+}
+TEST_CASE_METHOD(Random, "random shaped masks match in fp32", "[fp32]") {
+  check_shaped(40, 72, 32, 12, DType::fp32);
+}
+TEST_CASE_METHOD(Random, "random cases match in fp32 with wide heads", "[fp32]") {
+  check({DType::fp32, 256, 256, MaskKind::causal}, 10);
+  check({DType::fp32, 512, 512, MaskKind::none, Layout::paged}, 10);
+}
+TEST_CASE_METHOD(Random, "random steps and 8-bit outputs match in fp32", "[fp32]") {
+  check_steps({DType::fp32, 64, 64, MaskKind::causal}, 8);
+  check(Mode{DType::fp32, DType::fp32, DType::fp32, e4m3}.on({DType::fp32, 32, 32}), 10);
+}
+
+TEST_CASE_METHOD(Random, "random irregular cases match", "[fp32]") {
   check_irregular({DType::fp32, 128, 128, MaskKind::causal});
   check_irregular({.dtype = DType::fp32,
                    .head_dim = 33,

@@ -84,10 +84,11 @@ class Backward : public Gpu {
   static void check(Spec spec, int count, std::int64_t most_scores = 400'000) {
     spec.backward = true;
     spec = native(spec);
-    const bool regular = spec.dtype != DType::fp32 && spec.head_dim % 8 == 0;
+    const bool regular = spec.head_dim % 8 == 0;
     RandomCases cases(seed_of(spec), most_scores);
     for (int index = 0; index < count; ++index) {
-      const RandomCase drawn = cases.draw(spec, regular ? 8 : 1);
+      RandomCase drawn = cases.draw(spec, regular ? 8 : 1);
+      if (regular) avoid_huge_fp32_scores(drawn.problem);
       const Upstream upstream = Upstream::random(drawn.problem, index, cases.one_in(3));
       DeviceProblem device(drawn.problem, drawn.storage);
       device.add_gradients(drawn.problem, upstream, drawn.storage);
@@ -100,10 +101,11 @@ class Backward : public Gpu {
         check_gradients(drawn.problem, upstream, differentiate(runtime, device));
         check_matches(drawn.problem, device.answer(), 50);
       };
-      if (spec.dtype != DType::fp32 && std::max(spec.head_dim, spec.v_head_dim) <= 256) {
+      if ((regular || spec.dtype != DType::fp32) &&
+          std::max(spec.head_dim, spec.v_head_dim) <= 256) {
         for_each_family(test, spec.dtype, true);
       } else {
-        if (spec.dtype != DType::fp32) test(unforced_runtime());
+        if (regular || spec.dtype != DType::fp32) test(unforced_runtime());
         test(Runtime(shared_cache(Family::simt)));
       }
     }
@@ -111,11 +113,11 @@ class Backward : public Gpu {
 
   /// Specs from `first` on. Each has one feature for certain, and others at random.
   static void check_features(int head_dim, int v_head_dim, int first, int specs = 3, int count = 10,
-                             std::int64_t most_scores = 200'000) {
+                             std::int64_t most_scores = 200'000, std::optional<DType> dtype = {}) {
     RandomCases cases(300 + first);
     for (int index = first; index < first + specs; ++index) {
       const auto has = [&](int feature) { return index % 11 == feature || cases.one_in(9); };
-      Spec spec{.dtype = cases.pick({DType::fp16, DType::bf16}),
+      Spec spec{.dtype = dtype.value_or(cases.pick({DType::fp16, DType::bf16})),
                 .head_dim = head_dim,
                 .v_head_dim = v_head_dim,
                 .mask = static_cast<MaskKind>(index % 4),
@@ -233,8 +235,29 @@ TEST_CASE_METHOD(Backward, "gradients of random features match at head dim 256")
   check_features(256, 256, 21);
 }
 
-TEST_CASE_METHOD(Backward, "random irregular gradients match") {
+TEST_CASE_METHOD(Backward, "random plain gradients match in fp32", "[fp32]") {
   check({DType::fp32, 64, 64, MaskKind::causal}, 10);
+  check({DType::fp32, 128, 128, MaskKind::none, Layout::ragged}, 8);
+}
+TEST_CASE_METHOD(Backward, "random gradients match in fp32 with wide heads", "[fp32]") {
+  check({DType::fp32, 256, 192, MaskKind::window}, 4, 100'000);
+  check({DType::fp32, 512, 512, MaskKind::causal}, 3, 50'000);
+}
+TEST_CASE_METHOD(Backward, "gradients of random features match in fp32, set 1", "[fp32]") {
+  check_features(64, 64, 0, 4, 6, 100'000, DType::fp32);
+}
+TEST_CASE_METHOD(Backward, "gradients of random features match in fp32, set 2", "[fp32]") {
+  check_features(32, 32, 4, 4, 6, 100'000, DType::fp32);
+}
+TEST_CASE_METHOD(Backward, "gradients of random features match in fp32, set 3", "[fp32]") {
+  check_features(24, 72, 8, 3, 6, 100'000, DType::fp32);
+}
+TEST_CASE_METHOD(Backward, "random gradients match in fp32 where sums are split", "[fp32]") {
+  check_random_splits({DType::fp32, 40, 64, MaskKind::causal}, 2);
+}
+
+TEST_CASE_METHOD(Backward, "random irregular gradients match", "[fp32]") {
+  check({DType::fp32, 62, 64, MaskKind::causal}, 10);
   check({DType::bf16, 59, 1, MaskKind::window, Layout::ragged}, 10);
   check({DType::fp16, 100, 36, MaskKind::causal}, 6);
   check({DType::fp16, 321, 130, MaskKind::none}, 5, 50'000);

@@ -52,6 +52,13 @@ inline void check_matches(const Problem& problem, const Answer& answer, std::int
   CHECK(verdict.passed());
 }
 
+/// With scores in the hundreds, a few roundings set an fp32 case's error. Plain attention's, and so
+/// the bound, may be small by luck, and then simt fails such a case too.
+/// The peaked tests have large scores in enough rows, and the irregular ones keep theirs.
+inline void avoid_huge_fp32_scores(Problem& problem) {
+  if (problem.q.dtype == DType::fp32 && problem.options.scale > 1) problem.options.scale = 0.25F;
+}
+
 class Gpu {
  protected:
   Gpu() {

@@ -50,21 +50,23 @@ class Invariance : public Gpu {
   static void check_steps(const Problem& problem, Storage storage) {
     const std::int64_t queries = problem.sequence(0).q_len;
     const int all = driver().current_device().multiprocessors;
-    for_each_family([&](const Runtime& runtime) {
-      storage.page_size = 16;
-      const Answer whole = run_on(1, runtime, problem, storage);
-      check_matches(problem, whole, 200);
-      for (const auto& [count, left, sms, page_size] : {std::array{37, 3, all, 16},
-                                                        {1, 0, all, 1},
-                                                        {1, 20, 3, 64},
-                                                        {4, 9, std::min(9, all), 16}}) {
-        CAPTURE(count, left, sms);
-        const std::int64_t end = queries - left;
-        storage.page_size = page_size;
-        const Problem step = step_of(problem, end - count, end);
-        CHECK(has_same_bits(run_on(sms, runtime, step, storage), whole, end - count));
-      }
-    });
+    for_each_family(
+        [&](const Runtime& runtime) {
+          storage.page_size = 16;
+          const Answer whole = run_on(1, runtime, problem, storage);
+          check_matches(problem, whole, 200);
+          for (const auto& [count, left, sms, page_size] : {std::array{37, 3, all, 16},
+                                                            {1, 0, all, 1},
+                                                            {1, 20, 3, 64},
+                                                            {4, 9, std::min(9, all), 16}}) {
+            CAPTURE(count, left, sms);
+            const std::int64_t end = queries - left;
+            storage.page_size = page_size;
+            const Problem step = step_of(problem, end - count, end);
+            CHECK(has_same_bits(run_on(sms, runtime, step, storage), whole, end - count));
+          }
+        },
+        problem.q.dtype);
   }
 };
 
@@ -105,6 +107,10 @@ TEST_CASE_METHOD(Invariance, "steps on a long context give the same bits in 8 bi
   Problem problem = Problem::random(DType::bf16, {1, 100, 16400, 4, 1}, Mask::causal());
   problem.quantise(native(modes.at(mode).on({})));
   check_steps(problem, {});
+}
+
+TEST_CASE_METHOD(Invariance, "steps give the same bits in fp32", "[fp32][hardware]") {
+  check_steps(Problem::random(DType::fp32, {1, 100, 4110, 4, 1, 64}, Mask::causal()), {});
 }
 
 TEST_CASE_METHOD(Invariance, "steps of MLA give the same bits", "[hardware]") {

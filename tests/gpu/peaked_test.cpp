@@ -157,6 +157,40 @@ TEST_CASE_METHOD(Peaked, "peaked rows over an 8-bit cache are as exact as under 
   check_outputs(DType::fp16, {40, 1, 400, 16, 1, 128}, quantise);
 }
 
+TEST_CASE_METHOD(Peaked, "peaked rows and their gradients keep the bound of fp32", "[fp32]") {
+  const std::int64_t head_dim = GENERATE(64, 128);
+  for (const Regime& regime : regimes) {
+    CAPTURE(regime.name, head_dim);
+    const Problem problem = regime.problem(DType::fp32, {1, 100, 300, 2, 1, head_dim});
+    const Upstream upstream = Upstream::random(problem, 0);
+    DeviceProblem device(problem);
+    device.add_gradients(problem, upstream);
+    for_each_family(
+        [&](const Runtime& runtime) {
+          runtime.forward(device.args);
+          check_matches(problem, device.answer());
+          runtime.backward(device.args, device.backward);
+          const GradientVerdict verdict = judge(problem, upstream, device.gradients());
+          CAPTURE(verdict.text);
+          CHECK(verdict.passed);
+        },
+        DType::fp32, true);
+  }
+}
+
+TEST_CASE_METHOD(Peaked, "a long sum of like terms does not shrink in fp32", "[fp32][hardware]") {
+  // Tensor cores round towards 0. With one worker, no split of the keys shortens the sums.
+  const Problem problem = Regime{.v_mean = 3}.problem(DType::fp32, {1, 300, 30'000, 1, 1, 64});
+  for_each_family(
+      [&](const Runtime& runtime) {
+        DeviceProblem device(problem);
+        device.args.sm_margin = driver().current_device().multiprocessors - 1;
+        runtime.forward(device.args);
+        check_matches(problem, device.answer(), 50);
+      },
+      DType::fp32);
+}
+
 TEST_CASE_METHOD(Peaked, "gradients of peaked rows are as exact as under a true row max",
                  "[hardware]") {
   const DType dtype = GENERATE(DType::bf16, DType::fp16);

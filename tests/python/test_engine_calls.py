@@ -61,7 +61,8 @@ def test_a_query_sees_what_makes_a_call_slow():
     assert attnjit.query(wide, wide, wide, target="sm_90a").family == "simt"
     refused = attnjit.query(wide, wide, wide, target="sm_90a", refuse_simt=True)
     assert refused.refusal.field == "head_dim"
-    assert refusal(attnjit.flash_attn_func, *qkv(dtype=torch.float32), refuse_simt=True) == "dtype"
+    assert attnjit.query(*[q.float()] * 3, target="sm_90a", refuse_simt=True).family == "warp"
+    assert refusal(attnjit.flash_attn_func, *qkv(dims=(600, 64)), refuse_simt=True) == "head_dim"
 
 
 def test_a_call_uses_the_callers_buffers_and_allocates_nothing(monkeypatch):

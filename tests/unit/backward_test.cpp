@@ -200,7 +200,7 @@ TEST_CASE("blocks of keys are shared only where too few would fill the GPU") {
   CHECK(sum_parts(Training({1, 8192, 8192, 16, 2, 128})) == 0);
   CHECK(sum_parts(Training({1, 9216, 9216, 16, 2, 128})) >= 2);
   CHECK(sum_parts(causal_training({1, 8192, 8192, 16, 2, 256})) == 0);
-  CHECK(sum_parts(causal_training({1, 8192, 8192, 8, 1, 128}, DType::fp32)) == 0);
+  CHECK(sum_parts(causal_training({1, 8192, 8192, 8, 1, 128}, DType::fp32)) == 2);
 }
 
 TEST_CASE("sums that are too long for their dtype go in stretches") {

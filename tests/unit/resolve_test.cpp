@@ -70,7 +70,9 @@ TEST_CASE("the warp family can take another target's tiles and instructions, if 
   }
   forced.warp_target = {80};
   CHECK_THAT(error_of([&] { resolve(call, {.gfx = 0x942}, forced); }).what(), has("unset it"));
-  CHECK_THAT(error_of([&] { list_kernels({DType::fp8_e4m3, 64, 64}, hopper, forced); }).what(),
+  CHECK_THAT(error_of([&] {
+               list_kernels({DType::fp8_e4m3, 64, 64}, hopper, forced);
+             }).what(),
              has("sm_80 has no FP8"));
 }
 
@@ -91,7 +93,10 @@ TEST_CASE("a call that falls to simt says why, and can refuse to") {
   expect(args_for({.head_dim = 577}), {80}, "head_dim");
   CHECK(error_of([&] { resolve(call_of(args_for(sizes)), {80}, Family::hopper); }).field() ==
         "the target");
-  expect(args_for(sizes, DType::fp32), hopper, "dtype");
+  expect(args_for(sizes, DType::fp32), {75}, "dtype");
+  expect(args_for({.head_dim = 59}, DType::fp32), {80}, "head_dim");
+  expect(args_for(sizes, DType::fp32), {0, 0x942}, "dtype");
+  expect(args_for({.head_dim = 576, .v_head_dim = 512}, DType::fp32), {89}, "head_dim");
   expect(args_for({.head_dim = 59, .v_head_dim = 513}), hopper, "v_head_dim");
   expect(args_for({.v_head_dim = 520}), hopper, "v_head_dim");
 
@@ -103,6 +108,21 @@ TEST_CASE("a call that falls to simt says why, and can refuse to") {
   expect(args, hopper, "v.strides[1]");
   args.q = moved(args.q, memory + 2);
   expect(args, hopper, "q.data");
+}
+
+TEST_CASE("fp32 takes warp from sm_80, unless another family is forced") {
+  const Target target{GENERATE(80, 89, 90, 120)};
+  const auto resolved = [&](const Sizes& sizes, const Forced& forced = {}) {
+    return resolve(call_of(args_for(sizes, DType::fp32)), target, forced);
+  };
+  for (const std::int64_t head_dim : {8, 56, 128, 512}) {
+    const Resolution prefill = resolved({.q_len = 500, .kv_len = 500, .head_dim = head_dim});
+    CHECK((prefill.traits().family() == Family::warp && !prefill.obstacle));
+    CHECK(prefill.traits().exact_maths);
+  }
+  CHECK(resolved({.q_len = 1, .kv_len = 4096}).traits().split_kv);
+  CHECK(resolved({}, Family::simt).traits().family() == Family::simt);
+  CHECK_THROWS_AS(resolved({}, Family::hopper), Error);
 }
 
 TEST_CASE("every kernel that a call can get is in its spec's list, and fits the workspace") {
@@ -162,6 +182,19 @@ TEST_CASE("every kernel of the warp family fits the shared memory of its target"
       }
     }
     SUCCEED();
+  }
+}
+
+TEST_CASE("every fp32 kernel fits the least shared memory") {
+  for (int dim = 8; dim <= 576; dim += 8) {
+    for (const bool backward : {false, true}) {
+      const Spec spec{.dtype = DType::fp32,
+                      .head_dim = dim,
+                      .v_head_dim = std::min(dim, 512),
+                      .backward = backward};
+      for (const Traits& traits : list_kernels(spec, {86}))
+        REQUIRE(traits.shared_bytes <= 99 << 10);
+    }
   }
 }
 

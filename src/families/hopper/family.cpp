@@ -50,6 +50,7 @@ const KernelFamily& family() {
 
 std::optional<Error> HopperFamily::obstacle(const Spec& spec, Target model) const {
   if (!model.is_hopper()) return family_needs(id(), "the target", model.name(), "sm_90a");
+  if (spec.dtype == DType::fp32) return family_needs(id(), "dtype", "fp32", "16 or 8 bits");
   if (auto found = matrix_unit_obstacle(id(), spec, 256)) return found;
   // The second warpgroup of a wide head would get no columns.
   if (spec.v_head_dim <= 64 && Demands::of(spec).wide_head)

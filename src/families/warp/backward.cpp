@@ -56,6 +56,7 @@ Estimate backward_kernel(const Spec& spec, Target target, const Hardware& hardwa
            .threads = plan.warps() * hardware.lanes(),
            .min_ctas_per_sm = hardware.is_cdna() && surely_fits_twice(demands, budget) ? 2 : 1,
            .shared_bytes = budget.shared_bytes,
+           .exact_maths = spec.dtype == DType::fp32,
            .plan = plan},
           budget.registers};
 }
@@ -68,7 +69,8 @@ Pick WarpFamily::backward(const Spec& spec, Platform platform) const {
             .unit = hardware.unit,
             .operands = {spec.dtype, spec.dtype}};
   // The pairs are warps along the rows and along the columns. The last always fits shared memory.
-  for (const auto& [row_warps, column_warps] : {std::pair(4, 1), {4, 2}, {2, 2}, {2, 4}, {1, 4}}) {
+  for (const auto& [row_warps, column_warps] :
+       {std::pair(4, 1), {2, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}}) {
     if (16 * row_warps < hardware.pv_depth()) break;
     plan.row_warps = row_warps;
     plan.column_warps = column_warps;
@@ -80,6 +82,10 @@ Pick WarpFamily::backward(const Spec& spec, Platform platform) const {
         hardware.is_cdna() && 2 * backward_budget(spec, demands, hardware, plan).shared_bytes >
                                   hardware.sm_kilobytes << 10;
     const BackwardBudget budget = backward_budget(spec, demands, hardware, plan);
+    // In fp32 a second S costs more than small CTAs do, provided that an SM holds three.
+    if (plan.warps() == 2 &&
+        (spec.dtype != DType::fp32 || 3 * budget.shared_bytes > hardware.sm_kilobytes << 10))
+      continue;
     // A warp that has a SIMD of CDNA to itself has twice the registers.
     const int registers = (hardware.is_cdna() && plan.warps() == 4 ? 2 : 1) * max_registers;
     if (budget.shared_bytes <= hardware.cta_kilobytes << 10 && budget.registers <= registers) break;

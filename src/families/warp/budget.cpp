@@ -27,6 +27,8 @@ int feature_registers(const Spec& spec, const Demands& demands, const Plan& plan
 
 /// What the compilers were seen to take for operands in flight, beyond Ampere's in 16 bits.
 int operand_registers(const Hardware& hardware, const Plan& plan, DType qk, int queries) {
+  // Each number is split in two, and each product has fresh sums.
+  if (qk == DType::fp32) return 16 + 16 * plan.row_patches;
   // Hopper and Blackwell widen FP8 operands in registers.
   if (hardware.unit == MatrixUnit::ampere && is_fp8(qk)) return 32 + 2 * queries;
   if (hardware.unit == MatrixUnit::ampere) return qk == DType::int8 ? 16 : 0;

@@ -9,6 +9,24 @@
 #include "spec/demands.hpp"
 
 namespace attnjit::warp {
+namespace {
+
+std::optional<Error> fp32_obstacle(const Spec& spec, const Hardware& hardware) {
+  if (!hardware.multiplies(DType::fp32))
+    return family_needs(Family::warp, "dtype", "fp32", "16 or 8 bits, except on NVIDIA from sm_80");
+  if (spec.k_dtype() != DType::fp32)
+    return family_needs(Family::warp, "the dtype of k", dtype_names.of(spec.k_dtype()),
+                        "fp32 beside an fp32 q");
+  // The least plans keep 16 rows of Q, K and V in shared memory, and for gradients of dO too.
+  const int widest = spec.backward ? 384 : 512;
+  if (const int dim = std::max(spec.head_dim, spec.v_head_dim);
+      dim > widest && hardware.cta_kilobytes < 160)
+    return family_needs(Family::warp, dim == spec.head_dim ? "head_dim" : "v_head_dim", dim,
+                        fmt::format("at most {} in fp32, for this GPU's shared memory", widest));
+  return std::nullopt;
+}
+
+}  // namespace
 
 const KernelFamily& family() {
   static constexpr WarpFamily instance;
@@ -29,6 +47,9 @@ std::optional<Error> WarpFamily::obstacle(const Spec& spec, Target model) const 
   if (spec.backward && spec.dtype == DType::fp16 && hardware->unit == MatrixUnit::cdna2)
     return family_needs(id(), "dtype", "fp16",
                         "bf16 for gradients on gfx90a, which takes small fp16 numbers for 0");
+  if (spec.dtype == DType::fp32) {
+    if (auto found = fp32_obstacle(spec, *hardware)) return found;
+  }
   // Wider gradients need more than 64 KB of shared memory, and more registers than Volta leaves.
   return matrix_unit_obstacle(id(), spec, hardware->unit == MatrixUnit::ampere ? 512 : 256);
 }
@@ -37,7 +58,10 @@ std::optional<Error> WarpFamily::obstacle(const View& matrix) const {
   return alignment_obstacle(id(), matrix);
 }
 
-Spec WarpFamily::padded(const Spec& spec) const { return with_whole_pieces(spec); }
+/// An odd head dim in fp32 keeps simt, and so its one small kernel.
+Spec WarpFamily::padded(const Spec& spec) const {
+  return spec.dtype == DType::fp32 ? spec : with_whole_pieces(spec);
+}
 
 ShapeClass WarpFamily::classify(const Call& call) const { return classify_shape(call); }
 

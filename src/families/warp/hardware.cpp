@@ -20,12 +20,13 @@ std::optional<Hardware> Hardware::of(Target target) {
 
 bool Hardware::multiplies(DType dtype) const {
   if (dtype == DType::fp16) return true;
+  if (dtype == DType::fp32) return unit == MatrixUnit::ampere;
   if (unit <= MatrixUnit::turing) return false;
   return dtype == DType::bf16 || (unit != MatrixUnit::cdna2 && unit != MatrixUnit::rdna3);
 }
 
 int Hardware::qk_depth(DType operand) const {
-  return (is_cdna() ? 64 : 32) / element_bytes(operand);
+  return (is_cdna() || operand == DType::fp32 ? 64 : 32) / element_bytes(operand);
 }
 
 int Hardware::tile_bytes(int rows, int columns, DType operand) const {

@@ -49,6 +49,8 @@ bool suits(const Plan& plan, const Spec& spec, const Demands& demands, const Har
   // A lane keeps a bit for each of its keys in one word.
   if (!hardware.is_cdna() && !hardware.is_nvidia() && plan.block_keys > 64) return false;
   if (plan.split_kv && rows > 64) return false;
+  // Products in fp32 are long enough as they are, and longer blocks spill.
+  if (spec.dtype == DType::fp32 && plan.block_keys > (has_few_rows(shape) ? 64 : 32)) return false;
   // Smaller tiles waste less at a window's edges.
   if (shape == ShapeClass::narrow && demands.windowed && rows > 64) return false;
   // Memory is fed best by several CTAs that each have about 16 KB in flight.
@@ -81,6 +83,8 @@ std::vector<Fit> list_fits(const Spec& spec, const Hardware& hardware, ShapeClas
     plan.unit = hardware.unit;
     if (!suits(plan, spec, demands, hardware, shape)) continue;
     for (const bool holds_queries : {true, false}) {
+      // Both halves of an fp32 Q would take more registers than they spare in time.
+      if (holds_queries && spec.dtype == DType::fp32) continue;
       plan.holds_queries = holds_queries;
       plan.stages_queries =
           !holds_queries || hardware.loads_matrices() || !hardware.multiplies(spec.dtype);
@@ -104,6 +108,7 @@ Fit best_of(const std::vector<Fit>& fits) {
 /// A burst of copies holds up the loads of operands, but decode is bound by memory and wants it.
 /// Spreading takes a few registers, which masks of any shape, and sm_100's compiler, do not leave.
 bool gains_from_spread_copies(const Spec& spec, Target target, const Plan& plan) {
+  if (spec.dtype == DType::fp32) return false;  // Its loop over Q K^T is not unrolled.
   const bool copies_directly = plan.unit == MatrixUnit::ampere && !is_quantised(spec.k_dtype()) &&
                                !is_quantised(spec.v_dtype());
   return copies_directly && !plan.split_kv && !plan.values_in_keys &&
@@ -130,6 +135,7 @@ Traits traits_of(const Spec& spec, Target target, const Hardware& hardware, cons
       .output_threads = plan.warps() * hardware.lanes(),
       // A lane has up to four rows of a patch, each with its denominator.
       .subtotal_floats = plan.row_patches * (16 * fit.budget.tile_columns / hardware.lanes() + 8),
+      .exact_maths = spec.dtype == DType::fp32,
       .plan = plan};
 }
 
@@ -146,7 +152,7 @@ Pick WarpFamily::forward(const Spec& given, Platform platform, ShapeClass shape,
   const bool invariant = shape == ShapeClass::invariant;
   const Spec spec = invariant ? planned_spec(given) : given;
   const Hardware hardware = Hardware::of(platform.model).value();
-  // Only wide heads gain enough to deserve kernels of their own. K must have 16 bits to serve as V.
+  // Only wide heads gain enough to deserve kernels of their own. K must be a float to serve as V.
   values_in_keys = values_in_keys && spec.head_dim > 256 && is_float(spec.dtype);
   const Fit chosen = best_of(list_fits(spec, hardware, shape, values_in_keys));
   Traits traits = traits_of(spec, platform.target, hardware, chosen);

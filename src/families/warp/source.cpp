@@ -20,6 +20,7 @@ constexpr auto unit_sources = std::to_array<UnitSource>({
     {MatrixUnit::rdna3, "amd/unit.hpp", "Rdna3Unit"},
     {MatrixUnit::rdna4, "amd/unit.hpp", "Rdna4Unit"},
 });
+constexpr UnitSource tf32_source{MatrixUnit::ampere, "nvidia/tf32_unit.hpp", "Tf32Unit"};
 
 }  // namespace
 
@@ -49,7 +50,9 @@ std::vector<Constant> WarpFamily::constants(const Traits& traits) const {
 
 FamilySource WarpFamily::source(const Traits& traits) const {
   const auto& plan = std::get<Plan>(traits.plan);
-  const UnitSource& unit = *std::ranges::find(unit_sources, plan.unit, &UnitSource::unit);
+  const UnitSource& unit = plan.operands.qk == DType::fp32
+                               ? tf32_source
+                               : *std::ranges::find(unit_sources, plan.unit, &UnitSource::unit);
   return {fmt::format("#include \"arch/{}\"\n", unit.header),
           fmt::format("  using QkUnit = {0}<{1}>;\n  using PvUnit = {0}<{2}>;\n", unit.name,
                       dtype_names.of(plan.operands.qk), dtype_names.of(plan.operands.pv))};

@@ -59,7 +59,8 @@ ATTNJIT_INLINE void mma_16x8x8(float* sums, uint2 left, u32 right) {
       : "r"(left.x), "r"(left.y), "r"(right));
 }
 
-/// Sums over 32 bytes of terms. It exists from sm_80, and for FP8 from sm_89.
+/// Sums over 32 bytes of terms. It exists from sm_80, and for FP8 from sm_89. Of an fp32 number
+/// it reads only the upper 19 bits, which are TF32.
 template <class Element, class Sum>
 ATTNJIT_INLINE void mma_16x8(Sum* sums, uint4 left, uint2 right) {
 #define ATTNJIT_MMA(Type, depth, types, sum)                                      \
@@ -68,6 +69,7 @@ ATTNJIT_INLINE void mma_16x8(Sum* sums, uint4 left, uint2 right) {
                " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                : sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3])           \
                : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right.x), "r"(right.y))
+  ATTNJIT_MMA(fp32, "k8", "f32.tf32.tf32.f32", "+f");
   ATTNJIT_MMA(fp16, "k16", "f32.f16.f16.f32", "+f");
   ATTNJIT_MMA(bf16, "k16", "f32.bf16.bf16.f32", "+f");
   ATTNJIT_MMA(fp8_e4m3, "k32", "f32.e4m3.e4m3.f32", "+f");

@@ -24,9 +24,10 @@ class Loop {
   static constexpr float p_gain = Traits::PvUnit::p_gain;
   /// A unit that multiplies P by a gain leaves it no room to grow under a stale row max. Long
   /// blocks in 8 bits lack the registers for one, and share the cost of the true max among many
-  /// keys.
+  /// keys. In fp32 the rounding of a stale max's shift would show.
   static constexpr bool true_max =
-      p_gain != 1 || (is_quantised<typename Traits::QkUnit::Element> && Traits::block_keys > 64);
+      p_gain != 1 || Traits::precise ||
+      (is_quantised<typename Traits::QkUnit::Element> && Traits::block_keys > 64);
   static constexpr int headroom = true_max ? 0 : 8;
 
  public:

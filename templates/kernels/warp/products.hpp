@@ -17,6 +17,8 @@ class QkProduct {
   using Queries = typename Storage<Traits>::Queries;
   using Operand = decltype(Unit::load_queries(typename Queries::View{}, 0, 0));
   static constexpr int steps = Storage<Traits>::terms / Unit::score_depth;
+  /// A step in fp32 is long. Given several at once, the assembler mixes them and spills.
+  static constexpr int unrolled_steps = is_same<typename Unit::Element, fp32> ? 1 : steps;
 
  public:
   ATTNJIT_INLINE explicit QkProduct(Queries& queries) : queries_(queries) {}
@@ -34,7 +36,7 @@ class QkProduct {
     constexpr int patches = Traits::block_keys / patch_size;
     Fragment<Layout> s;
     typename Unit::Sum sums[Fragment<Layout>::size] = {};
-    ATTNJIT_UNROLL
+    ATTNJIT_UNROLL_BY(unrolled_steps)
     for (int step = 0; step < steps; ++step) {
       auto& queries = held_[Traits::holds_queries ? step : 0];
       if constexpr (!Traits::holds_queries) load_queries(queries_, step, queries);
@@ -79,6 +81,9 @@ ATTNJIT_INLINE void add_pv(const Fragment<ScoreLayout<Traits>>& p,
   constexpr int span = Unit::value_patches * patch_size;
   ATTNJIT_UNROLL
   for (int key = 0; key < Traits::block_keys; key += Unit::value_depth) {
+    if constexpr (is_same<typename Unit::Element, fp32>) {
+      if (!Unit::starts_step(key)) continue;
+    }
     decltype(Unit::to_p_operand(nullptr)) operands[Traits::row_patches];
     ATTNJIT_UNROLL
     for (int i = 0; i < Traits::row_patches; ++i)

@@ -12,12 +12,13 @@ enum class Number : unsigned char {
   e4m3,
   e5m2,
   e4m3_fnuz,
-  e5m2_fnuz
+  e5m2_fnuz,
+  tf32
 };
 
 float value_of(Number number, unsigned bits);
 
-/// Of all its bit patterns.
+/// Of all its bit patterns. Not for TF32.
 const float* values_of(Number number);
 
 /// In a left operand, a row and a term. In a right one, a column and a term. In the sums, a row and

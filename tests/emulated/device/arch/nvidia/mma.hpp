@@ -98,6 +98,7 @@ template <class Element, class Sum>
 void mma_16x8(Sum* sums, uint4 left, uint2 right) {
   using enum emulated::Number;
   emulated::Number number = is_same<Element, device::fp16> ? fp16 : bf16;
+  if (is_same<Element, fp32>) number = tf32;
   if (is_same<Element, device::int8>) number = int8;
   if (is_same<Element, fp8_e4m3>) number = e4m3;
   if (is_same<Element, fp8_e5m2>) number = e5m2;
