@@ -86,14 +86,14 @@ TEST_CASE("a backward kernel compiles cleanly for each instruction set") {
   check_main_backward_kernel(for_training({DType::fp16, 128, 128, MaskKind::causal}), target);
 }
 
-TEST_CASE("the backward kernels that split their sums compile cleanly", "[full]") {
+TEST_CASE("the backward kernels that split their sums compile cleanly", "[.full]") {
   const std::string name = GENERATE("sm_90a", "sm_80", "gfx942");
   const Target target = Target::parse("", name);
   if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
   for (const Spec& spec : training_specs()) check_main_backward_kernel(spec, target, true);
 }
 
-TEST_CASE("the backward kernel of head dim 512 compiles cleanly", "[full]") {
+TEST_CASE("the backward kernel of head dim 512 compiles cleanly", "[.full]") {
   const Target target{GENERATE(80, 86, 90)};
   if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
   check_main_backward_kernel(for_training({DType::bf16, 512, 512, MaskKind::causal}), target);

@@ -321,7 +321,7 @@ def test_read_only_hits_write_nothing(start, cache, tmp_path, snapshot):
 
 
 def test_prune_and_clear_fail_nobody(start, cache, cli, compiler):
-    layers = LAYERS[:3] if compiler == "real" else [{"head_dim": dim} for dim in range(1, 150)]
+    layers = LAYERS[:3] if compiler == "real" else [{"head_dim": dim} for dim in range(1, 298, 2)]
     small = {"ATTNJIT_CACHE_MAX_SIZE": "20kB"}
     cache.mkdir(0o700, exist_ok=True)  # The first sweep may come before any rank has made it.
     ranks = [start(small if index == 0 else {}, layers=layers) for index in range(4)]
