@@ -112,7 +112,8 @@ class SharedDraws {
                             Mark mark) const {
     ATTNJIT_UNROLL
     for (int i = 0; i < Lines::rows; ++i) {
-      // The GPU turns bits into predicates a byte at a time, if their tests stay together and in order.
+      // The GPU turns bits into predicates a byte at a time, if their tests stay together and in
+      // order.
       u32 dropped = dropped_[i];
 #ifdef __CUDA_ARCH__
       asm volatile("" : "+r"(dropped));

@@ -100,15 +100,21 @@ class ScoreFunction {
       ATTNJIT_UNROLL
       for (int r = 0; r < rows; ++r) {
         const Bias* row = bias_row(tile, r);
-        s.for_row(r, [&](float& score, int j) { score = fma(score, score_.to_natural, widen(load(row, Layout::column(j)))); });
+        s.for_row(r, [&](float& score, int j) {
+          score = fma(score, score_.to_natural, widen(load(row, Layout::column(j))));
+        });
       }
     };
     // Where keys are neighbours, their offsets are constants in the loads.
     if (bias.column_stride == 1) {
       const int keys = score_.bias_keys - origin;
-      add([&](const Bias* row, int column) { return column < keys ? (row + origin)[column] : Bias{}; });
+      add([&](const Bias* row, int column) {
+        return column < keys ? (row + origin)[column] : Bias{};
+      });
     } else {
-      add([&](const Bias* row, int column) { return row[min(origin + column, score_.bias_keys - 1) * bias.column_stride]; });
+      add([&](const Bias* row, int column) {
+        return row[min(origin + column, score_.bias_keys - 1) * bias.column_stride];
+      });
     }
   }
 
@@ -118,10 +124,12 @@ class ScoreFunction {
     if constexpr (has_one_head<Layout>) {
       const int last = max(min(tile.sequence.q_len, score_.bias_queries) - 1, 0);
       const u32 query = min(tile.first_query + Layout::first_row() + Layout::row(r), last);
-      return score_.bias.row<const Bias>(tile.sequence.index, 0, tile.heads.begin) + query * score_.bias.row_stride;
+      return score_.bias.row<const Bias>(tile.sequence.index, 0, tile.heads.begin) +
+             query * score_.bias.row_stride;
     } else {
       const Row row = lane_row<Layout>(params_, tile, r);
-      return score_.bias.row<const Bias>(tile.sequence.index, min(row.query(), score_.bias_queries - 1), row.head());
+      return score_.bias.row<const Bias>(tile.sequence.index,
+                                         min(row.query(), score_.bias_queries - 1), row.head());
     }
   }
 

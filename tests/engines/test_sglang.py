@@ -1,7 +1,5 @@
 """The SGLang backend, found by SGLang's own plugin loader and driven through its real classes."""
 
-# ruff: noqa: E402
-
 import contextlib
 import dataclasses
 import json

@@ -70,9 +70,7 @@ TEST_CASE("the warp family can take another target's tiles and instructions, if 
   }
   forced.warp_target = {80};
   CHECK_THAT(error_of([&] { resolve(call, {.gfx = 0x942}, forced); }).what(), has("unset it"));
-  CHECK_THAT(error_of([&] {
-               list_kernels({DType::fp8_e4m3, 64, 64}, hopper, forced);
-             }).what(),
+  CHECK_THAT(error_of([&] { list_kernels({DType::fp8_e4m3, 64, 64}, hopper, forced); }).what(),
              has("sm_80 has no FP8"));
 }
 

@@ -79,7 +79,8 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
     if constexpr (Traits::stages_bias) {
       this->modify_and_mask_with(tile, step, s, [&] {
         ATTNJIT_UNROLL
-        for (int r = 0; r < Layout::rows; ++r) bias_.add(qk_.k_stage(), s, r, params_.score.to_natural);
+        for (int r = 0; r < Layout::rows; ++r)
+          bias_.add(qk_.k_stage(), s, r, params_.score.to_natural);
         qk_.free_k();
       });
     } else {

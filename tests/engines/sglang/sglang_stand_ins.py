@@ -24,7 +24,7 @@ os.environ.update(
 )
 absent_packages.stand_in()
 
-from sglang.kernels.jit import utils as jit  # noqa: E402
+from sglang.kernels.jit import utils as jit
 
 JIT_KERNELS = {}
 

@@ -76,7 +76,7 @@ class AttnjitBackend(AttentionBackend):
     def update_verify_buffers_to_fill_after_draft(
         self,
         spec_info: Any,
-        cuda_graph_bs: int | None,  # noqa: ARG002
+        cuda_graph_bs: int | None,
     ) -> None:
         if self._has_trees and len(spec_info.custom_mask):
             self._trees.fill(self.forward_metadata, spec_info.custom_mask)
