@@ -25,6 +25,11 @@ struct RowLanes {
   ATTNJIT_INLINE static bool any(bool vote) { return any_lane(vote); }
 };
 
+/// NVIDIA's accumulators: four neighbouring lanes share a row, and the next four the next row.
+struct QuadLanes : RowLanes<4> {
+  ATTNJIT_INLINE static u32 swap_rows(u32 x) { return exchange(x, 4); }
+};
+
 /// Each of four neighbouring lanes holds a row of a matrix, and ends with a column.
 ATTNJIT_INLINE void transpose_in_quad(u32 (&x)[4]) {
   ATTNJIT_UNROLL

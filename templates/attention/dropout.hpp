@@ -3,9 +3,9 @@
 // each query, and half of it for each key.
 #pragma once
 
-#include "arch/gpu.hpp"
 #include "attention/tile.hpp"
 #include "core/fragment.hpp"
+#include "core/maths.hpp"
 #include "core/philox.hpp"
 
 namespace attnjit::device {
@@ -100,7 +100,7 @@ class SharedDraws {
       if constexpr (transposed)
         bits = {(bits.first & 0xffff) | bits.second << 16,
                 bits.first >> 16 | (bits.second & ~0xffffU)};
-      const u32 received = exchange(odd ? bits.first : bits.second, Lines::next_row_lane);
+      const u32 received = Lines::swap_rows(odd ? bits.first : bits.second);
       keep(i, odd ? received : bits.first);
       keep(i + 1, odd ? bits.second : received);
     }
@@ -178,7 +178,7 @@ class SharedDraws {
 };
 
 template <class Traits, class Lines>
-concept SharesDraws = Traits::dropout && Lines::slots <= 32 && requires { Lines::next_row_lane; };
+concept SharesDraws = Traits::dropout && Lines::slots <= 32 && requires { Lines::swap_rows(0U); };
 
 /// Call enter() for each tile, and draw() and then apply() for each block.
 template <class Traits, FragmentLayout Layout>

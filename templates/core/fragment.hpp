@@ -9,8 +9,8 @@ namespace attnjit::device {
 /// How the lanes of a kernel share a matrix such as S or O. A lane holds `slots` columns of each of
 /// `rows` rows. Slot j of row r is element index(r, j) of its array, and stands at (first_row() +
 /// row(r), first_column() + column(j)) of the tile. Where i and j share no bit, column(j + i) is
-/// column(j) + column(i). A layout may name `next_row_lane`, the bit of a lane's index that tells
-/// an even row from the next. Its slots then come in pairs of neighbouring columns.
+/// column(j) + column(i). A layout may have swap_rows(x), by which the lanes of an even row and of
+/// the next trade a word. Its slots then come in pairs of neighbouring columns.
 template <class L>
 concept FragmentLayout = requires(int i) {
   L::rows + L::slots + L::index(i, i);

@@ -88,10 +88,10 @@ CHANGES = [
 def derive(cli, tmp_path):
     """Returns the entries for the config.json in tmp_path, and the note on its model."""
 
-    def run(*flags, config=None, code=1):
+    def run(*flags, config=None, code=1, target="sm_80"):
         if config is not None:
             (tmp_path / "config.json").write_text(json.dumps(config))
-        report = cli("check", "--model", tmp_path, "--target", "sm_80", *flags, "--json", code=code)
+        report = cli("check", "--model", tmp_path, "--target", target, *flags, "--json", code=code)
         return (
             report.json["error"]
             if code == 2
@@ -266,7 +266,7 @@ def test_training_covers_the_gradients_of_unpaged_calls_that_expand_the_latent(d
 
 def test_vllm_pages_the_latent_and_not_what_it_expands_from_it(derive):
     config = {"model_type": "deepseek_v3", "dtype": "bfloat16"}
-    entries, _ = derive("--caller", "vllm", "--kv-dtype", "fp8", config=config)
+    entries, _ = derive("--caller", "vllm", "--kv-dtype", "fp8", config=config, target="sm_89")
     calls = {(entry["layout"], entry["head_dim"], entry.get("kv_dtype")) for entry in entries}
     assert {("paged", 576, "fp8_e4m3"), ("ragged", 192, None)} <= calls
     assert {call[:2] for call in calls} == {("paged", 576), ("ragged", 192)}

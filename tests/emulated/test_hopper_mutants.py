@@ -9,7 +9,7 @@ WIDENED = f"{PREFILL} --kv-dtype int8"
 GATHERED = f"{PREFILL} --layout paged --page-size 1"
 BACKWARD = "--q-len 200 --kv-len 500 --heads 2 --head-dim 32 --backward"
 # CTAs race only for the first partial dQ of each tile, so this has many tiles.
-CONTENDED = "--q-len 700 --kv-len 384 --heads 6 --head-dim 32 --backward"
+CONTENDED = "--q-len 700 --kv-len 512 --heads 2 --head-dim 32 --backward"
 
 TILE = "arch/sm90/shared_tile.hpp"
 STORAGE = "kernels/hopper/storage.hpp"

@@ -89,8 +89,8 @@ TEST_CASE_METHOD(ColdCache, "sm_margin leaves multiprocessors free, with no reco
 
 TEST_CASE_METHOD(ColdCache, "decode's CTA groups keep within sm_margin, and leave few more idle") {
   const Runtime runtime(options);
-  ForwardArgs args = args_for({.batch = 500, .heads = 24, .head_dim = 64}, DType::bf16,
-                              stand_in::allocate(hopper_gpu));
+  ForwardArgs args = args_for({.batch = 500, .kv_len = 128, .heads = 24, .head_dim = 64},
+                              DType::bf16, stand_in::allocate(hopper_gpu));
   for (args.sm_margin = 0; args.sm_margin < 132; ++args.sm_margin) {
     runtime.forward(args);
     const double share = stand_in::launches().back().blocks / (132.0 - args.sm_margin);

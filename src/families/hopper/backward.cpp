@@ -86,7 +86,7 @@ std::optional<Traits> staggered(const Spec& spec, Target target) {
   const int burdens = demands.score_copies + demands.element_masks + demands.row_terms;
   if (is_leanest(demands) || burdens > 1) return std::nullopt;
   const bool is_light = demands.element_masks == 0 && !demands.user_code && !spec.tree_mask &&
-                        !demands.loads_per_score && !(demands.random_bits && burdens > 0);
+                        !demands.loads_per_score && (!demands.random_bits || burdens == 0);
   plan.early_dp = is_light && spec.softcap && !demands.windowed;
   return traits_of(spec, target, {is_light ? 64 : 48, 128}, plan);
 }

@@ -94,7 +94,8 @@ std::string backward_products(const Traits& traits, const BackwardPlan& plan) {
 std::string_view HopperFamily::name_suffix(const Traits& traits) const {
   if (traits.widened_first) return "_widened";
   if (traits.tile_kv_heads == 2) return "_paired";
-  if (const auto* plan = std::get_if<ForwardPlan>(&traits.plan); plan && plan->stages_bias)
+  if (const auto* plan = std::get_if<ForwardPlan>(&traits.plan);
+      plan != nullptr && plan->stages_bias)
     return "_staged";
   return traits.split_kv && std::get<ForwardPlan>(traits.plan).wide_head ? "_split" : "";
 }

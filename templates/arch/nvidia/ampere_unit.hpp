@@ -21,10 +21,9 @@ struct AmpereUnit {
   static constexpr bool copies_async = !HalfDepth;
 
   /// Four lanes share a row, each with two adjacent columns of every eight.
-  struct Patch : RowLanes<4> {
+  struct Patch : QuadLanes {
     static constexpr int rows = 2;
     static constexpr int slots = 4;
-    static constexpr int next_row_lane = 4;
 
     ATTNJIT_INLINE static constexpr int index(int r, int j) { return j / 2 * 4 + r * 2 + j % 2; }
     ATTNJIT_INLINE static constexpr int row(int r) { return r * 8; }

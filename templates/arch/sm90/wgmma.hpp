@@ -77,12 +77,11 @@ ATTNJIT_INLINE u32 multiply_pairs(u32 a, u32 b) {
 /// `FirstColumn` this is the second warpgroup, beside the first. A warp holds 16 rows. Four lanes
 /// share a row, each with two adjacent columns of every eight.
 template <int Columns, int FirstColumn = 0>
-struct WgmmaLayout : RowLanes<4> {
+struct WgmmaLayout : QuadLanes {
   static_assert(Columns % 8 == 0);
   static constexpr int warp_rows = 16;
   static constexpr int rows = 2;
   static constexpr int slots = Columns / 4;
-  static constexpr int next_row_lane = 4;
 
   ATTNJIT_INLINE static constexpr int index(int r, int j) { return j / 2 * 4 + r * 2 + j % 2; }
   ATTNJIT_INLINE static constexpr int row(int r) { return r * 8; }

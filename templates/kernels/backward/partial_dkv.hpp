@@ -47,7 +47,7 @@ class PartialDkv {
     for (int r = 0; r < Layout::rows; ++r) {
       const int key = Layout::first_row() + Layout::row(r);
       if (key >= tile_.sequence.kv_len - first) continue;
-      float* row = partials.row<float>(batch, origin.row + first + key, tile_.kv_head);
+      auto* row = partials.row<float>(batch, origin.row + first + key, tile_.kv_head);
       const auto for_each_pair = [&](auto put) {
         ATTNJIT_UNROLL
         for (int j = 0; j < Layout::slots; j += 2) {

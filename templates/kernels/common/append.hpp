@@ -41,7 +41,7 @@ class Token {
   ATTNJIT_INLINE RowMove to_cache(bool is_key, int head) const {
     const AnyTensorRef& given = is_key ? params_.k : params_.v;
     const Format format = is_key ? params_.k_cache_format : params_.v_cache_format;
-    const Descale& descale = is_key ? forward_.descales.k : forward_.descales.v;
+    const Descale descale = is_key ? forward_.descales.k : forward_.descales.v;
     // 8-bit rows have been divided already.
     const bool divides = given.format <= Format::fp32;
     return {{given, given.format, batch_, row_, head},

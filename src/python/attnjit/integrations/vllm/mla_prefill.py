@@ -38,7 +38,8 @@ class MLAPrefill(MLAPrefillBackend):
             raise attnjit.Error("unsupported", "output_scale", "given", remedy)
         step = self._prefill_metadata
         starts, longest = step.query_start_loc, step.max_query_len
-        options = self._options(out) | {"causal": True, "return_lse": return_softmax_lse}
+        options = self._options(out)
+        options.update(causal=True, return_lse=return_softmax_lse)
         return attnjit.flash_attn_varlen_func(q, k, v, starts, starts, longest, longest, **options)
 
     def run_prefill_context_chunk(
