@@ -52,9 +52,14 @@ struct Model {
 
   bool is_decoder() const { return masks.contains(MaskKind::causal); }
 
-  /// Whether a call of this model attends to MLA's compressed cache itself.
+  bool has_dims_of(const Spec& call, bool latent) const {
+    return dims.contains({call.head_dim, call.v_head_dim, latent});
+  }
+
+  /// Whether a call can only be one that attends to MLA's compressed cache itself. The expanded
+  /// heads may have the same dims.
   bool is_latent(const Spec& call) const {
-    return dims.contains({call.head_dim, call.v_head_dim, true});
+    return has_dims_of(call, true) && !has_dims_of(call, false);
   }
 
   /// From the file, or the folder that holds it.

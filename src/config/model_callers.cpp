@@ -32,7 +32,7 @@ std::vector<Spec> calls_of_transformers(const Model& model, const Spec& layer) {
 std::vector<Spec> calls_of_engine(const Model& model, const Spec& layer) {
   // With MLA the pages hold the latent, and what is expanded from it has none.
   const bool has_mla = std::ranges::any_of(model.dims, &HeadDims::latent);
-  if (has_mla && model.is_latent(layer) != (layer.layout == Layout::paged)) return {};
+  if (has_mla && !model.has_dims_of(layer, layer.layout == Layout::paged)) return {};
   if (layer.mask == MaskKind::prefix) return {};  // vLLM makes ranges of PaliGemma's images.
   std::vector<Spec> calls{layer};
   if (model.has_image_ranges && layer.layout == Layout::paged && layer.mask != MaskKind::none)

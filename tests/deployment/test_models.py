@@ -272,6 +272,13 @@ def test_vllm_pages_the_latent_and_not_what_it_expands_from_it(derive):
     assert {call[:2] for call in calls} == {("paged", 576), ("ragged", 192)}
 
 
+def test_a_latent_may_have_the_dims_of_the_expanded_heads(derive):
+    config = {"model_type": "deepseek_v3", "dtype": "bfloat16", "kv_lora_rank": 128}
+    entries, _ = derive("--caller", "vllm", config=config)
+    assert head_dims(entries) == {(192, 128)}
+    assert values(entries, "layout", "dense") == {"paged", "ragged"}
+
+
 @pytest.mark.parametrize(
     ("wrapper", "text", "masks"),
     [
