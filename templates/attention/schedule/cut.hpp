@@ -34,14 +34,15 @@ ATTNJIT_INLINE void keep_part(Tile& tile, const Cut& cut, int part) {
   const int first_block = block_before(part + 1);
   const int end_block =
       (block_at<Traits>(cut.units, first_step(part)) + 1) * cut.unit_blocks.value();
-  int begin = steps_after(tile.blocks, end_block - 1);
-  int end = steps_after(tile.blocks, first_block - 1);
   // The cut may have been made without the ranges, so the parts also take all that lies around
   // them.
-  if constexpr (Traits::bidirectional_ranges) {
-    begin = part == 0 ? 0 : steps_after(tile.blocks, block_before(part) - 1);
-    if (part == cut.parts - 1) end = tile.blocks.count;
-  }
+  constexpr bool has_ranges = Traits::bidirectional_ranges;
+  const int begin =
+      has_ranges && part == 0
+          ? 0
+          : steps_after(tile.blocks, (has_ranges ? block_before(part) : end_block) - 1);
+  const int end = has_ranges && part == cut.parts - 1 ? tile.blocks.count
+                                                      : steps_after(tile.blocks, first_block - 1);
   // A tile that sees none of the part visits one hidden block, so that its partial result exists.
   tile.blocks =
       begin < end ? tile.blocks.slice(begin, end - begin) : BlockList{first_block, 1, 1, 0};
