@@ -69,7 +69,9 @@ def uncovered(cli, tmp_path, calls):
 )
 def test_padding_caches_documents_and_training_are_covered(family, calls, uncovered):
     model, batch = tiny(family, "attnjit", attention_dropout=0.1).half(), left_padded()
-    for cache in ("dynamic", "static"):
+    # transformers 5 cannot make Llama 4's masks for a static cache, whatever the attention.
+    has_static = family != "llama4_text" or not transformers.__version__.startswith("5.")
+    for cache in ("dynamic", "static") if has_static else ("dynamic",):
         model.generate(**batch, max_new_tokens=2, cache_implementation=cache, disable_compile=True)
     positions = torch.arange(LENGTH, device=DEVICE)[None] % 40
     model.train()(batch["input_ids"][:1], position_ids=positions, use_cache=False)
