@@ -2,8 +2,10 @@
 
 import atexit
 import importlib.metadata
+import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -21,6 +23,17 @@ def require_engine(name):
     sys.path += [str(own_helpers), str(BUILD / "engines" / name), _entry_points()]
     if not any(importlib.metadata.distributions(name=name)):
         pytest.skip(f"no {name}", allow_module_level=True)
+
+
+def warm(folder, caller):
+    """From here on, the engine has the kernels of the model in `folder`, and no others."""
+    deployment = folder / "deploy.json"
+    entry = {"config": "config.json", "caller": caller}
+    settings = {"version": 1, "cache": {"dir": "kernels"}, "compile": "forbid", "models": [entry]}
+    deployment.write_text(json.dumps(settings))
+    os.environ.pop("ATTNJIT_CACHE_DIR", None)
+    subprocess.run([BUILD / "attnjit", "warm", deployment], check=True)
+    os.environ["ATTNJIT_CONFIG"] = str(deployment)
 
 
 def _entry_points():

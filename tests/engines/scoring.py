@@ -105,3 +105,11 @@ def logprob_error(folder, answers, scale_factor=1):
         words, found = torch.tensor([step[:TOP] for step in steps]).unbind(-1)
         errors.append((wanted.gather(1, words.long()) - found).abs())
     return float(torch.cat(errors).mean())
+
+
+def errors(folder, answers):
+    """Against the model, and against the model with a softmax scale that is a tenth larger."""
+    return {
+        "error": logprob_error(folder, answers),
+        "error_at_another_scale": logprob_error(folder, answers, scale_factor=1.1),
+    }

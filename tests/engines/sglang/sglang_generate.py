@@ -7,7 +7,6 @@ get the same stand-ins.
 
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -16,7 +15,7 @@ import sglang_stand_ins
 # isort: split
 import scoring
 import sglang
-from installed import BUILD
+from installed import warm
 
 sglang_stand_ins.for_a_whole_engine(
     ["deepseek_v2", "gemma4_causal", "gpt_oss", "llama", "qwen3_5_text"]
@@ -44,17 +43,6 @@ ARGUMENTS = {
 }
 
 
-def warm(folder):
-    """From here on, the engine has these kernels and no others."""
-    deployment = folder / "deploy.json"
-    entry = {"config": "config.json", "caller": "sglang"}
-    settings = {"version": 1, "cache": {"dir": "kernels"}, "compile": "forbid", "models": [entry]}
-    deployment.write_text(json.dumps(settings))
-    os.environ.pop("ATTNJIT_CACHE_DIR", None)
-    subprocess.run([BUILD / "attnjit", "warm", deployment], check=True)
-    os.environ["ATTNJIT_CONFIG"] = str(deployment)
-
-
 def ask(engine, prompts):
     sampling = {"temperature": 0, "ignore_eos": True, "max_new_tokens": scoring.NEW_TOKENS}
     results = engine.generate(
@@ -76,7 +64,7 @@ def generate(folder, model, backend, flags, is_warmed=False):
     config = folder / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | MORE_KEYS.get(model, {})))
     if is_warmed:
-        warm(folder)
+        warm(folder, "sglang")
     if "speculative_algorithm" in flags:
         flags["speculative_draft_model_path"] = str(folder)
     os.environ["SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"] = (folder / "rendezvous").as_uri()
@@ -90,8 +78,7 @@ def generate(folder, model, backend, flags, is_warmed=False):
     answers = [answer_in(info) for info in infos]
     steps = sum(info.get("spec_verify_ct") or scoring.NEW_TOKENS for info in infos)
     return {
-        "error": scoring.logprob_error(folder, answers),
-        "error_at_another_scale": scoring.logprob_error(folder, answers, scale_factor=1.1),
+        **scoring.errors(folder, answers),
         "is_the_same_alone": answer_in(alone[0]) == answers[8],
         "cached_tokens": sum(info["cached_tokens"] for info in infos),
         "tokens_a_step": len(infos) * scoring.NEW_TOKENS / steps,

@@ -6,7 +6,6 @@ CASE is JSON, with the arguments of `generate`.
 
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,21 +13,10 @@ import vllm_stand_ins
 
 # isort: split
 import scoring
-from installed import BUILD
+from installed import warm
 from vllm import LLM, SamplingParams
 
 import attnjit
-
-
-def warm(folder):
-    """From here on, the engine has these kernels and no others."""
-    deployment = folder / "deploy.json"
-    entry = {"config": "config.json", "caller": "vllm"}
-    settings = {"version": 1, "cache": {"dir": "kernels"}, "compile": "forbid", "models": [entry]}
-    deployment.write_text(json.dumps(settings))
-    os.environ.pop("ATTNJIT_CACHE_DIR", None)
-    subprocess.run([BUILD / "attnjit", "warm", deployment], check=True)
-    os.environ["ATTNJIT_CONFIG"] = str(deployment)
 
 
 def spoil_the_scale():
@@ -52,7 +40,7 @@ def answer(llm, prompts):
 def generate(folder, model, backend, graphs, flags, is_warmed=False, is_spoiled=False):
     scoring.save_model(model, folder)
     if is_warmed:
-        warm(folder)
+        warm(folder, "vllm")
     if is_spoiled:
         spoil_the_scale()
     llm = LLM(
@@ -71,8 +59,7 @@ def generate(folder, model, backend, graphs, flags, is_warmed=False, is_spoiled=
     )
     answers = answer(llm, scoring.prompts())
     return {
-        "error": scoring.logprob_error(folder, answers),
-        "error_at_another_scale": scoring.logprob_error(folder, answers, scale_factor=1.1),
+        **scoring.errors(folder, answers),
         "is_the_same_alone": answer(llm, scoring.prompts()[8:9]) == answers[8:9],
         "stats": attnjit.stats(),
     }
