@@ -21,6 +21,8 @@ if EMULATED:
     _gpu.stream = lambda _ordinal: 0
     _gpu.is_capturing = lambda: False
     _gpu.target = lambda _ordinal: EMULATED.encode()
+    if launch := sys.modules.get("attnjit._torch.launch"):  # torch came first, so it chose the GPU.
+        launch.TORCH.__init__()
 
 if __name__ == "__main__":
     del sys.argv[0]

@@ -204,8 +204,10 @@ def test_what_has_no_gradient_raises_at_the_forward_call():
 def test_a_second_derivative_and_a_changed_input_raise():
     q, k, v = qkv()
     out = causal_attention(q.requires_grad_(), k, v)
-    with pytest.raises(attnjit.Error, match="create_graph"):
-        torch.autograd.grad(out.sum(), q, create_graph=True)
+    (d_q,) = torch.autograd.grad(out.sum(), q, create_graph=True)
+    assert torch.equal(d_q, torch.autograd.grad(out.sum(), q, retain_graph=True)[0])
+    with pytest.raises(attnjit.Error, match="no second derivative"):
+        d_q.sum().backward()
     k.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         out.sum().backward()

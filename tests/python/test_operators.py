@@ -19,26 +19,35 @@ def forget_traces():
     torch.compiler.reset()
 
 
-def packed(**call):
-    from attnjit._torch import ops
-
-    return ops.pack(call)
-
-
 def test_opcheck_passes_on_every_operator():
-    q, k, v = qkv()
+    from attnjit._torch.packing import flatten
+    from attnjit._torch.rules import OPERATORS
+
+    q, k, v = qkv(20, 30)
     call = {"q": q, "k": k, "v": v, "causal": True, "window_size": (-1, -1), "deterministic": True}
-    call |= {"bias": random(1, 4, 150, 210), "sinks": random(4, dtype=torch.float32)}
-    arguments = packed(**call)
-    out, lse = torch.ops.attnjit.attention(*arguments)
-    upstream = out, lse, torch.randn_like(out), torch.randn_like(lse)
-    learnt = [tensor.clone().requires_grad_() for tensor in arguments[0]]
-    for operator, sample in {
-        torch.ops.attnjit.attention: (learnt, *arguments[1:]),
-        torch.ops.attnjit.attention_backward: (*upstream, ["bias", "sinks"], *arguments),
-        torch.ops.attnjit.attention_into: ([out * 0, lse * 0], ["out", "lse"], *arguments),
-    }.items():
-        assert set(torch.library.opcheck(operator.default, sample).values()) == {"SUCCESS"}
+    out, lse = attnjit.flash_attn_func(**call, return_lse=True)
+    results = {"out": out, "lse": lse}
+    parts = {"outs": (out * 2, out * 3), "lses": (lse + 1, lse - 1)}
+    rows = {"k": k[0, :2].clone(), "v": v[0, :2].clone(), "slots": integers(3, 40)}
+    mask = {"q": q, "k": k, "causal": True}
+    calls = {
+        "attention": call | {name: call[name].clone().requires_grad_() for name in "qkv"},
+        "attention_into": call | results,
+        "attention_backward": call | results | {"d_out": out * 2, "d_lse": lse * 2, "wanted": ""},
+        "append_kv": {**rows, "k_cache": k, "v_cache": v, "rotary_interleaved": False},
+        "merge_states": parts,
+        "merge_states_into": parts | results,
+        "convert": {"input": q, "dtype": torch.int8, "derive_descale": True},
+        "convert_into": {"input": q, "output": q.float()},
+        "derive_block_mask": mask,
+        "derive_block_mask_into": {**mask, "block_mask": attnjit.derive_block_mask(**mask)},
+    }
+    checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
+    checks.append("test_aot_dispatch_static")
+    for operator in OPERATORS:
+        sample = operator.pack(flatten(calls[operator.name]))
+        outcomes = torch.library.opcheck(operator.overload, sample, test_utils=checks)
+        assert set(outcomes.values()) == {"SUCCESS"}
 
 
 def ragged(q, k, v):

@@ -81,7 +81,7 @@ def test_a_call_without_gradients_gives_the_same_bits_and_layout(q_len, contiguo
         wanted = attnjit.flash_attn_func(*views, causal=True, offset=0).transpose(1, 2)
         found = attnjit.scaled_dot_product_attention(*inputs, is_causal=True)
         assert torch.equal(found, wanted)
-        assert found.stride() == wanted.stride()
+        assert found.stride() == inputs[0].stride()
 
 
 def test_dropout_reaches_the_kernel():

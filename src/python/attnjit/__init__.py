@@ -3,6 +3,7 @@
 Importing this package starts neither torch, the GPU driver nor the compiler.
 """
 
+from attnjit import _operators  # noqa: F401
 from attnjit._abi import Error, stats, version
 from attnjit._backward import Gradients, backward
 from attnjit._context_parallel import context_parallel_attention

@@ -10,7 +10,7 @@ from attnjit._abi import Error
 from attnjit._dlpack import DLPackArrays
 from attnjit._fields import RETURNED
 from attnjit._names import RAGGED_NAMES, renamed
-from attnjit._options import flag, int32, known, number
+from attnjit._options import flag, known, length_bound, number
 from attnjit._tensors import is_array, is_torch
 
 if TYPE_CHECKING:
@@ -86,8 +86,8 @@ def backward(
         "v": v,
         "cu_seqlens_q": cu_seqlens_q,
         "cu_seqlens_k": cu_seqlens_k,
-        "max_q": int32("max_seqlen_q", max_seqlen_q),
-        "max_k": int32("max_seqlen_k", max_seqlen_k),
+        "max_q": length_bound("max_seqlen_q", max_seqlen_q),
+        "max_k": length_bound("max_seqlen_k", max_seqlen_k),
         "dropout_p": dropout_p,
         "softmax_scale": softmax_scale,
         "causal": causal,

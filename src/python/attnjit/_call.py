@@ -32,6 +32,7 @@ WRITES = {**{name: name for name in WRITTEN}, "k_new": "k", "v_new": "v"}
 _KEYWORDS = {
     **KEYWORDS,
     "heads_first": Keyword("heads_first", ()),  # q, k, v and out are [batch, heads, length, dim].
+    "out_like_q": Keyword("flag", ()),  # The output has its axes in memory in the order of q's.
 }
 _KINDS = (
     "tensor",

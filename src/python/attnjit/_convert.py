@@ -11,6 +11,9 @@ from attnjit._tensors import require_torch
 if TYPE_CHECKING:
     import torch
 
+    from attnjit._call import Call
+    from attnjit._launch import Results
+
 
 def convert(
     input: torch.Tensor,
@@ -21,62 +24,65 @@ def convert(
     out: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """input * input_descale / output_descale, in `dtype`. A descale is one fp32 on the GPU."""
-    args = ConvertArgs()
-    out = _output(args, input, dtype, out)
-    _run(args, input, out, input_descale=input_descale, output_descale=output_descale)
-    return out
+    descales = {"input_descale": input_descale, "output_descale": output_descale}
+    return _convert({"input": input, "dtype": dtype, "output": out, **descales})[0]
 
 
 def quantize(
     input: torch.Tensor, dtype: torch.dtype, *, out: torch.Tensor | None = None
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns (the 8-bit tensor, its descale), such that the largest magnitude just fits."""
-    args = ConvertArgs(derive_descale=True)
-    out = _output(args, input, dtype, out)
-    descale = _new_number(input)
-    _run(args, input, out, output_descale=descale)
+    out, descale = _convert({"input": input, "dtype": dtype, "output": out, "derive_descale": True})
     return out, descale
 
 
 def amax(input: torch.Tensor) -> torch.Tensor:
     """The largest magnitude, as fp32 [1]. It is NaN if any element is."""
-    args = ConvertArgs()
-    _check(args, input, None, None)
-    largest = _new_number(input)
-    _run(args, input, None, amax=largest)
-    return largest
+    return _convert({"input": input, "return_amax": True})[0]
 
 
-def _output(
-    args: ConvertArgs, input: torch.Tensor, dtype: torch.dtype, out: torch.Tensor | None
-) -> torch.Tensor:
-    _check(args, input, dtype, out)
-    return input.new_empty(input.shape, dtype=dtype) if out is None else out
+def _convert(call: Call) -> list[torch.Tensor]:
+    """The keys are the fields of ConvertArgs, with `dtype`, and `return_amax` for a new `amax`."""
+    from attnjit._torch import helper_ops, launch, tracing
+
+    require_torch(input=call["input"])
+    if tracing.is_traced(call["input"], call):
+        launch.check_dtype("dtype", call.get("dtype"), call.get("output"))
+        return helper_ops.convert(call)
+    return list(run(call).values())
 
 
-def _check(args: ConvertArgs, input: torch.Tensor, dtype: object, out: object) -> None:
-    from attnjit._torch import launch
-
-    require_torch(input=input)
-    launch.fill_constants(args, {"input": input, "output": out}, output="out")
-    launch.check_dtype("dtype", dtype, out)
-
-
-def _new_number(beside: torch.Tensor) -> torch.Tensor:
+def new_results(call: Call) -> Results:
     import torch
 
-    return beside.new_empty(1, dtype=torch.float32)
+    input, output = call["input"], call.get("output")
+    if call.get("return_amax"):
+        return {"amax": input.new_empty(1, dtype=torch.float32)}
+    if output is None:
+        output = input.new_empty(input.shape, dtype=call.get("dtype"))
+    if not call.get("derive_descale"):
+        return {"output": output}
+    descale = call.get("output_descale")
+    descale = input.new_empty(1, dtype=torch.float32) if descale is None else descale
+    return {"output": output, "output_descale": descale}
 
 
-def _run(
-    args: ConvertArgs, input: torch.Tensor, out: torch.Tensor | None, **others: torch.Tensor | None
-) -> None:
+def run(call: Call) -> Results:
     from attnjit._torch import launch
 
-    tensors = {"input": input.contiguous(), "output": out, **others}
+    args = ConvertArgs(derive_descale=bool(call.get("derive_descale")))
+    # What cannot be read is refused by name before anything is made from it.
+    launch.fill_constants(
+        args, {"input": call["input"], "output": call.get("output")}, output="out"
+    )
+    launch.check_dtype("dtype", call.get("dtype"), call.get("output"))
+    results = new_results(call)
+    descales = {name: call.get(name) for name in ("input_descale", "output_descale")}
+    tensors = {"input": call["input"].contiguous(), **descales, **results}
     stream = launch.fill_constants(args, tensors, output="out")
     try:
-        launch.run_writing("attnjit_convert", args, stream, [out])
+        launch.run_writing("attnjit_convert", args, stream, [results.get("output")])
     except Error as error:
         field = "dtype" if error.field == "output.dtype" else error.field.replace("output.", "out.")
         raise Error(error.code, field, error.value, error.remedy) from None
+    return results

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from attnjit._abi import Error
 from attnjit._attention import Result, attend, attend_for_probs
 from attnjit._names import RAGGED_NAMES, renamed
-from attnjit._options import flag, int32, is_unsplit, known
+from attnjit._options import flag, is_unsplit, known, length_bound
 from attnjit._tensors import extent, is_torch
 
 if TYPE_CHECKING:
@@ -103,8 +103,8 @@ def flash_attn_varlen_func(
         "v": v,
         "cu_seqlens_q": cu_seqlens_q,
         "cu_seqlens_k": cu_seqlens_k,
-        "max_q": int32("max_seqlen_q", max_seqlen_q),
-        "max_k": int32("max_seqlen_k", max_seqlen_k),
+        "max_q": length_bound("max_seqlen_q", max_seqlen_q),
+        "max_k": length_bound("max_seqlen_k", max_seqlen_k),
         "block_table": block_table,
         "dropout_p": dropout_p,
         "softmax_scale": softmax_scale,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from attnjit._call import Call
     from attnjit._fields import Extras
+    from attnjit._launch import Framework, Results
 
 _MASK_EXTRAS = tuple(name for name in SHAPES_MASK if name in EXTRAS)
 
@@ -43,21 +44,30 @@ def append_kv(
     Rows beyond the last slot are padding. With rotary tables the keys are rotated on the way, and
     `q` in place. Floats are divided by the descales as they go into the cache.
     """
-    from attnjit._torch import launch
+    from attnjit._torch import helper_ops, tracing
 
     require_torch(k=k)
-    interleaved = flag("rotary_interleaved", rotary_interleaved)
-    args = AppendArgs(rotary_interleaved=rotary_cos is not None and interleaved)
-    tensors: Call = {"k": k, "v": v, "k_cache": k_cache, "v_cache": v_cache, "slots": slots, "q": q}
-    tensors |= {"rotary_cos": rotary_cos, "rotary_sin": rotary_sin, "fault": fault}
-    tensors["rotary_positions"] = rotary_positions
-    for name, descale in (("k_descale", k_descale), ("v_descale", v_descale)):
-        if descale is None or is_array(descale):
-            tensors[name] = descale
-        else:
-            setattr(args, f"{name}_value", descale_number(name, descale))
-    stream = launch.fill_constants(args, tensors)
-    launch.run_writing("attnjit_append_kv", args, stream, map(tensors.get, APPEND_WRITTEN))
+    call: Call = {"k": k, "v": v, "k_cache": k_cache, "v_cache": v_cache, "slots": slots, "q": q}
+    call.update(rotary_cos=rotary_cos, rotary_sin=rotary_sin, rotary_positions=rotary_positions)
+    call.update(fault=fault, k_descale=k_descale, v_descale=v_descale)
+    call["rotary_interleaved"] = flag("rotary_interleaved", rotary_interleaved)
+    if tracing.is_traced(k, call):
+        helper_ops.append_kv(call)
+    else:
+        run_append(call)
+
+
+def run_append(call: Call) -> None:
+    """It uses the call up."""
+    from attnjit._torch import launch
+
+    interleaved = call.pop("rotary_interleaved")
+    args = AppendArgs(rotary_interleaved=call.get("rotary_cos") is not None and interleaved)
+    for name in ("k_descale", "v_descale"):
+        if call.get(name) is not None and not is_array(call[name]):
+            setattr(args, f"{name}_value", descale_number(name, call.pop(name)))
+    stream = launch.fill_constants(args, call)
+    launch.run_writing("attnjit_append_kv", args, stream, map(call.get, APPEND_WRITTEN))
 
 
 def derive_block_mask(
@@ -76,9 +86,7 @@ def derive_block_mask(
 
     Only the shapes of q and k count. A `block_mask` that is given is filled in place.
     """
-    import torch
-
-    from attnjit._torch import gradients, launch
+    from attnjit._torch import helper_ops, tracing
 
     for name, value in extras.items():
         if value is not None and name not in _MASK_EXTRAS:
@@ -88,24 +96,35 @@ def derive_block_mask(
     mask = {"causal": causal, "window_size": window_size, "block_table": block_table}
     require_torch(q=q, k=k)
     call: Call = {"q": q.detach(), "k": k.detach(), **layout, **mask, **extras}
+    if tracing.is_traced(q, call):
+        settle(call, is_traced=True)
+        return helper_ops.derive_block_mask(call)
+    blocks: torch.Tensor = run_derive(call)["block_mask"]
+    return blocks
+
+
+def run_derive(call: Call) -> Results:
+    import torch
+
+    from attnjit._torch import gradients, launch
+
     settle(call)
     for name, tensor in gradients.tensors_of(call).items():
         require_no_derivative(name, tensor)
     try:
         if call.get("block_mask") is None:
-            call["block_mask"] = q.new_empty(_block_mask_shape(call), dtype=torch.uint8)
-        blocks: torch.Tensor = call["block_mask"]
-        launch.run_writing("attnjit_derive_block_mask", *_describe_mask(call), [blocks])
+            shape = block_mask_shape(launch.TORCH, call)
+            call["block_mask"] = call["q"].new_empty(shape, dtype=torch.uint8)
+        args, stream = _describe_mask(launch.TORCH, call)
+        launch.run_writing("attnjit_derive_block_mask", args, stream, [call["block_mask"]])
     except Error as error:
         raise renamed(error, {"v": "k", "out": "q"}) from None
-    return blocks
+    return {"block_mask": call["block_mask"]}
 
 
-def _describe_mask(call: Call) -> tuple[ForwardArgs, int]:
+def _describe_mask(framework: Framework, call: Call) -> tuple[ForwardArgs, int]:
     """The struct of an attention call with this mask, and the stream. Its v and out are made up."""
-    from attnjit._torch import launch
-
-    args, stream = describe(launch.TORCH, call)
+    args, stream = describe(framework, call)
     args.v, args.out = args.k, args.q
     args.out.strides = call["q"].new_empty(call["q"].shape, device="meta").stride()
     names = {code: name for name, code in DTYPES.items()}
@@ -116,8 +135,8 @@ def _describe_mask(call: Call) -> tuple[ForwardArgs, int]:
     return args, stream
 
 
-def _block_mask_shape(call: Call) -> tuple[int, int, int, int]:
-    args, _ = _describe_mask({**call, "block_mask_size": None})
+def block_mask_shape(framework: Framework, call: Call) -> tuple[int, int, int, int]:
+    args, _ = _describe_mask(framework, {**call, "block_mask_size": None})
     extents = _abi.extents(args)
     default = extents.cell_queries, extents.cell_keys
     queries, keys = block_mask_size(call.get("block_mask_size") or default)

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
     import torch
 
+    from attnjit._call import Call
+    from attnjit._launch import Results
+
 
 def merge_states(
     outs: Sequence[torch.Tensor],
@@ -24,23 +27,42 @@ def merge_states(
     lse: torch.Tensor | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Merges results over different keys into (out, lse), which may be those of one part."""
-    from attnjit._torch import launch
+    from attnjit._torch import helper_ops, tracing
 
     _require_list("outs", outs)
     _require_list("lses", lses)
-    parts = (State * max(len(outs), len(lses)))()
-    for field, tensors in (("out", outs), ("lse", lses)):
-        for index, tensor in enumerate(tensors):
-            name = f"{field}s[{index}]"
-            require_torch(**{name: tensor})
-            launch.fill_constants(parts[index], {field: tensor}, **{field: name})
+    parts = {f"outs[{index}]": tensor for index, tensor in enumerate(outs)}
+    parts.update({f"lses[{index}]": tensor for index, tensor in enumerate(lses)})
+    require_torch(**parts)
     if len(lses) != len(outs):
         remedy = f"pass one for each of the {len(outs)} outs"
         raise Error("invalid_argument", "lses", f"{len(lses)} long", remedy)
-    merged_out = outs[0].new_empty(outs[0].shape) if out is None else out
-    merged_lse = lses[0].new_empty(lses[0].shape) if lse is None else lse
+    call = {"outs": tuple(outs), "lses": tuple(lses), "out": out, "lse": lse}
+    is_traced = tracing.is_traced(outs[0], {**parts, "out": out, "lse": lse})
+    merged = helper_ops.merge_states(call) if is_traced else run(call)
+    return merged["out"], merged["lse"]
+
+
+def new_results(call: Call) -> Results:
+    """They have the form of the first part."""
+    firsts = {"out": call["outs"][0], "lse": call["lses"][0]}
+    return {
+        name: first.new_empty(first.shape) if call.get(name) is None else call[name]
+        for name, first in firsts.items()
+    }
+
+
+def run(call: Call) -> Results:
+    from attnjit._torch import launch
+
+    out, lse = call.get("out"), call.get("lse")
+    parts = (State * len(call["outs"]))()
+    for field in ("out", "lse"):
+        for index, tensor in enumerate(call[f"{field}s"]):
+            launch.fill_constants(parts[index], {field: tensor}, **{field: f"{field}s[{index}]"})
+    merged = new_results(call)
     args = MergeArgs(parts=parts, part_count=len(parts))
-    stream = launch.fill_constants(args.merged, {"out": merged_out, "lse": merged_lse})
+    stream = launch.fill_constants(args.merged, merged)
     try:
         launch.run_writing("attnjit_merge_states", args, stream, (out, lse))
     except Error as error:
@@ -49,7 +71,7 @@ def merge_states(
         field = field.replace("merged.lse", "lses[0]" if lse is None else "lse")
         field = re.sub(r"parts(\[\d+\])\.(out|lse)", r"\2s\1", field).replace("part_count", "outs")
         raise Error(error.code, field, error.value, error.remedy) from None
-    return merged_out, merged_lse
+    return merged
 
 
 def _require_list(name: str, tensors: Sequence[torch.Tensor]) -> None:

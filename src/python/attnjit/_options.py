@@ -58,8 +58,8 @@ def flag(name: str, value: Any) -> bool:
 
 def integer(name: str, value: Any) -> int:
     # operator.index would make torch.compile treat a length that varies as a constant.
-    if type(value) is int:
-        return value
+    if type(value) is int or type(value).__name__ == "SymInt":
+        return value  # type: ignore[no-any-return]
     return int(_read(name, value, "__index__", operator.index, "pass an integer"))
 
 
@@ -69,6 +69,11 @@ def int32(name: str, value: Any) -> int:
     if not -(2**31) <= whole < 2**31:
         raise Error("invalid_argument", name, whole, "pass a number that fits 32 bits")
     return whole
+
+
+def length_bound(name: str, value: Any) -> Any:
+    """Its range is checked, and a tensor read, as the call runs: a tracer may not know it."""
+    return value if type(value) is int or is_array(value) else integer(name, value)
 
 
 def number(name: str, value: Any) -> float:

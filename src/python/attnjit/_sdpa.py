@@ -43,6 +43,9 @@ def scaled_dot_product_attention(
     """
     if not (is_torch(query) and is_torch(key) and is_torch(value)):
         require_torch(query=query, key=key, value=value)
+    if query.is_nested is not False:  # To torch.fx, the answer is one more proxy.
+        arguments = query, key, value, attn_mask, dropout_p, is_causal
+        return _without_a_shape(*arguments, scale=scale, enable_gqa=enable_gqa)
     if type(dropout_p) is not float:
         dropout_p = number("dropout_p", dropout_p)
     is_causal, enable_gqa = flag("is_causal", is_causal), flag("enable_gqa", enable_gqa)
@@ -70,6 +73,28 @@ def scaled_dot_product_attention(
     if rank != 4:
         out = out.reshape((*batch, *out.shape[1:])[-rank:])
     return out * 0 if dropout_p == 1 else out
+
+
+def _without_a_shape(*arguments: Any, scale: float | None, enable_gqa: bool) -> Any:
+    """For nested tensors, and for torch.fx, which records the whole call as it does torch's."""
+    import torch
+
+    import attnjit._torch.nested as nested
+
+    query, key, value, attn_mask, dropout_p, is_causal = arguments
+    if isinstance(query, torch.fx.Proxy):
+        keywords = {"scale": scale, "enable_gqa": enable_gqa}
+        function = scaled_dot_product_attention
+        return query.tracer.create_proxy("call_function", function, arguments, keywords)
+    if attn_mask is not None:
+        raise Error("unsupported", "attn_mask", "given", "nested tensors take only is_causal")
+    if query.size(1) != key.size(1) and not flag("enable_gqa", enable_gqa):
+        remedy = f"make it {query.size(1)}, or pass enable_gqa"
+        raise Error("invalid_argument", "key.shape[-3]", key.size(1), remedy)
+    causal = flag("is_causal", is_causal)
+    call = {"dropout_p": dropout_p, "softmax_scale": scale, "causal": causal}
+    call["offset"] = 0 if causal else None
+    return nested.attend_jagged(call, _OWN_NAMES, q=query, k=key, v=value)
 
 
 def _needs_no_broadcast(q: torch.Size, k: torch.Size, v: torch.Size, enable_gqa: bool) -> bool:

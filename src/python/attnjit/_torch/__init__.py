@@ -1,1 +1,3 @@
-"""The modules that import torch. The rest of the package imports them on first use."""
+"""The part of the package that imports torch."""
+
+import torch  # noqa: F401 (its import may import the modules here, so none must be half done)

@@ -14,7 +14,7 @@ from attnjit._fields import DIFFERENTIABLE, DTYPES, FORWARD_ONLY
 from attnjit._launch import Results, Upstream, result_names
 from attnjit._options import is_mapping
 from attnjit._tensors import is_torch, no_gradient, require_no_tangent
-from attnjit._torch import launch
+from attnjit._torch import launch, ops, tracing
 
 # The library's answers are kept in tables because torch.compile cannot trace a call to it.
 _WITHOUT_GRADIENTS = tuple(
@@ -96,12 +96,14 @@ def differentiable(call: Call) -> Call:
     return kept
 
 
+def no_second_derivative() -> Error:
+    remedy = "attention has no second derivative; leave it False, or detach the gradients"
+    return Error("unsupported", "create_graph", True, remedy)
+
+
 def upstream_of(
     out: torch.Tensor, lse: torch.Tensor, d_out: torch.Tensor | None, d_lse: torch.Tensor | None
 ) -> Upstream:
-    if torch.is_grad_enabled():
-        remedy = "attention has no second derivative; leave it False"
-        raise Error("unsupported", "create_graph", True, remedy)
     require_no_tangents({"d_out": d_out, "d_lse": d_lse})
     return Upstream(out, lse, torch.zeros_like(out) if d_out is None else d_out, d_lse)
 
@@ -144,7 +146,10 @@ class _Attention(torch.autograd.Function):
         call = {**ctx.options, **dict(zip(ctx.names, tensors, strict=False))}
         wanted = wanted_among(ctx.names, ctx.needs_input_grad[2:])
         upstream = upstream_of(out, lse, d_out, d_others[0] if ctx.returns_lse else None)
-        return None, None, *in_order_of(ctx.names, wanted, launch.backward(call, upstream, wanted))
+        # With create_graph, the operator records that there is no second derivative.
+        is_traced = torch.is_grad_enabled() or tracing.is_gradient_traced(upstream)
+        found = (ops.backward if is_traced else launch.backward)(call, upstream, wanted)
+        return None, None, *in_order_of(ctx.names, wanted, found)
 
 
 def forward_with_autograd(call: Call) -> Results:

@@ -48,10 +48,8 @@ class TorchTensors:
         if out is None and dtype is None:
             q_dtype = q.dtype
             dtype = OUT_DTYPES.get((q_dtype, v.dtype), q_dtype)
-            if "heads_first" in call:  # In memory the output has rows first, as in other calls.
-                (batch, heads, rows, _), dim = q.shape, v.shape[-1]
-                strides = rows * heads * dim, dim, heads * dim, 1
-                return q.new_empty_strided((batch, heads, rows, dim), strides, dtype=dtype)
+            if "heads_first" in call or "out_like_q" in call:
+                return _laid_out_like(q, v.shape[-1], dtype)
             # torch takes longer to parse a shape than to allocate.
             if dtype == q_dtype and q.shape[-1] == v.shape[-1]:
                 return torch.empty_like(q, memory_format=torch.contiguous_format)
@@ -113,6 +111,15 @@ def check_dtype(name: str, dtype: Any, out: object) -> None:
         raise Error("invalid_argument", name, dtype, "pass a float of 8, 16 or 32 bits, or int8")
     if isinstance(out, torch.Tensor) and out.dtype != dtype:
         raise Error("invalid_argument", name, dtype, f"make it {out.dtype}, the dtype of out")
+
+
+def _laid_out_like(q: torch.Tensor, dim: int, dtype: torch.dtype) -> torch.Tensor:
+    """As the output of torch's own attention, which callers may view as they could view q."""
+    strides = q.stride()
+    if q.shape[-1] == dim and strides[-1] == 1:
+        return torch.empty_like(q) if dtype == q.dtype else torch.empty_like(q, dtype=dtype)
+    order = [*sorted(range(3), key=lambda axis: -strides[axis]), 3]
+    return torch.empty_permuted((*q.shape[:-1], dim), order, dtype=dtype, device=q.device)
 
 
 def _with_dense_rows(tensor: torch.Tensor) -> torch.Tensor:

@@ -45,6 +45,17 @@ class Outlines(launch.TorchTensors):
         return start + int(tensor.storage_offset()) * tensor.element_size()
 
 
+def check(call: Call) -> None:
+    """Refuses what no GPU would take."""
+    framework = Outlines()
+    try:
+        results = new_results(framework, {**call, "return_lse": True})
+    except Exception:
+        describe(framework, call)  # If an argument is at fault, name it.
+        raise
+    _abi.extents(describe(framework, {**call, **results})[0])
+
+
 def query(call: Call, target: str | None, backward: bool) -> Support:
     framework, q = Outlines(), call["q"]
     framework.read("q", q)

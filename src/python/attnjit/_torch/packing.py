@@ -1,59 +1,116 @@
-"""A call as the few flat lists that an operator's schema can hold."""
+"""A call as the few flat lists that an operator's schema can hold.
+
+Saved programs hold calls in this form, so it may gain names and nothing else. Its types are those
+that export, AOTInductor and torch.jit.trace can all store.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from numbers import Integral, Real
+from typing import Any, TypeAlias
 
 import torch
 
+from attnjit._abi import Error
 from attnjit._call import Call
-from attnjit._fields import PAIRS
+
+# A call with no None, and with the parts of a tuple or a dict under names such as window_size.0.
+Flat: TypeAlias = dict[str, Any]
+
+SCHEMA = "Tensor[] tensors, SymInt[] integers, float[] numbers, str names, str texts"
+_LITERALS = {"True": True, "False": False, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
 
 
-def pack(call: Call) -> tuple[list[torch.Tensor], list[Any], list[str], list[str]]:
-    """Tensors, numbers, texts, and the names of all three in that order."""
-    tensors: list[tuple[str, Any]] = []
-    numbers: list[tuple[str, Any]] = []
-    texts: list[tuple[str, Any]] = []
-    for name, value in _flattened(call):
-        is_tensor = isinstance(value, torch.Tensor)
-        (tensors if is_tensor else texts if isinstance(value, str) else numbers).append(
-            (name, value)
-        )
-    names = [name for name, _ in tensors + numbers + texts]
-    return _values(tensors), _values(numbers), _values(texts), names
+def flatten(call: Call) -> Flat:
+    flat: Flat = {}
+    for name, value in call.items():
+        if isinstance(value, tuple):
+            flat.update({f"{name}.{index}": part for index, part in enumerate(value)})
+        elif name == "mod_inputs" and value is not None:
+            flat.update({f"{name}.{_identifier(key)}": part for key, part in value.items()})
+        elif value is not None:
+            flat[name] = value
+    return flat
 
 
-def unpack(
-    tensors: list[torch.Tensor], numbers: list[Any], texts: list[str], names: list[str]
-) -> Call:
-    call: Call = {"q": None, "k": None, "v": None}
-    for name, value in zip(names, (*tensors, *numbers, *texts), strict=True):
-        whole, is_part, part = name.partition(".")
-        if is_part:
-            call.setdefault(whole, {})[part] = value
+def nest(flat: Flat) -> Call:
+    call: Call = {}
+    wholes: dict[str, dict[str, Any]] = {}
+    for name, value in flat.items():
+        if "." in name:
+            whole, part = name.split(".")
+            wholes.setdefault(whole, {})[part] = value
         else:
             call[name] = value
-    for name in PAIRS:
-        if name in call:
-            call[name] = call[name]["0"], call[name]["1"]
+    for name, parts in wholes.items():
+        is_tuple = "0" in parts
+        call[name] = (
+            tuple([parts[str(index)] for index in range(len(parts))]) if is_tuple else parts
+        )
     return call
 
 
-def _flattened(call: Call) -> list[tuple[str, Any]]:
-    """The parts of a pair or a dict go by names such as window_size.0."""
-    items: list[tuple[str, Any]] = []
-    for name, value in call.items():
-        if value is None:
-            continue
-        if name == "mod_inputs":
-            items += [(f"{name}.{key}", item) for key, item in value.items()]
-        elif name in PAIRS:
-            items += [(f"{name}.0", value[0]), (f"{name}.1", value[1])]
+def label(name: str) -> str:
+    """How an error calls a value of a flat call."""
+    whole, is_part, part = name.partition(".")
+    return f"{whole}[{part if part.isdigit() else repr(part)}]" if is_part else name
+
+
+def tensors_in(flat: Flat) -> dict[str, torch.Tensor]:
+    return {name: value for name, value in flat.items() if isinstance(value, torch.Tensor)}
+
+
+def pack(flat: Flat, first_names: list[str]) -> tuple[Any, ...]:
+    """The arguments of SCHEMA. `first_names` are those of values that the operator takes apart.
+
+    `names` has a word for each value, in their order. That of a text is `name:length`. Flags,
+    dtypes and the numbers that JSON cannot hold come last, as `name=True` or `name=-inf`.
+    """
+    tensors, integers, numbers, texts = {}, {}, {}, {}
+    literals = []
+    for name, value in flat.items():
+        if isinstance(value, torch.Tensor):
+            tensors[name] = value
+        elif isinstance(value, str):
+            texts[f"{name}:{len(value)}"] = value
+        elif isinstance(value, torch.dtype):
+            literals.append(f"{name}={str(value).removeprefix('torch.')}")
+        elif isinstance(value, (bool, torch.SymBool)):
+            literals.append(f"{name}=True" if value else f"{name}=False")
+        elif isinstance(value, (int, torch.SymInt)):
+            integers[name] = value
+        elif not isinstance(value, (float, torch.SymFloat, Real)):
+            raise Error(
+                "invalid_argument", label(name), type(value).__name__, "pass a torch.Tensor"
+            )
+        elif not isinstance(value, float) and isinstance(value, Integral):
+            integers[name] = int(value)
+        elif -math.inf < value < math.inf:
+            numbers[name] = float(value)
         else:
-            items.append((name, value))
-    return items
+            literals.append(f"{name}={'inf' if value > 0 else '-inf' if value < 0 else 'nan'}")
+    names = " ".join([*first_names, *tensors, *integers, *numbers, *texts, *literals])
+    lists = list(tensors.values()), list(integers.values()), list(numbers.values())
+    return *lists, names, "".join(list(texts.values()))
 
 
-def _values(items: list[tuple[str, Any]]) -> list[Any]:
-    return [value for _, value in items]
+def unpack(first: list[Any], *packed: Any) -> Flat:
+    """`first` has the values of `first_names`."""
+    tensors, integers, numbers, names, texts = packed
+    values, words = [*first, *tensors, *integers, *numbers], names.split()
+    flat = dict(zip(words, values, strict=False))
+    for word in words[len(values) :]:
+        name, is_text, length = word.partition(":")
+        if is_text:
+            flat[name], texts = texts[: int(length)], texts[int(length) :]
+        else:
+            name, literal = word.split("=")
+            flat[name] = _LITERALS[literal] if literal in _LITERALS else getattr(torch, literal)
+    return flat
+
+
+def _identifier(name: str) -> str:
+    if not name.isidentifier():
+        raise Error("invalid_argument", "mod_inputs", f"named {name!r}", "use a C++ identifier")
+    return name

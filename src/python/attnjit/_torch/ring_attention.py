@@ -12,7 +12,8 @@ from attnjit._abi import Error
 from attnjit._call import Call
 from attnjit._launch import Upstream
 from attnjit._merge import merge_states
-from attnjit._torch import dispatch, gradients, launch
+from attnjit._torch import gradients, launch
+from attnjit._torch.autocast import autocast
 from attnjit._torch.ring import Ring
 from attnjit._torch.shards import Shards
 
@@ -24,7 +25,7 @@ def attend(
     call: Call, group: torch.distributed.ProcessGroup | None, sharding: str
 ) -> tuple[torch.Tensor, torch.Tensor]:
     if torch.is_autocast_enabled(_gpu.DEVICE_TYPE):
-        call = dispatch.autocast(call)
+        call = autocast(call)
     ring = Ring(group)
     shards = Shards(call, ring, sharding)
     _check_sinks(call["sinks"], call["q"])
@@ -61,6 +62,8 @@ class _RingAttention(torch.autograd.Function):
     def backward(ctx: Any, d_out: torch.Tensor, d_lse: torch.Tensor) -> Any:
         ring, shards, options = ctx.arguments
         out, lse, q, k, v, sinks = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            raise gradients.no_second_derivative()
         whole = gradients.upstream_of(out, lse, d_out, d_lse)
         d_q = torch.zeros_like(q, dtype=torch.float32)
         dims = k.shape[-1], v.shape[-1]

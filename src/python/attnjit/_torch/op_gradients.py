@@ -1,0 +1,83 @@
+"""What autograd records for the operators.
+
+torch.library.register_autograd does not work under torch.func. Here an operator records at one
+level of the transforms and passes the call down to the next, as torch's own operators do.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+
+from attnjit._tensors import no_gradient, require_no_tangent
+from attnjit._torch import gradients, ops
+from attnjit._torch.operator import LIBRARY, Operator
+from attnjit._torch.packing import label, nest, tensors_in
+
+
+def register(operator: Operator) -> None:
+    def record(keys: torch.DispatchKeySet, *args: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            for name, tensor in tensors_in(operator.unpack(args)).items():
+                require_no_tangent(label(name), tensor)
+        if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)):  # type: ignore[attr-defined]
+            return _below_autograd(operator, keys, args)
+        flat = operator.unpack(args)
+        tensors = tensors_in(flat)
+        if operator.written(flat):
+            raise no_gradient(
+                next(label(n) for n, tensor in tensors.items() if tensor.requires_grad)
+            )
+        with enable_single_level_autograd_function():
+            return list(_Recorded.apply((operator, keys, args), *tensors.values()))  # type: ignore[attr-defined]
+
+    LIBRARY.impl(operator.name, record, "Autograd", with_keyset=True)
+
+
+def _below_autograd(operator: Operator, keys: torch.DispatchKeySet, args: tuple[Any, ...]) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator.overload.redispatch(keys & torch._C._after_autograd_keyset, *args)
+
+
+class _Recorded(_SingleLevelFunction):
+    """A gradient that attnjit cannot give is refused only when it is asked for.
+
+    So a program that was exported for inference runs with or without torch.no_grad().
+    """
+
+    @staticmethod
+    def forward(ctx: Any, dispatched: tuple[Any, ...], *tensors: torch.Tensor) -> Any:
+        operator, _, args = dispatched
+        with contextlib.ExitStack() as modes:
+            if torch._C._are_functorch_transforms_active():  # The levels below record too.
+                modes.enter_context(torch.enable_grad())
+                modes.enter_context(forward_ad._set_fwd_grad_enabled(True))
+            results = _below_autograd(*dispatched)
+        flat = operator.unpack(args)
+        ctx.operator, ctx.names = operator, list(tensors_in(flat))
+        if operator is ops.ATTENTION:
+            ctx.options = {name: value for name, value in flat.items() if name not in ctx.names}
+            ctx.save_for_backward(*results[:2], *tensors)
+            ctx.mark_non_differentiable(*results[2:])
+            ctx.set_materialize_grads(False)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *d_results: torch.Tensor | None) -> Any:
+        needed = ctx.needs_input_grad[1:]
+        if ctx.operator is ops.ATTENTION_BACKWARD:
+            raise gradients.no_second_derivative()
+        if ctx.operator is not ops.ATTENTION:
+            raise no_gradient(label(ctx.names[needed.index(True)]))
+        out, lse, *tensors = ctx.saved_tensors
+        call = gradients.differentiable(
+            nest(ctx.options | dict(zip(ctx.names, tensors, strict=True)))
+        )
+        wanted = gradients.wanted_among(ctx.names, needed)
+        found = ops.backward(call, gradients.upstream_of(out, lse, *d_results[:2]), wanted)
+        return None, *gradients.in_order_of(ctx.names, wanted, found)
