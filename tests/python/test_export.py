@@ -88,7 +88,7 @@ class Model(torch.nn.Module):
     def forward(self, x, cache, slots):
         q, k, v = self.qkv(x).unflatten(-1, (3, 4, 64)).unbind(2)
         heads_first = [tensor.transpose(1, 2).contiguous() for tensor in (q, k, v)]
-        dense = attnjit.scaled_dot_product_attention(*heads_first, is_causal=True).view(8, -1, 64)
+        dense = attnjit.scaled_dot_product_attention(*heads_first, is_causal=True)
         inputs = {"table": self.table.float(), "gain": 2.0, "floor": -torch.inf}
         near = attnjit.flash_attn_func(
             *(q, k, v, 0.0, 0.25, True, (9, -1)), score_mod=MOD, mod_inputs=inputs, return_lse=True

@@ -156,14 +156,92 @@ def test_backward_by_itself_compiles():
     assert all(torch.equal(getattr(found, name), getattr(wanted, name)) for name in "qkv")
 
 
-def test_a_function_that_does_not_trace_breaks_the_graph_and_is_still_right():
-    def merged(outs, lses):
-        return attnjit.merge_states([out * 2 for out in outs], lses)[0]
+def merging(q, k, v):
+    lses = [part[..., 0].transpose(1, 2).float() for part in (k, v)]
+    into = torch.empty_like(k, dtype=torch.float32)
+    attnjit.merge_states([k, v], lses, out=into)
+    attnjit.merge_states([q, q * 2], [q[..., 0].transpose(1, 2).float()] * 2, out=q)
+    return *attnjit.merge_states([k * 2, v], lses), into, q
 
-    compiled = torch.compile(merged, backend="eager")
-    for _ in range(2):
-        parts = list(random(2, 1, 8, 4, 64)), list(random(2, 1, 4, 8, dtype=torch.float32))
-        assert torch.equal(compiled(*parts), merged(*parts))
+
+def converting(q, k, v):
+    codes, descale = attnjit.quantize(q.transpose(1, 2), torch.int8)
+    back = attnjit.convert(codes, torch.float32, input_descale=descale)
+    into = torch.empty_like(k, dtype=torch.int8)
+    return back, attnjit.amax(v), attnjit.quantize(k, torch.int8, out=into)[1], into
+
+
+def appending(q, k, v):
+    angles = torch.arange(64, device=DEVICE).view(2, 32)
+    rotary = {"rotary_cos": angles.cos(), "rotary_sin": angles.sin(), "q": q[0, :2]}
+    new = q[1, :2, :2].clone(), q[1, :2, 2:].clone()
+    attnjit.append_kv(*new, k, v, integers(3, 31), **rotary, rotary_positions=integers(1, 0))
+    return q, k, v
+
+
+def skipping_blocks(q, k, v):
+    blocks = attnjit.derive_block_mask(q, k, causal=True, block_mask_size=(8, 8))
+    again = torch.empty_like(blocks)
+    attnjit.derive_block_mask(q, v, window_size=(3, 3), block_mask=again, block_mask_size=(8, 8))
+    return blocks, again
+
+
+def decoding(q, k, v):
+    new = q[:, :1, :2], q[:, :1, 2:]
+    return attnjit.flash_attn_with_kvcache(q[:, :1], k, v, *new, cache_seqlens=q.shape[1]), k, v
+
+
+@pytest.fixture
+def sizes_from_data():
+    """Later torches imply these with fullgraph."""
+    options = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
+    with torch._dynamo.config.patch(options):
+        yield
+
+
+@pytest.mark.usefixtures("sizes_from_data")
+@pytest.mark.parametrize("function", [merging, converting, appending, skipping_blocks, decoding])
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])
+def test_one_graph_serves_every_length_beside_attention(function, backend, monkeypatch):
+    from torch._dynamo.testing import CompileCounterWithBackend
+
+    monkeypatch.setenv("CONDA_PREFIX", sys.prefix)
+    counter = CompileCounterWithBackend(backend)
+    compiled = torch.compile(function, fullgraph=True, backend=counter)
+    for q_len, kv_len in [(20, 30), (23, 35), (25, 41)]:
+        inputs = qkv(q_len, kv_len)
+        found = compiled(*(tensor.clone() for tensor in inputs))
+        torch.testing.assert_close(found, function(*inputs))
+    assert counter.frame_count == 2
+
+
+@pytest.mark.usefixtures("sizes_from_data")
+@pytest.mark.parametrize("read", [torch.Tensor.item, torch.Tensor.clone], ids=["number", "tensor"])
+def test_lengths_may_be_computed_in_the_graph(read):
+    def attend(starts):
+        longest = read(starts.diff().max())
+        rows = (tensor.flatten(0, 1) for tensor in (q, k, v))
+        ragged = attnjit.flash_attn_varlen_func(
+            *rows, starts, starts, longest, longest, causal=True
+        )
+        length = starts[1].item()
+        return ragged, attnjit.flash_attn_with_kvcache(q[:, :1], k, v, cache_seqlens=length)
+
+    q, k, v = qkv(20, 20)
+    compiled = torch.compile(attend, fullgraph=True, backend="aot_eager")
+    for starts in (integers(0, 15, 40), integers(0, 7, 40)):
+        assert all(map(torch.equal, compiled(starts), attend(starts)))
+
+
+@pytest.mark.full
+def test_compiled_autograd_takes_the_backward_pass_of_an_eager_call():
+    from torch._dynamo import compiled_autograd
+
+    attend = partial(attnjit.flash_attn_func, causal=True, deterministic=True)
+    inputs, upstream = qkv(20, 30), [random(2, 20, 4, 64)]
+    with compiled_autograd._enable(partial(torch.compile, backend="aot_eager", fullgraph=True)):
+        found = with_gradients(attend, inputs, upstream)
+    assert all(map(torch.equal, found, with_gradients(attend, inputs, upstream)))
 
 
 def test_fake_tensors_get_shapes_with_no_launch():

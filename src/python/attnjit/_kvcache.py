@@ -8,7 +8,7 @@ from attnjit._abi import Error
 from attnjit._attention import Result, attend
 from attnjit._dlpack import namespace_of
 from attnjit._fields import MAX_EXTENT
-from attnjit._options import flag, int32, integer, is_unsplit, known, pair
+from attnjit._options import flag, integer, is_unsplit, known, pair
 from attnjit._tensors import extent, is_array, is_torch
 
 if TYPE_CHECKING:
@@ -84,8 +84,10 @@ def flash_attn_with_kvcache(
     if is_array(cache_seqlens):
         call["seqused_k"] = _dense(cache_seqlens)
     elif cache_seqlens is not None:
-        length = int32("cache_seqlens", cache_seqlens)
-        if new_len > 0 or not 0 <= length <= MAX_EXTENT:
+        length = integer("cache_seqlens", cache_seqlens)
+        if is_torch(q) and _is_compiling():
+            _assert_room(length, new_len, _capacity(call))
+        elif new_len > 0 or not 0 <= length <= MAX_EXTENT:
             _require_room(length, new_len, _capacity(call))
         call.setdefault("max_k", length + new_len)
         call["seqused_k"] = _for_each_sequence(q, length)
@@ -153,6 +155,21 @@ def _require_room(length: int, new_len: int, capacity: int) -> None:
     if not 0 <= length <= capacity - new_len:
         remedy = f"keep it from 0 to {capacity - new_len}, for all keys to fit the cache"
         raise Error("invalid_argument", "cache_seqlens", length, remedy)
+
+
+def _is_compiling() -> bool:
+    import torch
+
+    return torch.compiler.is_compiling()
+
+
+def _assert_room(length: int, new_len: int, capacity: int) -> None:
+    """The graph checks it as it runs, since the length may come from a tensor."""
+    import torch
+
+    torch._check(length >= 0)
+    if new_len > 0:
+        torch._check(length + new_len <= capacity)
 
 
 def _for_each_sequence(q: torch.Tensor, length: int) -> Any:

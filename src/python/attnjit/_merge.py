@@ -75,7 +75,7 @@ def run(call: Call) -> Results:
 
 
 def _require_list(name: str, tensors: Sequence[torch.Tensor]) -> None:
-    if not hasattr(tensors, "__len__") or isinstance(tensors, Mapping | set):
+    if not hasattr(tensors, "__len__") or isinstance(tensors, (Mapping, set)):
         raise Error("invalid_argument", name, type(tensors).__name__, "pass a list of tensors")
     if len(tensors) == 0:
         raise Error("invalid_argument", name, "empty", "pass at least one tensor")

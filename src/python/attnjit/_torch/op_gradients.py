@@ -17,7 +17,7 @@ from torch.autograd.function import _SingleLevelFunction
 from attnjit._tensors import no_gradient, require_no_tangent
 from attnjit._torch import gradients, ops
 from attnjit._torch.operator import LIBRARY, Operator
-from attnjit._torch.packing import label, nest, tensors_in
+from attnjit._torch.packing import label, nest, tensors_in, with_lists
 
 
 def register(operator: Operator) -> None:
@@ -25,7 +25,7 @@ def register(operator: Operator) -> None:
         if forward_ad._current_level >= 0:
             for name, tensor in tensors_in(operator.unpack(args)).items():
                 require_no_tangent(label(name), tensor)
-        if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)):  # type: ignore[attr-defined]
+        if not (torch.is_grad_enabled() and _any_requires_grad(args)):
             return _below_autograd(operator, keys, args)
         flat = operator.unpack(args)
         tensors = tensors_in(flat)
@@ -39,9 +39,16 @@ def register(operator: Operator) -> None:
     LIBRARY.impl(operator.name, record, "Autograd", with_keyset=True)
 
 
+def _any_requires_grad(args: tuple[Any, ...]) -> bool:
+    values = (value for arg in args for value in (arg if type(arg) is list else (arg,)))
+    return any(isinstance(value, torch.Tensor) and value.requires_grad for value in values)
+
+
 def _below_autograd(operator: Operator, keys: torch.DispatchKeySet, args: tuple[Any, ...]) -> Any:
     with torch._C._AutoDispatchBelowAutograd():
-        return operator.overload.redispatch(keys & torch._C._after_autograd_keyset, *args)
+        return operator.overload.redispatch(
+            keys & torch._C._after_autograd_keyset, *with_lists(args)
+        )
 
 
 class _Recorded(_SingleLevelFunction):

@@ -97,7 +97,7 @@ def pack(flat: Flat, first_names: list[str]) -> tuple[Any, ...]:
 
 def unpack(first: list[Any], *packed: Any) -> Flat:
     """`first` has the values of `first_names`."""
-    tensors, integers, numbers, names, texts = packed
+    tensors, integers, numbers, names, texts = with_lists(packed)
     values, words = [*first, *tensors, *integers, *numbers], names.split()
     flat = dict(zip(words, values, strict=False))
     for word in words[len(values) :]:
@@ -108,6 +108,11 @@ def unpack(first: list[Any], *packed: Any) -> Flat:
             name, literal = word.split("=")
             flat[name] = _LITERALS[literal] if literal in _LITERALS else getattr(torch, literal)
     return flat
+
+
+def with_lists(args: tuple[Any, ...]) -> list[Any]:
+    """AOTInductor passes None for an empty list. Dispatch would not look into an optional one."""
+    return [[] if arg is None else arg for arg in args]
 
 
 def _identifier(name: str) -> str:
