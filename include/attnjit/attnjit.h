@@ -232,6 +232,9 @@ typedef struct attnjit_backward_args {
   attnjit_tensor d_sinks; /* Optional: fp32 [heads] */
   const char* score_mod_derivative; /* By the score; a body like that of the score_mod. */
   int64_t deterministic;            /* Repeated calls give the same bits. */
+  /* Optional: gradients of the score_mod's tensors, by their names. Each is contiguous fp32. */
+  const attnjit_mod_input* d_mod_inputs;
+  size_t d_mod_input_count;
 } attnjit_backward_args;
 
 typedef struct attnjit_append_args {

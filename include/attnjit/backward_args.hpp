@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include <attnjit/attnjit.h>
 #include <attnjit/types.hpp>
@@ -20,7 +21,8 @@ struct BackwardArgs {
   Tensor d_bias{};   ///< fp32 [batch, heads, q_len, kv_len]; it sums over axes of 1.
   Tensor d_sinks{};  ///< fp32 [heads]
   std::string score_mod_derivative{};
-  bool deterministic = false;  ///< Repeated calls give the same bits.
+  bool deterministic = false;                     ///< Repeated calls give the same bits.
+  std::vector<attnjit_mod_input> d_mod_inputs{};  ///< Contiguous fp32; made by mod_input().
 
   /// It borrows from this and from `forward`.
   attnjit_backward_args to_c(const attnjit_forward_args& forward) const {
@@ -35,7 +37,9 @@ struct BackwardArgs {
             .d_sinks = d_sinks.to_c(),
             .score_mod_derivative =
                 score_mod_derivative.empty() ? nullptr : score_mod_derivative.c_str(),
-            .deterministic = deterministic ? 1 : 0};
+            .deterministic = deterministic ? 1 : 0,
+            .d_mod_inputs = d_mod_inputs.data(),
+            .d_mod_input_count = d_mod_inputs.size()};
   }
 };
 

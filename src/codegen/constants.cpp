@@ -35,6 +35,7 @@ std::vector<Constant> constants(const Traits& traits) {
                          flag("sparse", spec.is_sparse()),
                          flag("mask_mod", !spec.mods.mask.empty()),
                          flag("score_mod", !spec.mods.score.empty()),
+                         flag("mod_gradients", !spec.mods.statements().empty()),
                          flag("traced", traits.traced),
                          flag("precise", traits.exact_maths),
                          flag("skips_blocks", traits.skips_blocks),

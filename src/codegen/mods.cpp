@@ -35,6 +35,25 @@ std::string with_quick_division(std::string body) {
   return body;
 }
 
+/// Gives each `name.derivative(` the kernel's note and its own number, as ModGradient needs.
+std::string with_numbered_statements(std::string body,
+                                     const std::vector<DerivativeStatement>& statements) {
+  for (std::size_t number = statements.size(); number-- > 0;)
+    body.insert(statements[number].arguments, fmt::format("_note, {}, ", number));
+  return body;
+}
+
+std::string table_of(const std::vector<DerivativeStatement>& statements) {
+  std::string inputs;
+  for (const DerivativeStatement& statement : statements)
+    inputs += fmt::format("{}{}", inputs.empty() ? "" : ", ", statement.input);
+  return fmt::format(R"(
+  static constexpr int statements = {};
+  static constexpr int input_of[]{{{}}};
+)",
+                     statements.size(), inputs);
+}
+
 struct ModForm {
   std::string_view name, result, wrapper, first_parameter, first_argument;
 };
@@ -80,9 +99,9 @@ void add_mod_source(std::string& source, const Traits& traits) {
     source +=
         "\n// A path with no return, and a return with no value.\n#pragma nv_diag_error 940, 117\n";
   const auto add_struct = [&](std::string_view name, bool exact, const ModForm& form,
-                              const std::string& body) {
+                              const std::string& body, std::string_view members = {}) {
     if (body.empty()) return;
-    source += fmt::format("\nstruct {} : attnjit::mod::Maths<{}> {{", name, exact);
+    source += fmt::format("\nstruct {} : attnjit::mod::Maths<{}> {{{}", name, exact, members);
     add_mod(source, form, body, mods);
     source += "};\n";
   };
@@ -92,7 +111,15 @@ void add_mod_source(std::string& source, const Traits& traits) {
                with_quick_division(body));
   };
   add_of_score("UserScoreMod", "score_mod", mods.score);
-  add_of_score("UserScoreDerivative", "score_mod_derivative", mods.derivative);
+  if (const auto statements = mods.statements(); statements.empty()) {
+    add_of_score("UserScoreDerivative", "score_mod_derivative", mods.derivative);
+  } else {
+    add_struct(
+        "UserScoreDerivative", traits.exact_maths,
+        {"score_mod_derivative", "float", "modify", "auto _note, float score, ", "_note, score, "},
+        with_quick_division(with_numbered_statements(mods.derivative, statements)),
+        table_of(statements));
+  }
   // A mask must come out the same in every kernel, so only a score_mod gets the quick tanh.
   add_struct("UserMaskMod", true, {"mask_mod", "bool", "keeps", "", ""}, mods.mask);
 }

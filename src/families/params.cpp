@@ -163,21 +163,28 @@ device::Region region_of(const View& view) {
 device::BackwardParams pack_backward(const BackwardCall& call, const Pass& pass) {
   const Call& forward = call.forward;
   const auto moves_whole = [](const View* view) { return moves_in_pieces(*view); };
-  return {.forward = pack_params(forward, pass.tiles, pass.traits.block_keys),
-          .d_out = tensor_ref(call.d_out),
-          .d_lse = tensor_ref(call.d_lse),
-          .d_q = region_of(call.d_q),
-          .d_k = region_of(call.d_k),
-          .d_v = region_of(call.d_v),
-          .d_bias = region_of(call.d_bias),
-          .d_sinks = static_cast<float*>(call.d_sinks.data),
-          .scale = static_cast<float>(forward.score.scale),
-          .workspace = {},
-          .clears_d_q = !call.has_scores(),
-          .clears_d_kv = clears_d_kv(call),
-          .aligned = std::ranges::all_of(call.matrices(), moves_whole),
-          .deterministic = call.deterministic,
-          .split = {}};
+  device::BackwardParams params{.forward = pack_params(forward, pass.tiles, pass.traits.block_keys),
+                                .d_out = tensor_ref(call.d_out),
+                                .d_lse = tensor_ref(call.d_lse),
+                                .d_q = region_of(call.d_q),
+                                .d_k = region_of(call.d_k),
+                                .d_v = region_of(call.d_v),
+                                .d_bias = region_of(call.d_bias),
+                                .d_sinks = static_cast<float*>(call.d_sinks.data),
+                                .scale = static_cast<float>(forward.score.scale),
+                                .workspace = {},
+                                .clears_d_q = !call.has_scores(),
+                                .clears_d_kv = clears_d_kv(call),
+                                .aligned = std::ranges::all_of(call.matrices(), moves_whole),
+                                .deterministic = call.deterministic,
+                                .split = {},
+                                .d_mod_inputs = {}};
+  for (std::size_t i = 0; i < call.d_mod_inputs.size(); ++i) {
+    const View& gradient = call.d_mod_inputs[i];
+    params.d_mod_inputs[i] = {static_cast<float*>(gradient.data),
+                              static_cast<device::u32>(gradient.end_byte / sizeof(float))};
+  }
+  return params;
 }
 
 }  // namespace

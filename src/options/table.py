@@ -273,6 +273,9 @@ GRADIENTS: list[Option] = [
     Text("score_mod_derivative", "C++ that returns the derivative of the score_mod by its score",
          cli="--score-mod-derivative"),
     Flag("deterministic", "Repeated gradients have the same bits", cli="--deterministic"),
+    Other("d_mod_inputs", "Contiguous fp32: the gradients of the score_mod's tensors, by name",
+          python=None),
+    Other("d_mod_input_count", "The length of d_mod_inputs", cpp=None, python=None),
 ]
 
 APPEND_KV: list[Option] = [

@@ -54,6 +54,7 @@ BackwardCall BackwardCall::checked(const attnjit_backward_args& args,
   call.d_bias = checked_bias_gradient(args, forward);
   require_with("d_sinks", args.d_sinks, forward.score.sinks, "sinks");
   read_options(args, call);
+  check_mod_gradients(args, call);
   for (const View* view : {&call.d_q, &call.d_k, &call.d_v, &call.d_bias}) require_writable(*view);
   return call;
 }
@@ -64,6 +65,10 @@ ViewList BackwardCall::checked_tensors() const {
   ViewList outputs;
   add_outputs(*this, outputs);
   outputs.add({&forward.fault, &forward.workspace});
+  for (const View& gradient : d_mod_inputs) {
+    all.add(gradient);
+    outputs.add(gradient);
+  }
   check_memory(all, outputs);
   return all;
 }

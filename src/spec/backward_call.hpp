@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "spec/call.hpp"
 
 namespace attnjit {
@@ -8,6 +10,7 @@ namespace attnjit {
 struct BackwardCall {
   Call forward;  ///< Its spec is that of the backward kernels.
   View d_out, d_q, d_k, d_v, d_lse, d_bias, d_sinks;
+  std::vector<View> d_mod_inputs;  ///< Empty, or in the order of the inputs. Some are not given.
   bool deterministic = false;
 
   /// Checks everything but the pointers, which a query does not have.
@@ -24,8 +27,12 @@ struct BackwardCall {
   int heads() const { return forward.heads(); }
   bool has_scores() const { return !forward.q.empty() && !forward.k.empty(); }
   bool writes_nothing() const {
-    return d_q.empty() && d_k.empty() && d_bias.empty() && d_sinks.empty();
+    return d_q.empty() && d_k.empty() && d_bias.empty() && d_sinks.empty() &&
+           std::ranges::all_of(d_mod_inputs, &View::empty);
   }
 };
+
+/// Fills in `d_mod_inputs`, once the rest of the call is checked.
+void check_mod_gradients(const attnjit_backward_args& args, BackwardCall& call);
 
 }  // namespace attnjit

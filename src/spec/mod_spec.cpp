@@ -55,6 +55,20 @@ std::size_t find_name(const std::string& source, std::string_view name, std::siz
 
 bool ModSpec::mask_names_head() const { return find_name(mask, "head") != std::string::npos; }
 
+std::vector<DerivativeStatement> ModSpec::statements() const {
+  constexpr std::string_view call = ".derivative(";
+  std::vector<DerivativeStatement> all;
+  for (std::size_t dot = 0; (dot = derivative.find(call, dot)) != std::string::npos; ++dot) {
+    std::size_t begin = dot;
+    while (begin > 0 && is_in_names(derivative[begin - 1])) --begin;
+    const std::string_view name = std::string_view(derivative).substr(begin, dot - begin);
+    const auto input = std::ranges::find(inputs, name, &ModInputType::name);
+    if (input != inputs.end())
+      all.push_back({dot + call.size(), static_cast<std::size_t>(input - inputs.begin())});
+  }
+  return all;
+}
+
 std::size_t ModSpec::add_input(std::string_view field, ModInputType input) {
   const auto refuse_name = [&](std::string_view remedy) {
     refuse(field, "named " + in_quotes(input.name), remedy);

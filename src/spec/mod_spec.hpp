@@ -25,6 +25,12 @@ struct ModInputType {
   auto operator<=>(const ModInputType&) const = default;
 };
 
+/// A `name.derivative(...) += x` in a score_mod's derivative.
+struct DerivativeStatement {
+  std::size_t arguments;  ///< Where they begin in the source.
+  std::size_t input;
+};
+
 // NOLINTBEGIN(readability-redundant-member-init)
 struct ModSpec {
   std::string score{};
@@ -36,6 +42,9 @@ struct ModSpec {
 
   /// False only where the mask_mod is the same for all heads.
   bool mask_names_head() const;
+
+  /// In the order of the source.
+  std::vector<DerivativeStatement> statements() const;
 
   /// Keeps the inputs sorted, and returns the new one's index. `field` is for messages.
   std::size_t add_input(std::string_view field, ModInputType input);

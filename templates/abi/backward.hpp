@@ -30,6 +30,12 @@ struct SplitSums {
   TensorRef d_k, d_v;
 };
 
+/// It is contiguous. The data is null where no gradient is wanted.
+struct InputGradient {
+  float* data;
+  u32 elements;
+};
+
 /// The backward pass does not pack GQA heads: in `forward`, a tile has one head.
 struct BackwardParams {
   ForwardParams forward;
@@ -44,6 +50,7 @@ struct BackwardParams {
   bool aligned;      ///< All rows can move 16 bytes at a time.
   bool deterministic;
   SplitSums split;
+  InputGradient d_mod_inputs[max_mod_inputs];
 };
 
 struct HopperBackwardParams {

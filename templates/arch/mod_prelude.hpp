@@ -10,6 +10,17 @@ namespace attnjit::mod {
 
 using device::ModInput;
 
+/// What `name.derivative(i, j)` gives. It hands the kernel each term that is added to it.
+template <class Note>
+struct ElementDerivative {
+  Note& note;
+  int statement;
+  device::u32 element;
+
+  ATTNJIT_INLINE void operator+=(float slope) const { note(statement, element, slope); }
+  ATTNJIT_INLINE void operator-=(float slope) const { note(statement, element, -slope); }
+};
+
 /// An index outside its axis reads the axis's last element, so no mod can leave its tensors.
 template <class Element, int Rank>
 class Tensor {
@@ -19,14 +30,8 @@ class Tensor {
   template <class... Index>
     requires(sizeof...(Index) == Rank)
   ATTNJIT_INLINE auto operator()(Index... index) const {
-    using Signed = device::Choose<((sizeof(Index) > 4) || ...), device::i64, int>;
-    using Unsigned = device::Choose<sizeof(Signed) == 8, device::u64, device::u32>;
-    const Unsigned indices[]{static_cast<Unsigned>(static_cast<Signed>(index))...};
     device::i64 offset = 0;
-    ATTNJIT_UNROLL
-    for (int axis = 0; axis < Rank; ++axis)
-      offset += static_cast<int>(device::min<Unsigned>(indices[axis], input_.last[axis])) *
-                input_.strides[axis];
+    for_each_axis([&](int axis, int at) { offset += at * input_.strides[axis]; }, index...);
     const Element element = static_cast<const Element*>(input_.data)[offset];
     if constexpr (device::is_same<Element, device::fp16> ||
                   device::is_same<Element, device::bf16>) {
@@ -40,7 +45,27 @@ class Tensor {
     return input_.last[device::clamp(axis, 0, Rank - 1)] + 1;
   }
 
+  /// The generator puts the first two arguments in. The gradient is contiguous.
+  template <class Note, class... Index>
+    requires(sizeof...(Index) == Rank)
+  ATTNJIT_INLINE ElementDerivative<Note> derivative(Note& note, int statement,
+                                                    Index... index) const {
+    device::u32 element = 0;
+    for_each_axis([&](int axis, int at) { element = element * size(axis) + at; }, index...);
+    return {note, statement, element};
+  }
+
  private:
+  template <class... Index>
+  ATTNJIT_INLINE void for_each_axis(auto visit, Index... index) const {
+    using Signed = device::Choose<((sizeof(Index) > 4) || ...), device::i64, int>;
+    using Unsigned = device::Choose<sizeof(Signed) == 8, device::u64, device::u32>;
+    const Unsigned indices[]{static_cast<Unsigned>(static_cast<Signed>(index))...};
+    ATTNJIT_UNROLL
+    for (int axis = 0; axis < Rank; ++axis)
+      visit(axis, static_cast<int>(device::min<Unsigned>(indices[axis], input_.last[axis])));
+  }
+
   const ModInput& input_;
 };
 

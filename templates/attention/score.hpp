@@ -27,13 +27,15 @@ inline constexpr bool changes_scores = adds_to_scores<Traits> || Traits::softcap
 template <FragmentLayout Layout>
 struct ScoreSlopes {
   Fragment<Layout> softcap;
+  /// With `Traits::mod_gradients` it holds the scores that the mod was given, for ModGradient.
   Fragment<Layout> score_mod;
 
   /// Takes one score's gradient back to where the bias was added.
   template <class Traits>
   ATTNJIT_INLINE void back_to_bias(float& gradient, float weight, int r, int j) const {
     // At a hidden score the derivative may be anything.
-    if constexpr (Traits::score_mod) gradient *= weight == 0 ? 0 : score_mod(r, j);
+    if constexpr (Traits::score_mod && !Traits::mod_gradients)
+      gradient *= weight == 0 ? 0 : score_mod(r, j);
   }
 
   /// Takes the gradients on from there to Q K^T.
@@ -83,7 +85,9 @@ class ScoreFunction {
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       if constexpr (Traits::alibi) add_alibi(tile, block, s, r);
-      if constexpr (Traits::score_mod && KeepsSlopes) {
+      if constexpr (Traits::mod_gradients && KeepsSlopes) {
+        s.for_row(r, [&](float x, int j) { slopes->score_mod(r, j) = x * unit_before_mod(); });
+      } else if constexpr (Traits::score_mod && KeepsSlopes) {
         s.for_row(r, [&](float x, int j) { slopes->score_mod(r, j) = x; });
         modify<typename Traits::ScoreDerivative>(tile, block, slopes->score_mod, r);
       }
@@ -138,12 +142,16 @@ class ScoreFunction {
     s.for_row(r, [&](float& x, int) { x = tanh<Traits::precise>(x * score_.softcap_scale); });
   }
 
+  ATTNJIT_INLINE float unit_before_mod() const {
+    return Traits::biased || Traits::alibi ? 1 : score_.to_natural;
+  }
+
   template <class Mod>
   ATTNJIT_INLINE void modify(const Tile& tile, int block, Fragment<Layout>& s, int r) const {
     const Row row = lane_row<Layout>(params_, tile, r);
     const ModRow at = mod_row<Traits>(params_, tile.sequence, row.query(), row.head());
     const int origin = block * Traits::block_keys + Layout::first_column();
-    const float to_natural = Traits::biased || Traits::alibi ? 1 : score_.to_natural;
+    const float to_natural = unit_before_mod();
     s.for_row(r, [&](float& score, int j) {
       score = Mod::modify(score * to_natural, at, origin + Layout::column(j), params_.mod_inputs);
     });

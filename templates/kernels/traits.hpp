@@ -39,14 +39,15 @@ concept KernelTraits = requires {
   Traits::sparse;                // There is a block mask, given or derived from the last three.
 
   // The scores.
-  Traits::softcap;     // S is capped with a tanh.
-  Traits::biased;      // A tensor is added to S.
-  Traits::alibi;       // ALiBi's penalty for distance is added to S.
-  Traits::score_mod;   // The user's code changes S.
-  Traits::sinks;       // Each head has an attention sink in its softmax sum.
-  Traits::dropout;     // Elements of P are dropped at random.
-  Traits::max_scores;  // Each head's largest score is written out.
-  Traits::precise;     // The maths takes no short cuts, as fp32 needs. simt always sets it.
+  Traits::softcap;        // S is capped with a tanh.
+  Traits::biased;         // A tensor is added to S.
+  Traits::alibi;          // ALiBi's penalty for distance is added to S.
+  Traits::score_mod;      // The user's code changes S.
+  Traits::mod_gradients;  // Its derivative also gives those by its inputs.
+  Traits::sinks;          // Each head has an attention sink in its softmax sum.
+  Traits::dropout;        // Elements of P are dropped at random.
+  Traits::max_scores;     // Each head's largest score is written out.
+  Traits::precise;        // The maths takes no short cuts, as fp32 needs. simt always sets it.
 
   // The shape of the work.
   Traits::tile_rows;     // The rows of a tile: its queries times its packed GQA heads.

@@ -143,3 +143,14 @@ def test_transformers(block, tmp_path, monkeypatch):
     with torch.no_grad():
         found = model.to("cuda")(words.to("cuda")).logits
         assert_near(found.cpu(), saved.eval()(words).logits, within=0.04)
+
+
+@each("python", "table.derivative")
+def test_a_learned_table(block):
+    names = run(block)
+    table = names["table"].detach().double().requires_grad_()
+    places = torch.arange(160, device="cuda")
+    index = (places - places[:, None]).clamp(-127, 127) + 127
+    wanted = plain(*(names[name] for name in "qkv"), mod=lambda scores: scores + table[:, index])
+    wanted.sum().backward()
+    assert_near(names["table"].grad, table.grad)

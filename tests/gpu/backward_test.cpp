@@ -92,7 +92,8 @@ class Backward : public Gpu {
       const Upstream upstream = Upstream::random(drawn.problem, index, cases.one_in(3));
       DeviceProblem device(drawn.problem, drawn.storage);
       device.add_gradients(drawn.problem, upstream, drawn.storage);
-      device.backward.deterministic = cases.one_in(2) && !spec.bias;
+      device.backward.deterministic =
+          cases.one_in(2) && !spec.bias && device.backward.d_mod_inputs.empty();
       device.args.sm_margin =
           cases.pick({0, driver().current_device().multiprocessors - cases.between(1, 5)});
       CAPTURE(config_entry(spec), index, drawn.describe(), device.args.sm_margin,
@@ -149,6 +150,23 @@ TEST_CASE_METHOD(Backward, "gradients match with each matrix instruction", "[ins
          .layout = Layout::ragged,
          .dropout = true},
         3, 20'000);
+}
+
+TEST_CASE_METHOD(Backward, "a mod's inputs get their gradients", "[features]") {
+  Spec spec{DType::bf16, 128, 128, MaskKind::causal, Layout::ragged};
+  add_learned_mod(spec);
+  check(spec, 4, 40'000);
+}
+
+TEST_CASE_METHOD(Backward, "a mod's inputs get their gradients beside other features") {
+  for (Spec spec :
+       {Spec{
+            .dtype = DType::fp16, .head_dim = 64, .v_head_dim = 64, .alibi = true, .dropout = true},
+        Spec{.head_dim = 256, .v_head_dim = 256, .softcap = true, .tree_mask = true},
+        Spec{.dtype = DType::fp32, .head_dim = 32, .v_head_dim = 32, .bias = DType::fp32}}) {
+    add_learned_mod(spec);
+    check(spec, 4, 60'000);
+  }
 }
 
 TEST_CASE_METHOD(Backward, "random gradients match with bidirectional ranges") {

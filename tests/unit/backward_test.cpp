@@ -162,6 +162,39 @@ TEST_CASE("a bad backward call is refused by its field") {
         }) == "dropout_rate");
 }
 
+TEST_CASE("a bad gradient of a mod's input is refused by its field") {
+  const Tensor table(nullptr, DType::fp32, {4, 9});
+  const auto training_with = [&](std::vector<attnjit_mod_input> gradients) {
+    Training training({2, 40, 300, 4, 2, 64});
+    training.forward.mods = {
+        .score = "return cap * score + table(head, key) + stable(head, key) + ids(key);",
+        .inputs = {mod_input("table", table), mod_input("stable", table), mod_input("cap", 2.0),
+                   mod_input("ids", {nullptr, DType::int32, {9}})}};
+    training.backward.score_mod_derivative = "stable.derivative(head, key) += 1; return cap;";
+    training.backward.d_mod_inputs = std::move(gradients);
+    return training;
+  };
+  const auto refused = [&](const char* name, const Tensor& gradient) {
+    return error_of([&] { training_with({mod_input(name, gradient)}).call(); }).field();
+  };
+  CHECK(refused("table", table) == "score_mod_derivative");
+  for (const char* name : {"cap", "ids", "absent"})
+    CHECK(refused(name, table) == "d_mod_inputs[0]");
+  CHECK(refused(nullptr, table) == "d_mod_inputs[0].name");
+  CHECK(refused("stable", {nullptr, DType::bf16, {4, 9}}) == "d_mod_inputs[0].dtype");
+  CHECK(refused("stable", {nullptr, DType::fp32, {4, 8}}) == "d_mod_inputs[0].shape[1]");
+  CHECK(refused("stable", {nullptr, DType::fp32, {4, 9}, {1, 4}}) == "d_mod_inputs[0].strides[1]");
+
+  const attnjit_mod_input good = mod_input("stable", table);
+  CHECK(error_of([&] { training_with({good, good}).call(); }).field() == "d_mod_inputs[1]");
+  Training training = training_with({good});
+  CHECK(training.call().d_mod_inputs.at(2).given());
+  training.backward.deterministic = true;
+  CHECK(error_of([&] { training.call(); }).field() == "deterministic");
+  training.backward.d_mod_inputs.clear();
+  CHECK(training.call().deterministic);
+}
+
 TEST_CASE("the backward workspace is linear in the length") {
   const auto bytes_per_element = [](std::int64_t length) {
     const std::size_t bytes = queried_bytes(Training({1, length, length, 32, 32, 128}));

@@ -34,6 +34,8 @@ Array summed_to(Tensor::Extents shape, const Array& array) {
   return sums;
 }
 
+Tensor memory_of(const attnjit_mod_input& input) { return {input.tensor.data, DType::fp32, {}}; }
+
 }  // namespace
 
 void DeviceProblem::add_gradients(const Problem& problem, const Upstream& upstream,
@@ -62,6 +64,11 @@ void DeviceProblem::add_gradients(const Problem& problem, const Upstream& upstre
   }
   if (problem.sinks)
     backward.d_sinks = arrays_.emplace_back(DType::fp32, problem.sinks->shape).tensor();
+  for (const std::string& name : problem.mods.learned()) {
+    const Shape& shape = problem.mods.inputs.at(name).shape;
+    backward.d_mod_inputs.push_back(mod_input(input_names_.emplace_back(name).c_str(),
+                                              arrays_.emplace_back(DType::fp32, shape).tensor()));
+  }
 }
 
 Tensor DeviceProblem::add_like_lse(const Array& array, float filler) {
@@ -82,6 +89,8 @@ void DeviceProblem::poison_gradients() const {
        {backward.d_q, backward.d_k, backward.d_v, backward.d_bias, backward.d_sinks}) {
     if (tensor.data() != nullptr) array(tensor).poison();
   }
+  for (const attnjit_mod_input& gradient : backward.d_mod_inputs)
+    array(memory_of(gradient)).poison();
 }
 
 Gradients DeviceProblem::gradients() const {
@@ -90,12 +99,16 @@ Gradients DeviceProblem::gradients() const {
   };
   std::optional<Array> d_bias = if_given(backward.d_bias);
   if (d_bias && backward.deterministic) d_bias = summed_to(args.bias.shape(), *d_bias);
+  std::map<std::string, Array> d_mod_inputs;
+  for (const attnjit_mod_input& gradient : backward.d_mod_inputs)
+    d_mod_inputs[gradient.name] = array(memory_of(gradient)).download();
   return {gathered(array(backward.d_q).download(), sizes_.q(), q_lens_, q_starts_, {}),
           gathered(array(backward.d_k).download(), sizes_.k(), kv_lens_, kv_starts_, left_pads_),
           gathered(array(backward.d_v).download(), sizes_.v(), kv_lens_, kv_starts_, left_pads_),
           d_bias,
           if_given(backward.d_sinks),
-          gathered(array(args.out).download(), sizes_.out(), q_lens_, q_starts_, {})};
+          gathered(array(args.out).download(), sizes_.out(), q_lens_, q_starts_, {}),
+          d_mod_inputs};
 }
 
 }  // namespace attnjit::harness

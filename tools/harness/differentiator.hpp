@@ -20,6 +20,7 @@ class Differentiator {
 
  public:
   std::vector<Sum> d_q, d_k, d_v, d_bias, d_sinks;
+  std::map<std::string, std::vector<Sum>> d_mod_inputs;
   double largest_term = 0;  ///< The largest of the terms that cancel in dS.
 
   /// With no `given_out`, it works the output out itself.
@@ -33,6 +34,8 @@ class Differentiator {
         upstream_(upstream),
         given_out_(std::move(given_out)),
         sizes_(problem.sizes()) {
+    for (const std::string& name : problem.mods.learned())
+      d_mod_inputs[name].resize(problem.mods.inputs.at(name).values.size());
     for (std::int64_t batch = 0; batch < sizes_.batch; ++batch) {
       for (std::int64_t query = 0; query < problem.sequence(batch).q_len; ++query) {
         for (std::int64_t head = 0; head < sizes_.heads; ++head) add_row({batch, query, head});
@@ -135,7 +138,14 @@ class Differentiator {
       if (problem_.bias)
         d_bias[problem_.bias->broadcast_index(at.batch, at.head, at.query, each.key)] +=
             d_score * each.score.by_bias;
+      if (problem_.mods.by_inputs) add_to_inputs(at, each, d_score);
     }
+  }
+
+  void add_to_inputs(RowIndex at, const Seen& seen, Sum d_score) {
+    for (const auto& [input, element, slope] :
+         problem_.mods.by_inputs(seen.score.before_mod, problem_.place(at, seen.key)))
+      d_mod_inputs.at(input).at(element) += d_score * slope;
   }
 
   const Problem& problem_;

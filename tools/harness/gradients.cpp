@@ -36,6 +36,10 @@ class Comparison {
       check("dBias", got.d_bias.value(), [](const auto& all) -> auto& { return all.d_bias; });
     if (problem_.sinks)
       check("dSinks", got.d_sinks.value(), [](const auto& all) -> auto& { return all.d_sinks; });
+    for (const std::string& name : problem_.mods.learned()) {
+      check("d_" + name, got.d_mod_inputs.at(name),
+            [&](const auto& all) -> auto& { return all.d_mod_inputs.at(name); });
+    }
   }
 
  private:

@@ -20,6 +20,7 @@ struct Gradients {
   Array d_q, d_k, d_v;
   std::optional<Array> d_bias, d_sinks;
   Array out;  ///< The output that they were worked out from.
+  std::map<std::string, Array> d_mod_inputs;
 };
 
 struct GradientVerdict {

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <complex>
 
+#include "spec/mod_spec.hpp"
+
 namespace attnjit::harness {
 
 namespace {
@@ -141,6 +143,15 @@ double Problem::dropout_factor(RowIndex at, std::int64_t key) const {
   return own < std::round(rate * 65536) ? 0 : 1 / (1 - rate);
 }
 
+std::set<std::string> HostMods::learned() const {
+  ModSpec spec{.derivative = derivative};
+  for (const auto& input : inputs) spec.inputs.push_back({input.first});
+  std::set<std::string> names;
+  for (const DerivativeStatement& statement : spec.statements())
+    names.insert(spec.inputs[statement.input].name);
+  return names;
+}
+
 Score Problem::score(RowIndex at, std::int64_t key, double product) const {
   Score score{product, 1, 1};
   if (const float softcap = options.softcap; softcap > 0) {
@@ -153,6 +164,7 @@ Score Problem::score(RowIndex at, std::int64_t key, double product) const {
     const std::int64_t apart = std::abs(own.query_position(at.query) - own.key_position(key));
     score.value -= alibi_slope(*this, at) * static_cast<double>(apart);
   }
+  score.before_mod = score.value;
   if (mods.differentiate) score.by_bias = mods.differentiate(score.value, place(at, key));
   if (mods.modify) score.value = mods.modify(score.value, place(at, key));
   score.by_product *= score.by_bias;

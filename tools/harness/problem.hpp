@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -59,6 +60,14 @@ struct Place {
 /// A score, with its derivatives by the bias and by the scaled q.k.
 struct Score {
   double value, by_bias, by_product;
+  double before_mod = 0;
+};
+
+/// A score_mod's derivative by one element of one of its inputs.
+struct InputSlope {
+  std::string input;
+  std::int64_t element;
+  double slope;
 };
 
 // NOLINTBEGIN(readability-redundant-member-init)
@@ -70,6 +79,10 @@ struct HostMods {
   std::map<std::string, Array> inputs{};  ///< An array with no axes is a number.
   std::string derivative{};               ///< The score_mod's, by its score.
   std::function<double(double, const Place&)> differentiate{};
+  std::function<std::vector<InputSlope>(double, const Place&)> by_inputs{};
+
+  /// The names of the inputs by which `derivative` differentiates.
+  std::set<std::string> learned() const;
 };
 
 /// Each is [batch, heads, queries, keys], with an element for each score.

@@ -10,6 +10,7 @@ namespace {
 
 /// Additions that straddle cache lines are slower, and a workspace need not be aligned to them.
 constexpr std::size_t dq_accum_alignment = 256;
+constexpr std::int64_t cleared_bytes_per_cta = 16 << 10;
 
 /// The offsets of the parts of its workspace, which starts with the main kernel's tile counter.
 struct GradientOffsets {
@@ -38,7 +39,9 @@ std::size_t gradient_bytes(const Call& call, const Traits& main) {
 std::optional<StepSize> preprocess_size(const Job& job, const Pass& pass) {
   // With few queries, it may still have much of dK and dV to clear.
   const std::int64_t cleared = clears_d_kv(*job.backward) ? count_key_tiles(job.call, 64) : 0;
-  const auto wanted = std::max<std::int64_t>({pass.tiles.count, cleared, 1});
+  auto wanted = std::max<std::int64_t>({pass.tiles.count, cleared, 1});
+  for (const View& gradient : job.backward->d_mod_inputs)
+    wanted = std::max(wanted, gradient.end_byte / cleared_bytes_per_cta);
   return StepSize{{looping_ctas(wanted, job.all_sms)}, gradient_bytes(job.call, pass.traits)};
 }
 

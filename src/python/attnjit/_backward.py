@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from attnjit import _launch
 from attnjit._abi import Error
+from attnjit._call import MOD_INPUT
 from attnjit._dlpack import DLPackArrays
 from attnjit._fields import RETURNED
 from attnjit._names import RAGGED_NAMES, renamed
-from attnjit._options import flag, known, length_bound, number
+from attnjit._options import flag, is_mapping, known, length_bound, number
 from attnjit._tensors import is_array, is_torch
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ class Gradients:
     v: torch.Tensor
     bias: torch.Tensor | None
     sinks: torch.Tensor | None
+    mod_inputs: Mapping[str, torch.Tensor] = field(default_factory=dict)
 
 
 def backward(
@@ -43,6 +46,7 @@ def backward(
     d_lse: torch.Tensor | None = None,
     bias_gradient: bool = False,
     sinks_gradient: bool = False,
+    mod_input_gradients: Sequence[str] = (),
     cu_seqlens_q: torch.Tensor | None = None,
     cu_seqlens_k: torch.Tensor | None = None,
     max_seqlen_q: int = 0,
@@ -60,7 +64,8 @@ def backward(
 
     `out` and `lse` may be those of attention over more keys than `k`, as in ring attention. The
     gradient of q is then the share of these keys. Those of the bias and the sinks cost extra, and
-    are None without `bias_gradient` and `sinks_gradient`.
+    are None without `bias_gradient` and `sinks_gradient`. `mod_input_gradients` names the
+    tensors among `mod_inputs` that get one.
     """
     for name, tensor in {"d_out": d_out, "q": q, "k": k, "v": v, "out": out, "lse": lse}.items():
         if not is_array(tensor) or is_torch(tensor) != is_torch(d_out):
@@ -71,6 +76,8 @@ def backward(
     for name in wanted:
         if extras.get(name) is None:
             raise Error("invalid_argument", name, "missing", f"pass it with {name}_gradient")
+    _check_learned(mod_input_gradients, extras.get("mod_inputs"))
+    wanted += [MOD_INPUT + name for name in mod_input_gradients]
     for name in ("out", "out_dtype", *RETURNED, *(result.field for result in RETURNED.values())):
         if extras.get(name) is not None:
             raise Error("invalid_argument", name, "a keyword", "leave it to the forward call")
@@ -108,4 +115,20 @@ def backward(
     except Error as error:
         raise renamed(error, RAGGED_NAMES) from None
     others = dict(zip(wanted, rest, strict=True))
-    return Gradients(q=d_q, k=d_k, v=d_v, bias=others.get("bias"), sinks=others.get("sinks"))
+    return Gradients(
+        q=d_q,
+        k=d_k,
+        v=d_v,
+        bias=others.get("bias"),
+        sinks=others.get("sinks"),
+        mod_inputs={name: others[MOD_INPUT + name] for name in mod_input_gradients},
+    )
+
+
+def _check_learned(names: object, inputs: Any) -> None:
+    tensors = [name for name in inputs if is_array(inputs[name])] if is_mapping(inputs) else []
+    if not isinstance(names, (tuple, list)) or any(
+        name not in tensors or names.count(name) > 1 for name in names
+    ):
+        remedy = "pass a list of names of tensors in mod_inputs, each once"
+        raise Error("invalid_argument", "mod_input_gradients", f"{names!r:.80}", remedy)

@@ -29,6 +29,8 @@ Call: TypeAlias = dict[str, Any]
 
 # Each keyword that makes a call write in place, and the argument that it writes.
 WRITES = {**{name: name for name in WRITTEN}, "k_new": "k", "v_new": "v"}
+# Where one name must stand for a tensor among the mods' inputs, it is this and the input's own.
+MOD_INPUT = "mod_inputs."
 _KEYWORDS = {
     **KEYWORDS,
     "heads_first": Keyword("heads_first", ()),  # q, k, v and out are [batch, heads, length, dim].
@@ -112,6 +114,12 @@ def fill(framework: Framework, args: Structure, arrays: Call, **own_names: str) 
 def written_names(call: Call) -> list[str]:
     """The arguments that the call changes in place."""
     return [written for name, written in WRITES.items() if call.get(name) is not None]
+
+
+def tensor_named(call: Call, name: str) -> Any:
+    if name.startswith(MOD_INPUT):
+        return call["mod_inputs"][name.removeprefix(MOD_INPUT)]
+    return call[name]
 
 
 def block_mask_size(size: tuple[int, int]) -> tuple[int, int]:

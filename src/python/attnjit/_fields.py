@@ -218,6 +218,8 @@ class BackwardArgs(ctypes.Structure):
         ("d_sinks", Tensor),
         ("score_mod_derivative", ctypes.c_char_p),
         ("deterministic", ctypes.c_int64),
+        ("d_mod_inputs", ctypes.POINTER(ModInput)),
+        ("d_mod_input_count", ctypes.c_size_t),
     )
 
 

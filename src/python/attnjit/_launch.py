@@ -7,8 +7,18 @@ from typing import Any, NamedTuple, Protocol
 
 from attnjit import _abi
 from attnjit._abi import AlreadyRead, Error, Reader
-from attnjit._call import PLACES, WRITES, Call, describe, fill, plainer_forms, written_names
-from attnjit._fields import RETURNED, BackwardArgs, ForwardArgs
+from attnjit._call import (
+    MOD_INPUT,
+    PLACES,
+    WRITES,
+    Call,
+    describe,
+    fill,
+    plainer_forms,
+    tensor_named,
+    written_names,
+)
+from attnjit._fields import RETURNED, BackwardArgs, ForwardArgs, ModInput, Tensor
 from attnjit._tensors import extent
 
 # A call's results by the names of their fields: "out", then those of RETURNED that it asks for.
@@ -98,7 +108,9 @@ def backward(framework: Framework, call: Call, upstream: Upstream, wanted: list[
     _abi.launch("attnjit_backward", args, stream)
     framework.finish([])
     for name in wanted:
-        gradients[f"d_{name}"] = framework.sum_like(gradients[f"d_{name}"], call[name])
+        gradients[f"d_{name}"] = framework.sum_like(
+            gradients[f"d_{name}"], tensor_named(call, name)
+        )
     return list(gradients.values())
 
 
@@ -110,14 +122,22 @@ def describe_backward(
     q, deterministic = call["q"], bool(call.get("deterministic"))
     gradients = {f"d_{name}": framework.empty_like(q, call[name]) for name in ("q", "k", "v")}
     for name in wanted:
+        shape = tensor_named(call, name).shape
         # The kernel would sum a broadcast bias's gradient with atomics, in no fixed order.
-        shape = _every_score(forward_args) if name == "bias" and deterministic else call[name].shape
+        if name == "bias" and deterministic:
+            shape = _every_score(forward_args)
         gradients[f"d_{name}"] = framework.empty(q, shape, "float32")
 
     args = BackwardArgs(sizeof(BackwardArgs), pointer(forward_args), deterministic=deterministic)
     if call.get("score_mod_derivative") is not None:
         args.score_mod_derivative = call["score_mod_derivative"].encode()
-    fill(framework, args, {"d_out": upstream.d_out, "d_lse": upstream.d_lse, **gradients})
+    fields = {"d_out": upstream.d_out, "d_lse": upstream.d_lse, **gradients}
+    if inputs := [name for name in wanted if name.startswith(MOD_INPUT)]:
+        args.d_mod_input_count = len(inputs)
+        args.d_mod_inputs = (ModInput * len(inputs))(
+            *(_mod_input(framework, name, fields.pop(f"d_{name}")) for name in inputs)
+        )
+    fill(framework, args, fields)
     return args, stream, gradients
 
 
@@ -139,6 +159,11 @@ def new_results(framework: Framework, call: Call) -> Results:
 def output_shape(q: Any, v: Any) -> tuple[int, ...]:
     extent("q", q, -3)
     return *q.shape[:-1], extent("v", v, -1)
+
+
+def _mod_input(framework: Framework, name: str, array: Any) -> ModInput:
+    tensor = Tensor.from_buffer_copy(framework.read(name, array))
+    return ModInput(name.removeprefix(MOD_INPUT).encode(), tensor)
 
 
 def _shape_of(axes: tuple[str, ...], q: Any) -> tuple[int, ...]:

@@ -4,6 +4,7 @@
 #include "arch/warp_lanes.hpp"
 #include "attention/backward/query_iterator.hpp"
 #include "attention/score_pipeline.hpp"
+#include "kernels/backward/mod_gradient.hpp"
 
 namespace attnjit::device {
 
@@ -68,7 +69,7 @@ class ScoreGradient {
 
   /// Turns dP into dS = P * (dP - delta), in place, and takes that back through the score function.
   /// The call's scale is left out. Of all threads that work out the same scores, one `owns` them,
-  /// and adds to the gradient of the bias.
+  /// and adds to the gradients of the bias and of the mod's inputs.
   ATTNJIT_INLINE void to_d_s(const Fragment<Layout>& p, Fragment<Layout>& d_p, const auto& deltas,
                              bool owns) const {
     ATTNJIT_UNROLL
@@ -84,6 +85,11 @@ class ScoreGradient {
         }
         slopes_.template back_to_bias<Traits>(gradient, weight, r, j);
       });
+    }
+    if constexpr (Traits::mod_gradients) {
+      const ModGradient<Traits, Layout> mod(params_, tile_, step_.block, slopes_.score_mod);
+      if (owns) mod.add_to_inputs(d_p);
+      mod.back_to_scores(d_p);
     }
     if (Traits::biased && owns && params_.d_bias.data != nullptr) add_to_d_bias(d_p);
     slopes_.template back_to_product<Traits>(d_p);

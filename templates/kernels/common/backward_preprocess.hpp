@@ -29,6 +29,14 @@ ATTNJIT_INLINE void clear(const Region& region) {
   }
 }
 
+template <class Traits>
+ATTNJIT_INLINE void clear(const InputGradient& gradient) {
+  ATTNJIT_NO_UNROLL
+  for (i64 index = i64{cta_index()} * Traits::threads + thread_index(); index < gradient.elements;
+       index += i64{cta_count()} * Traits::threads)
+    gradient.data[index] = 0;
+}
+
 /// This lane's part of delta = dO . O, which equals the row's sum of P * dP.
 template <class Traits, int Width>
 ATTNJIT_INLINE float lane_delta(const Params& params, const Row& row) {
@@ -134,6 +142,7 @@ template <class Traits>
 ATTNJIT_INLINE void backward_preprocess(const Params& params) {
   if (cta_index() == 0 && thread_index() == 0) *params.forward.schedule.counter = 0;
   if (params.d_bias.data != nullptr) clear<Traits, float, 1>(params.d_bias);
+  for (const InputGradient& gradient : params.d_mod_inputs) clear<Traits>(gradient);
   if (params.aligned) {
     preprocess_in_pieces<Traits, 8>(params);
   } else {

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 from attnjit import _abi
 from attnjit._abi import Error
-from attnjit._call import Call, text
+from attnjit._call import MOD_INPUT, Call, text
 from attnjit._fields import DIFFERENTIABLE, DTYPES, FORWARD_ONLY
 from attnjit._launch import Results, Upstream, result_names
 from attnjit._options import is_mapping
@@ -76,7 +76,7 @@ def differentiable(call: Call) -> Call:
     if mod_inputs := call.get("mod_inputs"):
         for name, value in mod_inputs.items():
             if isinstance(value, torch.Tensor) and value.requires_grad:
-                raise no_gradient(f"mod_inputs[{name!r}]")
+                _require_statement(name, call.get("score_mod_derivative"))
     for name in ("q", "k", "v"):
         if isinstance(call[name], torch.Tensor) and call[name].dtype in _WITHOUT_GRADIENTS:
             remedy = f"8 bits have no gradients; use 16 or 32, {_OR_NO_GRAD}"
@@ -101,6 +101,13 @@ def no_second_derivative() -> Error:
     return Error("unsupported", "create_graph", True, remedy)
 
 
+def _require_statement(name: str, derivative: object) -> None:
+    statement = f"{name}.derivative("
+    if not isinstance(derivative, str) or statement not in derivative:
+        remedy = f'add "{statement}...) += ...;" to score_mod_derivative, detach it, {_OR_NO_GRAD}'
+        raise Error("unsupported", f"mod_inputs[{name!r}].requires_grad", True, remedy)
+
+
 def upstream_of(
     out: torch.Tensor, lse: torch.Tensor, d_out: torch.Tensor | None, d_lse: torch.Tensor | None
 ) -> Upstream:
@@ -111,7 +118,8 @@ def upstream_of(
 def wanted_among(names: list[str], needed: list[bool]) -> list[str]:
     """The needed gradients beyond those of q, k and v. `needed` has a flag for each of `names`."""
     pairs = zip(names, needed, strict=False)
-    return [name for name, is_needed in pairs if is_needed and name in DIFFERENTIABLE[3:]]
+    wanted = [name for name, is_needed in pairs if is_needed]
+    return [name for name in wanted if name in DIFFERENTIABLE[3:] or name.startswith(MOD_INPUT)]
 
 
 def in_order_of(
@@ -129,10 +137,8 @@ class _Attention(torch.autograd.Function):
         out, lse, *others = launch.forward(call).values()
         # Only saved tensors can be dropped by a checkpoint, and are watched for changes.
         for name in names:
-            del call[name]
+            call.pop(name, None)
         ctx.names, ctx.options = names, call
-        if mod_inputs := call.get("mod_inputs"):
-            tensors += tuple(filter(is_torch, mod_inputs.values()))
         ctx.save_for_backward(out, lse, *tensors)
         if not (ctx.returns_lse or others):
             return out  # Autograd takes microseconds over each further output.
@@ -143,7 +149,8 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_out: torch.Tensor | None, *d_others: torch.Tensor | None) -> Any:
         out, lse, *tensors = ctx.saved_tensors
-        call = {**ctx.options, **dict(zip(ctx.names, tensors, strict=False))}
+        saved = zip(ctx.names, tensors, strict=True)
+        call = {**ctx.options, **{n: t for n, t in saved if not n.startswith(MOD_INPUT)}}
         wanted = wanted_among(ctx.names, ctx.needs_input_grad[2:])
         upstream = upstream_of(out, lse, d_out, d_others[0] if ctx.returns_lse else None)
         # With create_graph, the operator records that there is no second derivative.
@@ -159,6 +166,10 @@ def forward_with_autograd(call: Call) -> Results:
         kind = type(value)
         if kind is torch.Tensor or (kind not in _NO_TENSORS and is_torch(value)):
             names.append(name)
+            tensors.append(value)
+    for name, value in (call.get("mod_inputs") or {}).items():
+        if is_torch(value):
+            names.append(MOD_INPUT + name)
             tensors.append(value)
     fields = result_names(call)
     results = _Attention.apply(call, names, *tensors)
