@@ -43,6 +43,7 @@ std::vector<Constant> constants(const Traits& traits) {
                          flag("split_kv", traits.split_kv),
                          flag("splits_sums", traits.splits_sums()),
                          {"max_sum_steps", traits.max_sum_steps},
+                         flag("stores_ds", traits.stores_ds),
                          {"tile_kv_heads", traits.tile_kv_heads},
                          flag("writes_partials", traits.writes_partials()),
                          flag("batch_invariant", traits.batch_invariant),

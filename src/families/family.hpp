@@ -87,6 +87,17 @@ class KernelFamily {
     return std::nullopt;
   }
 
+  /// One that is faster but for short sequences, and cannot be deterministic.
+  virtual std::optional<Pick> unordered_backward(const Spec& /*spec*/,
+                                                 Platform /*platform*/) const {
+    return std::nullopt;
+  }
+
+  /// One that stores dS, and is faster wherever that takes few enough rounds.
+  virtual std::optional<Pick> storing_backward(const Spec& /*spec*/, Platform /*platform*/) const {
+    return std::nullopt;
+  }
+
   /// For a call with prefill in it: the class of its decodes, if they deserve a pass of their own.
   virtual std::optional<ShapeClass> separate_decodes(const Call& /*call*/) const {
     return std::nullopt;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "families/common/looping.hpp"
 #include "families/family.hpp"
 #include "families/params.hpp"
 #include "families/split_kv.hpp"
@@ -10,9 +11,10 @@
 namespace attnjit {
 namespace {
 
-std::optional<StepSize> two_pass_backward_size(const Job& job, const Pass& pass) {
+std::optional<StepSize> key_and_query_tiles_size(const Job& job, const Pass& pass) {
   if (!job.backward->has_scores()) return StepSize{};
-  const std::int64_t tiles = std::max(count_key_pieces(job.call, pass), pass.tiles.count);
+  const std::int64_t query_tiles = has_dq_accumulator(pass.traits) ? 0 : pass.tiles.count;
+  const std::int64_t tiles = std::max(count_key_pieces(job.call, pass), query_tiles);
   return StepSize{whole_tile_grid(job, pass.traits, tiles),
                   partial_dkv_bytes(job.call, pass.sum_parts)};
 }
@@ -56,14 +58,25 @@ device::ForwardParams& pack_forward_step(const Dispatch& dispatch) {
   return params;
 }
 
+bool has_dq_accumulator(const Traits& main) {
+  return family_of(main).dq_accumulator(main).floats > 0;
+}
+
+std::optional<StepSize> postprocess_size(const Job& job, const Pass& pass) {
+  if (!job.backward->has_scores()) return std::nullopt;
+  return StepSize{{common::looping_ctas(pass.tiles.count, job.all_sms)}};
+}
+
+void launch_postprocess(const Dispatch& dispatch) { dispatch.launch(&dispatch.arguments.params); }
+
 constinit const StepType forward_step{
     .size = forward_size,
     .max_workspace = max_forward_workspace,
     .launch = [](const Dispatch& dispatch) { dispatch.launch(&pack_forward_step(dispatch)); },
     .is_main = true};
 
-constinit const StepType two_pass_backward_step{
-    .size = two_pass_backward_size,
+constinit const StepType backward_step{
+    .size = key_and_query_tiles_size,
     .max_workspace = max_partial_dkv_bytes,
     .launch = [](const Dispatch& dispatch) { dispatch.launch(&pack_backward_step(dispatch)); },
     .is_main = true};

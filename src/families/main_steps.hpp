@@ -12,10 +12,18 @@ inline constexpr int max_grid_ctas = 1 << 22;
 /// The kernel takes ForwardParams.
 extern const StepType forward_step;
 
-/// The kernel takes BackwardParams, and makes a pass over the keys and another over the queries.
-extern const StepType two_pass_backward_step;
+/// The kernel takes BackwardParams. Unless it adds to an accumulator of dQ, it makes a pass over
+/// the keys and another over the queries.
+extern const StepType backward_step;
 
 inline constexpr std::string_view two_pass_reason = "one pass gives dK and dV, and another dQ";
+inline constexpr std::string_view one_pass_reason =
+    "one pass over the scores gives all three gradients";
+
+// For the step that rounds an accumulator into dQ.
+bool has_dq_accumulator(const Traits& main);
+std::optional<StepSize> postprocess_size(const Job& job, const Pass& pass);
+void launch_postprocess(const Dispatch& dispatch);
 
 /// The grid of a kernel that takes whole tiles.
 Grid whole_tile_grid(const Job& job, const Traits& traits, std::int64_t tiles);

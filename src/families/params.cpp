@@ -178,7 +178,9 @@ device::BackwardParams pack_backward(const BackwardCall& call, const Pass& pass)
                                 .aligned = std::ranges::all_of(call.matrices(), moves_whole),
                                 .deterministic = call.deterministic,
                                 .split = {},
+                                .round = {},
                                 .d_mod_inputs = {}};
+  params.round.kv_heads = forward.kv_heads();
   for (std::size_t i = 0; i < call.d_mod_inputs.size(); ++i) {
     const View& gradient = call.d_mod_inputs[i];
     params.d_mod_inputs[i] = {static_cast<float*>(gradient.data),

@@ -9,22 +9,22 @@
 
 namespace attnjit {
 
-/// The queries of one head that a block of keys meets in the band of a window or a chunk.
-std::int64_t queries_in_band(const Call& call, int block_keys);
+/// How far apart the keys of one query may lie, under a window or chunks. Otherwise it is huge.
+std::int64_t band_width(const Masking& mask);
 
-/// Under a causal mask the blocks' work falls evenly to nothing, unless a window levels it.
-bool has_falling_work(const Call& call, std::int64_t queries_in_band);
+/// The queries of one head that a block of keys meets, on average.
+std::int64_t mean_queries_met(const Call& call, int block_keys);
 
 /// The kernel that splits its sums, and is otherwise the same. Empty if the family has none.
 std::optional<Traits> with_split_sums(const Traits& backward);
 
 /// The CTAs that share each block of keys. With 0 the call needs no split, and with 1 it needs only
-/// the stretches.
-int count_sum_parts(const Call& call, const Traits& backward);
+/// the stretches, or its rounds' turns.
+int count_sum_parts(const Call& call, const Traits& backward, Rounds rounds = {});
 
-/// The pieces of work, and the room for their partial dK and dV, in a pass that may split its sums.
+/// A round's pieces of work, and the room for their partial dK and dV.
 std::int64_t count_key_pieces(const Call& call, const Pass& pass);
-std::size_t partial_dkv_bytes(const Call& call, int parts);
+std::size_t partial_dkv_bytes(const Call& call, int parts, Rounds rounds = {});
 
 /// Enough for this call, and for the splits that fill the GPU in smaller ones.
 std::size_t max_partial_dkv_bytes(const Call& call, const Traits& backward);

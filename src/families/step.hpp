@@ -11,6 +11,19 @@
 
 namespace attnjit {
 
+/// A backward kernel that stores dS takes its call in rounds, each of which fits a bounded room.
+struct Rounds {
+  int kv_heads = 0;  ///< The most that a round takes. With 0, the one round takes them all.
+  int turns = 1;     ///< Rounds with the same heads take a sequence's tiles of queries in turn.
+
+  int kv_heads_of(const Call& call) const { return kv_heads > 0 ? kv_heads : call.kv_heads(); }
+  int count(const Call& call) const {
+    return kv_heads > 0 ? (call.kv_heads() + kv_heads - 1) / kv_heads * turns : 1;
+  }
+
+  bool operator==(const Rounds&) const = default;
+};
+
 /// A main kernel, and the sequences of a call that it takes. Most calls have one pass.
 struct Pass {
   Traits traits;
@@ -19,6 +32,7 @@ struct Pass {
   int max_q_rows = View::max_extent;
   int number = 0;  ///< Its place among the call's passes, each of which has its own trace records.
   int sum_parts = 0;  ///< The CTAs that share a block of keys, if the kernel splits its sums.
+  Rounds rounds{};    // NOLINT(readability-redundant-member-init)
 };
 
 /// A call, and the SMs that it runs on.
@@ -58,6 +72,7 @@ struct Dispatch {
   char* workspace;  ///< The step's own part, aligned to 16 bytes. It lasts until the call ends.
   Arguments& arguments;
   Launcher launcher;
+  int round = 0;
 
   void launch(void* params, Start start = Start::in_order) const {
     launcher.launch(grid.ctas, params, start);

@@ -19,6 +19,7 @@ const KindNames& names_of(KernelKind kind) {
       {backward, "backward", "", true},
       {backward_preprocess, "backward_preprocess", "deltas", true},
       {backward_postprocess, "backward_postprocess", "round_queries", true},
+      {dq_product, "dq_product", "dq_product", true},
       {sum_dkv, "sum_dkv", "sum_dkv", true},
       {sink_gradient, "sink_gradient", "sink_gradient", false},
       {plan, "plan", "plan", false},
@@ -74,11 +75,11 @@ std::string kernel_name(const Traits& traits) {
   const KindNames& names = names_of(traits.kind);
   const std::string dims = names.has_dims ? dims_suffix(spec) : "";
   const std::string_view invariant = traits.batch_invariant ? "_invariant" : "";
+  const bool has_mask = traits.kind == KernelKind::plan || traits.kind == KernelKind::dq_product;
   if (!traits.is_main())
-    return fmt::format(
-        "attnjit_{}{}{}{}{}", names.symbol, dims,
-        traits.kind == KernelKind::plan ? fmt::format("_{}", mask_names.of(spec.mask)) : "",
-        feature_suffix(spec.forward()), traits.one_block ? "_short" : invariant);
+    return fmt::format("attnjit_{}{}{}{}{}", names.symbol, dims,
+                       has_mask ? fmt::format("_{}", mask_names.of(spec.mask)) : "",
+                       feature_suffix(spec.forward()), traits.one_block ? "_short" : invariant);
   const KernelFamily& family = family_of(traits);
   return fmt::format("attnjit_{}{}{}{}_{}{}_{}x{}{}{}", family.name(), dims,
                      traits.values_in_keys ? "_latent" : "", family.name_suffix(traits),

@@ -16,6 +16,7 @@ enum class KernelKind : std::uint8_t {
   backward,
   backward_preprocess,
   backward_postprocess,
+  dq_product,
   sum_dkv,
   sink_gradient,
   plan,
@@ -53,6 +54,7 @@ struct Traits {
   int output_threads = 0;        ///< The threads that hold O, in a family that splits keys.
   int subtotal_floats = 0;       ///< The room that each needs for a subtotal of such chunks.
   int max_sum_steps = 0;         ///< Set in a backward kernel that splits the sums of dK and dV.
+  bool stores_ds = false;        ///< It leaves dS in the workspace, and another kernel makes dQ.
   bool exact_maths = false;      ///< It takes none of the shortcuts that cost the last bits.
   bool traced = false;           ///< It notes when and where each tile runs.
   Plan plan{};                   // NOLINT(readability-redundant-member-init)

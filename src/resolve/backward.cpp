@@ -1,6 +1,7 @@
 #include "resolve/backward.hpp"
 
 #include "families/split_sums.hpp"
+#include "families/stored_ds.hpp"
 #include "resolve/steps.hpp"
 
 namespace attnjit {
@@ -24,24 +25,54 @@ bool has_short_sequences(const Call& call) {
 
 /// The family's kernel for long sequences, if it has one and they are. On Hopper it loses 4% where
 /// a block of keys meets 500 queries of a head, and gains 3% at 2,000.
-Pick whole_sums(const Call& call, const FamilyChoice& choice) {
+Pick ordered(const Call& call, const FamilyChoice& choice) {
   constexpr std::int64_t many_queries = 1280;
-  if (const auto pick = choice.family.long_backward(call.spec, choice.platform);
-      pick && !call.q.empty()) {
-    const std::int64_t most = queries_in_band(call, pick->traits.block_keys);
-    const std::int64_t mean = std::min(most, call.total_queries() / call.batch.size);
-    if (mean / (has_falling_work(call, most) ? 2 : 1) >= many_queries) return *pick;
-  }
+  const auto pick = choice.family.long_backward(call.spec, choice.platform);
+  if (pick && !call.q.empty() && mean_queries_met(call, pick->traits.block_keys) >= many_queries)
+    return *pick;
   return choice.family.backward(call.spec, choice.platform);
+}
+
+/// The family's kernel that adds to dQ in any order, if it has one and the call may take it.
+std::optional<Pick> unordered(const Call& call, bool deterministic, const FamilyChoice& choice) {
+  if (deterministic || call.batch.max_k <= short_length) return std::nullopt;
+  return choice.family.unordered_backward(call.spec, choice.platform);
+}
+
+/// The family's kernel that stores dS, if it has one and that pays.
+std::optional<BackwardPick> storing(const Call& call, const FamilyChoice& choice,
+                                    const Forced& forced) {
+  auto pick = choice.family.storing_backward(call.spec, choice.platform);
+  if (!pick) return std::nullopt;
+  const auto rounds =
+      plan_rounds(call, pick->traits, forced.round_bytes.value_or(round_bytes(call, pick->traits)));
+  if (!rounds || !(forced.round_bytes || do_rounds_pay(call, pick->traits, *rounds)))
+    return std::nullopt;
+  const int parts = count_sum_parts(call, pick->traits, *rounds);
+  if (const auto split = with_split_sums(pick->traits); split && parts > 0) pick->traits = *split;
+  return BackwardPick{*std::move(pick), parts, *rounds};
 }
 
 }  // namespace
 
-std::vector<Traits> list_whole_sums(const Spec& spec, const FamilyChoice& choice) {
+std::vector<Traits> list_whole_sums(const Spec& spec, const FamilyChoice& choice, bool is_fastest) {
   std::vector<Traits> kernels{choice.family.backward(spec, choice.platform).traits};
-  if (const auto pick = choice.family.long_backward(spec, choice.platform))
-    kernels.push_back(pick->traits);
+  if (!is_fastest) return kernels;
+  for (const auto rule : {&KernelFamily::long_backward, &KernelFamily::unordered_backward,
+                          &KernelFamily::storing_backward}) {
+    if (const auto pick = (choice.family.*rule)(spec, choice.platform))
+      kernels.push_back(pick->traits);
+  }
   return kernels;
+}
+
+std::size_t max_backward_workspace(const Call& call, const FamilyChoice& choice, bool is_fastest) {
+  std::size_t bytes = 0;
+  for (const Traits& whole : list_whole_sums(call.spec, choice, is_fastest)) {
+    if (!whole.stores_ds || storing(call, choice, {}))
+      bytes = std::max(bytes, max_workspace(call, with_split_sums(whole).value_or(whole)));
+  }
+  return bytes;
 }
 
 std::optional<std::size_t> backward_allowance(const Call& call) {
@@ -49,23 +80,31 @@ std::optional<std::size_t> backward_allowance(const Call& call) {
   return std::max(bytes_per_q_element * call.total_rows() * call.spec.head_dim, least_allowance);
 }
 
-BackwardPick pick_backward(const Call& call, const FamilyChoice& choice, const Forced& forced) {
+BackwardPick pick_backward(const Call& call, bool deterministic, const FamilyChoice& choice,
+                           const Forced& forced) {
   if (auto small = pick_for_short_sequences(call, choice, forced)) return {*std::move(small)};
   const std::optional<std::size_t> allowance = backward_allowance(call);
   const auto is_allowed = [&](const Traits& traits) {
     return !allowance || max_workspace(call, traits) <= *allowance;
   };
-  const Pick whole = whole_sums(call, choice);
+  const auto fits = [&](const Traits& traits) {
+    return is_allowed(traits) && fits_given_workspace(call, traits);
+  };
+  if (const auto stored = storing(call, choice, forced); stored && fits(stored->pick.traits))
+    return *stored;
+
+  const std::optional<Pick> faster = unordered(call, deterministic, choice);
+  const Pick whole = faster && fits(faster->traits) ? *faster : ordered(call, choice);
   // A workspace that was sized for fewer keys only costs the call its split.
   if (const std::optional<Traits> split = with_split_sums(whole.traits)) {
     const int parts = count_sum_parts(call, *split);
-    if (parts > 0 && is_allowed(*split) && fits_given_workspace(call, *split)) {
+    if (parts > 0 && fits(*split)) {
       return {{*split, parts > 1 ? "too few blocks of keys would fill the GPU, so CTAs share them"
                                  : "the sums of dK and dV are too long to make in one go"},
               parts};
     }
   }
-  if (is_allowed(whole.traits) && fits_given_workspace(call, whole.traits)) return {whole};
+  if (fits(whole.traits)) return {whole};
 
   const std::optional<FamilyChoice> second =
       second_choice(call.spec, choice.platform.target, forced);
@@ -76,6 +115,7 @@ BackwardPick pick_backward(const Call& call, const FamilyChoice& choice, const F
     return {{lean, "two passes spare short sequences a padded accumulator of dQ"}};
   return {{lean, "two passes need no accumulator of dQ"},
           0,
+          {},
           Error(ErrorCode::unsupported, "workspace_bytes", fmt::to_string(call.workspace.end_byte),
                 fmt::format("the {} family needs {}", choice.family.name(),
                             max_workspace(call, whole.traits)))};

@@ -18,6 +18,7 @@ struct Forced {
   std::optional<Family> family;
   std::optional<Target> warp_target;  ///< Whose tiles and instructions the warp family takes.
   std::map<std::pair<Target, Spec>, TunedTiles> tuned;
+  std::optional<std::size_t> round_bytes;  ///< dS is stored in this room, whether that pays or not.
 
   Forced() = default;
   Forced(Family only) : family(only) {}  // NOLINT(*-explicit-*)

@@ -83,24 +83,28 @@ Resolution forward_passes(const Call& call, FamilyChoice& choice, const Forced& 
   return resolution;
 }
 
-Resolution backward_pass(const Call& call, FamilyChoice& choice, const Forced& forced) {
-  auto [pick, sum_parts, obstacle] = pick_backward(call, choice, forced);
+Resolution backward_pass(const Call& call, bool deterministic, FamilyChoice& choice,
+                         const Forced& forced) {
+  auto [pick, sum_parts, rounds, obstacle] = pick_backward(call, deterministic, choice, forced);
   const Tiles tiles = cut_backward_tiles(call, pick.traits.tile_rows);
   Resolution resolution = in_one_pass(call, std::move(pick), tiles, choice);
   resolution.passes[0].sum_parts = sum_parts;
+  resolution.passes[0].rounds = rounds;
   if (obstacle) resolution.obstacle = std::move(obstacle);
   require_countable("k.shape", count_key_pieces(call, resolution.passes[0]));
   return resolution;
 }
 
-Resolution resolve_in(FamilyChoice& choice, const Call& call, const Forced& forced) {
-  return call.spec.backward ? backward_pass(call, choice, forced)
-                            : forward_passes(call, choice, forced);
+Resolution resolve_in(FamilyChoice& choice, const Call& call, const BackwardCall* backward,
+                      const Forced& forced) {
+  return call.spec.backward
+             ? backward_pass(call, backward != nullptr && backward->deterministic, choice, forced)
+             : forward_passes(call, choice, forced);
 }
 
 Resolution resolve_in(FamilyChoice& choice, std::shared_ptr<const Repacking> repacking,
-                      const Forced& forced) {
-  Resolution resolution = resolve_in(choice, repacking->call(), forced);
+                      const BackwardCall* backward, const Forced& forced) {
+  Resolution resolution = resolve_in(choice, repacking->call(), backward, forced);
   resolution.repacking = std::move(repacking);
   return resolution;
 }
@@ -132,7 +136,7 @@ std::optional<Resolution> resolve_on_copies(const Call& call, const BackwardCall
   auto repacking = std::make_shared<const Repacking>(call, backward, choice.family, padded);
   if (repacking->copies_large_cache())
     return decline("the cache is too large to copy for each call");
-  Resolution resolution = resolve_in(choice, repacking, forced);
+  Resolution resolution = resolve_in(choice, repacking, backward, forced);
   if (!fits_given_workspace(repacking->call(), resolution.traits()) ||
       (!call.workspace.empty() && std::cmp_less_equal(call.workspace.end_byte, repacking->bytes())))
     return decline("the workspace has no room for copies, which a query of these tensors counts");
@@ -149,9 +153,10 @@ Resolution resolve_any(const Call& call, const BackwardCall* backward,
       throw Error(*choice.obstacle);
   }
   if (!call.q_rope.given() || choice.family.reads_q_rope(call))
-    return resolve_in(choice, call, forced);
-  return resolve_in(
-      choice, std::make_shared<const Repacking>(call, nullptr, choice.family, call.spec), forced);
+    return resolve_in(choice, call, backward, forced);
+  return resolve_in(choice,
+                    std::make_shared<const Repacking>(call, nullptr, choice.family, call.spec),
+                    nullptr, forced);
 }
 
 void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced& forced,
@@ -162,7 +167,7 @@ void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced
   const auto& [family, platform, obstacle] = choice;
   if (spec.backward) {
     const bool is_fastest = kernels.empty();  // No other family is asked to split its sums.
-    for (const Traits& whole : list_whole_sums(spec, choice)) {
+    for (const Traits& whole : list_whole_sums(spec, choice, is_fastest)) {
       add(whole);
       if (const auto split = with_split_sums(whole); split && is_fastest) add(*split);
     }

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "families/common/kernels.hpp"
-#include "families/split_sums.hpp"
 #include "resolve/backward.hpp"
 
 namespace attnjit {
@@ -69,10 +68,12 @@ Steps plan_steps(const Job& given, const Resolution& resolution) {
   add(leading_steps(resolution.traits()), passes[0]);
   // Passes run one after the other, so they share their part of the workspace.
   const std::size_t shared_from = used;
+  steps.round_begin = steps.list.size();
   for (std::size_t i = passes.size(); i-- > 0;) {
     used = shared_from;
     add(own_steps(passes[i].traits), passes[i]);
   }
+  steps.round_end = steps.list.size();
   add(trailing_steps, passes[0]);
   return steps;
 }
@@ -114,8 +115,7 @@ std::size_t largest_workspace(const Call& given, const Resolution& resolution,
       bytes = std::max(bytes, max_workspace(call, plain.traits));
       continue;
     }
-    for (const Traits& whole : list_whole_sums(call.spec, choice))
-      bytes = std::max(bytes, max_workspace(call, with_split_sums(whole).value_or(whole)));
+    bytes = std::max(bytes, max_backward_workspace(call, choice, bytes == 0));
   }
   // Calls that would need more than this go without a split, or without an accumulator of dQ.
   if (const auto allowance = call.spec.backward ? backward_allowance(call) : std::nullopt)

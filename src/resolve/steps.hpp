@@ -21,8 +21,9 @@ struct Step {
 struct Steps {
   static constexpr std::size_t capacity = 16;
 
-  InplaceVector<Step, capacity> list;  ///< In the order of their launches.
-  std::size_t main = 0;                ///< Which of them launches the resolution's traits.
+  InplaceVector<Step, capacity> list;          ///< In the order of their launches.
+  std::size_t main = 0;                        ///< Which of them launches the resolution's traits.
+  std::size_t round_begin = 0, round_end = 0;  ///< Those that run again in each round.
   std::size_t workspace_bytes = 0;
 };
 

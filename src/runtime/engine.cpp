@@ -185,11 +185,17 @@ void Engine::run(const Queue& queue, const Call& call, const BackwardCall* backw
   }
   const Job job = repacking ? repacking->job(given) : given;
   Arguments arguments = pack_arguments(job, resolution.passes[0]);
-  for (std::size_t i = 0; i < steps.list.size(); ++i) {
-    const auto& [type, pass, grid, offset] = steps.list[i];
-    if (grid.ctas > 0)
-      type->launch({job, *pass, grid, scratch.at(offset), arguments, {queue, kernels[i]}});
-  }
+  const auto launch = [&](std::size_t begin, std::size_t end, int round) {
+    for (std::size_t i = begin; i < end; ++i) {
+      const auto& [type, pass, grid, offset] = steps.list[i];
+      if (grid.ctas > 0)
+        type->launch({job, *pass, grid, scratch.at(offset), arguments, {queue, kernels[i]}, round});
+    }
+  };
+  launch(0, steps.round_begin, 0);
+  for (int round = 0; round < resolution.passes[0].rounds.count(job.call); ++round)
+    launch(steps.round_begin, steps.round_end, round);
+  launch(steps.round_end, steps.list.size(), 0);
 }
 
 LoadedKernel Engine::load(const Queue& queue, Traits traits) {

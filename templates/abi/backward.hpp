@@ -36,6 +36,21 @@ struct InputGradient {
   u32 elements;
 };
 
+/// The dS of 64 queries and 64 keys, in 16 bits.
+inline constexpr int stored_d_s_bytes = 64 * 64 * 2;
+
+/// The part of a call that one launch of the main kernel takes. That is all of it, unless the
+/// kernel stores dS: a round then has as much as its room holds.
+struct Round {
+  int first_kv_head, kv_heads;
+  Divisor turns;  ///< Rounds with the same heads take a sequence's tiles of queries in turn.
+  int turn;
+  Divisor turn_queries;  ///< From one tile of a round to its next.
+  char* d_s;             ///< Each tile of queries has a slab here, with a place for each block.
+  int head_slabs;
+  int slab_blocks;
+};
+
 /// The backward pass does not pack GQA heads: in `forward`, a tile has one head.
 struct BackwardParams {
   ForwardParams forward;
@@ -50,7 +65,13 @@ struct BackwardParams {
   bool aligned;      ///< All rows can move 16 bytes at a time.
   bool deterministic;
   SplitSums split;
+  Round round;
   InputGradient d_mod_inputs[max_mod_inputs];
+};
+
+struct DqProductParams {
+  TensorMap k;
+  BackwardParams backward;
 };
 
 struct HopperBackwardParams {

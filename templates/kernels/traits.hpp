@@ -67,6 +67,7 @@ concept KernelTraits = requires {
   // The sums of dK and dV.
   Traits::splits_sums;    // CTAs share a block of keys, and leave partial sums in the workspace.
   Traits::max_sum_steps;  // They then start a fresh sum after this many tiles of queries.
+  Traits::stores_ds;      // dS goes to the workspace, in rounds, and another kernel makes dQ.
 
   // Debugging.
   Traits::dump;    // S and P are written out. Only simt does that.
@@ -107,12 +108,12 @@ concept HopperForwardTraits = KernelTraits<Traits> && requires {
   Traits::converter_registers;
 };
 
-/// Here `tile_columns` is what Q and K are padded to.
+/// Here `tile_columns` is what Q and K are padded to. Unless it stores dS, a kernel also has
+/// `Traits::DqWgmma`.
 template <class Traits>
 concept HopperBackwardTraits = KernelTraits<Traits> && requires {
   typename Traits::QkWgmma;  // The wgmma wrapper for S and for dP.
-  typename Traits::DqWgmma;  // The wgmma wrappers for dQ, dK and dV.
-  typename Traits::DkWgmma;
+  typename Traits::DkWgmma;  // The wgmma wrappers for dK and dV.
   typename Traits::DvWgmma;
 
   Traits::value_columns;   // What V and dO are padded to.
@@ -127,7 +128,8 @@ concept HopperBackwardTraits = KernelTraits<Traits> && requires {
 };
 
 /// In the backward pass of warp and simt, `Traits::prefetches` says that a step's rows are loaded
-/// into registers during the step before.
+/// into registers during the step before. In that of warp, `Traits::one_pass` picks one_pass.hpp,
+/// whose atomic additions have `Traits::atomic_floats` each.
 template <class Traits>
 concept WarpTraits = KernelTraits<Traits> && requires {
   typename Traits::QkUnit;  // The MatrixUnit for Q K^T.
@@ -135,6 +137,7 @@ concept WarpTraits = KernelTraits<Traits> && requires {
 
   Traits::row_patches;     // A warp has this many times 16 rows.
   Traits::column_warps;    // The warps that share rows, and divide the columns of O.
+  Traits::splits_terms;    // Those warps also divide the terms of S.
   Traits::stages_queries;  // Q goes through shared memory.
   Traits::holds_queries;   // Q stays in registers.
   Traits::spreads_copies;  // The copies of K and V are started part by part, among the products.

@@ -79,6 +79,27 @@ TEST_CASE("the backward kernels compile cleanly for Hopper") {
   }
 }
 
+TEST_CASE("the kernels that store dS compile cleanly, split or not, and so does their product") {
+  if (const std::string lack = lack_of_compiler({90}); !lack.empty()) skip(lack);
+  int compiled = 0;
+  for (const Traits& traits : list_kernels(training_specs()[3], {90})) {
+    if (!traits.stores_ds && traits.kind != KernelKind::dq_product) continue;
+    check_compiles_cleanly(traits);
+    ++compiled;
+  }
+  CHECK(compiled == 3);
+}
+
+TEST_CASE("warp's backward kernel of one pass compiles cleanly") {
+  const Target target{80};
+  if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
+  const Spec spec = for_training(
+      GENERATE(Spec{DType::bf16, 128, 128, MaskKind::causal}, Spec{DType::fp32, 64, 64}));
+  const Traits traits = list_main_kernels(spec, target, {}).at(2);
+  CHECK_THAT(kernel_name(traits), has("one_pass"));
+  check_compiles_cleanly(traits);
+}
+
 TEST_CASE("a backward kernel compiles cleanly for each instruction set") {
   const std::string name = GENERATE("sm_80", "sm_75", "sm_70", "gfx942", "gfx1100", "gfx1201");
   const Target target = Target::parse("", name);

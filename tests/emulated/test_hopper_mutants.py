@@ -87,7 +87,7 @@ BARRIERS = {
         "",
         "named barrier 1, which has 128 of its 256 threads",
     ),
-    "warpgroups do not meet": (BACKWARD, LOCKSTEP, "Base::sync_consumers();", "", RACE),
+    "warpgroups do not meet": (BACKWARD, LOCKSTEP, "sync_consumers();", "", RACE),
     "no wait for the other warpgroup's dS": (
         f"{BACKWARD.replace('32', '72')} --softcap 5",
         "kernels/hopper/backward/staggered.hpp",

@@ -45,17 +45,17 @@ class Backward : public Gpu {
       fewest = fewest < 0 ? parts : std::min(fewest, parts);
       if (parts == 0) return;
 
-      device.backward.deterministic = false;
-      device.args.sm_margin = 0;
-      const Gradients free = differentiate(runtime, device);
-      check_gradients(problem, upstream, free);
-      device.backward.deterministic = true;
-      device.args.sm_margin = driver().current_device().multiprocessors - 3;
-      device.poison_gradients();
-      runtime.backward(device.args, device.backward);
-      const Gradients ordered = device.gradients();
-      CHECK((identical(ordered.d_k, free.d_k) && identical(ordered.d_v, free.d_v)));
-      check_gradients(problem, upstream, ordered);
+      for (const bool deterministic : {false, true}) {
+        device.backward.deterministic = deterministic;
+        device.args.sm_margin = 0;
+        const Gradients free = differentiate(runtime, device);
+        device.args.sm_margin = driver().current_device().multiprocessors - 3;
+        device.poison_gradients();
+        runtime.backward(device.args, device.backward);
+        const Gradients crowded = device.gradients();
+        CHECK((identical(crowded.d_k, free.d_k) && identical(crowded.d_v, free.d_v)));
+        check_gradients(problem, upstream, crowded);
+      }
     };
     for_each_family(test, problem.q.dtype, true);
     if (fewest < 0) skip("only simt runs here, and it splits no sums");

@@ -21,6 +21,7 @@ struct HostTraits {
   static constexpr bool bool_mask = false;
   static constexpr bool sparse = Sparse;
   static constexpr bool splits_sums = false;
+  static constexpr bool stores_ds = false;
   static constexpr bool skips_blocks = Rows == 192 && !leading_keys && !Sparse;
   static constexpr int tile_rows = Rows;
   static constexpr int block_keys = Keys;

@@ -44,7 +44,7 @@ void check_visits_in_parts(const Training& training, int parts) {
           mask.chunk, mask.sink_tokens, mask.prefix);
   device::BackwardParams params{};
   params.forward = pack_params(call, cut_backward_tiles(call, 2), 4);
-  params.d_k.heads = call.kv_heads();
+  params.round.kv_heads = call.kv_heads();
   params.split.parts = device::Divisor::of(parts);
 
   // By sequence, head and first query.
@@ -71,8 +71,13 @@ void check_visits_in_parts(const Training& training, int parts) {
   for (int query = 0; query < sequence.q_len; ++query) {
     const std::vector<int>& blocks =
         visitors[{call.batch.size - 1, call.heads() - 1, query / 2 * 2}];
-    for (int key = 0; key < sequence.kv_len; ++key)
-      missed += sequence.sees(query, key) && std::ranges::count(blocks, key / 4) != 1 ? 1 : 0;
+    // The product for dQ goes by these, and reads the dS of just the blocks that came.
+    const device::VisitingBlocks<Traits> expected(
+        params.forward, device::Sequences<Traits>(params.forward)[0], query / 2 * 2);
+    for (int key = 0; key < sequence.kv_len; ++key) {
+      const bool came = std::ranges::count(blocks, key / 4) == 1;
+      missed += (sequence.sees(query, key) && !came) || expected.contains(key / 4) != came ? 1 : 0;
+    }
   }
   REQUIRE(missed == 0);
 }
@@ -232,8 +237,8 @@ TEST_CASE("blocks of keys are shared only where too few would fill the GPU") {
   // These blocks make one full wave, and then one and a little.
   CHECK(sum_parts(Training({1, 8192, 8192, 16, 2, 128})) == 0);
   CHECK(sum_parts(Training({1, 9216, 9216, 16, 2, 128})) >= 2);
-  CHECK(sum_parts(causal_training({1, 8192, 8192, 16, 2, 256})) == 0);
-  CHECK(sum_parts(causal_training({1, 8192, 8192, 8, 1, 128}, DType::fp32)) == 2);
+  CHECK(sum_parts(causal_training({1, 8192, 8192, 16, 2, 256})) == 2);
+  CHECK(sum_parts(causal_training({1, 8192, 8192, 8, 1, 128}, DType::fp32)) == 3);
 }
 
 TEST_CASE("sums that are too long for their dtype go in stretches") {
@@ -294,6 +299,54 @@ TEST_CASE("on Hopper, only many short sequences or a tight workspace take the tw
   CHECK(family(tight) == Family::warp);
   const std::optional<Error> obstacle = resolve(tight.call(), {90}).obstacle;
   CHECK((obstacle && obstacle->field() == "workspace_bytes"));
+}
+
+TEST_CASE("wide heads store dS in bounded rounds, unless those would leave the GPU idle") {
+  const auto rounds = [](const Training& training) {
+    const std::size_t bytes = queried_bytes(training);
+    const BackwardCall call = with_workspace(training, bytes).call();
+    const Resolution resolution = resolve(call, {90});
+    CHECK(resolution.traits() == resolve(training.call(), {90}).traits());
+    const std::size_t used =
+        plan_steps({call.forward, &call, 132, 132}, resolution).workspace_bytes;
+    CHECK(used <= bytes);
+    if (!resolution.traits().stores_ds) return 0;
+    CHECK(used < std::size_t{1200} << 20);
+    return resolution.passes[0].rounds.count(call.forward);
+  };
+  CHECK(rounds(causal_training({2, 2048, 2048, 8, 8, 256})) == 1);
+  CHECK(rounds(causal_training({4, 4096, 4096, 8, 8, 256})) == 2);
+  CHECK(rounds(causal_training({1, 8192, 8192, 16, 2, 256})) == 4);
+  CHECK(rounds(causal_training({1, 32768, 32768, 8, 1, 256})) == 16);
+  CHECK(rounds(causal_training({1, 262144, 262144, 8, 1, 256})) == 0);
+  CHECK(rounds(Training({1, 128, 32768, 4, 4, 256})) == 0);
+  CHECK(rounds(causal_training({2, 2048, 2048, 8, 8, 128})) == 0);
+  CHECK(rounds(causal_training({2, 2048, 2048, 8, 8, 192, 128})) == 0);
+
+  Training packed = ragged_training(64, 65'536, 2048, 256);
+  CHECK(rounds(packed) == 0);
+  packed.forward.mask = Mask::window(511, 0);
+  CHECK(rounds(packed) > 0);
+
+  const Training tight = with_workspace(causal_training({4, 4096, 4096, 8, 8, 256}), 200 << 20);
+  const Traits adding = resolve(tight.call(), {90}).traits();
+  CHECK((adding.family() == Family::hopper && !adding.stores_ds));
+}
+
+TEST_CASE(
+    "warp makes one pass from sm_80, unless the call is deterministic or has no room for dQ") {
+  const auto takes_one_pass = [](const Training& training, Target target) {
+    return warp_plan(resolve(training.call(), target).traits()).one_pass;
+  };
+  Training training = causal_training({2, 2048, 2048, 8, 8, 128}, DType::fp16);
+  CHECK(takes_one_pass(training, {80}));
+  CHECK(takes_one_pass(training, {89}));
+  CHECK_FALSE(takes_one_pass(training, {75}));
+  CHECK_FALSE(takes_one_pass(training, {.gfx = 0x942}));
+  CHECK_FALSE(takes_one_pass(with_workspace(training, 1 << 20), {80}));
+  CHECK_FALSE(takes_one_pass(causal_training({2, 64, 64, 8, 8, 128}), {80}));
+  training.backward.deterministic = true;
+  CHECK_FALSE(takes_one_pass(training, {80}));
 }
 
 TEST_CASE("gradients up to head dim 512 take the tensor cores from sm_80 on") {

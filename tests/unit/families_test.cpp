@@ -135,7 +135,7 @@ TEST_CASE("a backward call's steps are listed for warming, and fit the workspace
   const BackwardCall call = BackwardCall::checked(gradients.to_c(c_args), c_args);
   for (const Family family : {Family::hopper, Family::warp, Family::simt}) {
     std::vector expected{backward_preprocess, sink_gradient, derive_block_mask, backward};
-    if (family == Family::hopper) expected.push_back(backward_postprocess);
+    if (family != Family::simt) expected.push_back(backward_postprocess);
     const Resolution resolution = resolve(call, {90}, family);
     const Steps steps = plan_steps({call.forward, &call, 132, 132}, resolution);
     CHECK(kinds_of(steps) == expected);

@@ -48,9 +48,11 @@ Report explain(const CommonOptions& common, const CallOptions& call, const std::
   if (resolution.obstacle) add("slower_because", resolution.obstacle->what());
   if (!call.backward && family.is_tunable()) add("plan", plan_name(traits));
   if (traits.splits_sums()) add("sum_parts", fmt::to_string(resolution.passes[0].sum_parts));
+  const Call checked = Call::checked(call.shapes().to_c());
+  if (traits.stores_ds) add("rounds", fmt::to_string(resolution.passes[0].rounds.count(checked)));
   add("reason", std::string(resolution.reason));
   // A dense call may take a ragged kernel, and a kernel may have wider heads than its call.
-  const Spec given = Call::checked(call.shapes().to_c()).spec;
+  const Spec& given = checked.spec;
   Spec spec = traits.spec;
   spec.layout = given.layout;
   spec.head_dim = given.head_dim;

@@ -20,12 +20,18 @@ std::optional<StepSize> sum_dkv_size(const Job& job, const Pass& /*pass*/) {
   return StepSize{{looping_ctas(count_key_tiles(job.call, summed_keys), job.all_sms)}};
 }
 
+/// The sums of a KV head are complete after its last turn.
+void launch_sum_dkv(const Dispatch& dispatch) {
+  if ((dispatch.round + 1) % dispatch.pass.rounds.turns == 0)
+    dispatch.launch(&dispatch.arguments.params);
+}
+
 }  // namespace
 
 constinit const StepType sum_dkv_step{
     .serves = [](const Traits& main) { return main.splits_sums(); },
     .kernel = sum_dkv_traits,
     .size = sum_dkv_size,
-    .launch = [](const Dispatch& dispatch) { dispatch.launch(&dispatch.arguments.params); }};
+    .launch = launch_sum_dkv};
 
 }  // namespace attnjit::common

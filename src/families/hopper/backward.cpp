@@ -2,6 +2,7 @@
 #include "core/maths.hpp"
 #include "families/hopper/budget.hpp"
 #include "families/hopper/family.hpp"
+#include "families/main_steps.hpp"
 
 namespace attnjit::hopper {
 namespace {
@@ -15,9 +16,10 @@ int dq_tile_floats(const Spec& spec, int rows) {
 /// The tiles of a backward kernel.
 struct Shape {
   int rows, keys;
+  bool stores_ds = false;
 
   /// Warpgroups that share a block's keys each take whole chunks of its columns.
-  int padded(int dim) const { return device::round_up(dim, keys == 64 ? 128 : 64); }
+  int padded(int dim) const { return device::round_up(dim, keys == 64 && !stores_ds ? 128 : 64); }
 
   /// Without a staged dQ.
   int shared_bytes(const Spec& spec) const {
@@ -25,7 +27,7 @@ struct Shape {
     constexpr int q_stages = 2;  // A third is no faster.
     const int row_bytes = 2 * (padded(spec.head_dim) + padded(spec.v_head_dim));
     const int q_stage_bytes = rows * (row_bytes + 8) + note_bytes;
-    const int score_bytes = 2 * rows * 128;  // dS of 128 keys, or dS and P of 64.
+    const int score_bytes = 2 * rows * 128;  // dS of 128 keys, dS and P of 64, or their P in fp32.
     return device::round_up(
         keys * row_bytes + 2 * note_bytes + q_stages * q_stage_bytes + 2 * score_bytes, 1024);
   }
@@ -40,7 +42,7 @@ bool is_leanest(const Demands& demands) { return is_lean(demands) && demands.row
 
 Traits traits_of(const Spec& spec, Target target, Shape shape, BackwardPlan plan) {
   plan.value_columns = shape.padded(spec.v_head_dim);
-  plan.stages_dq = shape.staged_bytes(spec) <= shared_memory_bytes;
+  plan.stages_dq = !shape.stores_ds && shape.staged_bytes(spec) <= shared_memory_bytes;
   plan.consumer_registers = (all_registers - plan.producer_registers) / 16 * 8;
   return {.spec = spec,
           .target = target,
@@ -50,6 +52,7 @@ Traits traits_of(const Spec& spec, Target target, Shape shape, BackwardPlan plan
           .block_keys = shape.keys,
           .threads = 3 * warpgroup_threads,
           .shared_bytes = plan.stages_dq ? shape.staged_bytes(spec) : shape.shared_bytes(spec),
+          .stores_ds = shape.stores_ds,
           .plan = plan};
 }
 
@@ -95,7 +98,7 @@ std::optional<Traits> staggered(const Spec& spec, Target target) {
 
 Pick HopperFamily::backward(const Spec& spec, Platform platform) const {
   return {staggered(spec, platform.target).value_or(lockstep(spec, platform.target)),
-          "one pass over the scores gives all three gradients"};
+          one_pass_reason};
 }
 
 /// Taller tiles read K and V from shared memory less often, but waste more at a sequence's end and
@@ -110,11 +113,22 @@ std::optional<Pick> HopperFamily::long_backward(const Spec& spec, Platform platf
       "each block of keys meets many queries, so their tiles are tall"};
 }
 
+/// A bias and a score_mod need each score's gradient in the warpgroup that made P.
+std::optional<Pick> HopperFamily::storing_backward(const Spec& spec, Platform platform) const {
+  if (std::max(spec.head_dim, spec.v_head_dim) <= 128 || spec.bias || !spec.mods.score.empty())
+    return std::nullopt;
+  // At DeepSeek's dims the staggered loop is as fast, and needs less workspace.
+  if (staggered(spec, platform.target)) return std::nullopt;
+  return Pick{traits_of(spec, platform.target, {64, 64, true}, {.producer_registers = 40}),
+              "the heads are wide, so dS is stored and another kernel makes dQ"};
+}
+
 /// The SMs of an H100 SXM or an H200.
 BackwardSlots HopperFamily::backward_slots(Target /*target*/) const { return {132, true}; }
 
 /// TMA stores the first partial dQ of a tile and adds the others. Atomics can only add.
 DqAccumulator HopperFamily::dq_accumulator(const Traits& backward) const {
+  if (backward.stores_ds) return {};
   return {.floats = dq_tile_floats(backward.spec, backward.tile_rows),
           .starts_cleared = !std::get<BackwardPlan>(backward.plan).stages_dq};
 }

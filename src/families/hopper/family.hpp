@@ -22,6 +22,7 @@ class HopperFamily final : public KernelFamily {
   // backward.cpp
   Pick backward(const Spec& spec, Platform platform) const override;
   std::optional<Pick> long_backward(const Spec& spec, Platform platform) const override;
+  std::optional<Pick> storing_backward(const Spec& spec, Platform platform) const override;
   BackwardSlots backward_slots(Target target) const override;
   DqAccumulator dq_accumulator(const Traits& backward) const override;
 

@@ -75,17 +75,19 @@ std::string backward_products(const Traits& traits, const BackwardPlan& plan) {
     return Wgmma{spec.dtype,     spec.dtype,   columns,     columns,
                  a_in_registers, b_transposed, a_transposed};
   };
-  const bool share_keys = traits.block_keys == 64;
+  const bool share_keys = traits.block_keys == 64 && !traits.stores_ds;
   const auto key_gradient = [&](int dim, int padded) {
     return product(share_keys ? padded / 2 : dim, !share_keys, true, false);
   };
   const int score_columns = traits.tile_rows / (share_keys ? 2 : 1);
   const int dq_columns = traits.tile_columns / (traits.tile_rows == 64 ? 2 : 1);
-  return wgmma_struct("QkWgmma", product(score_columns, false, false, false)) +
-         wgmma_struct("DkWgmma", key_gradient(spec.head_dim, traits.tile_columns)) +
-         wgmma_struct("DvWgmma", key_gradient(spec.v_head_dim, plan.value_columns)) +
-         wgmma_struct("DqWgmma", plan.staggered ? product(traits.tile_rows, false, false, true)
-                                                : product(dq_columns, false, true, true));
+  std::string members = wgmma_struct("QkWgmma", product(score_columns, false, false, false)) +
+                        wgmma_struct("DkWgmma", key_gradient(spec.head_dim, traits.tile_columns)) +
+                        wgmma_struct("DvWgmma", key_gradient(spec.v_head_dim, plan.value_columns));
+  if (traits.stores_ds) return members;
+  return members + wgmma_struct("DqWgmma", plan.staggered
+                                               ? product(traits.tile_rows, false, false, true)
+                                               : product(dq_columns, false, true, true));
 }
 
 }  // namespace
@@ -93,6 +95,7 @@ std::string backward_products(const Traits& traits, const BackwardPlan& plan) {
 /// The rows of a tile tell the other split-KV kernels from those for prefill.
 std::string_view HopperFamily::name_suffix(const Traits& traits) const {
   if (traits.widened_first) return "_widened";
+  if (traits.stores_ds) return "_stored";
   if (traits.tile_kv_heads == 2) return "_paired";
   if (const auto* plan = std::get_if<ForwardPlan>(&traits.plan);
       plan != nullptr && plan->stages_bias)
@@ -112,7 +115,10 @@ FamilySource HopperFamily::source(const Traits& traits) const {
     return {"", forward_products(traits, *plan)};
   if (const auto* plan = std::get_if<BackwardPlan>(&traits.plan))
     return {"", backward_products(traits, *plan)};
-  return {};
+  if (traits.kind != KernelKind::dq_product) return {};
+  const Spec& spec = traits.spec;
+  return {"", wgmma_struct("DqWgmma", {spec.dtype, spec.dtype, spec.head_dim, spec.head_dim, false,
+                                       true, true})};
 }
 
 }  // namespace attnjit::hopper

@@ -7,6 +7,7 @@
 #include "families/hopper/family.hpp"
 #include "families/main_steps.hpp"
 #include "families/split_sums.hpp"
+#include "families/stored_ds.hpp"
 
 namespace attnjit::hopper {
 namespace {
@@ -70,14 +71,25 @@ constexpr StepType tma_forward_step{.size = forward_size,
 /// Each CTA holds a tile of keys, and streams the queries past it.
 std::optional<StepSize> backward_size(const Job& job, const Pass& pass) {
   if (!job.backward->has_scores()) return StepSize{};
+  const std::size_t d_s =
+      pass.traits.stores_ds ? stored_ds_bytes(job.call, pass.traits, pass.rounds) : 0;
   return StepSize{whole_tile_grid(job, pass.traits, count_key_pieces(job.call, pass)),
-                  partial_dkv_bytes(job.call, pass.sum_parts)};
+                  partial_dkv_bytes(job.call, pass.sum_parts, pass.rounds) + d_s};
+}
+
+std::size_t max_backward_workspace(const Call& call, const Traits& main) {
+  return max_partial_dkv_bytes(call, main) + (main.stores_ds ? max_stored_ds_bytes(call, main) : 0);
 }
 
 void launch_backward(const Dispatch& dispatch) {
   const Call& call = dispatch.job.call;
-  const Traits& traits = dispatch.pass.traits;
+  const Pass& pass = dispatch.pass;
+  const Traits& traits = pass.traits;
   const Driver& driver = dispatch.launcher.queue.driver;
+  if (traits.stores_ds) {
+    char* d_s = dispatch.workspace + partial_dkv_bytes(call, pass.sum_parts, pass.rounds);
+    dispatch.arguments.params.round = pack_round(dispatch, d_s);
+  }
   device::HopperBackwardParams params{{}, {}, {}, {}, pack_backward_step(dispatch)};
   driver.map_tensor(params.q, dispatch.arguments.q, traits.tile_rows, 1, tma_chunk_bytes);
   driver.map_tensor(params.k, call.k, traits.block_keys, 1, tma_chunk_bytes);
@@ -88,7 +100,7 @@ void launch_backward(const Dispatch& dispatch) {
 }
 
 constexpr StepType tma_backward_step{.size = backward_size,
-                                     .max_workspace = max_partial_dkv_bytes,
+                                     .max_workspace = max_backward_workspace,
                                      .launch = launch_backward,
                                      .is_main = true};
 
@@ -101,20 +113,51 @@ Traits postprocess_traits(const Traits& main) {
   return traits;
 }
 
-std::optional<StepSize> postprocess_size(const Job& job, const Pass& pass) {
-  if (!job.backward->has_scores()) return std::nullopt;
-  return StepSize{{common::looping_ctas(pass.tiles.count, job.all_sms)}};
+constexpr StepType postprocess_step{.serves = has_dq_accumulator,
+                                    .kernel = postprocess_traits,
+                                    .size = postprocess_size,
+                                    .launch = launch_postprocess};
+
+/// Of the main kernel's features, it has those that decide which blocks of keys visit a tile.
+Traits dq_product_traits(const Traits& main) {
+  constexpr int stages = 4;
+  Traits traits = common::backward_helper_traits(KernelKind::dq_product, main, main.spec.dtype,
+                                                 main.spec.head_dim);
+  traits.spec.mask = main.spec.mask;
+  traits.spec.bidirectional_ranges = main.spec.bidirectional_ranges;
+  traits.spec.tree_mask = main.spec.tree_mask;
+  traits.spec.block_mask = main.spec.is_sparse();
+  traits.tile_rows = main.tile_rows;
+  traits.tile_columns = main.tile_columns;
+  traits.block_keys = main.block_keys;
+  traits.threads = 2 * warpgroup_threads + 32;
+  traits.min_ctas_per_sm = 1;
+  traits.shared_bytes = stages * main.block_keys * main.tile_columns * 2 +
+                        (2 * stages + 1) * device::stored_d_s_bytes + 1024;
+  traits.plan = HelperPlan{};
+  return traits;
 }
 
-/// Rounds the fp32 accumulator into dQ.
-constexpr StepType postprocess_step{
-    .kernel = postprocess_traits, .size = postprocess_size, .launch = [](const Dispatch& dispatch) {
-      dispatch.launch(&dispatch.arguments.params);
-    }};
+std::optional<StepSize> dq_product_size(const Job& job, const Pass& pass) {
+  return StepSize{whole_tile_grid(job, pass.traits, pass.tiles.count)};
+}
+
+void launch_dq_product(const Dispatch& dispatch) {
+  device::DqProductParams params{{}, dispatch.arguments.params};
+  dispatch.launcher.queue.driver.map_tensor(params.k, dispatch.job.call.k,
+                                            dispatch.pass.traits.block_keys, 1, tma_chunk_bytes);
+  dispatch.launch(&params);
+}
+
+constexpr StepType dq_product_step{.serves = [](const Traits& main) { return main.stores_ds; },
+                                   .kernel = dq_product_traits,
+                                   .size = dq_product_size,
+                                   .launch = launch_dq_product};
 
 constexpr std::array forward_steps{&common::reset_step, &common::early_plan_step, &tma_forward_step,
                                    &common::early_merge_step};
-constexpr std::array backward_steps{&tma_backward_step, &common::sum_dkv_step, &postprocess_step};
+constexpr std::array backward_steps{&tma_backward_step, &common::sum_dkv_step, &postprocess_step,
+                                    &dq_product_step};
 
 }  // namespace
 

@@ -57,7 +57,7 @@ class SimtFamily final : public KernelFamily {
 
   std::span<const StepType* const> steps(KernelKind main) const override {
     static constexpr std::array forward_steps{&forward_step};
-    static constexpr std::array backward_steps{&two_pass_backward_step};
+    static constexpr std::array backward_steps{&backward_step};
     return main == KernelKind::forward ? forward_steps : backward_steps;
   }
 

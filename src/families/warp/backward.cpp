@@ -1,4 +1,4 @@
-// The rule for the warp family's backward kernel, which follows from the spec alone.
+// The rules for the warp family's backward kernels, which follow from the spec alone.
 #include <algorithm>
 
 #include "core/maths.hpp"
@@ -94,7 +94,51 @@ Pick WarpFamily::backward(const Spec& spec, Platform platform) const {
   return {backward_kernel(spec, platform.target, hardware, plan).traits, two_pass_reason};
 }
 
-/// An SM holds about two CTAs, and the pass over the queries keeps nearly half of them busy.
+/// It takes the largest tiles that fit. Ampere's unit alone loads an operand transposed.
+std::optional<Pick> WarpFamily::unordered_backward(const Spec& spec, Platform platform) const {
+  const Hardware hardware = Hardware::of(platform.model).value();
+  if (hardware.unit != MatrixUnit::ampere) return std::nullopt;
+  const Demands demands = Demands::of(spec);
+  const int qk = device::round_up(spec.head_dim, 32);
+  const int pv = device::round_up(spec.v_head_dim, 32);
+  const int others =
+      spec.dtype == DType::fp32 || demands.heavy_backward || demands.row_terms > 0 ? 96 : 56;
+  for (const auto& [rows, keys] : {std::pair(128, 128), {64, 128}, {64, 64}}) {
+    constexpr int threads = 256;
+    const int floats =
+        keys * (qk + pv) + std::max((2 + demands.score_copies) * rows * keys, rows * qk);
+    const int bytes = hardware.tile_bytes(rows + keys, qk, spec.dtype) +
+                      hardware.tile_bytes(rows + keys, pv, spec.dtype) +
+                      hardware.tile_bytes(2 * rows, keys, spec.dtype);
+    if (floats / threads + others > max_registers || bytes > hardware.cta_kilobytes << 10) continue;
+    const Plan plan{.row_warps = 4,
+                    .column_warps = 2,
+                    .row_patches = rows / 64,
+                    .block_keys = keys,
+                    .one_pass = true,
+                    .unit = hardware.unit,
+                    .operands = {spec.dtype, spec.dtype}};
+    return Pick{{.spec = spec,
+                 .target = platform.target,
+                 .kind = KernelKind::backward,
+                 .tile_rows = rows,
+                 .block_keys = keys,
+                 .threads = threads,
+                 .shared_bytes = bytes,
+                 .exact_maths = spec.dtype == DType::fp32,
+                 .plan = plan},
+                one_pass_reason};
+  }
+  return std::nullopt;
+}
+
+DqAccumulator WarpFamily::dq_accumulator(const Traits& backward) const {
+  if (!std::get<Plan>(backward.plan).one_pass) return {};
+  return {.floats = backward.tile_rows * device::round_up(backward.spec.head_dim, 32)};
+}
+
+/// An SM holds one CTA of one pass. Of two passes it holds about two, but that over the queries
+/// keeps nearly half of them busy.
 BackwardSlots WarpFamily::backward_slots(Target target) const {
   return {Hardware::of(target).value().max_sms};
 }

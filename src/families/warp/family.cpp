@@ -3,6 +3,7 @@
 
 #include "core/maths.hpp"
 #include "families/common/kernels.hpp"
+#include "families/common/looping.hpp"
 #include "families/limits.hpp"
 #include "families/main_steps.hpp"
 #include "families/warp/hardware.hpp"
@@ -25,6 +26,20 @@ std::optional<Error> fp32_obstacle(const Spec& spec, const Hardware& hardware) {
                         fmt::format("at most {} in fp32, for this GPU's shared memory", widest));
   return std::nullopt;
 }
+
+Traits postprocess_traits(const Traits& main) {
+  Traits traits = common::backward_helper_traits(KernelKind::backward_postprocess, main,
+                                                 main.spec.dtype, main.spec.head_dim);
+  traits.tile_rows = main.tile_rows;
+  const auto& plan = std::get<Plan>(main.plan);
+  traits.plan = Plan{.unit = plan.unit, .operands = plan.operands};
+  return traits;
+}
+
+constexpr StepType postprocess_step{.serves = has_dq_accumulator,
+                                    .kernel = postprocess_traits,
+                                    .size = postprocess_size,
+                                    .launch = launch_postprocess};
 
 }  // namespace
 
@@ -72,7 +87,8 @@ std::optional<ShapeClass> WarpFamily::separate_decodes(const Call& call) const {
 
 std::span<const StepType* const> WarpFamily::steps(KernelKind main) const {
   static constexpr std::array forward_steps{&common::plan_step, &forward_step, &common::merge_step};
-  static constexpr std::array backward_steps{&two_pass_backward_step, &common::sum_dkv_step};
+  static constexpr std::array backward_steps{&backward_step, &common::sum_dkv_step,
+                                             &postprocess_step};
   if (main == KernelKind::forward) return forward_steps;
   return backward_steps;
 }

@@ -30,7 +30,9 @@ class WarpFamily final : public KernelFamily {
 
   // backward.cpp
   Pick backward(const Spec& spec, Platform platform) const override;
+  std::optional<Pick> unordered_backward(const Spec& spec, Platform platform) const override;
   BackwardSlots backward_slots(Target target) const override;
+  DqAccumulator dq_accumulator(const Traits& backward) const override;
 
   // source.cpp
   std::string plan_suffix(const Traits& traits) const override;

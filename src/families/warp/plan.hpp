@@ -37,8 +37,10 @@ struct Plan {
   bool stages_queries = true;  ///< Q goes through shared memory.
   bool split_kv = false;       ///< The tiles are for decode.
   bool values_in_keys = false;
+  bool splits_terms = false;    ///< Warps that share rows each sum some of the terms of S.
   bool spreads_copies = false;  ///< K and V are asked for piece by piece, among the products.
   bool prefetches = false;      ///< The backward pass loads a step's rows during the step before.
+  bool one_pass = false;        ///< The backward pass adds to dQ as it goes, with atomics.
   MatrixUnit unit{};
   Operands operands{};
 

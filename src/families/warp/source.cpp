@@ -32,6 +32,7 @@ std::string WarpFamily::plan_suffix(const Traits& traits) const {
 
 std::string_view WarpFamily::name_suffix(const Traits& traits) const {
   if (traits.one_block) return "_short";
+  if (std::get<Plan>(traits.plan).one_pass) return "_one_pass";
   return traits.split_kv ? "_split" : "";
 }
 
@@ -41,10 +42,14 @@ std::vector<Constant> WarpFamily::constants(const Traits& traits) const {
                             {"row_patches", plan.row_patches},
                             Constant::flag("holds_queries", plan.holds_queries),
                             Constant::flag("spreads_copies", plan.spreads_copies),
+                            Constant::flag("splits_terms", plan.splits_terms),
                             Constant::flag("stages_queries", plan.stages_queries),
                             Constant::flag("values_in_keys", plan.values_in_keys)};
-  if (traits.kind == KernelKind::backward)
-    all.push_back(Constant::flag("prefetches", plan.prefetches));
+  if (traits.spec.backward) {
+    all.insert(all.end(), {Constant::flag("prefetches", plan.prefetches),
+                           Constant::flag("one_pass", plan.one_pass),
+                           {"atomic_floats", traits.target.sm >= 90 ? 4 : 1}});
+  }
   return all;
 }
 

@@ -69,6 +69,12 @@ ATTNJIT_INLINE void atomic_add(float* sum,
   __hip_atomic_fetch_add(sum, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
+template <int Count>
+ATTNJIT_INLINE void atomic_add(float* sums, const float* x) {
+  ATTNJIT_UNROLL
+  for (int i = 0; i < Count; ++i) atomic_add(sums + i, x[i]);
+}
+
 /// This clock ticks at the device's wall clock rate.
 ATTNJIT_INLINE u64 steady_clock() {
 #if defined(__GFX9__) || defined(__GFX10__)

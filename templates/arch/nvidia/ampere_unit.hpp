@@ -53,6 +53,14 @@ struct AmpereUnit {
     return {pair(0), pair(2), pair(4), pair(6)};
   }
 
+  /// The same operand from shared memory, where the terms may run down a `Transposed` tile.
+  template <bool Transposed, class View>
+  ATTNJIT_INLINE static uint4 load_p_operand(View tile, int row, int term) {
+    if constexpr (!Transposed) return load_queries(tile, row, term);
+    return load<true>(tile, term, row, lane_index() / 16 * 8 + lane_index() % 8,
+                      lane_index() / 8 % 2);
+  }
+
   ATTNJIT_INLINE static void add_scores(Sum* patch, uint4 queries, uint4 keys) {
     multiply(patch, queries, keys);
   }

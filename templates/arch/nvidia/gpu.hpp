@@ -15,12 +15,11 @@ ATTNJIT_INLINE int lane_index() { return static_cast<int>(threadIdx.x % warp_lan
 ATTNJIT_INLINE void sync_cta() { __syncthreads(); }
 ATTNJIT_INLINE void sync_warp() { __syncwarp(); }
 ATTNJIT_INLINE bool any_lane(bool vote) { return __any_sync(~0U, vote) != 0; }
-ATTNJIT_INLINE int count_lanes(bool vote) { return __popc(__ballot_sync(~0U, vote)); }
+ATTNJIT_INLINE u32 ballot(bool vote) { return __ballot_sync(~0U, vote); }
+ATTNJIT_INLINE int count_lanes(bool vote) { return __popc(ballot(vote)); }
 
 /// The first lane that votes; -1 if none does.
-ATTNJIT_INLINE int first_lane(bool vote) {
-  return __ffs(static_cast<int>(__ballot_sync(~0U, vote))) - 1;
-}
+ATTNJIT_INLINE int first_lane(bool vote) { return __ffs(static_cast<int>(ballot(vote))) - 1; }
 
 /// The value of the given lane, of whose index only the low bits count.
 template <class T>
@@ -46,6 +45,27 @@ ATTNJIT_INLINE int warp_index() { return uniform(static_cast<int>(threadIdx.x / 
 ATTNJIT_INLINE u32 atomic_increment(u32* counter) { return atomicAdd(counter, 1); }
 ATTNJIT_INLINE void atomic_max(u32* word, u32 value) { atomicMax(word, value); }
 ATTNJIT_INLINE void atomic_add(float* sum, float value) { atomicAdd(sum, value); }
+
+/// Adds to 1, 2 or 4 neighbours, which must be aligned together.
+template <int Count>
+ATTNJIT_INLINE void atomic_add(float* sums, const float* x) {
+  ATTNJIT_UNROLL
+  for (int i = 0; i < Count; ++i) atomic_add(sums + i, x[i]);
+}
+
+#if __CUDA_ARCH__ >= 900
+template <>
+ATTNJIT_INLINE void atomic_add<2>(float* sums, const float* x) {
+  asm volatile("red.relaxed.gpu.global.add.v2.f32 [%0], {%1, %2};" ::"l"(sums), "f"(x[0]),
+               "f"(x[1]));
+}
+
+template <>
+ATTNJIT_INLINE void atomic_add<4>(float* sums, const float* x) {
+  asm volatile("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(sums), "f"(x[0]),
+               "f"(x[1]), "f"(x[2]), "f"(x[3]));
+}
+#endif
 
 /// Floats are ordered as signed integers if positive, and against unsigned ones if negative.
 ATTNJIT_INLINE void atomic_max(float* top, float value) {

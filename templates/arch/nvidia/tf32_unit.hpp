@@ -42,6 +42,18 @@ struct Tf32Unit : AmpereUnit<Operand> {
     return split({at(0), at(2), at(1), at(3)}, {at(4), at(6), at(5), at(7)});
   }
 
+  template <bool Transposed, class View>
+  ATTNJIT_INLINE static Split load_p_operand(View tile, int row, int term) {
+    const auto from = [](View view, int down, int across) {
+      return Transposed ? view.from(across, down) : view.from(down, across);
+    };
+    const View own = from(from(tile, lane_index() / 4, lane_index() % 4 * 2), row, term);
+    float patch[8];
+    ATTNJIT_UNROLL
+    for (int i = 0; i < 8; ++i) patch[i] = *from(own, i / 2 % 2 * 8, i / 4 * 8 + i % 2).origin;
+    return to_p_operand(patch);
+  }
+
   ATTNJIT_INLINE static void add_scores(float* patch, const Split& queries, const Split& keys) {
     add_product(patch, queries, keys);
   }

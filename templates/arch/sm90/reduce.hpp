@@ -5,12 +5,6 @@
 
 namespace attnjit::device {
 
-ATTNJIT_INLINE void add_four(float* sums, const float* x) {
-  asm volatile("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(sums), "f"(x[0]),
-               "f"(x[1]), "f"(x[2]), "f"(x[3])
-               : "memory");
-}
-
 /// Has TMA add floats from shared memory.
 ATTNJIT_INLINE void tma_reduce_add(float* sums, const void* shared, int bytes) {
   asm volatile(

@@ -26,6 +26,13 @@ ATTNJIT_INLINE void store_piece(u32 address, const uint4& x) {
                : "memory");
 }
 
+/// For global memory that is not read again soon, and so should leave the L2 cache first.
+ATTNJIT_INLINE void stream_piece(void* to, const uint4& x) {
+  asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(x.x), "r"(x.y),
+               "r"(x.z), "r"(x.w)
+               : "memory");
+}
+
 /// Starts to copy 16 bytes from global memory, or to write zeros without reading any.
 ATTNJIT_INLINE void gather_piece(u32 address, u64 from, bool reads) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),

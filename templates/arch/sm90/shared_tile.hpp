@@ -54,6 +54,12 @@ class alignas(1024) SharedTile {
     }
   }
 
+  /// Starts copying a box that fills the tile, and makes the arrival for it.
+  ATTNJIT_INLINE void load_whole(const TensorMap& map, const int (&corner)[3], Barrier& loaded) {
+    expect_rows(Rows, loaded);
+    load(map, corner, 0, false, loaded);
+  }
+
   /// Starts copying a box whose columns start at `column`.
   ATTNJIT_INLINE void load_from(const TensorMap& map, int column, const int (&corner)[3],
                                 Barrier& loaded) {

@@ -1,4 +1,4 @@
-// Numbers the blocks of keys of a batch. One CTA works out the dK and dV of each, or in a kernel
+// Numbers the blocks of keys of a round. One CTA works out the dK and dV of each, or in a kernel
 // that splits its sums, one part of them.
 #pragma once
 
@@ -28,7 +28,7 @@ class KeySchedule {
   /// `number` may not fall from one call to the next.
   ATTNJIT_INLINE KeyTile tile(int number) {
     if constexpr (Traits::splits_sums) number = params_.split.parts.quotient(number);
-    const int kv_heads = params_.d_k.heads;
+    const int kv_heads = params_.round.kv_heads;
     const auto place = cursor_.find(
         number, [&](const Sequence& sequence) { return kv_heads * blocks_of(sequence); });
     if (place.unit < 0) return {{}, 0, -1};
@@ -37,7 +37,7 @@ class KeySchedule {
     const int first_head = place.unit / (section * blocks) * section;
     const int rank = place.unit - first_head * blocks;
     const int heads = min(section, kv_heads - first_head);
-    return {place.sequence, first_head + rank % heads, rank / heads};
+    return {place.sequence, params_.round.first_kv_head + first_head + rank % heads, rank / heads};
   }
 
   /// A block's parts have neighbouring numbers, so they all come before those of the next block.
@@ -51,7 +51,7 @@ class KeySchedule {
   /// wait for each other to add to dQ, so they must lie further apart if the first ones are short.
   ATTNJIT_INLINE int section_blocks() const {
     const bool crowded = Traits::causal && Traits::block_keys == Traits::tile_rows;
-    if (!crowded || !params_.deterministic) return 256;
+    if (!crowded || Traits::stores_ds || !params_.deterministic) return 256;
     return Traits::block_keys == 128 ? 1024 : 512;  // Smaller blocks have wider heads.
   }
 

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "attention/backward/key_schedule.hpp"
+#include "attention/backward/records.hpp"
+#include "attention/backward/visiting_blocks.hpp"
 #include "attention/block_iterator.hpp"
-#include "attention/mask.hpp"
 
 namespace attnjit::device {
 
@@ -13,6 +14,11 @@ struct Visit {
   Tile tile;
   Step step;
 };
+
+template <class Traits>
+ATTNJIT_INLINE Tile query_tile(const Sequence& sequence, int m_block, int head, int kv_head) {
+  return {sequence, m_block * Traits::tile_rows, {head, head + 1}, kv_head, {}, {}, 0, {}};
+}
 
 /// Tells whether the interval masks or the tree hide any of the tile's scores in the block.
 template <class Traits>
@@ -28,21 +34,27 @@ ATTNJIT_INLINE bool is_at_edge(const ForwardParams& params, const Tile& tile, in
 /// The parts of a split block take these tiles in turn.
 template <class Traits, LaneGroup Lanes>
 class QueryIterator {
+  using Visiting = VisitingBlocks<Traits>;
+
  public:
   /// Tiles that the block mask hides are left out only if `skips` is set.
   ATTNJIT_INLINE QueryIterator(const BackwardParams& params, const KeyTile& keys, int part,
                                bool skips)
       : params_(params.forward),
         parts_(params.split.parts),
+        round_(params.round),
         keys_(keys),
         part_(part),
         skips_(Traits::sparse && skips) {
     const int all = ceil_div(keys.sequence.q_len, Traits::tile_rows);
     m_blocks_ = {0, all};
-    if ((Traits::causal || Traits::local) && keys.block >= leading_blocks()) {
+    if ((Traits::causal || Traits::local) &&
+        keys.block >= Visiting::count_leading(params_, keys.sequence)) {
       m_blocks_ = {first_where(all, [&](int at) { return band(at).end > keys.block; }),
                    first_where(all, [&](int at) { return band(at).begin > keys.block; })};
     }
+    if constexpr (Traits::stores_ds)
+      m_blocks_ = {tiles_in_turn(round_, m_blocks_.begin), tiles_in_turn(round_, m_blocks_.end)};
   }
 
   ATTNJIT_INLINE int count() const {
@@ -60,25 +72,12 @@ class QueryIterator {
 
   /// Counts the earlier blocks of keys that visit the tile, provided that none skips it.
   ATTNJIT_INLINE int rank(const Tile& tile) const {
-    if (!Traits::local || keys_.block < leading_blocks()) return keys_.block;
-    return keys_.block -
-           max(band(tile.first_query / Traits::tile_rows).begin - leading_blocks(), 0);
+    return Visiting(params_, keys_.sequence, tile.first_query).rank(keys_.block);
   }
 
  private:
-  /// Counts the blocks that hold a prefix or sink tokens. They visit every tile.
-  ATTNJIT_INLINE int leading_blocks() const {
-    if constexpr (!Traits::leading_keys) return 0;
-    return ceil_div(max(keys_.sequence.prefix, params_.mask.sink_tokens), Traits::block_keys);
-  }
-
-  /// The blocks of keys that the band of an M block covers. Neither end falls as the M block grows.
   ATTNJIT_INLINE Interval band(int m_block) const {
-    const int first = m_block * Traits::tile_rows;
-    const int last = min(first + Traits::tile_rows, keys_.sequence.q_len) - 1;
-    const Interval keys =
-        Mask<Traits>(params_.mask, keys_.sequence).visible_to_any(first, last).band;
-    return {keys.begin / Traits::block_keys, ceil_div(keys.end, Traits::block_keys)};
+    return Visiting(params_, keys_.sequence, m_block * Traits::tile_rows).band();
   }
 
   /// A binary search for the first index below `end` at which holds(index).
@@ -104,16 +103,10 @@ class QueryIterator {
 
   ATTNJIT_INLINE Tile tile(int index) const {
     if constexpr (Traits::splits_sums) index = index * parts_.value + part_;
-    const int m_block = m_blocks_.end - 1 - params_.packs_per_kv_head.quotient(index);
+    int m_block = m_blocks_.end - 1 - params_.packs_per_kv_head.quotient(index);
+    if constexpr (Traits::stores_ds) m_block = m_block_of(round_, m_block);
     const int head = keys_.kv_head * params_.group + params_.packs_per_kv_head.remainder(index);
-    return {keys_.sequence,
-            m_block * Traits::tile_rows,
-            {head, head + 1},
-            keys_.kv_head,
-            {},
-            {},
-            0,
-            {}};
+    return query_tile<Traits>(keys_.sequence, m_block, head, keys_.kv_head);
   }
 
   ATTNJIT_INLINE auto cells_of() const {
@@ -122,10 +115,11 @@ class QueryIterator {
 
   const ForwardParams& params_;
   const Divisor& parts_;
+  const Round& round_;
   const KeyTile& keys_;
   int part_;
   bool skips_;
-  Interval m_blocks_{};
+  Interval m_blocks_{};  ///< They are counted among those of the round.
   SparseIterator<Lanes> sparse_;
 };
 

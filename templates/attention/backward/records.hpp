@@ -1,4 +1,4 @@
-// Where a tile of queries keeps its LSE, its deltas and its dQ in the workspace.
+// Where a tile of queries keeps its LSE, its deltas, and its dQ or its dS in the workspace.
 #pragma once
 
 #include "abi/backward.hpp"
@@ -6,19 +6,24 @@
 
 namespace attnjit::device {
 
+/// Numbers the tiles of one head, which begin `queries` apart, through the batch.
+ATTNJIT_INLINE int number_in_head(const ForwardParams& params, const Tile& tile,
+                                  const Divisor& queries) {
+  const Sequence& sequence = tile.sequence;
+  // Each ragged sequence has a spare number, so its first is found with no running sum.
+  const int first = params.sequences.q_starts != nullptr
+                        ? queries.quotient(sequence.q.row) + sequence.index
+                        : queries.ceil_quotient(sequence.q_rows) * sequence.index;
+  return first + queries.quotient(tile.first_query);
+}
+
 /// A tile of nothing but padding has no record.
 class Record {
  public:
   ATTNJIT_INLINE Record(const BackwardParams& params, const Tile& tile)
       : workspace_(params.workspace), rows_(params.forward.packing.queries) {
-    const Divisor& tile_queries = params.forward.tile_queries;
-    const Sequence& sequence = tile.sequence;
-    // Each ragged sequence has a spare record, so its first is found with no running sum.
-    const int first = params.forward.sequences.q_starts != nullptr
-                          ? tile_queries.quotient(sequence.q.row) + sequence.index
-                          : tile_queries.ceil_quotient(sequence.q_rows) * sequence.index;
-    index_ =
-        tile.heads.begin * workspace_.records + first + tile_queries.quotient(tile.first_query);
+    index_ = tile.heads.begin * workspace_.records +
+             number_in_head(params.forward, tile, params.forward.tile_queries);
   }
 
   ATTNJIT_INLINE static bool exists(const Tile& tile) {
@@ -41,5 +46,24 @@ class Record {
   int rows_;
   int index_;
 };
+
+/// How many of a sequence's first `m_blocks` belong to the round.
+ATTNJIT_INLINE int tiles_in_turn(const Round& round, int m_blocks) {
+  return round.turns.ceil_quotient(m_blocks - round.turn);
+}
+
+/// The M block that is the round's `index`-th of a sequence.
+ATTNJIT_INLINE int m_block_of(const Round& round, int index) {
+  return index * round.turns.value + round.turn;
+}
+
+/// Where a round keeps the dS of a tile and of the `rank`-th block of keys that visits it.
+ATTNJIT_INLINE char* stored_d_s(const BackwardParams& params, const Tile& tile, int rank) {
+  const Round& round = params.round;
+  const int head = tile.heads.begin - round.first_kv_head * params.forward.group;
+  const int slab =
+      head * round.head_slabs + number_in_head(params.forward, tile, round.turn_queries);
+  return round.d_s + (i64{slab} * round.slab_blocks + rank) * stored_d_s_bytes;
+}
 
 }  // namespace attnjit::device

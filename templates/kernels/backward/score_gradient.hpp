@@ -23,6 +23,14 @@ ATTNJIT_INLINE auto by_row(const float* statistic) {
   }
 }
 
+/// dS = P * (dP - delta), where the `weight` of an element that dropout has dropped is -P.
+template <class Traits>
+ATTNJIT_INLINE float softmax_gradient(const ForwardParams& params, float weight, float d_p,
+                                      float delta) {
+  if constexpr (!Traits::dropout) return weight * (d_p - delta);
+  return weight * (weight < 0 ? delta : fma(d_p, params.dropout.keep_scale, -delta));
+}
+
 /// The rows of the layout are queries. `lse_log2` and `deltas` come from by_row().
 template <class Traits, FragmentLayout Layout>
 class ScoreGradient {
@@ -77,12 +85,7 @@ class ScoreGradient {
       const float delta = deltas(r);
       d_p.for_row(r, [&](float& gradient, int j) {
         const float weight = p(r, j);
-        if constexpr (Traits::dropout) {
-          gradient =
-              weight * (weight < 0 ? delta : fma(gradient, forward_.dropout.keep_scale, -delta));
-        } else {
-          gradient = weight * (gradient - delta);
-        }
+        gradient = softmax_gradient<Traits>(forward_, weight, gradient, delta);
         slopes_.template back_to_bias<Traits>(gradient, weight, r, j);
       });
     }
@@ -93,6 +96,13 @@ class ScoreGradient {
     }
     if (Traits::biased && owns && params_.d_bias.data != nullptr) add_to_d_bias(d_p);
     slopes_.template back_to_product<Traits>(d_p);
+  }
+
+  /// For a loop in which other lanes make dS. It multiplies P by the slope of the score function,
+  /// which leaves them only softmax_gradient().
+  ATTNJIT_INLINE void fold_slopes_into(Fragment<Layout>& p) const {
+    static_assert(!Traits::biased && !Traits::score_mod, "these need the gradient on the way");
+    slopes_.template back_to_product<Traits>(p);
   }
 
  private:

@@ -8,23 +8,11 @@
 #include "attention/schedule/ragged.hpp"
 #include "kernels/backward/partial_dkv.hpp"
 #include "kernels/backward/prefetch.hpp"
+#include "kernels/backward/rows.hpp"
 #include "kernels/backward/score_gradient.hpp"
 #include "kernels/tracer.hpp"
 
 namespace attnjit::device {
-
-/// Some rows of one head of a tensor. Those from `count` on are not read or written.
-struct Rows {
-  const TensorRef* tensor;
-  Origin origin;
-  int head;
-  int count;
-
-  template <class Element>
-  ATTNJIT_INLINE Element* at(int row) const {
-    return tensor->row<Element>(origin.batch, origin.row + row, head);
-  }
-};
 
 /// A family gives `Operands<Traits, Columns>`, which is a held and a streamed matrix of that width:
 ///
@@ -77,16 +65,12 @@ class TwoPasses {
  private:
   ATTNJIT_INLINE void compute_dk_dv(const KeyTile& keys, int part, int slice) {
     sync_cta();
-    qk_.hold(rows_of(forward_.k, keys));
-    pv_.hold(rows_of(forward_.v, keys));
+    qk_.hold(rows_of<Traits>(forward_.k, keys));
+    pv_.hold(rows_of<Traits>(forward_.v, keys));
     Visits visits(params_, keys, part, true);
-    int left = visits.count();
-    ATTNJIT_NO_UNROLL
-    for (bool is_first = true; is_first || (Traits::splits_sums && left > 0); is_first = false) {
-      const int steps = first_stretch_steps<Traits>(left);
-      left -= steps;
-      sum_stretch(keys, slice, visits, {part, is_first}, steps);
-    }
+    for_each_stretch<Traits>(part, visits.count(), [&](Stretch stretch, int steps) {
+      sum_stretch(keys, slice, visits, stretch, steps);
+    });
   }
 
   ATTNJIT_INLINE void sum_stretch(const KeyTile& keys, int slice, Visits& visits, Stretch stretch,
@@ -111,7 +95,7 @@ class TwoPasses {
       ATTNJIT_NO_UNROLL
       for (; steps > 0; --steps) {
         const Visit visit = visits.next();
-        stream(rows_of(forward_.q, visit.tile), rows_of(params_.d_out, visit.tile));
+        stream(rows_of<Traits>(forward_.q, visit.tile), rows_of<Traits>(params_.d_out, visit.tile));
         work(visit);
       }
     }
@@ -120,18 +104,20 @@ class TwoPasses {
     qk_.wait();  // With no step, the held rows are still on their way.
     if constexpr (Traits::splits_sums) {
       static_assert(QkSide::slices == 1 && PvSide::slices == 1);
-      PartialDkv<Traits>(params_, keys, stretch).write(d_k, d_v);
+      const PartialDkv<Traits> partial(params_, keys, stretch);
+      partial.write_d_k(d_k);
+      partial.write_d_v(d_v);
     } else {
-      qk_.store(d_k, slice, rows_of(params_.d_k, keys));
-      pv_.store(d_v, slice, rows_of(params_.d_v, keys));
+      qk_.store(d_k, slice, rows_of<Traits>(params_.d_k, keys));
+      pv_.store(d_v, slice, rows_of<Traits>(params_.d_v, keys));
     }
   }
 
   ATTNJIT_INLINE void compute_dq(const Tile& tile, int slice) {
     Fragment<typename QkSide::Sums> d_q{};
     sync_cta();
-    qk_.hold(rows_of(forward_.q, tile));
-    pv_.hold(rows_of(params_.d_out, tile));
+    qk_.hold(rows_of<Traits>(forward_.q, tile));
+    pv_.hold(rows_of<Traits>(params_.d_out, tile));
     BlockIterator<Traits, WarpLanes> visits(forward_, tile);
     const int count = Record::exists(tile) ? visits.count() : 0;
     if constexpr (Traits::prefetches) {
@@ -149,15 +135,13 @@ class TwoPasses {
       for (int steps = count; steps > 0; --steps) {
         const Step step = visits.next();
         const KeyTile keys{tile.sequence, tile.kv_head, step.block};
-        stream(rows_of(forward_.k, keys), rows_of(forward_.v, keys));
+        stream(rows_of<Traits>(forward_.k, keys), rows_of<Traits>(forward_.v, keys));
         qk_.add(d_s_for_dq(tile, step, slice), slice, d_q);  // dQ += dS K
       }
     }
     d_q.scale(params_.scale);
-    Rows with_padding = rows_of(params_.d_q, tile);
-    with_padding.count = tile.sequence.q_rows - tile.first_query;
     qk_.wait();
-    qk_.store(d_q, slice, with_padding);
+    qk_.store(d_q, slice, d_q_rows<Traits>(params_, tile));
   }
 
   ATTNJIT_INLINE void stream(const Rows& qk, const Rows& pv) {
@@ -171,8 +155,8 @@ class TwoPasses {
   template <class Streamed>
   ATTNJIT_INLINE void prefetch(const TensorRef& qk, const TensorRef& pv, const Streamed& streamed,
                                const Tile& queries) {
-    qk_.stream(rows_of(qk, streamed));
-    pv_.stream(rows_of(pv, streamed));
+    qk_.stream(rows_of<Traits>(qk, streamed));
+    pv_.stream(rows_of<Traits>(pv, streamed));
     prefetch_.start_statistics(Record(params_, queries));
   }
 
@@ -194,23 +178,6 @@ class TwoPasses {
     const float* deltas = Traits::prefetches ? prefetch_.deltas() : record.deltas();
     gradient.to_d_s(p, d_p, by_row<Layout>(deltas), owns);
     return d_p.template as<Scores>();
-  }
-
-  ATTNJIT_INLINE static Rows rows_of(const TensorRef& tensor, const Tile& tile) {
-    const Sequence& sequence = tile.sequence;
-    return {&tensor,
-            {sequence.q.batch, sequence.q.row + tile.first_query},
-            tile.heads.begin,
-            sequence.q_len - tile.first_query};
-  }
-
-  ATTNJIT_INLINE static Rows rows_of(const TensorRef& tensor, const KeyTile& keys) {
-    const Sequence& sequence = keys.sequence;
-    const int first = keys.block * Traits::block_keys;
-    return {&tensor,
-            {sequence.kv.batch, sequence.kv.row + first},
-            keys.kv_head,
-            sequence.kv_len - first};
   }
 
   const BackwardParams& params_;

@@ -16,6 +16,7 @@ ATTNJIT_INLINE void sum_parts(const Params& params, const KeyTile& tile, const T
   constexpr int width = 8;
   constexpr int pieces = Columns / width;
   const Origin origin = tile.sequence.kv;
+  const int head = tile.kv_head - params.round.first_kv_head;
   const int first = tile.block * Traits::block_keys;
   const int rows = min(tile.sequence.kv_len - first, Traits::block_keys);
   for (int index = thread_index(); index < rows * pieces; index += Traits::threads) {
@@ -24,7 +25,7 @@ ATTNJIT_INLINE void sum_parts(const Params& params, const KeyTile& tile, const T
     Piece<width> sum{};
     for (int part = 0; part < params.split.parts.value; ++part) {
       const auto term = Piece<width>::load_as<float>(
-          partials.row<float>(part * gradient.batches + origin.batch, row, tile.kv_head), column);
+          partials.row<float>(part * gradient.batches + origin.batch, row, head), column);
       ATTNJIT_UNROLL
       for (int i = 0; i < width; ++i) sum.values[i] += term.values[i];
     }

@@ -1,13 +1,14 @@
 // Backward attention on Hopper, in one pass of five products. One persistent CTA runs on each SM.
 // It holds a block of keys with their dK and dV, streams the queries of the whole GQA group past
-// them, and adds each tile's partial dQ to an fp32 accumulator in the workspace. Where sums
-// are split, it takes only a part of those queries.
+// them, and adds each tile's partial dQ to an fp32 accumulator in the workspace. For wide
+// heads it stores dS there instead. Where sums are split, it takes only a part of those queries.
 //
 // Two warpgroups do the maths. In the third, one warp loads and two reduce dQ.
 #pragma once
 
 #include "kernels/hopper/backward/loader.hpp"
 #include "kernels/hopper/backward/lockstep.hpp"
+#include "kernels/hopper/backward/relay.hpp"
 #include "kernels/hopper/backward/staggered.hpp"
 #include "kernels/tracer.hpp"
 #include "kernels/traits.hpp"
@@ -16,11 +17,10 @@ namespace attnjit::device::hopper {
 
 using Params = HopperBackwardParams;
 
-template <class Traits>
+template <class Loop, class Traits>
 ATTNJIT_INLINE void consume(const BackwardParams& params, BackwardStorage<Traits>& storage,
                             int warp) {
-  Choose<Traits::staggered, StaggeredLoop<Traits>, LockstepLoop<Traits>> loop(params, storage,
-                                                                              warp);
+  Loop loop(params, storage, warp);
   const KeyNote& note = storage.key_note;
   Tracer<Traits> tracer(params.forward);
   ATTNJIT_NO_UNROLL
@@ -39,6 +39,7 @@ ATTNJIT_INLINE void backward(const Params& params) {
   static_assert(Traits::threads == consumer_threads + warpgroup_threads);
   auto& storage = shared_memory<BackwardStorage<Traits>>();
   if (thread_index() == 0) storage.init();
+  if (Traits::stores_ds && cta_index() == 0) dq_tile_counter(params.backward) = 0;
   sync_cta();
 
   const int warp = warp_index();
@@ -47,12 +48,19 @@ ATTNJIT_INLINE void backward(const Params& params) {
     const int role = warp - consumer_warps;
     if (role == reducer_warps) {
       BackwardLoader<Traits>(params, storage).run();
-    } else if (role < reducer_warps && lane_index() == 0) {
+    } else if (!Traits::stores_ds && role < reducer_warps && lane_index() == 0) {
       DqReducer<Traits>(params.backward, storage).run(role);
     }
   } else {
     grow_registers<Traits::consumer_registers>();
-    consume(params.backward, storage, warp);
+    if constexpr (!Traits::stores_ds) {
+      using Loop = Choose<Traits::staggered, StaggeredLoop<Traits>, LockstepLoop<Traits>>;
+      consume<Loop>(params.backward, storage, warp);
+    } else if (warp < warpgroup_warps) {
+      consume<DvLoop<Traits>>(params.backward, storage, warp);
+    } else {
+      consume<DkLoop<Traits>>(params.backward, storage, warp);
+    }
   }
 }
 

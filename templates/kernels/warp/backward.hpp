@@ -1,10 +1,12 @@
-// Backward attention on the matrix instructions of a single warp. Its products are the forward
-// kernel's: what is held takes the place of Q, and what is streamed that of both K and V.
+// Backward attention on the matrix instructions of a single warp. In two passes, its products are
+// the forward kernel's: what is held takes the place of Q, and what is streamed that of both K and
+// V.
 #pragma once
 
 #include "kernels/backward/two_passes.hpp"
 #include "kernels/traits.hpp"
 #include "kernels/warp/copy.hpp"
+#include "kernels/warp/one_pass.hpp"
 #include "kernels/warp/products.hpp"
 
 namespace attnjit::device::warp {
@@ -71,7 +73,7 @@ class Operands {
 
   ATTNJIT_INLINE void stream(const Rows& rows) {
     if constexpr (Traits::prefetches) {
-      start(prefetch_, tiles_.streamed, rows);
+      prefetch_.start_rows(tiles_.streamed, rows);
     } else {
       copy(tiles_.streamed, rows);
     }
@@ -97,11 +99,7 @@ class Operands {
   }
 
   ATTNJIT_INLINE static void store(const Fragment<Sums>& sums, int /*slice*/, const Rows& rows) {
-    ATTNJIT_UNROLL
-    for (int r = 0; r < Sums::rows; ++r) {
-      const int row = Sums::first_row() + Sums::row(r);
-      Sums::store_row(sums.values, r, rows.at<Element>(row), row < rows.count);
-    }
+    rows.write<Element>(sums);
   }
 
  private:
@@ -109,18 +107,9 @@ class Operands {
   using Copy = RowCopy<Traits, Element, Columns, Tile>;
 
   template <class Tile>
-  ATTNJIT_INLINE static void start(Copy<Tile>& copy, Tile& tile, const Rows& rows) {
-    const int first = Warps<Traits>::own() * (Tile::rows / Warps<Traits>::count);
-    copy.start(tile, [&](int own, int more) {
-      return SourceRow{rows.at<Element>(first + own) + more * rows.tensor->row_stride,
-                       more < rows.count - first - own};
-    });
-  }
-
-  template <class Tile>
   ATTNJIT_INLINE static void copy(Tile& tile, const Rows& rows) {
     Copy<Tile> copy;
-    start(copy, tile, rows);
+    copy.start_rows(tile, rows);
     if constexpr (!Unit::copies_async) copy.finish(tile);
   }
 
@@ -129,8 +118,8 @@ class Operands {
   Copy<decltype(Tiles::streamed)> prefetch_;
 };
 
-template <WarpTraits Traits>
-ATTNJIT_INLINE void backward(const Params& params) {
+template <class Traits>
+ATTNJIT_INLINE void run_two_passes(const Params& params) {
   using QkSide = Operands<Traits, Traits::head_dim>;
   using PvSide = Operands<Traits, Traits::v_head_dim>;
   struct Shared {
@@ -145,6 +134,15 @@ ATTNJIT_INLINE void backward(const Params& params) {
   TwoPasses<Traits, Operands>(params, QkSide(shared.qk), PvSide(shared.pv),
                               Traits::prefetches ? shared.statistics : nullptr)
       .run();
+}
+
+template <WarpTraits Traits>
+ATTNJIT_INLINE void backward(const Params& params) {
+  if constexpr (Traits::one_pass) {
+    OnePass<Traits>(params).run();
+  } else {
+    run_two_passes<Traits>(params);
+  }
 }
 
 }  // namespace attnjit::device::warp

@@ -56,6 +56,15 @@ class RowCopy {
     }
   }
 
+  /// This form takes the `Rows` of a backward kernel.
+  ATTNJIT_INLINE void start_rows(Tile& tile, const auto& rows) {
+    const int first = Warps<Traits>::own() * band;
+    start(tile, [&](int own, int more) {
+      return SourceRow{rows.template at<Source>(first + own) + more * rows.tensor->row_stride,
+                       more < rows.count - first - own};
+    });
+  }
+
   /// Waits for this warp's rows. Those of the other warps are there after the next barrier.
   ATTNJIT_INLINE void finish(Tile& tile) {
     if constexpr (direct) {

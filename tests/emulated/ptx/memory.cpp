@@ -80,7 +80,7 @@ void store_matrices(Step& step) {
 std::span<const Form> memory_forms() {
   static constexpr Form forms[]{
       {"ld.@(shared|acquire.gpu.global)?(.v2|.v4).[ubf]@(8|16|32|64)", load_terms},
-      {"st.shared?(.v2|.v4).[ubf]@(8|16|32|64)", store_terms},
+      {"st.@(shared|global.cs)?(.v2|.v4).[ubf]@(8|16|32|64)", store_terms},
       {"red.relaxed.gpu.global.add?(.v2|.v4).f32", add_floats},
       {"@(atom|red)?(.@(relaxed|acquire|release).gpu).global.@(add|max).u32", update_counter},
       {"stmatrix.sync.aligned.m8n8.x[124]?(.trans).shared.b16", store_matrices},

@@ -59,7 +59,7 @@ class DqWriter {
       if constexpr (Traits::stages_dq) {
         *reinterpret_cast<float4*>(own + place) = {four[0], four[1], four[2], four[3]};
       } else {
-        add_four(own + place, four);
+        atomic_add<4>(own + place, four);
       }
     }
   }

@@ -7,11 +7,55 @@
 
 namespace attnjit::device::hopper {
 
-/// A block of K and V with its dK and dV. Each main loop derives from this.
+template <class Traits>
+ATTNJIT_INLINE int keys_left(const KeyTile& tile) {
+  return tile.sequence.kv_len - tile.block * Traits::block_keys;
+}
+
+/// Scales a block's sums, and writes them where they belong.
+template <class Traits>
+class DkvWriter {
+ public:
+  ATTNJIT_INLINE DkvWriter(const BackwardParams& params, const KeyNote& note)
+      : params_(params),
+        tile_(note.tile),
+        stretch_(Traits::splits_sums ? note.stretch : Stretch{}) {}
+
+  template <class Layout>
+  ATTNJIT_INLINE void write_d_k(Fragment<Layout>& d_k) const {
+    d_k.scale(params_.scale);
+    if constexpr (Traits::splits_sums) return partial().write_d_k(d_k);
+    Layout::template store<Traits::head_dim>(d_k.values, keys_left<Traits>(tile_),
+                                             rows_of(params_.d_k));
+  }
+
+  template <class Layout>
+  ATTNJIT_INLINE void write_d_v(Fragment<Layout>& d_v) const {
+    d_v.scale(d_v_scale<Traits>(params_));
+    if constexpr (Traits::splits_sums) return partial().write_d_v(d_v);
+    Layout::template store<Traits::v_head_dim>(d_v.values, keys_left<Traits>(tile_),
+                                               rows_of(params_.d_v));
+  }
+
+ private:
+  ATTNJIT_INLINE PartialDkv<Traits> partial() const { return {params_, tile_, stretch_}; }
+
+  ATTNJIT_INLINE auto rows_of(const TensorRef& tensor) const {
+    return [&](int row) {
+      const Origin origin = tile_.sequence.kv;
+      return tensor.row<typename Traits::Element>(
+          origin.batch, origin.row + tile_.block * Traits::block_keys + row, tile_.kv_head);
+    };
+  }
+
+  const BackwardParams& params_;
+  KeyTile tile_;
+  Stretch stretch_;
+};
+
+/// A block of K and V. Each main loop derives from this, and adds start(), run() and finish().
 template <class Traits>
 class KeyBlock {
-  using Element = typename Traits::Element;
-
  public:
   ATTNJIT_INLINE KeyBlock(const BackwardParams& params, BackwardStorage<Traits>& storage, int warp)
       : params_(params),
@@ -26,35 +70,23 @@ class KeyBlock {
     return !uniform(storage_.key_note.tile.is_end());
   }
 
-  ATTNJIT_INLINE void start() {
-    d_k_.clear();
-    d_v_.clear();
-    clear_rows_from<Traits::block_keys>(keys_.front(), keys_left(storage_.key_note.tile));
-  }
-
-  /// Frees the keys, and writes their gradients while the next ones load.
-  ATTNJIT_INLINE void finish() {
-    const KeyTile tile = storage_.key_note.tile;
-    const Stretch stretch = Traits::splits_sums ? storage_.key_note.stretch : Stretch{};
-    sync_warp();
-    keys_.pop();
-    d_k_.scale(params_.scale);
-    d_v_.scale(d_v_scale<Traits>(params_));
-    if constexpr (Traits::splits_sums) {
-      PartialDkv<Traits>(params_, tile, stretch).write(d_k_, d_v_);
-    } else {
-      DkLayout::template store<Traits::head_dim>(d_k_.values, keys_left(tile),
-                                                 rows_of(params_.d_k, tile));
-      DvLayout::template store<Traits::v_head_dim>(d_v_.values, keys_left(tile),
-                                                   rows_of(params_.d_v, tile));
-    }
-  }
-
  protected:
   using Shared = BackwardStorage<Traits>;
   using Products = BackwardProducts<Traits>;
-  using DkLayout = typename Products::template DkvLayout<typename Traits::DkWgmma>;
-  using DvLayout = typename Products::template DkvLayout<typename Traits::DvWgmma>;
+  using Dk = Fragment<typename Products::template DkvLayout<typename Traits::DkWgmma>>;
+  using Dv = Fragment<typename Products::template DkvLayout<typename Traits::DvWgmma>>;
+
+  ATTNJIT_INLINE void clear_unused_keys() {
+    clear_rows_from<Traits::block_keys>(keys_.front(), keys_left<Traits>(storage_.key_note.tile));
+  }
+
+  /// Frees the keys, so that the next ones load while their gradients are written.
+  ATTNJIT_INLINE DkvWriter<Traits> free_keys() {
+    const DkvWriter<Traits> writer(params_, storage_.key_note);
+    sync_warp();
+    keys_.pop();
+    return writer;
+  }
 
   /// Waits for the next tile of Q and dO, and returns its note.
   ATTNJIT_INLINE const auto& wait_for_queries() {
@@ -65,31 +97,13 @@ class KeyBlock {
     return note;
   }
 
-  ATTNJIT_INLINE DqWriter<Traits> dq_writer(u32 step) const { return {params_, storage_, step}; }
-
-  ATTNJIT_INLINE static void sync_consumers() { sync_named<consumer_threads>(1); }
-
   const BackwardParams& params_;
   Shared& storage_;
   typename Shared::KeyCursor keys_;
   typename Shared::QueryCursor queries_;
   Products products_;
-  Fragment<DkLayout> d_k_;
-  Fragment<DvLayout> d_v_;
 
  private:
-  ATTNJIT_INLINE static int keys_left(const KeyTile& tile) {
-    return tile.sequence.kv_len - tile.block * Traits::block_keys;
-  }
-
-  ATTNJIT_INLINE static auto rows_of(const TensorRef& tensor, const KeyTile& tile) {
-    return [&](int row) {
-      const Origin origin = tile.sequence.kv;
-      return tensor.row<Element>(origin.batch, origin.row + tile.block * Traits::block_keys + row,
-                                 tile.kv_head);
-    };
-  }
-
   /// Rows past a sequence's end may hold NaN, which a P of 0 would not cancel.
   template <int Rows, class Pair>
   ATTNJIT_INLINE static void clear_rows_from(Pair& pair, int row) {
@@ -98,6 +112,35 @@ class KeyBlock {
     pair.pv.clear_rows(row, thread_index(), consumer_threads);
     sync_consumers();
   }
+};
+
+/// For the loops in which each warpgroup has half of dK and half of dV, and adds to dQ.
+template <class Traits>
+class HalvedKeyBlock : public KeyBlock<Traits> {
+  using Base = KeyBlock<Traits>;
+
+ public:
+  using Base::Base;
+
+  ATTNJIT_INLINE void start() {
+    d_k_.clear();
+    d_v_.clear();
+    this->clear_unused_keys();
+  }
+
+  ATTNJIT_INLINE void finish() {
+    const auto writer = this->free_keys();
+    writer.write_d_k(d_k_);
+    writer.write_d_v(d_v_);
+  }
+
+ protected:
+  ATTNJIT_INLINE DqWriter<Traits> dq_writer(u32 step) const {
+    return {this->params_, this->storage_, step};
+  }
+
+  typename Base::Dk d_k_;
+  typename Base::Dv d_v_;
 };
 
 }  // namespace attnjit::device::hopper

@@ -11,16 +11,20 @@ inline constexpr int consumer_warps = 2 * warpgroup_warps;
 inline constexpr int consumer_threads = consumer_warps * warp_lanes;
 inline constexpr int reducer_warps = 2;
 
+ATTNJIT_INLINE void sync_consumers() { sync_named<consumer_threads>(1); }
+
 /// The warpgroups' halves of a matrix lie one above the other if it has 128 rows, and side by side
-/// if it has 64.
-template <int Rows, int Columns>
-struct Halves : WgmmaLayout<Rows == wgmma_rows ? Columns / 2 : Columns> {
-  static constexpr bool side_by_side = Rows == wgmma_rows;
+/// if it has 64. A matrix of 64 rows that is not `Shared` is one warpgroup's alone.
+template <int Rows, int Columns, bool Shared = true>
+struct Halves : WgmmaLayout<Shared && Rows == wgmma_rows ? Columns / 2 : Columns> {
+  static constexpr bool side_by_side = Shared && Rows == wgmma_rows;
   static constexpr int own_columns = side_by_side ? Columns / 2 : Columns;
   using Base = WgmmaLayout<own_columns>;
 
   /// These two give the row and the column at which a warpgroup's half begins.
-  ATTNJIT_INLINE static int top(int warpgroup) { return side_by_side ? 0 : warpgroup * wgmma_rows; }
+  ATTNJIT_INLINE static int top(int warpgroup) {
+    return Rows == wgmma_rows ? 0 : warpgroup * wgmma_rows;
+  }
   ATTNJIT_INLINE static int left(int warpgroup) {
     return side_by_side ? warpgroup * own_columns : 0;
   }

@@ -33,11 +33,13 @@ class BackwardLoader {
       // The semaphores count every block that the interval masks leave, so a deterministic call
       // skips none.
       const int part = schedule.part(number);
-      Visits visits(params_, tile, part, !params_.deterministic);
+      Visits visits(params_, tile, part, Traits::stores_ds || !params_.deterministic);
       const int steps = uniform(visits.count());
+      const bool is_first = !Traits::stores_ds || params_.round.turn == 0;
+      if (steps == 0 && !is_first) continue;
       // The first queries' slot is free sooner than the keys'.
       if (steps > 0) load_queries(visits);
-      load_keys(tile, {part, true}, first_stretch_steps<Traits>(steps));
+      load_keys(tile, {part, is_first}, first_stretch_steps<Traits>(steps));
       ATTNJIT_NO_UNROLL
       for (int left = steps - 1; left > 0; --left) {
         load_queries(visits);
@@ -72,25 +74,39 @@ class BackwardLoader {
   }
 
   ATTNJIT_INLINE void load_queries(Visits& visits) {
-    storage_.destination_ring(queries_.position()).wait_for_room();
+    if constexpr (!Traits::stores_ds)
+      storage_.destination_ring(queries_.position()).wait_for_room();
     const Visit visit = visits.next();
+    const Tile& tile = visit.tile;
+    const Origin origin = tile.sequence.q;
+    const int corner[3] = {origin.row + tile.first_query, tile.heads.begin, origin.batch};
+    if constexpr (Traits::stores_ds) load_d_out_early(corner);
     queries_.push([&](auto& slot, Barrier& ready) {
       if (lane_index() != 0) return;
-      const Tile& tile = visit.tile;
-      const Origin origin = tile.sequence.q;
-      slot.load(maps_.q, maps_.d_out,
-                {origin.row + tile.first_query, tile.heads.begin, origin.batch}, ready);
+      slot.qk.load_whole(maps_.q, corner, ready);
       const Record record(params_, tile);
       auto& note = storage_.query_notes[queries_.stage()];
+      // The consumers read these once the last arrival below has given them the queries.
+      if constexpr (Traits::stores_ds) {
+        note.d_s = stored_d_s(params_, tile, visits.rank(tile));
+      } else {
+        slot.pv.load_whole(maps_.d_out, corner, ready);
+        send_destination(queries_.position(),
+                         {record.dq_accum(), record.semaphore(), visits.rank(tile)});
+      }
       note.visit = visit;
-      // The consumers read it too, once the last arrival below has given them the queries.
-      send_destination(queries_.position(),
-                       {record.dq_accum(), record.semaphore(), visits.rank(tile)});
       note.at_edge = is_at_edge<Traits>(params_.forward, tile, visit.step.block);
       tma_load_bytes(note.lse_log2, record.lse_log2(), sizeof note.lse_log2 + sizeof note.deltas,
                      ready);
     });
     sync_warp();
+  }
+
+  ATTNJIT_INLINE void load_d_out_early(const int (&corner)[3]) {
+    const u32 stage = queries_.stage();
+    storage_.d_out_free[stage].wait(queries_.lap() ^ 1);
+    if (lane_index() == 0)
+      queries_.front().pv.load_whole(maps_.d_out, corner, storage_.query_barriers.full[stage]);
   }
 
   /// One lane calls this, once the ring has room.
@@ -106,6 +122,10 @@ class BackwardLoader {
       storage_.key_note.tile.block = -1;
       ready.arrive(Shared::key_arrivals);
     });
+    if constexpr (!Traits::stores_ds) dismiss_reducers();
+  }
+
+  ATTNJIT_INLINE void dismiss_reducers() {
     ATTNJIT_NO_UNROLL
     for (u32 step = queries_.position(); step != queries_.position() + reducer_warps; ++step) {
       storage_.destination_ring(step).wait_for_room();

@@ -8,8 +8,8 @@
 namespace attnjit::device::hopper {
 
 template <class Traits>
-class LockstepLoop : public KeyBlock<Traits> {
-  using Base = KeyBlock<Traits>;
+class LockstepLoop : public HalvedKeyBlock<Traits> {
+  using Base = HalvedKeyBlock<Traits>;
   using Base::d_k_, Base::d_v_, Base::keys_, Base::products_, Base::queries_;
   using Shared = typename Base::Shared;
   using Rounded = typename Base::Products::Rounded;
@@ -61,7 +61,7 @@ class LockstepLoop : public KeyBlock<Traits> {
     products_.share(d_s, shared_d_s);
     fence_async_proxy();
     if constexpr (!Traits::early_dv && !Shared::shares_p) start_dv(kept_p);
-    Base::sync_consumers();
+    sync_consumers();
 
     Fragment<DqLayout<Traits>> d_q;
     products_.start_dq(d_q, shared_d_s, keys.qk);  // dQ = dS K, over this block's keys

@@ -13,14 +13,15 @@ class BackwardProducts {
   using Element = typename Traits::Element;
   using Shared = BackwardStorage<Traits>;
   using ScoreTile = typename Shared::ScoreTile;
-  using Scores = Halves<Traits::block_keys, Traits::tile_rows>;
+  using Scores = Halves<Traits::block_keys, Traits::tile_rows, !Traits::stores_ds>;
   static constexpr int depth = wgmma_depth<Element>;
   static constexpr int own_steps = Scores::own_columns / depth;
 
  public:
   using ScoreLayout = Transposed<Scores>;
   template <class Wgmma>
-  using DkvLayout = Halves<Traits::block_keys, Wgmma::columns*(Shared::shares_p ? 2 : 1)>;
+  using DkvLayout =
+      Halves<Traits::block_keys, Wgmma::columns*(Shared::shares_p ? 2 : 1), !Traits::stores_ds>;
 
   /// P or dS, rounded to the 16 bits of an operand.
   struct Rounded {

@@ -10,8 +10,8 @@
 namespace attnjit::device::hopper {
 
 template <class Traits>
-class StaggeredLoop : public KeyBlock<Traits> {
-  using Base = KeyBlock<Traits>;
+class StaggeredLoop : public HalvedKeyBlock<Traits> {
+  using Base = HalvedKeyBlock<Traits>;
   using Base::d_k_, Base::d_v_, Base::keys_, Base::products_, Base::queries_;
   using Rounded = typename Base::Products::Rounded;
   using Scores = typename Base::Products::ScoreLayout;

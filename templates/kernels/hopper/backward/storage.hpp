@@ -30,6 +30,7 @@ struct alignas(16) QueryNote {
   float deltas[Rows];  ///< One copy brings both, as they lie in a record.
   Visit visit;
   bool at_edge;
+  char* d_s;  ///< Set only in a kernel that stores dS.
 };
 
 template <class Traits>
@@ -45,7 +46,7 @@ struct BackwardStorage {
   static constexpr int key_arrivals = 2;
   static constexpr int query_arrivals = 3;
   /// With only 64 keys, each warpgroup computes half of P but needs all of it.
-  static constexpr bool shares_p = keys == wgmma_rows;
+  static constexpr bool shares_p = keys == wgmma_rows && !Traits::stores_ds;
 
   /// Q and dO, or K and V.
   template <int Rows>
@@ -56,10 +57,8 @@ struct BackwardStorage {
     /// One lane calls this, which makes two arrivals on the barrier.
     ATTNJIT_INLINE void load(const TensorMap& first, const TensorMap& second,
                              const int (&corner)[3], Barrier& loaded) {
-      qk.expect_rows(Rows, loaded);
-      qk.load(first, corner, 0, false, loaded);
-      pv.expect_rows(Rows, loaded);
-      pv.load(second, corner, 0, false, loaded);
+      qk.load_whole(first, corner, loaded);
+      pv.load_whole(second, corner, loaded);
     }
 
     ATTNJIT_INLINE void prefetch(const TensorMap& first, const TensorMap& second,
@@ -71,7 +70,9 @@ struct BackwardStorage {
 
   using ScoreTile =
       Choose<Traits::staggered, SharedTile<Element, rows, keys>, SharedTile<Element, keys, rows>>;
-  using ScoreTiles = ScoreTile[shares_p ? 2 : 1];
+  /// A lane's fragment, in pieces of four floats.
+  using PassedP = float4[rows * keys / warpgroup_threads / 4][warpgroup_threads];
+  using ScoreTiles = Choose<Traits::stores_ds, PassedP, ScoreTile[shares_p ? 2 : 1]>;
   using ScoreCursor = Cursor<ScoreTiles, 2>;
   using DestinationCursor = Cursor<Destination, destination_stages>;
   using KeyCursor = Cursor<Pair<keys>, 1>;
@@ -79,7 +80,8 @@ struct BackwardStorage {
 
   Pair<keys> key_slots[1];
   Pair<rows> query_slots[stages];
-  /// dS, and then P if it is shared. Steps alternate between the two sets.
+  /// dS, and then P if it is shared; or only P, where dS is stored. Steps alternate between the two
+  /// sets.
   ScoreTiles d_s_and_p[2];
   alignas(16) float staged_dq[Traits::stages_dq ? rows * round_up(Traits::head_dim, 64) : 4];
   QueryNote<rows> query_notes[stages];
@@ -87,6 +89,7 @@ struct BackwardStorage {
   Destination destinations[destination_stages];
   RingBarriers<1> key_barriers;
   RingBarriers<stages> query_barriers;
+  Barrier d_out_free[stages];  ///< Where dS is stored, dO is freed apart from Q, and sooner.
   RingBarriers<2> score_barriers;
   RingBarriers<destination_stages> destination_barriers;
   Barrier dq_written[destination_stages];
@@ -95,7 +98,10 @@ struct BackwardStorage {
   ATTNJIT_INLINE void init() {
     key_barriers.init(key_arrivals, consumer_warps);
     query_barriers.init(query_arrivals, consumer_warps);
-    score_barriers.init(consumer_warps, consumer_warps);
+    ATTNJIT_UNROLL
+    for (Barrier& free : d_out_free) free.init(consumer_warps);
+    constexpr int score_warps = Traits::stores_ds ? warpgroup_warps : consumer_warps;
+    score_barriers.init(score_warps, score_warps);
     destination_barriers.init(1, 1);
     ATTNJIT_UNROLL
     for (Barrier& written : dq_written) written.init(consumer_warps);

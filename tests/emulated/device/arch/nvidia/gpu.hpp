@@ -17,6 +17,7 @@ inline int cta_count() { return emulated::block_count(); }
 inline void sync_cta() { emulated::sync_block(); }
 inline void sync_warp() { emulated::gather(0); }
 inline bool any_lane(bool vote) { return emulated::ballot(vote) != 0; }
+inline u32 ballot(bool vote) { return static_cast<u32>(emulated::ballot(vote)); }
 inline int count_lanes(bool vote) { return __builtin_popcountll(emulated::ballot(vote)); }
 inline int first_lane(bool vote) {
   return __builtin_ffsll(static_cast<i64>(emulated::ballot(vote))) - 1;
@@ -38,6 +39,10 @@ inline u32 atomic_increment(u32* counter) { return atomicAdd(counter, 1); }
 inline void atomic_max(u32* word, u32 value) { *word = *word < value ? value : *word; }
 inline void atomic_max(float* top, float value) { *top = *top < value ? value : *top; }
 inline void atomic_add(float* sum, float value) { *sum += value; }
+template <int Count>
+void atomic_add(float* sums, const float* x) {
+  for (int i = 0; i < Count; ++i) sums[i] += x[i];
+}
 
 inline u64 steady_clock() { return emulated::ticks(); }
 inline int multiprocessor_id() { return emulated::multiprocessor(); }

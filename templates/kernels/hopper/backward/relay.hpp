@@ -1,0 +1,164 @@
+// The backward main loops for wide heads, where dK or dV alone fills a warpgroup's registers. The
+// first warpgroup makes P and sums dV. It passes P on to the second, which makes dS and sums dK.
+// Each works out its scores under the other's products.
+//
+// With only 64 keys in a block, adding to dQ would take longer than all else. So dS goes to the
+// workspace, for dq_product.hpp.
+#pragma once
+
+#include "kernels/hopper/backward/key_block.hpp"
+#include "kernels/hopper/backward/stored_tile.hpp"
+
+namespace attnjit::device::hopper {
+
+template <class Traits>
+class RelayLoop : public KeyBlock<Traits> {
+ public:
+  using KeyBlock<Traits>::KeyBlock;
+
+ protected:
+  using Products = typename KeyBlock<Traits>::Products;
+  using Rounded = typename Products::Rounded;
+  using Scores = typename Products::ScoreLayout;
+
+  /// Steps count from the kernel's start.
+  ATTNJIT_INLINE void free_q(u32 step) { this->storage_.query_ring(step).release(); }
+  ATTNJIT_INLINE void free_d_out(u32 step) {
+    if (lane_index() == 0)
+      this->storage_.d_out_free[this->storage_.query_ring(step).stage()].arrive();
+  }
+
+  /// P is passed unrounded, since rounding it twice would add a fifth to the error of dQ and dK.
+  ATTNJIT_INLINE void pass_on(const Fragment<Scores>& p, u32 step) {
+    auto ring = this->storage_.score_ring(step);
+    auto& pieces = ring.wait_for_room();
+    ATTNJIT_UNROLL
+    for (int i = 0; i < p.size; i += 4)
+      pieces[i / 4][own_place()] = {p.values[i], p.values[i + 1], p.values[i + 2], p.values[i + 3]};
+    sync_warp();
+    ring.publish();
+  }
+
+  ATTNJIT_INLINE Fragment<Scores> take_over(u32 step) {
+    auto ring = this->storage_.score_ring(step);
+    const auto& pieces = ring.wait();
+    Fragment<Scores> p;
+    ATTNJIT_UNROLL
+    for (int i = 0; i < p.size; i += 4) {
+      const float4 four = pieces[i / 4][own_place()];
+      p.values[i] = four.x, p.values[i + 1] = four.y, p.values[i + 2] = four.z,
+      p.values[i + 3] = four.w;
+    }
+    return p;
+  }
+
+ private:
+  ATTNJIT_INLINE static int own_place() { return thread_index() % warpgroup_threads; }
+};
+
+template <class Traits>
+class DvLoop : public RelayLoop<Traits> {
+  using Base = RelayLoop<Traits>;
+  using Base::keys_, Base::products_, Base::queries_;
+  using Scores = typename Base::Scores;
+
+ public:
+  using Base::Base;
+
+  ATTNJIT_INLINE void start() {
+    d_v_.clear();
+    this->clear_unused_keys();
+  }
+
+  ATTNJIT_INLINE void run(int steps) {
+    if (steps == 0) return;
+    ATTNJIT_NO_UNROLL
+    for (int index = 0; index < steps; ++index) step(index == 0);
+    wgmma_wait<0>(d_v_.values);
+    this->free_d_out(queries_.position() - 1);
+  }
+
+  ATTNJIT_INLINE void finish() { this->free_keys().write_d_v(d_v_); }
+
+ private:
+  ATTNJIT_INLINE void step(bool first) {
+    const auto& note = this->wait_for_queries();
+    const auto& queries = queries_.front();
+    const bool at_edge = note.at_edge;
+    const u32 now = queries_.position();
+
+    Fragment<Scores> p;  // S^T = K Q^T
+    products_.template start_scores<Traits::head_dim>(p, keys_.front().qk, queries.qk);
+    wgmma_wait<1>(d_v_.values);
+    if (!first) this->free_d_out(now - 1);
+    const auto lse_log2 = by_row<Scores, Traits::loads_ahead>(note.lse_log2);
+    ScoreGradient<Traits, Scores> gradient(this->params_, note.visit.tile, note.visit.step);
+    wgmma_wait<0>(p.values);
+    gradient.recompute_p(p, at_edge, lse_log2);
+    const typename Base::Rounded kept_p(gradient.kept(p));
+    gradient.fold_slopes_into(p);
+    this->pass_on(p, now);
+    queries_.pop();
+    products_.template start_dkv<typename Traits::DvWgmma>(d_v_, kept_p, queries.pv);  // += P^T dO
+  }
+
+  typename Base::Dv d_v_;
+};
+
+template <class Traits>
+class DkLoop : public RelayLoop<Traits> {
+  using Base = RelayLoop<Traits>;
+  using Base::keys_, Base::products_, Base::queries_;
+  using Scores = typename Base::Scores;
+
+ public:
+  using Base::Base;
+
+  ATTNJIT_INLINE void start() {
+    d_k_.clear();
+    this->clear_unused_keys();
+  }
+
+  ATTNJIT_INLINE void run(int steps) {
+    if (steps == 0) return;
+    ATTNJIT_NO_UNROLL
+    for (int index = 0; index < steps; ++index) step(index == 0);
+    wgmma_wait<0>(d_k_.values);
+    this->free_q(queries_.position() - 1);
+  }
+
+  ATTNJIT_INLINE void finish() { this->free_keys().write_d_k(d_k_); }
+
+ private:
+  ATTNJIT_INLINE void step(bool first) {
+    const auto& note = this->wait_for_queries();
+    const auto& queries = queries_.front();
+    const u32 now = queries_.position();
+
+    Fragment<Scores> d_p;  // dP^T = V dO^T
+    products_.template start_scores<Traits::v_head_dim>(d_p, keys_.front().pv, queries.pv);
+    wgmma_wait<1>(d_k_.values);
+    if (!first) this->free_q(now - 1);
+    const auto deltas = by_row<Scores, Traits::loads_ahead>(note.deltas);
+    wgmma_wait<0>(d_p.values);
+    this->free_d_out(now);
+    const Fragment<Scores> p = this->take_over(now);
+    ATTNJIT_UNROLL
+    for (int r = 0; r < Scores::rows; ++r) {  // dS = P (dP - delta)
+      const float delta = deltas(r);
+      d_p.for_row(r, [&](float& gradient, int j) {
+        gradient = softmax_gradient<Traits>(this->params_.forward, p(r, j), gradient, delta);
+      });
+    }
+    const typename Base::Rounded d_s(d_p);
+    sync_warp();
+    this->storage_.score_ring(now).release();
+    write_stored_tile(note.d_s, d_s.words);
+    products_.template start_dkv<typename Traits::DkWgmma>(d_k_, d_s, queries.qk);  // += dS^T Q
+    queries_.advance();
+  }
+
+  typename Base::Dk d_k_;
+};
+
+}  // namespace attnjit::device::hopper
