@@ -69,7 +69,9 @@ Budget Budget::of(const Spec& spec, const Demands& demands, const Hardware& hard
   };
   const int copies = std::max(copied(spec.k_dtype(), used.qk, key_columns),
                               copied(spec.v_dtype(), used.pv, columns));
-  return {used, own_columns, tile_record_bytes + k + (plan.holds_queries ? std::max(q, v) : q + v),
+  const int shares = plan.splits_terms ? 4 * scores * plan.warps() * lanes : 0;
+  return {used, own_columns,
+          tile_record_bytes + shares + k + (plan.holds_queries ? std::max(q, v) : q + v),
           scores + output + queries + copies + operand_registers(hardware, plan, used.qk, queries) +
               feature_registers(spec, demands, plan, scores)};
 }

@@ -53,9 +53,11 @@ bool suits(const Plan& plan, const Spec& spec, const Demands& demands, const Har
   if (spec.dtype == DType::fp32 && plan.block_keys > (has_few_rows(shape) ? 64 : 32)) return false;
   // Smaller tiles waste less at a window's edges.
   if (shape == ShapeClass::narrow && demands.windowed && rows > 64) return false;
-  // Memory is fed best by several CTAs that each have about 16 KB in flight.
+  // Memory is fed best by several CTAs that each have about 16 KB in flight. But rows of 512 bytes
+  // gain 7% from 64 keys in place of 32.
   const int key_bytes = spec.head_dim * element_bytes(spec.k_dtype());
-  return !has_few_rows(shape) || plan.block_keys <= 32 || plan.block_keys * key_bytes <= 16 << 10;
+  return !has_few_rows(shape) || plan.block_keys <= (key_bytes <= 512 ? 64 : 32) ||
+         plan.block_keys * key_bytes <= 16 << 10;
 }
 
 Fit fit(const Spec& spec, const Demands& demands, const Hardware& hardware, const Plan& plan) {
@@ -88,6 +90,10 @@ std::vector<Fit> list_fits(const Spec& spec, const Hardware& hardware, ShapeClas
       plan.holds_queries = holds_queries;
       plan.stages_queries =
           !holds_queries || hardware.loads_matrices() || !hardware.multiplies(spec.dtype);
+      // Products in fp32 are too dear for each warp to repeat, if there is room to avoid that.
+      plan.splits_terms = spec.dtype == DType::fp32 && plan.column_warps > 1 && !values_in_keys;
+      if (plan.splits_terms && fit(spec, demands, hardware, plan).resident == 0)
+        plan.splits_terms = false;
       fits.push_back(fit(spec, demands, hardware, plan));
     }
   }

@@ -1,5 +1,5 @@
 // How a CTA's warps share a tile: each has some of its rows, and a slice of O's columns. Warps that
-// share rows all work out the same S, which spares them any exchange.
+// share rows all work out the same S, which spares them any exchange, unless the products are dear.
 #pragma once
 
 #include "arch/matrix_unit.hpp"

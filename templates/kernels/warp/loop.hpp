@@ -76,9 +76,11 @@ class Loop {
 
       if constexpr (!Traits::values_in_keys && !Traits::one_block) {
         const auto k_rows = band.template rows<Key>(params_.k, tile_);
+        if constexpr (Traits::splits_terms) storage_.shares.put(s);
         v_copy_.finish(v(index));
         sync_cta();
         if (!Traits::spreads_copies && !last) k_copy_.start(k(index + 1), k_rows);
+        if constexpr (Traits::splits_terms) s = storage_.shares.sum();
       }
       // Beside a quantised K, the descale carries the sign of the scale.
       if (!is_quantised<Key> && params_.score.sign != 1) s.scale(params_.score.sign);

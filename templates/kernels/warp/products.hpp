@@ -10,7 +10,8 @@ struct Idle {
   ATTNJIT_INLINE void operator()(int /*done*/, int /*all*/) const {}
 };
 
-/// S = Q K^T, for the warp's rows and one block of keys.
+/// S = Q K^T, for the warp's rows and one block of keys. With `Traits::splits_terms`, it is the
+/// warp's share of the sum.
 template <class Traits, MatrixUnit Unit = typename Traits::QkUnit>
 class QkProduct {
   using Layout = ScoreLayout<Traits>;
@@ -19,6 +20,7 @@ class QkProduct {
   static constexpr int steps = Storage<Traits>::terms / Unit::score_depth;
   /// A step in fp32 is long. Given several at once, the assembler mixes them and spills.
   static constexpr int unrolled_steps = is_same<typename Unit::Element, fp32> ? 1 : steps;
+  static constexpr int sharers = Traits::splits_terms ? Traits::column_warps : 1;
 
  public:
   ATTNJIT_INLINE explicit QkProduct(Queries& queries) : queries_(queries) {}
@@ -36,8 +38,9 @@ class QkProduct {
     constexpr int patches = Traits::block_keys / patch_size;
     Fragment<Layout> s;
     typename Unit::Sum sums[Fragment<Layout>::size] = {};
+    const int first_step = Warps<Traits>::own() % sharers;
     ATTNJIT_UNROLL_BY(unrolled_steps)
-    for (int step = 0; step < steps; ++step) {
+    for (int step = first_step; step < steps; step += sharers) {
       auto& queries = held_[Traits::holds_queries ? step : 0];
       if constexpr (!Traits::holds_queries) load_queries(queries_, step, queries);
       ATTNJIT_UNROLL

@@ -6,6 +6,36 @@
 
 namespace attnjit::device::warp {
 
+/// The shares of S that warps with the same rows have summed. A barrier comes between the two
+/// calls.
+template <class Traits>
+class ScoreShares {
+  using Scores = Fragment<ScoreLayout<Traits>>;
+
+ public:
+  ATTNJIT_INLINE void put(const Scores& s) {
+    ATTNJIT_UNROLL
+    for (int i = 0; i < s.size; ++i) values_[i][thread_index()] = s.values[i];
+  }
+
+  /// Each warp adds them in the same order, and so gets the same bits.
+  ATTNJIT_INLINE Scores sum() const {
+    constexpr int sharers = Traits::column_warps;
+    const int first = Warps<Traits>::own() / sharers * sharers * warp_lanes + lane_index();
+    Scores s{};
+    ATTNJIT_UNROLL
+    for (int i = 0; i < s.size; ++i) {
+      ATTNJIT_UNROLL
+      for (int warp = 0; warp < sharers; ++warp)
+        s.values[i] += values_[i][first + warp * warp_lanes];
+    }
+    return s;
+  }
+
+ private:
+  float values_[Scores::size][Traits::threads];
+};
+
 template <class Traits>
 struct Storage {
   using QkUnit = typename Traits::QkUnit;
@@ -33,6 +63,7 @@ struct Storage {
   Tile tile;
   int tile_number;
   ChunkCursor chunks;
+  Choose<Traits::splits_terms, ScoreShares<Traits>, char> shares;
   Keys k;
   Choose<Traits::holds_queries, InTurn, Apart> rest;
 };
