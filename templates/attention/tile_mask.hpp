@@ -51,6 +51,11 @@ class TileMask {
         return cells[CellRow::column_of(blocks, key)] != Cell::hidden;
       });
     }
+    if constexpr (Traits::bool_mask && !Traits::bit_mask && !Traits::mask_mod) {
+      const TensorRef& booleans = params_.elements.booleans;
+      if (booleans.row_stride == 0 && booleans.head_stride == 0)
+        return mask_keys(tile, step.block, s);
+    }
     if constexpr (ElementMask<Traits>::exists) {
       keep_only<Traits::mask_loads>(s, step.block, [&](int r, int key) {
         return ElementMask<Traits>(params_, tile.sequence, query(tile, r), head(r)).keeps(key);
@@ -112,6 +117,34 @@ class TileMask {
         kept |= u32{((near && !ahead) || key < keys.prefix) && tree.keeps(own, key)} << j;
       }
       hide_unless(kept, s, r);
+    }
+  }
+
+  /// For a mask of the keys alone, such as padding, whose answers all rows share.
+  ATTNJIT_INLINE void mask_keys(const Tile& tile, int block, Fragment<Layout>& s) const {
+    const ElementMask<Traits> mask(params_, tile.sequence, 0, 0);
+    if constexpr (requires { Layout::has_votes; }) {
+      // The lanes read a key each, where each would otherwise read a quarter of the block.
+      u32 kept[ceil_div(Traits::block_keys, 32)];
+      ATTNJIT_UNROLL
+      for (int i = 0; i * 32 < Traits::block_keys; ++i)
+        kept[i] = Layout::own_votes(
+            [&](int key) { return mask.keeps(block * Traits::block_keys + i * 32 + key); });
+      hide_slots(s, [&](int j) {
+        return (kept[Layout::column(j) / 32] >> Layout::column(j) % 32 & 1) == 0;
+      });
+    } else {
+      hide_slots(s, [&](int j) { return !mask.keeps(key_at(block, j)); });
+    }
+  }
+
+  template <class IsHidden>
+  ATTNJIT_INLINE static void hide_slots(Fragment<Layout>& s, IsHidden is_hidden) {
+    ATTNJIT_UNROLL
+    for (int j = 0; j < Layout::slots; ++j) {
+      const bool hidden = is_hidden(j);
+      ATTNJIT_UNROLL
+      for (int r = 0; r < rows; ++r) s(r, j) = hidden ? -infinity : s(r, j);
     }
   }
 

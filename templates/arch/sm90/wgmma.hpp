@@ -97,6 +97,14 @@ struct WgmmaLayout : QuadLanes {
     return (column >> 3) * 2 + min(column & 7, 2);
   }
 
+  /// Each lane asks holds(column) for one of 32 columns. Bit column(j) of the result is the answer
+  /// for slot j.
+  static constexpr bool has_votes = true;
+  template <class Holds>
+  ATTNJIT_INLINE static u32 own_votes(Holds holds) {
+    return ballot(holds(lane_index())) >> first_column();
+  }
+
   /// Rounds accumulators into the A operands of a product's steps. An 8-bit operand wants four
   /// neighbouring columns in a lane. It gets the lane's own four of sixteen, so the B operand must
   /// be in that order: 0 1 8 9, 2 3 10 11, 4 5 12 13, 6 7 14 15.
