@@ -10,6 +10,8 @@ namespace attnjit {
 enum class ShapeClass : std::uint8_t {
   plain,
   large,          ///< There is enough work for the family's largest tiles.
+  tall,           ///< The heads are narrow, and there is enough work for still taller tiles.
+  tall_split,     ///< Those tiles would fill only a part of the GPU, so their keys are split.
   narrow,         ///< Each query sees few keys.
   split_kv,       ///< There are too few queries to fill the GPU, so the keys are split.
   few_rows,       ///< The keys are split, and a GQA group's queries fit `few_rows` rows.
@@ -24,7 +26,8 @@ inline constexpr std::array all_shapes{
     ShapeClass::plain,        ShapeClass::large,         ShapeClass::narrow,
     ShapeClass::split_kv,     ShapeClass::few_rows,      ShapeClass::paired_heads,
     ShapeClass::widened,      ShapeClass::widened_large, ShapeClass::staged_bias,
-    ShapeClass::staged_large, ShapeClass::invariant};
+    ShapeClass::staged_large, ShapeClass::tall,          ShapeClass::tall_split,
+    ShapeClass::invariant};
 
 inline constexpr int few_rows = 16;
 

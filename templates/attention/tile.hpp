@@ -55,7 +55,7 @@ struct alignas(16) Tile {
   BlockList blocks;
   Split split;
   int sparse_steps;  ///< How many of the blocks a block mask leaves, once they are counted.
-  u16 spare[3];      ///< Alignment leaves this room, in which a family may keep notes of its own.
+  u16 spare[4];      ///< Alignment leaves this room, in which a family may keep notes of its own.
 
   /// A tile with no blocks ends a worker's share.
   ATTNJIT_INLINE bool is_end() const { return blocks.count == 0; }

@@ -56,8 +56,9 @@ class Random : public Gpu {
           device.poison_outputs();
         },
         drawn.problem.q.dtype);
-    check_large_class(drawn.problem, device, ShapeClass::large);
-    check_large_class(drawn.problem, device, ShapeClass::widened_large);
+    for (const ShapeClass shape :
+         {ShapeClass::large, ShapeClass::widened_large, ShapeClass::tall, ShapeClass::tall_split})
+      check_large_class(drawn.problem, device, shape);
     CHECK(fault.download().values[0] == 0);
   }
 
@@ -71,7 +72,7 @@ class Random : public Gpu {
     if (usual.family() != Family::hopper || usual.split_kv || call.batch_invariant) return;
     const Traits large = usual_kernel(call.spec, target(), shape);
     const bool differs =
-        is_widened(shape) ? large.widened_first : hopper_plan(large).warpgroups == 3;
+        is_widened(shape) ? large.widened_first : hopper_plan(large).warpgroups >= 3;
     if (!differs || large == usual) return;
     settings.forced.tuned[{target(), call.spec}][{Workload::of(call).bucket(), ShapeClass::plain}] =
         large;

@@ -6,6 +6,7 @@
 #include "families/hopper/budget.hpp"
 #include "gpu/fixture.hpp"
 #include "resolve/resolve.hpp"
+#include "runtime/engine.hpp"
 #include "support/plans.hpp"
 
 namespace attnjit::test {
@@ -70,6 +71,25 @@ class HopperLoops : public Gpu {
     return loaded(resolve(call, target(), Family::hopper).traits());
   }
 
+  /// Stores dS in a room so small that the call takes several rounds.
+  Rounds check_rounds(const Problem& problem, std::size_t room) {
+    const Upstream upstream = Upstream::random(problem, 1, false);
+    DeviceProblem device(problem, {});
+    device.add_gradients(problem, upstream, {});
+    runtime_.forward(device.args);
+    device.poison_gradients();
+    device.args.sm_margin = margins().back();
+    const attnjit_forward_args forward = device.args.to_c();
+    const auto call = BackwardCall::checked(device.backward.to_c(forward), forward);
+    Settings settings = Settings::gather(shared_cache(Family::hopper));
+    settings.forced.round_bytes = room;
+    Engine(settings).backward(call, nullptr);
+    const GradientVerdict verdict = judge(problem, upstream, device.gradients());
+    CAPTURE(room, verdict.text);
+    CHECK(verdict.passed);
+    return resolve(call, target(), settings.forced).passes[0].rounds;
+  }
+
  private:
   /// With only three thread blocks, each takes several tiles.
   static std::array<int, 2> margins() { return {0, driver().current_device().multiprocessors - 3}; }
@@ -118,6 +138,23 @@ TEST_CASE_METHOD(HopperLoops, "prefill matches with three warpgroups", "[hopper]
                                                 {.window_left = 200, .window_right = 0})
                               : Problem::random(DType::fp16, {1, 190, 300, 68, 68, 64});
   CHECK(hopper_plan(check_forward(problem)).warpgroups == 3);
+}
+
+TEST_CASE_METHOD(HopperLoops, "prefill matches with four warpgroups, on whole and on split keys",
+                 "[hopper]") {
+  const bool splits = GENERATE(false, true);
+  const Problem problem = splits ? Problem::random(DType::fp16, {1, 250, 1990, 2, 2, 16})
+                                 : Problem::random(DType::bf16, {1, 200, 400, 68, 68, 8}, causal);
+  const auto plan = hopper_plan(check_forward(problem));
+  CHECK((plan.warpgroups == 4 && plan.split_kv == splits));
+}
+
+TEST_CASE_METHOD(HopperLoops, "a mask of the keys alone matches, forward and backward",
+                 "[hopper]") {
+  Problem problem = Problem::random(DType::bf16, {2, 150, 300, 2, 1, 32});
+  problem.shaped.booleans = Array::coins({2, 1, 1, 300}, 4);
+  check_forward(problem);
+  check_backward(problem);
 }
 
 TEST_CASE_METHOD(HopperLoops, "ragged prefill matches, with tiles drawn from a counter",
@@ -251,9 +288,26 @@ TEST_CASE_METHOD(HopperLoops, "gradients match where warpgroups share 64 keys", 
   Problem problem = Problem::random(DType::fp16, {2, 200, 300, 2, 1, head_dim, 256});
   problem.q_lens = {200, 30};
   problem.kv_lens = {300, 100};
+  problem.bias = Array::normal(DType::fp16, {2, 2, 200, 300}, 5);
   const Traits traits = check_backward(problem, back_to_back());
-  CHECK(traits.block_keys == 64);
+  CHECK((traits.block_keys == 64 && !traits.stores_ds));
   CHECK(hopper_backward_plan(traits).stages_dq == (head_dim == 128));
+}
+
+TEST_CASE_METHOD(HopperLoops, "gradients match where dS is stored", "[hopper]") {
+  Problem problem = Problem::random(DType::fp16, {2, 200, 300, 3, 1, 256}, causal);
+  problem.q_lens = {200, 30};
+  problem.kv_lens = {300, 100};
+  CHECK(check_backward(problem, back_to_back()).stores_ds);
+}
+
+TEST_CASE_METHOD(HopperLoops, "gradients match where dS is stored in several rounds", "[hopper]") {
+  Problem problem = Problem::random(DType::bf16, {2, 280, 330, 3, 3, 136, 40}, Mask::window(70, 9));
+  problem.options.softcap = 5;
+  problem.options.dropout.rate = 0.25;
+  constexpr std::size_t slab_bytes = std::size_t{4} * device::stored_d_s_bytes;
+  CHECK(check_rounds(problem, 20 * slab_bytes) == Rounds{.kv_heads = 2, .turns = 1});
+  CHECK(check_rounds(problem, 4 * slab_bytes) == Rounds{.kv_heads = 1, .turns = 3});
 }
 
 TEST_CASE_METHOD(HopperLoops, "gradients match where dQ comes a step late", "[hopper]") {

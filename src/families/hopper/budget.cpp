@@ -49,7 +49,8 @@ bool skips_blocks(const Spec& spec, const Demands& demands, const ForwardPlan& p
   const bool reaches_unevenly = spec.layout != Layout::dense || (spec.mask == MaskKind::causal &&
                                                                  plan.block_keys < tile_rows(plan));
   return demands.one_band && !plan.wide_head && !plan.two_level &&
-         (plan.warpgroups == 3 || (plan.warpgroups == 2 && reaches_unevenly));
+         !(plan.warpgroups > 1 && plan.split_kv) &&
+         (plan.warpgroups >= 3 || (plan.warpgroups == 2 && reaches_unevenly));
 }
 
 }  // namespace
@@ -66,7 +67,7 @@ Operands Operands::of(const Spec& spec, const ForwardPlan& plan) {
           .converts_values = is_quantised(v) && !plan.values_in_keys && !plan.sliced_k};
 }
 
-/// The warpgroups divide what the CTA starts with: 3 x 168 or 4 x 128 registers a thread.
+/// The warpgroups divide what the CTA starts with: 3 x 168, 4 x 128 or 5 x 96 registers a thread.
 Registers Registers::of(const Demands& demands, const ForwardPlan& plan) {
   if (plan.mla) return {.consumer = 184, .follower = 160};
   const bool lean_producer = has_plain_schedule(demands);
@@ -78,6 +79,7 @@ Registers Registers::of(const Demands& demands, const ForwardPlan& plan) {
     return {.consumer = 208, .producer = 56, .converter = 40};
   }
   if (plan.wide_head) return {.consumer = 232, .follower = 216, .producer = 56};
+  if (plan.warpgroups == 4) return {.consumer = 112, .producer = 32};
   if (plan.warpgroups == 3 && lean_producer) return {.consumer = 160, .producer = 32};
   if (plan.warpgroups == 3) return {.consumer = 152, .producer = 56};
   if (lean_producer && plan.raw_stages == 0) return {.consumer = 232, .producer = 40};
@@ -95,6 +97,12 @@ bool fits_three_warpgroups(const Spec& spec, const Demands& demands) {
   return std::max(spec.head_dim, spec.v_head_dim) <= 128 && !is_short_of_registers(spec, demands) &&
          !is_quantised(spec.k_dtype()) && demands.one_band && !demands.random_bits &&
          (has_plain_schedule(demands) || !demands.user_code);
+}
+
+bool fits_four_warpgroups(const Spec& spec, const Demands& demands) {
+  return std::max(spec.head_dim, spec.v_head_dim) <= 64 && fits_three_warpgroups(spec, demands) &&
+         has_plain_schedule(demands) && !demands.holds_state && !demands.loads_bands &&
+         is_float(spec.v_dtype());
 }
 
 bool has_fp8_p(const Spec& spec, const Demands& demands) {

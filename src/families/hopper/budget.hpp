@@ -37,8 +37,10 @@ inline bool has_plain_schedule(const Demands& demands) {
 /// Whether blocks must be halved to leave registers for the features.
 bool is_short_of_registers(const Spec& spec, const Demands& demands);
 
-/// Whether the consumers can do with the few registers that each of three warpgroups has.
+/// Whether the consumers can do with the few registers that each of three warpgroups has, or of
+/// four.
 bool fits_three_warpgroups(const Spec& spec, const Demands& demands);
+bool fits_four_warpgroups(const Spec& spec, const Demands& demands);
 
 /// Whether prefill rounds P to FP8, and so runs both products in 8 bits.
 bool has_fp8_p(const Spec& spec, const Demands& demands);

@@ -10,22 +10,37 @@
 namespace attnjit::hopper {
 namespace {
 
+constexpr int sms = 132;
+
+/// How many times the GPU fills with tiles of this many rows.
+double count_waves(const Call& call, int tile_rows) {
+  const double exact = static_cast<double>(cut_tiles(call, tile_rows).count) / sms;
+  // Unequal tiles even out, but the dearest takes twice the mean.
+  const bool unequal =
+      call.spec.mask == MaskKind::causal && call.batch.max_k / 2 < call.batch.max_q;
+  return unequal ? std::max(exact, 2.0) : std::ceil(exact);
+}
+
 /// A tile of 192 rows takes about 1.35 times as long as one of 128. Neither padding nor an idle
 /// part of the GPU may eat that gain.
 bool suits_three_warpgroups(const Call& call) {
   const std::int64_t rows = std::int64_t{call.batch.max_q} * call.group();
   const auto padded = [&](std::int64_t tile) { return (rows + tile - 1) / tile * tile; };
   if (5 * padded(192) > 6 * padded(128)) return false;
+  return count_waves(call, 192) > 4 || 1.35 * count_waves(call, 192) < count_waves(call, 128);
+}
 
-  constexpr int sms = 132;
-  // Unequal tiles even out, but the dearest takes twice the mean.
-  const bool unequal =
-      call.spec.mask == MaskKind::causal && call.batch.max_k / 2 < call.batch.max_q;
-  const auto waves = [&](int tile_rows) {
-    const double exact = static_cast<double>(cut_tiles(call, tile_rows).count) / sms;
-    return unequal ? std::max(exact, 2.0) : std::ceil(exact);
-  };
-  return waves(192) > 4 || 1.35 * waves(192) < waves(128);
+/// Up to head dim 64, tiles of 192 and of 256 rows take 1.2 and 1.58 times as long as those of 128.
+std::optional<ShapeClass> class_of_four_warpgroups(const Call& call) {
+  constexpr double tile_time = 1.58;
+  constexpr double merge_keys = 1024;  // A split costs each part as much as these.
+  const double others = std::min(count_waves(call, 128), 1.2 * count_waves(call, 192));
+  if (tile_time * count_waves(call, 256) < others) return ShapeClass::tall;
+  const std::int64_t parts = sms / std::max<std::int64_t>(cut_tiles(call, 256).count, 1);
+  if (parts > 1 && call.batch.max_k >= 2 * call.batch.max_q &&
+      tile_time * (1.0 / static_cast<double>(parts) + merge_keys / call.batch.max_k) < others)
+    return ShapeClass::tall_split;
+  return std::nullopt;
 }
 
 bool suits_paired_heads(const Call& call) {
@@ -79,6 +94,9 @@ ShapeClass HopperFamily::classify(const Call& call) const {
   if (shape != ShapeClass::plain) return shape;
   if (can_stage_bias(call.spec) && suits_tma(call.score.bias))
     return suits_three_warpgroups(call) ? ShapeClass::staged_large : ShapeClass::staged_bias;
+  if (fits_four_warpgroups(call.spec, demands)) {
+    if (const auto tall = class_of_four_warpgroups(call)) return *tall;
+  }
   const bool large =
       has_fp8_p(call.spec, demands) ? call.batch.max_k >= 1024 : suits_three_warpgroups(call);
   if (can_widen_first(call.spec, demands) && common::pays_to_widen(call))

@@ -73,7 +73,17 @@ Rule three_warpgroup_rule(const Spec& spec, const Demands& demands) {
           "a third warpgroup hides softmax, and leaves the registers for blocks of this size"};
 }
 
+/// The exponentials bound narrow heads, and this many warps keep that unit busy.
+Rule four_warpgroup_rule(bool split_kv) {
+  ForwardPlan plan = ping_pong_plan(4, 64, 2, 4);
+  plan.split_kv = split_kv;
+  return {plan, "narrow heads leave the registers for a fourth warpgroup, which hides softmax"};
+}
+
 Rule prefill_rule(const Spec& spec, const Demands& demands, ShapeClass shape) {
+  if ((shape == ShapeClass::tall || shape == ShapeClass::tall_split) &&
+      fits_four_warpgroups(spec, demands))
+    return four_warpgroup_rule(shape == ShapeClass::tall_split);
   const bool narrow = shape == ShapeClass::narrow && demands.windowed;
   if ((narrow || shape == ShapeClass::large) && fits_three_warpgroups(spec, demands))
     return three_warpgroup_rule(spec, demands);

@@ -57,7 +57,7 @@ std::vector<ForwardPlan> prefill_plans(const Spec& spec, const Demands& demands,
 }  // namespace
 
 std::vector<Traits> HopperFamily::alternatives(const Traits& usual, Platform platform,
-                                               ShapeClass /*shape*/) const {
+                                               ShapeClass shape) const {
   const Spec& spec = usual.spec;
   const Demands demands = Demands::of(spec);
   // Wide heads and 8-bit tensors leave the registers and shared memory no choice.
@@ -70,7 +70,7 @@ std::vector<Traits> HopperFamily::alternatives(const Traits& usual, Platform pla
         std::get<ForwardPlan>(forward(spec, platform, ShapeClass::split_kv, false).traits.plan);
   std::vector<Traits> all;
   for (const ForwardPlan& plan :
-       usual.split_kv ? decode_plans(spec, usual_plan) : prefill_plans(spec, demands, usual_plan))
+       splits_kv(shape) ? decode_plans(spec, usual_plan) : prefill_plans(spec, demands, usual_plan))
     all.push_back(forward_traits(spec, demands, platform.target, plan));
   return all;
 }

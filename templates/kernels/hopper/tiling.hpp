@@ -41,7 +41,8 @@ class SkippingTiling : public Tiling<Traits> {
     if constexpr (!Traits::causal) return 0;
     const int spare = this->m_blocks(q_rows) * params_.packing.queries - q_rows;
     const int group = params_.packing.queries / max(Traits::tile_rows / 64, 1);
-    return (spare >= group ? group : 0) + (spare >= 2 * group ? group : 0);
+    const auto lacks = [&](int warpgroups) { return spare >= warpgroups * group ? group : 0; };
+    return lacks(1) + lacks(2) + (Traits::tile_rows > 192 ? lacks(3) : 0);
   }
 };
 
