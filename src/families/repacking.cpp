@@ -11,6 +11,11 @@ constexpr std::int64_t small_cache_bytes = 32 << 20;
 /// So does one of up to this many times the size of Q, against simt's time over the queries.
 constexpr int cache_bytes_per_q_byte = 4;
 
+/// And so does one with this much for each key of `max_k`, unless the longest sequence has under a
+/// tenth of those. That goes only up to a size, since the copy needs as much memory again.
+constexpr std::int64_t cache_bytes_per_key = 128 << 10;
+constexpr std::int64_t large_cache_bytes = 512 << 20;
+
 /// A contiguous tensor with no address yet. With `keeps_repeats`, an axis of stride 0 keeps that.
 View contiguous_like(const View& given, int columns, bool keeps_repeats) {
   auto shape = given.shape;
@@ -84,7 +89,9 @@ bool Repacking::copies_large_cache() const {
   if (forward.spec.backward || reads_all_keys(forward)) return false;
   const std::int64_t q_bytes =
       forward.total_rows() * forward.spec.head_dim * element_bytes(forward.q.dtype);
-  return kv_bytes_ > std::max(small_cache_bytes, cache_bytes_per_q_byte * q_bytes);
+  const std::int64_t by_keys =
+      std::min(cache_bytes_per_key * forward.batch.max_k, large_cache_bytes);
+  return kv_bytes_ > std::max({small_cache_bytes, cache_bytes_per_q_byte * q_bytes, by_keys});
 }
 
 }  // namespace attnjit

@@ -63,18 +63,21 @@ TEST_CASE("only the tensors that need it are copied, and repeats only once") {
   CHECK(bytes_copied(args_for({2, 32, 256, 4, 2, 64, 57})) == q_bytes + k_bytes);
 }
 
-TEST_CASE("a cache is copied only if it is small, by itself or beside Q") {
+TEST_CASE("a cache is copied only if it is small beside Q or beside its longest sequence") {
   const auto over_cache = [](std::int64_t queries, std::int64_t capacity) {
     ForwardArgs args = args_for({1, queries, capacity, 8, 8, 100});
     CHECK(family_taking(args) == Family::hopper);  // The batch reads all of these keys.
     args.lengths.seqused_k = {nullptr, DType::int32, {1}};
     return args;
   };
-  CHECK(family_taking(over_cache(1, 8192)) == Family::hopper);
-  CHECK(family_taking(over_cache(1, 16384)) == Family::simt);
-  CHECK(family_taking(over_cache(32768, 65536)) == Family::hopper);
-  CHECK(family_taking(over_cache(16384, 65536)) == Family::simt);
-  ForwardArgs args = over_cache(1, 16384);
+  CHECK(family_taking(over_cache(1, 1 << 17)) == Family::hopper);
+  CHECK(family_taking(over_cache(1, 1 << 18)) == Family::simt);
+  CHECK(family_taking(over_cache(1 << 17, 1 << 18)) == Family::hopper);
+  CHECK(family_taking(over_cache(1 << 16, 1 << 18)) == Family::simt);
+  ForwardArgs args = over_cache(1, 1 << 14);
+  args.lengths.max_k = 512;
+  CHECK(family_taking(args) == Family::hopper);
+  args.lengths.max_k = 256;
   args.refuse_simt = true;
   CHECK_THAT(error_of([&] { resolve(call_of(args), {90}); }).what(), has("too large to copy"));
 
