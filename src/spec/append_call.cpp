@@ -174,7 +174,7 @@ ViewList AppendCall::checked_tensors() const {
   add_tensors(*this, tensors);
   ViewList outputs;
   add_outputs(*this, outputs);
-  check_memory(tensors, outputs);
+  check_memory(tensors, outputs, &k_cache, &v_cache);
   return tensors;
 }
 

@@ -125,7 +125,7 @@ ViewList Call::checked_tensors() const {
   add_outputs(*this, outputs);
   if (append.k.given()) outputs.add(k);
   if (append.v.given()) outputs.add(v);
-  check_memory(all, outputs);
+  check_memory(all, outputs, batch.page_table.given() ? &k : nullptr, &v);
   return all;
 }
 

@@ -3,6 +3,14 @@
 namespace attnjit {
 namespace {
 
+/// Then only the page table, which the host cannot read, says which pages hold K and which V.
+bool are_pages_apart(const View& k, const View& v) {
+  const std::int64_t page_bytes = k.strides[batch_axis] * element_bytes(k.dtype);
+  const auto distance = static_cast<std::int64_t>(v.address() - k.address());
+  return k.dtype == v.dtype && k.strides == v.strides && page_bytes > 0 && distance != 0 &&
+         distance % page_bytes == 0;
+}
+
 View checked_per_head(std::string_view name, const attnjit_tensor& tensor, const Call& call) {
   const View view =
       View::checked(name, tensor, 4, "[batch, heads, queries, keys]").permuted({0, 2, 1, 3});
@@ -90,7 +98,10 @@ View checked_workspace(void* data, std::size_t bytes) {
   return {.name = "workspace", .data = data, .end_byte = static_cast<std::int64_t>(bytes)};
 }
 
-void check_memory(const ViewList& tensors, const ViewList& outputs) {
+void check_memory(const ViewList& tensors, const ViewList& outputs, const View* k_pool,
+                  const View* v_pool) {
+  const bool pools_are_one = k_pool != nullptr && are_pages_apart(*k_pool, *v_pool);
+  const auto is_pool = [&](const View* view) { return view == k_pool || view == v_pool; };
   for (const View* view : tensors.all()) {
     if (view->data == nullptr)
       refuse(fmt::format("{}.data", view->name), "null", "pass a pointer to device memory");
@@ -103,6 +114,7 @@ void check_memory(const ViewList& tensors, const ViewList& outputs) {
     if (written->empty()) continue;
     for (const View* other : tensors.all()) {
       if (other == written || other->empty() || !may_overlap(*written, *other)) continue;
+      if (pools_are_one && is_pool(written) && is_pool(other)) continue;
       refuse(fmt::format("{}.data", written->name),
              fmt::format("{}, which overlaps {}", written->data, other->name),
              "give each output memory of its own");

@@ -45,7 +45,9 @@ View checked_vector(std::string_view name, const attnjit_tensor& tensor, std::op
 View checked_workspace(void* data, std::size_t bytes);
 
 /// Each pointer must be non-null and aligned to its elements, and no output may overlap a tensor.
-void check_memory(const ViewList& tensors, const ViewList& outputs);
+/// But `k_pool` and `v_pool` may be one pool, a whole number of pages apart.
+void check_memory(const ViewList& tensors, const ViewList& outputs, const View* k_pool = nullptr,
+                  const View* v_pool = nullptr);
 
 /// Reads [batch, length, heads, dim], or [total, heads, dim] as a batch of one.
 View checked_rows(std::string_view name, const attnjit_tensor& tensor, bool ragged);
