@@ -66,5 +66,11 @@ ATTNJIT_API bool attnjit_python_has_dense_rows(const attnjit_tensor* tensor) {
   return is_dense;
 }
 
+/// Writes a warning of the package's own to the runtime's log.
+ATTNJIT_API attnjit_status attnjit_python_warn(const attnjit_runtime* runtime,
+                                               const char* message) {
+  return guarded([&] { runtime->log().warn(message); });
+}
+
 }  // extern "C"
 }  // namespace attnjit::python

@@ -37,6 +37,7 @@ class Engine {
   std::size_t needed_workspace(const Call& call, Target target) const;
 
   Stats stats() const { return store_.stats(); }
+  const Log& log() const { return settings_.log; }
 
  private:
   /// Calls work(queue, target) in the context that the stream and the tensors belong to, then

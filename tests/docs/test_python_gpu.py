@@ -65,6 +65,25 @@ def test_the_backward_pass_by_itself(block):
     assert_causal(names, [names[f"d_{name}"] for name in "qkv"])
 
 
+@each("python", "attnjit.activate()")
+def test_activation(block):
+    try:
+        names = run(block)
+    finally:
+        attnjit.deactivate()
+    assert torch.equal(
+        names["out"], attnjit.scaled_dot_product_attention(*map(names.get, "qkv"), is_causal=True)
+    )
+
+
+@each("python", "attnjit.activate(flash_attn=True)")
+def test_flash_attentions_packages(block):
+    try:
+        assert_causal(run(block))
+    finally:
+        attnjit.deactivate()
+
+
 @each("python", "context_parallel_attention(")
 def test_context_parallelism(block, tmp_path, monkeypatch):
     """On a ring of one. tests/python/test_context_parallel.py has two."""

@@ -5,6 +5,7 @@ Importing this package starts neither torch, the GPU driver nor the compiler.
 
 from attnjit import _operators  # noqa: F401
 from attnjit._abi import Error, stats, version
+from attnjit._activate import activate, deactivate
 from attnjit._backward import Gradients, backward
 from attnjit._context_parallel import context_parallel_attention
 from attnjit._convert import amax, convert, quantize
@@ -31,12 +32,14 @@ __all__ = [
     "Gradients",
     "Support",
     "__version__",
+    "activate",
     "amax",
     "append_kv",
     "backward",
     "configure",
     "context_parallel_attention",
     "convert",
+    "deactivate",
     "derive_block_mask",
     "flash_attn_func",
     "flash_attn_kvpacked_func",

@@ -102,6 +102,7 @@ _library.attnjit_get_stats.argtypes = (c_void_p, POINTER(Stats))
 _library.attnjit_python_extents.argtypes = (POINTER(ForwardArgs), POINTER(Extents))
 _library.attnjit_python_is_quantised.restype = c_bool
 _library.attnjit_python_check_training.argtypes = (c_int32, c_bool, c_bool)
+_library.attnjit_python_warn.argtypes = (c_void_p, c_char_p)
 _library.attnjit_python_has_dense_rows.restype = c_bool
 _library.attnjit_python_read_dltensor.argtypes = (c_void_p, POINTER(Tensor), c_bool)
 _library.attnjit_python_read_dltensor.restype = c_bool
@@ -224,6 +225,10 @@ def training_refusal(
 
 def has_dense_rows(tensor: AlreadyRead) -> bool:
     return bool(_library.attnjit_python_has_dense_rows(tensor))
+
+
+def warn(message: str) -> None:
+    _check(_library.attnjit_python_warn(_runtime(), message.encode(errors="replace")))
 
 
 def stats() -> dict[str, float]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from attnjit._call import Call
 
-_OWN_NAMES = {
+OWN_NAMES = {
     "q": "query",
     "k": "key",
     "v": "value",
@@ -49,30 +49,47 @@ def scaled_dot_product_attention(
     if type(dropout_p) is not float:
         dropout_p = number("dropout_p", dropout_p)
     is_causal, enable_gqa = flag("is_causal", is_causal), flag("enable_gqa", enable_gqa)
-    shape = query.shape
+    rate = 0.0 if dropout_p == 1 else dropout_p
+    call, leading = call_of(query, key, value, attn_mask, rate, is_causal, scale, enable_gqa)
+    out: torch.Tensor = attend(call, OWN_NAMES)
+    if leading is not None:
+        out = out.reshape(*leading, *out.shape[2:])
+    return out * 0 if dropout_p == 1 else out
+
+
+def call_of(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> tuple[Call, tuple[int, ...] | None]:
+    """The call on tensors of rank 4. After a broadcast, also the result's axes before its rows."""
+    shape, leading = query.shape, None
     batch: tuple[int, ...]
     if _needs_no_broadcast(shape, key.shape, value.shape, enable_gqa):
-        rank, batch = 4, (shape[0],)
+        batch = (shape[0],)
     else:
         rank = max(query.dim(), key.dim(), value.dim())
         batch, (query, key, value) = _broadcast(query, key, value, max(rank, 4), enable_gqa)
+        leading = (*batch, query.shape[1])[max(4 - rank, 0) :]
 
     call: Call = {
         "q": query,
         "k": key,
         "v": value,
         "heads_first": True,
-        "dropout_p": 0.0 if dropout_p == 1 else dropout_p,
+        "dropout_p": dropout_p,
         "softmax_scale": scale,
         "causal": is_causal,
         "offset": 0 if is_causal else None,
     }
     if attn_mask is not None:
         call.update(_mask(attn_mask, batch, is_causal))
-    out: torch.Tensor = attend(call, _OWN_NAMES)
-    if rank != 4:
-        out = out.reshape((*batch, *out.shape[1:])[-rank:])
-    return out * 0 if dropout_p == 1 else out
+    return call, leading
 
 
 def _without_a_shape(*arguments: Any, scale: float | None, enable_gqa: bool) -> Any:
@@ -94,7 +111,7 @@ def _without_a_shape(*arguments: Any, scale: float | None, enable_gqa: bool) -> 
     causal = flag("is_causal", is_causal)
     call = {"dropout_p": dropout_p, "softmax_scale": scale, "causal": causal}
     call["offset"] = 0 if causal else None
-    return nested.attend_jagged(call, _OWN_NAMES, q=query, k=key, v=value)
+    return nested.attend_jagged(call, OWN_NAMES, q=query, k=key, v=value)
 
 
 def _needs_no_broadcast(q: torch.Size, k: torch.Size, v: torch.Size, enable_gqa: bool) -> bool:

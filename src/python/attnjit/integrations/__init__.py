@@ -1,1 +1,1 @@
-"""Backends for serving engines, which find them by the wheel's entry points."""
+"""What puts attnjit inside other projects: serving engines, torch and FlashAttention's imports."""
