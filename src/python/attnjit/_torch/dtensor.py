@@ -54,6 +54,8 @@ def _run(operator: Operator, flat: Flat) -> list[torch.Tensor]:
 
 
 def _as_dtensor(tensor: torch.Tensor, mesh: DeviceMesh) -> DTensor:
+    if tensor.requires_grad:  # torch 2.11 would detach it in place, which a DTensor cannot do.
+        tensor = tensor.detach()
     return tensor if isinstance(tensor, DTensor) else DTensor.from_local(tensor, mesh)
 
 
