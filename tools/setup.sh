@@ -7,6 +7,8 @@ clang_version=22
 # docs/pytorch.md names these.
 least_torch=2.6.0 least_transformers=5.4.0
 newest_torch=2.14.1 newest_transformers=5.27.1
+# docs/jax.md names this.
+jax_version=0.11.2
 has_pytest='import numpy, pytest; assert pytest.version_tuple[0] >= 8'
 
 has() { command -v "$1" >/dev/null; }
@@ -140,6 +142,18 @@ want_engines() {
     "$torch_python" -m pip install --quiet --disable-pip-version-check --retries 0 --no-deps --no-compile \
       --target "$folder" -r "$list" && cp "$list" "$folder" || echo "tools/dev: going on without $list"
   done
+}
+
+# JAX for the CPU, which runs attnjit.jax on the emulator. Where it cannot be had, its tests report
+# themselves skipped.
+want_jax() {
+  local folder
+  folder=build/jax/$("$torch_python" -c 'import sys; print(sys.implementation.cache_tag)')
+  if [[ -d $folder/jax-$jax_version.dist-info ]] || "$torch_python" -c 'import jax' 2>/dev/null; then return; fi
+  echo "tools/dev: installing JAX $jax_version in $folder"
+  rm -rf "$folder"
+  "$torch_python" -m pip install --quiet --disable-pip-version-check --retries 0 --target "$folder" \
+    "jax==$jax_version" || echo "tools/dev: going on without JAX"
 }
 
 # Sets least_torch_python.

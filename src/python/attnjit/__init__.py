@@ -1,7 +1,10 @@
 """Fused attention kernels, generated at run time.
 
-Importing this package starts neither torch, the GPU driver nor the compiler.
+Importing this package starts neither torch, JAX, the GPU driver nor the compiler.
 """
+
+import importlib as _importlib
+import typing as _typing
 
 from attnjit import _operators  # noqa: F401
 from attnjit._abi import Error, stats, version
@@ -56,3 +59,10 @@ __all__ = [
     "scaled_dot_product_attention",
     "stats",
 ]
+
+if not _typing.TYPE_CHECKING:  # A type checker would take any name for valid.
+
+    def __getattr__(name: str) -> object:
+        if name == "jax":
+            return _importlib.import_module("attnjit.jax")
+        raise AttributeError(f"module 'attnjit' has no attribute {name!r}")

@@ -82,8 +82,7 @@ _library = ctypes.CDLL(_PATH)  # Its calls release the GIL, since one may compil
 _library.attnjit_version.restype = c_char_p
 _library.attnjit_last_error.restype = POINTER(LastError)
 _library.attnjit_runtime_create.argtypes = (POINTER(RuntimeOptions), POINTER(c_void_p))
-_library.attnjit_runtime_destroy.argtypes = (c_void_p,)
-_library.attnjit_runtime_destroy.restype = None
+_library.attnjit_python_replace_runtime.restype = None
 _library.attnjit_prepare.argtypes = (c_void_p, POINTER(PrepareArgs), c_void_p)
 _library.attnjit_forward.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
 _library.attnjit_backward.argtypes = (c_void_p, POINTER(BackwardArgs), c_void_p)
@@ -106,6 +105,7 @@ _library.attnjit_python_warn.argtypes = (c_void_p, c_char_p)
 _library.attnjit_python_has_dense_rows.restype = c_bool
 _library.attnjit_python_read_dltensor.argtypes = (c_void_p, POINTER(Tensor), c_bool)
 _library.attnjit_python_read_dltensor.restype = c_bool
+xla_handler = _library.attnjit_python_xla_handler  # Only XLA calls it.
 
 # These are entered with the GIL, and raise any exception that is set when they return.
 _with_gil = ctypes.PyDLL(_PATH)
@@ -134,11 +134,9 @@ def _check(status: int) -> None:
 def _runtime() -> c_void_p:
     """The process's one runtime. It reads the environment on first use."""
     if not _shared:
-        created = c_void_p()
-        _check(_library.attnjit_runtime_create(None, ctypes.byref(created)))
-        # setdefault settles a race with no lock that a fork could leave held.
-        if _shared.setdefault("runtime", created) is not created:
-            _library.attnjit_runtime_destroy(created)
+        found = c_void_p()
+        _check(_library.attnjit_python_runtime(ctypes.byref(found)))
+        _shared.setdefault("runtime", found)  # Another thread may have replaced it meanwhile.
     return _shared["runtime"]
 
 
@@ -147,6 +145,7 @@ def replace_runtime(options: RuntimeOptions) -> None:
     options.size = ctypes.sizeof(options)
     created = c_void_p()
     _check(_library.attnjit_runtime_create(options, ctypes.byref(created)))
+    _library.attnjit_python_replace_runtime(created)
     _shared["runtime"] = created
     _options_in_use.append(options)
 
