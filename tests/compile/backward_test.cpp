@@ -100,6 +100,17 @@ TEST_CASE("warp's backward kernel of one pass compiles cleanly") {
   check_compiles_cleanly(traits);
 }
 
+TEST_CASE("a learned table of distances keeps its sums in registers", "[.full]") {
+  const Target target = Target::parse("", GENERATE("sm_90a", "sm_80", "gfx942"));
+  if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
+  Spec spec = for_training({DType::bf16, 128, 128, MaskKind::causal});
+  spec.mods = {.score = "return score + table(head, position - key);",
+               .inputs = {{"table", DType::fp32, 2}},
+               .derivative = "table.derivative(head, position - key) += 1; return 1;"};
+  const Compiled compiled = check_compiles_cleanly(list_main_kernels(spec, target, {}).front());
+  CHECK_FALSE(holds(compiled.assembly, "st.local"));
+}
+
 TEST_CASE("a backward kernel compiles cleanly for each instruction set") {
   const std::string name = GENERATE("sm_80", "sm_75", "sm_70", "gfx942", "gfx1100", "gfx1201");
   const Target target = Target::parse("", name);

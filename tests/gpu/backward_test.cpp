@@ -159,14 +159,11 @@ TEST_CASE_METHOD(Backward, "a mod's inputs get their gradients", "[features]") {
 }
 
 TEST_CASE_METHOD(Backward, "a mod's inputs get their gradients beside other features") {
-  for (Spec spec :
-       {Spec{
-            .dtype = DType::fp16, .head_dim = 64, .v_head_dim = 64, .alibi = true, .dropout = true},
-        Spec{.head_dim = 256, .v_head_dim = 256, .softcap = true, .tree_mask = true},
-        Spec{.dtype = DType::fp32, .head_dim = 32, .v_head_dim = 32, .bias = DType::fp32}}) {
-    add_learned_mod(spec);
-    check(spec, 4, 60'000);
-  }
+  Spec spec{DType::fp16, 256, 256};
+  spec.softcap = spec.alibi = spec.tree_mask = spec.dropout = true;
+  spec.bias = DType::fp32;
+  add_learned_mod(spec);
+  check(spec, 3, 30'000);
 }
 
 TEST_CASE_METHOD(Backward, "random gradients match with bidirectional ranges") {

@@ -42,7 +42,7 @@ def d_out():
     return random(2, 150, 4, 64)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_autograd_reaches_a_table_and_a_gain(inputs, d_out, compiled):
     function = torch.compile(attend, backend="aot_eager", fullgraph=True) if compiled else attend
     assert_matches(function, reference, inputs, [d_out])
