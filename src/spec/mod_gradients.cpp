@@ -1,5 +1,6 @@
 // Checks the gradients that a backward call wants of its score_mod's inputs.
 #include <limits>
+#include <utility>
 
 #include "abi/mods.hpp"
 #include "spec/backward_call.hpp"
@@ -39,7 +40,7 @@ View checked_input_gradient(std::string_view field, const attnjit_mod_input& gra
       refuse(view.field("strides", axis), view.strides[axis], "pass a contiguous tensor");
     elements *= view.shape[axis];
   }
-  if (elements > std::numeric_limits<std::uint32_t>::max())
+  if (std::cmp_greater(elements, std::numeric_limits<std::uint32_t>::max()))
     refuse(fmt::format("{}.shape", field), fmt::format("{} elements", elements),
            "pass fewer than 2^32");
   return view;
