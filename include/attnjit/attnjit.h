@@ -215,6 +215,9 @@ typedef struct attnjit_forward_args {
    * position lies in one also sees all of it. */
   attnjit_tensor bidirectional_ranges;
   int64_t ranges_in_window; /* The window's left edge binds inside them too. */
+
+  /* int32 [batch, heads, q_len, words]: key j is bit j % 32 of word j / 32. */
+  attnjit_tensor packed_mask;
 } attnjit_forward_args;
 
 /* Each gradient has the shape of its tensor, and all of it is written. docs/training.md has more.

@@ -53,6 +53,7 @@ struct Mask {
   /// position lies in one also sees all of it.
   Tensor bidirectional_ranges{};
   bool ranges_in_window = false;  ///< The window's left edge binds inside them too.
+  Tensor packed{};  ///< int32 [batch, heads, q_len, words]: key j is bit j % 32 of word j / 32.
 
   static Mask none() { return {}; }
 
@@ -262,7 +263,8 @@ struct ForwardArgs {
             .v_descale_value = descales.v_value,
             .out_descale_value = descales.out_value,
             .bidirectional_ranges = mask.bidirectional_ranges.to_c(),
-            .ranges_in_window = mask.ranges_in_window ? 1 : 0};
+            .ranges_in_window = mask.ranges_in_window ? 1 : 0,
+            .packed_mask = mask.packed.to_c()};
   }
 };
 

@@ -91,12 +91,18 @@ device::MaskParams pack_mask(const Masking& mask) {
 
 device::ElementMaskParams pack_elements(const Call& call) {
   const Masking& mask = call.mask;
+  const device::TensorRef packed = readable(mask.packed, call);
   return {.bits = static_cast<const device::u8*>(readable(mask.bits, call).data),
           .bit_starts = pointer<int>(mask.bit_starts),
           .bit_bytes = mask.bits.shape[0],
           .booleans = readable(mask.booleans, call),
           .boolean_queries = extent(mask.booleans, row_axis),
-          .boolean_keys = extent(mask.booleans, column_axis)};
+          .boolean_keys = extent(mask.booleans, column_axis),
+          .packed = packed,
+          .last_packed_query = std::max(mask.packed.shape[row_axis] - 1, 0),
+          .last_packed_word = std::max(mask.packed.shape[column_axis] - 1, 0),
+          .packed_query_bytes = static_cast<int>(4 * packed.row_stride),
+          .packed_word_bytes = static_cast<int>(4 * packed.column_stride)};
 }
 
 device::ModInput pack_mod_input(const ModInputType& type, const ModValue& value) {

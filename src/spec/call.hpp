@@ -45,6 +45,7 @@ struct Masking {
   View tree, tree_positions;  ///< The tree's columns are words of 32 nodes.
   View bits, bit_starts;
   View booleans;  ///< Its rows are queries, and its columns are keys.
+  View packed;    ///< Its columns are words of 32 keys.
   View cells;     ///< The block mask. Each cell covers cell_queries by cell_keys scores.
   int cell_queries = 0;
   int cell_keys = 0;
@@ -135,7 +136,8 @@ struct Call : PlainOptions {
 
   /// Whether a mod or a tensor may make the element masks differ between heads.
   bool masks_heads_apart() const {
-    return mask.booleans.shape[head_axis] > 1 || spec.mods.mask_names_head();
+    return mask.booleans.shape[head_axis] > 1 || mask.packed.shape[head_axis] > 1 ||
+           spec.mods.mask_names_head();
   }
 
   bool is_traced() const { return trace.records != nullptr; }

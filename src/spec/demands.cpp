@@ -36,6 +36,12 @@ void add_element_mask(Demands& demands) {
   demands.element_masks += 1;
 }
 
+/// A word serves many scores, so this costs little more than its block mask.
+void add_packed_mask(Demands& demands) {
+  add_block_mask(demands);
+  demands.registers_per_patch += 8;
+}
+
 void add_mask_mod(Demands& demands) {
   add_element_mask(demands);
   demands.mask_code = demands.user_code = true;
@@ -86,6 +92,7 @@ constexpr auto flag_costs = std::to_array<FlagCost>({
     {&Spec::tree_mask, add_tree_mask},
     {&Spec::bit_mask, add_element_mask},
     {&Spec::bool_mask, add_element_mask},
+    {&Spec::packed_mask, add_packed_mask},
     {&Spec::block_mask, add_block_mask},
     {&Spec::float_descales, add_nothing},  // See Demands::of.
     {&Spec::dump, [](Demands& demands) { demands.writes_scores = true; }},

@@ -1,4 +1,6 @@
-// Checks the masks that come as tensors: tree, bits, booleans and blocks.
+// Checks the masks that come as tensors: tree, bits, booleans, packed words and blocks.
+#include <cstdlib>
+
 #include "spec/checks.hpp"
 
 namespace attnjit {
@@ -48,6 +50,18 @@ void check_bits(const Call& call) {
   }
 }
 
+void check_packed(const attnjit_forward_args& args, Call& call) {
+  constexpr std::int64_t longest_stride = View::max_extent / 4;
+  const View& packed = call.mask.packed =
+      checked_per_cell("packed_mask", args.packed_mask, call, 1, 32);
+  require_dtype(packed, DType::int32, "with 32 keys in each word");
+  for (const int axis : {row_axis, column_axis}) {
+    if (packed.shape[axis] > 1 && std::abs(packed.strides[axis]) > longest_stride)
+      refuse("packed_mask.strides", packed.strides[axis],
+             fmt::format("keep those of queries and of words within {}", longest_stride));
+  }
+}
+
 int checked_cell_size(std::string_view field, int given, bool has_cells) {
   if (given != 0 && !has_cells)
     refuse("block_mask", "missing", fmt::format("pass it with {}", field));
@@ -63,6 +77,7 @@ void check_shaped_masks(const attnjit_forward_args& args, Call& call) {
   require_with("tree_positions", args.tree_positions, mask.tree, "tree_mask");
   if (spec.bool_mask)
     require_bytes(mask.booleans = checked_per_score("bool_mask", args.bool_mask, call));
+  if (spec.packed_mask) check_packed(args, call);
 
   const bool has_cells = is_given(args.block_mask);
   mask.cell_queries = checked_cell_size("block_mask_queries", args.block_mask_queries, has_cells);

@@ -72,7 +72,9 @@ struct Spec {
   /// Whether S is multiplied by the descales of Q and K.
   bool has_descales() const { return is_quantised(k_dtype()) || float_descales; }
 
-  bool has_element_mask() const { return bit_mask || bool_mask || !mods.mask.empty(); }
+  bool has_element_mask() const {
+    return bit_mask || bool_mask || packed_mask || !mods.mask.empty();
+  }
   bool is_sparse() const { return block_mask || has_element_mask(); }
 
   /// Such flags would only duplicate kernels. Those for element masks always read a block mask, and

@@ -40,6 +40,12 @@ struct ElementMaskParams {
   TensorRef booleans;  ///< Its columns are keys.
   int boolean_queries;
   int boolean_keys;
+  TensorRef packed;  ///< Its columns are words of 32 keys.
+  int last_packed_query;
+  int last_packed_word;
+  /// Its strides again. In 32 bits, each takes one instruction.
+  int packed_query_bytes;
+  int packed_word_bytes;
 };
 
 /// One entry of a block mask, which covers a rectangle of queries and keys. In a partial cell the

@@ -1,4 +1,4 @@
-// The masks that decide each score on its own: bits, booleans and a mask_mod.
+// The masks that decide each score on its own: bits, booleans, a mask_mod and packed words.
 #pragma once
 
 #include "attention/tree.hpp"
@@ -12,8 +12,30 @@ ATTNJIT_INLINE ModRow mod_row(const ForwardParams& params, const Sequence& seque
   return {sequence.index, head, query, position, sequence.q_len, sequence.kv_len};
 }
 
-/// The element masks of one row of S. Indices are clamped to the masks' tensors, and Sequences
-/// reports a length that those do not cover.
+/// One head's part of a packed mask. Indices are clamped to its tensor.
+class PackedMask {
+ public:
+  ATTNJIT_INLINE PackedMask(const ElementMaskParams& given, int batch, int head)
+      : given_(given), first_(reinterpret_cast<const u8*>(given.packed.row<u32>(batch, 0, head))) {}
+
+  /// Bit i is that of `key + i`, up to the end of the key's word.
+  ATTNJIT_INLINE u32 bits_from(u32 query, u32 key) const {
+    const u8* word = first_ + offset(key / 32, given_.last_packed_word, given_.packed_word_bytes) +
+                     offset(query, given_.last_packed_query, given_.packed_query_bytes);
+    return *reinterpret_cast<const u32*>(word) >> key % 32;
+  }
+
+ private:
+  ATTNJIT_INLINE static i64 offset(u32 index, u32 last, int stride) {
+    return i64{static_cast<int>(min(index, last))} * stride;
+  }
+
+  const ElementMaskParams& given_;
+  const u8* first_;
+};
+
+/// The other element masks of one row of S. Indices are clamped to the masks' tensors, and
+/// Sequences reports a length that those do not cover.
 template <class Traits>
 class ElementMask {
  public:

@@ -78,6 +78,10 @@ class Sequences {
       require_covered(s.q_len, elements.boolean_queries);
       require_covered(s.kv_len, elements.boolean_keys);
     }
+    if constexpr (Traits::packed_mask) {
+      require(s.q_len - 1 <= elements.last_packed_query);
+      require((s.kv_len - 1) / 32 <= elements.last_packed_word);
+    }
     if (Traits::sparse && !blocks.derived) {
       require(s.q_len <= i64{blocks.rows} * blocks.queries.value);
       require(s.kv_len <= i64{blocks.columns} * blocks.keys.value);

@@ -51,6 +51,7 @@ class TileMask {
         return cells[CellRow::column_of(blocks, key)] != Cell::hidden;
       });
     }
+    if constexpr (Traits::packed_mask) apply_packed(tile, step.block, s);
     if constexpr (Traits::bool_mask && !Traits::bit_mask && !Traits::mask_mod) {
       const TensorRef& booleans = params_.elements.booleans;
       if (booleans.row_stride == 0 && booleans.head_stride == 0)
@@ -117,6 +118,31 @@ class TileMask {
         kept |= u32{((near && !ahead) || key < keys.prefix) && tree.keeps(own, key)} << j;
       }
       hide_unless(kept, s, r);
+    }
+  }
+
+  /// A warp's keys are whole patches of 16 or 32, so a lane's keys in one patch share a word, at
+  /// distances that are constants.
+  ATTNJIT_INLINE void apply_packed(const Tile& tile, int block, Fragment<Layout>& s) const {
+    constexpr int span = round_up(Layout::column(Layout::slots - 1) + 1, 16);
+    constexpr int patch = span % 32 == 0 && Traits::block_keys % 32 == 0 ? 32 : 16;
+    static_assert(Traits::block_keys % patch == 0);
+    const u32 origin = block * Traits::block_keys + Layout::first_column();
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      const Row row = lane_row<Layout>(params_, tile, r);
+      const PackedMask packed(params_.elements, tile.sequence.index,
+                              has_one_head<Layout> ? tile.heads.begin : row.head());
+      const int query = has_one_head<Layout>
+                            ? tile.first_query + Layout::first_row() + Layout::row(r)
+                            : row.query();
+      u32 words[span / patch];
+      ATTNJIT_UNROLL
+      for (int i = 0; i < span / patch; ++i) words[i] = packed.bits_from(query, origin + i * patch);
+      s.for_row(r, [&](float& score, int j) {
+        const int column = Layout::column(j);
+        if ((words[column / patch] & 1U << column % patch) == 0) score = -infinity;
+      });
     }
   }
 

@@ -35,6 +35,7 @@ concept KernelTraits = requires {
   Traits::tree;                  // There is a speculative-decoding tree.
   Traits::bit_mask;              // There is a mask of packed bits.
   Traits::bool_mask;             // There is a mask of booleans.
+  Traits::packed_mask;           // There is a mask of words, each for 32 keys of a row.
   Traits::mask_mod;              // There is a mask in the user's code.
   Traits::sparse;                // There is a block mask, given or derived from the last three.
 

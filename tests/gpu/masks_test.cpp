@@ -67,6 +67,13 @@ TEST_CASE_METHOD(Gpu, "blocks that a mask hides are not computed") {
   check_each_family(problem);
 }
 
+TEST_CASE_METHOD(Gpu, "a packed mask hides the keys whose bits are clear") {
+  const std::int64_t q_len = GENERATE(3, 150);
+  Problem problem = Problem::random(DType::bf16, {2, q_len, 203});
+  problem.shaped.packed = Array::coins({1, problem.sizes().heads, q_len, 203}, 1);
+  check_each_family(problem);
+}
+
 TEST_CASE_METHOD(Gpu, "each node of a tree gets what its own path gets as a plain sequence") {
   // Nodes 1 and 2 follow node 0, and node 3 follows node 2.
   Problem tree = Problem::random(DType::fp16, {1, 4, 304}, Mask::window(100, 0));

@@ -19,6 +19,7 @@ struct HostTraits {
   static constexpr bool tree = false;
   static constexpr bool bit_mask = false;
   static constexpr bool bool_mask = false;
+  static constexpr bool packed_mask = false;
   static constexpr bool sparse = Sparse;
   static constexpr bool splits_sums = false;
   static constexpr bool stores_ds = false;

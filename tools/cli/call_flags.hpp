@@ -64,6 +64,7 @@ inline void add_mask_flags(CLI::App& command, CallOptions& call) {
   command.add_flag("--tree-mask", call.tree_mask, "A random mask over the last keys");
   command.add_flag("--bit-mask", call.bit_mask, "A random mask of packed bits");
   command.add_flag("--bool-mask", call.bool_mask, "A random mask of booleans");
+  command.add_flag("--packed-mask", call.packed_mask, "A random mask with 32 keys in a word");
   add_pair(command, "--block-mask", call.block_mask,
            "Hide random cells of this many queries and keys")
       ->check(positive_count());

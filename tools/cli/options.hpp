@@ -53,6 +53,7 @@ struct CallOptions {
   bool tree_mask = false;
   bool bit_mask = false;
   bool bool_mask = false;
+  bool packed_mask = false;
   std::vector<int> block_mask;          ///< Empty, or the queries and keys of a cell.
   std::vector<std::string> mod_inputs;  ///< Each is "name=number" or "name=file.npy".
   int append = 0;

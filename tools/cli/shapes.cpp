@@ -130,6 +130,8 @@ void add_shaped_masks(const CallOptions& call, const Sizes& size, ForwardArgs& a
     if (harness::is_given(args.lengths.seqused_k) || harness::is_given(args.pages.table))
       mask.bits.starts = outline(DType::int32, {size.batch + 1});
   }
+  if (call.packed_mask)
+    mask.packed = outline(DType::int32, {1, 1, size.q_len, blocks_in(size.kv_len, 32)});
   if (call.bool_mask) mask.booleans = outline(DType::boolean, {1, 1, size.q_len, size.kv_len});
   if (!call.block_mask.empty()) {
     BlockMask& blocks = mask.blocks = {.queries = call.block_mask[0], .keys = call.block_mask[1]};

@@ -45,6 +45,21 @@ void DeviceProblem::add_bits(const Problem& problem, const Array& bits, bool wit
   if (with_starts) args.mask.bits.starts = add(starts);
 }
 
+void DeviceProblem::add_packed(const Array& seen) {
+  const std::int64_t words = (sizes_.kv_len + 31) / 32;
+  const std::int64_t heads = seen.shape[1];
+  const std::int64_t rows = seen.shape[0] * heads * sizes_.q_len;
+  Array bytes = Array::filled(DType::uint8, {rows * words * 4}, 0);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const std::int64_t matrix = row / sizes_.q_len;
+    for (std::int64_t key = 0; key < sizes_.kv_len; ++key)
+      set_bit(&bytes.values[row * 4 * words], key,
+              seen.broadcast(matrix / heads, matrix % heads, row % sizes_.q_len, key));
+  }
+  args.mask.packed = {add(bytes).data(), DType::int32,
+                      Shape{seen.shape[0], heads, sizes_.q_len, words}};
+}
+
 void DeviceProblem::add_masks(const Problem& problem, const Storage& storage) {
   const ShapedMasks& shaped = problem.shaped;
   if (problem.ranges) args.mask.bidirectional_ranges = add(*problem.ranges, storage.bias);
@@ -52,6 +67,7 @@ void DeviceProblem::add_masks(const Problem& problem, const Storage& storage) {
   if (shaped.bits)
     add_bits(problem, *shaped.bits, Call::checked(args.to_c()).spec.layout != Layout::dense);
   if (shaped.booleans) args.mask.booleans = add(*shaped.booleans, storage.bias);
+  if (shaped.packed) add_packed(*shaped.packed);
   if (shaped.cells)
     args.mask.blocks = {add(*shaped.cells, storage.bias), shaped.cell_queries, shaped.cell_keys};
 }

@@ -75,6 +75,7 @@ class DeviceProblem {
 
   // In device_masks.cpp.
   void add_tree(const ShapedMasks& shaped, const Array& tree);
+  void add_packed(const Array& seen);
   void add_bits(const Problem& problem, const Array& bits, bool with_starts);
   void add_masks(const Problem& problem, const Storage& storage);
   void add_mods(const HostMods& mods);

@@ -16,6 +16,8 @@ ShapedMasks random_masks(const Mask& mask, const Sizes& sizes, std::uint32_t see
   if (is_given(mask.bits.bytes))
     shaped.bits = Array::coins({1, 1, sizes.q_len, sizes.kv_len}, seed + 1);
   if (is_given(mask.booleans)) shaped.booleans = Array::coins(shape_of(mask.booleans), seed + 2);
+  if (is_given(mask.packed))
+    shaped.packed = Array::coins({1, 1, sizes.q_len, sizes.kv_len}, seed + 4);
   if (is_given(mask.blocks.cells))
     shaped.cells = Array::coins(shape_of(mask.blocks.cells), seed + 3);
   return shaped;

@@ -123,6 +123,7 @@ bool Problem::keeps(RowIndex at, std::int64_t key) const {
     return array && array->broadcast(at.batch, at.head, row, column) == 0;
   };
   if (hides(shaped.bits, at.query, key) || hides(shaped.booleans, at.query, key)) return false;
+  if (hides(shaped.packed, at.query, key)) return false;
   if (shaped.cells && hides(shaped.cells, at.query / shaped.cell_queries, key / shaped.cell_keys))
     return false;
   if (shaped.tree) {

@@ -93,6 +93,7 @@ struct ShapedMasks {
   std::optional<Array> booleans{}, cells{};
   int cell_queries = 0;
   int cell_keys = 0;
+  std::optional<Array> packed{};
 };
 
 /// The last keys of each sequence are handed to the call, not found in its cache.

@@ -82,6 +82,7 @@ Traits derive_block_mask_traits(const Spec& spec, Target target) {
   traits.spec.tree_mask = spec.tree_mask;
   traits.spec.bit_mask = spec.bit_mask;
   traits.spec.bool_mask = spec.bool_mask;
+  traits.spec.packed_mask = spec.packed_mask;
   traits.spec.block_mask = spec.block_mask;
   if (!spec.mods.mask.empty())
     traits.spec.mods = {.mask = spec.mods.mask, .inputs = spec.mods.inputs};

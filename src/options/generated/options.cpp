@@ -89,6 +89,7 @@ void read_options(const attnjit_forward_args& args, Call& call) {
   call.spec.tree_mask = is_given(args.tree_mask);
   call.spec.bit_mask = is_given(args.bit_mask);
   call.spec.bool_mask = is_given(args.bool_mask);
+  call.spec.packed_mask = is_given(args.packed_mask);
   call.spec.block_mask = is_given(args.block_mask);
   call.spec.dump = is_given(args.scores) || is_given(args.probabilities);
   call.spec.float_descales = is_given(args.q_descale) || is_given(args.k_descale) || is_given(args.v_descale) || is_given(args.out_descale);
@@ -125,6 +126,7 @@ void add_tensors(const Call& call, ViewList& list) {
   list.add(call.mask.bits);
   list.add(call.mask.bit_starts);
   list.add(call.mask.booleans);
+  list.add(call.mask.packed);
   list.add(call.mask.cells);
   list.add(call.append.k);
   list.add(call.append.v);
@@ -262,6 +264,7 @@ void add_mask_tensors(const Call& call, ViewList& list) {
   list.add(call.mask.bits);
   list.add(call.mask.bit_starts);
   list.add(call.mask.booleans);
+  list.add(call.mask.packed);
   list.add(call.mask.cells);
 }
 

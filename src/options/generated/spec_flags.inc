@@ -8,6 +8,7 @@
 {"tree_mask", &Spec::tree_mask},
 {"bit_mask", &Spec::bit_mask},
 {"bool_mask", &Spec::bool_mask},
+{"packed_mask", &Spec::packed_mask},
 {"block_mask", &Spec::block_mask},
 {"scores", &Spec::dump},
 {"float_descales", &Spec::float_descales},

@@ -8,6 +8,7 @@ bool sinks = false;
 bool tree_mask = false;
 bool bit_mask = false;
 bool bool_mask = false;
+bool packed_mask = false;
 bool block_mask = false;  ///< Given alone. With an element mask there always is one.
 bool dump = false;  ///< The call writes scores or probabilities out.
 bool float_descales = false;  ///< A tensor of 16 or 32 bits has a descale, other than the number 1.

@@ -202,6 +202,7 @@ class ForwardArgs(ctypes.Structure):
         ("out_descale_value", ctypes.c_float),
         ("bidirectional_ranges", Tensor),
         ("ranges_in_window", ctypes.c_int64),
+        ("packed_mask", Tensor),
     )
 
 
@@ -360,6 +361,7 @@ KEYWORDS = {
     "bit_mask": Keyword("tensor", ("bit_mask",)),
     "bit_mask_starts": Keyword("tensor", ("bit_mask_starts",)),
     "bool_mask": Keyword("tensor", ("bool_mask",)),
+    "packed_mask": Keyword("tensor", ("packed_mask",)),
     "block_mask": Keyword("tensor", ("block_mask",)),
     "block_mask_size": Keyword("pair", ("block_mask_queries", "block_mask_keys")),
     "score_mod": Keyword("text", ("score_mod",)),
@@ -437,6 +439,7 @@ SHAPES_MASK = (
     "bit_mask",
     "bit_mask_starts",
     "bool_mask",
+    "packed_mask",
     "block_mask",
     "block_mask_size",
     "mask_mod",
@@ -508,6 +511,7 @@ class CommonExtras(TypedDict, total=False):
     bit_mask: torch.Tensor | None
     bit_mask_starts: torch.Tensor | None
     bool_mask: torch.Tensor | None
+    packed_mask: torch.Tensor | None
     block_mask: torch.Tensor | None
     block_mask_size: tuple[int, int] | None
     score_mod: str | None

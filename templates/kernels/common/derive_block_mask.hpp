@@ -30,7 +30,11 @@ class CellClassifier {
         ATTNJIT_UNROLL
         for (int i = 0; i < batch; ++i) {
           const int query = min(first + i, queries.end - 1);
-          const bool keeps = ElementMask<Traits>(params_, sequence, query, head).keeps(key);
+          bool keeps = ElementMask<Traits>(params_, sequence, query, head).keeps(key);
+          if constexpr (Traits::packed_mask) {
+            const PackedMask packed(params_.elements, sequence.index, head);
+            keeps &= (packed.bits_from(query, key) & 1) != 0;
+          }
           kept |= keeps;
           hidden |= !keeps;
         }
