@@ -86,10 +86,10 @@ class BackwardContender(Timed):
         return torch.cat([gradient.flatten() for gradient in self.differentiate()]).float()
 
 
-def race(field: Collection[Timed]) -> None:
+def race(field: Collection[Timed], rounds: int = ROUNDS) -> None:
     """Shuffled turns share out the card's throttling."""
     order = random.Random(0)
-    for _ in range(WARM_UP_ROUNDS + ROUNDS):
+    for _ in range(WARM_UP_ROUNDS + rounds):
         for contender in order.sample(list(field), len(field)):
             contender.take_turn()
 

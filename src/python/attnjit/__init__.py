@@ -20,6 +20,7 @@ from attnjit._flash import (
     flash_attn_varlen_kvpacked_func,
     flash_attn_varlen_qkvpacked_func,
 )
+from attnjit._flex import flex_attention
 from attnjit._helpers import append_kv, derive_block_mask
 from attnjit._kvcache import flash_attn_with_kvcache
 from attnjit._merge import merge_states
@@ -51,6 +52,7 @@ __all__ = [
     "flash_attn_varlen_kvpacked_func",
     "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
+    "flex_attention",
     "merge_states",
     "prepare",
     "quantize",

@@ -151,7 +151,8 @@ def new_results(framework: Framework, call: Call) -> Results:
         if call.get(flag):
             q, tensor = call["q"], call.get(result.field)
             if tensor is None:
-                tensor = framework.empty(q, _shape_of(result.axes, q), result.dtype)
+                shape = _shape_of(result.axes, q, "heads_first" in call)
+                tensor = framework.empty(q, shape, result.dtype)
             results[result.field] = tensor
     return results
 
@@ -166,11 +167,13 @@ def _mod_input(framework: Framework, name: str, array: Any) -> ModInput:
     return ModInput(name.removeprefix(MOD_INPUT).encode(), tensor)
 
 
-def _shape_of(axes: tuple[str, ...], q: Any) -> tuple[int, ...]:
+def _shape_of(axes: tuple[str, ...], q: Any, heads_first: bool) -> tuple[int, ...]:
     """A ragged q has no batch axis, and then neither has the result."""
     shape = q.shape
     if len(shape) < 3:
         extent("q", q, -3)
+    if heads_first:
+        shape = shape[0], shape[2], shape[1], shape[3]
     return tuple([shape[_AXES[axis]] for axis in axes if axis != "batch" or len(shape) > 3])
 
 

@@ -1,0 +1,137 @@
+#!/usr/bin/env python3
+"""Races flex_attention against compiled FlexAttention, on the mods of the attn-gym package.
+
+Run it as: PYTHONPATH=build/python tools/bench/flex.py
+Both get the same mods and the same BlockMask, in eager calls. Each result is checked against the
+other's. FlexAttention compiles slowly, so several processes prepare a few cases each, and then
+take turns to time them.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import queue
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn.attention.flex_attention import flex_attention
+
+import attnjit
+from gym_cases import CASES, Size, inputs
+from timing import BackwardContender, EagerContender, Timed, race
+
+SIZE = Size(batch=4, heads=16, length=8192, dim=64)
+GRAPH_NODES = 1024  # Graphormer's tensors have an element for each score.
+# The first reads two vectors for each score in FlexAttention. The second equals the case "VSA".
+LEFT_OUT = ("MLA rotary parts", "VSA by its mod")
+TOLERANCE = 0.02
+CALLS = 3
+ROUNDS = 5
+
+
+class Row(NamedTuple):
+    name: str
+    seconds: tuple[float, ...] = ()  # Ours and FlexAttention's forward, then the same backward.
+    distance: float = 0.0
+    failure: str = ""
+
+    def ratios(self) -> tuple[float, float]:
+        return self.seconds[1] / self.seconds[0], self.seconds[3] / self.seconds[2]
+
+
+def prepare(name: str, size: Size) -> tuple[list[Timed], float]:
+    """The contenders in the order of Row.seconds, and the largest distance between results."""
+    torch.manual_seed(0)
+    size = replace(size, length=min(size.length, GRAPH_NODES)) if "Graphormer" in name else size
+    mods = CASES[name](size)
+    qkv = [tensor.requires_grad_() for tensor in inputs(size, mods)]
+    d_out = torch.randn_like(qkv[0])
+    peers: list[Callable[..., Any]] = [attnjit.flex_attention]
+    peers.append(torch.compile(flex_attention, dynamic=False, fullgraph=True))
+    attends = [lambda _, peer=peer: peer(*qkv, *mods[:2]) for peer in peers]
+    forward = [EagerContender(attend, CALLS) for attend in attends]
+    backward = [BackwardContender(attend, [*qkv, *mods.learned], d_out) for attend in attends]
+    pairs = [[x.fresh_result().detach() for x in field] for field in (forward, backward)]
+    distances = torch.stack([(ours - theirs).norm() / theirs.norm() for ours, theirs in pairs])
+    return [*forward, *backward], float(distances.max())
+
+
+def work(names: list[str], size: Size, start: Any, turn: Any, rows: Any) -> None:
+    torch._dynamo.config.recompile_limit = 64
+    torch._functorch.config.donated_buffer = False  # Each graph is differentiated many times.
+    fields = {}
+    for name in names:
+        if start.is_set():
+            rows.put(Row(name, failure="not ready in time"))
+            continue
+        try:
+            fields[name] = prepare(name, size)
+            torch.cuda.empty_cache()
+        except Exception as error:
+            rows.put(Row(name, failure=f"{error!r:.300}"))
+    rows.put(None)
+    start.wait()
+    with turn:
+        for name, (field, distance) in fields.items():
+            race(field, ROUNDS)
+            rows.put(Row(name, tuple(contender.seconds() for contender in field), distance))
+
+
+def measure(names: list[str], size: Size, jobs: int, wait_for: Path | None) -> Iterator[Row]:
+    context = multiprocessing.get_context("spawn")
+    start, turn, rows = context.Event(), context.Lock(), context.Queue()
+    shares = [names[job::jobs] for job in range(min(jobs, len(names)))]
+    workers = [context.Process(target=work, args=(x, size, start, turn, rows)) for x in shares]
+    for worker in workers:
+        worker.start()
+    ready = 0
+    while any(worker.is_alive() for worker in workers) or not rows.empty():
+        failed = sum(bool(worker.exitcode) for worker in workers)
+        if wait_for.exists() if wait_for else ready + failed >= len(workers):
+            start.set()
+        try:
+            row = rows.get(timeout=0.05)
+        except queue.Empty:
+            continue
+        ready += row is None
+        if row is not None:
+            yield row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--match", nargs="+", default=[], help="only cases with such names")
+    parser.add_argument("--head-dim", type=int, default=SIZE.dim)
+    parser.add_argument("--length", type=int, default=SIZE.length, help="a power of two")
+    parser.add_argument("--jobs", type=int, default=6)
+    parser.add_argument("--wait-for", type=Path, help="start timing when this file exists")
+    options = parser.parse_args()
+    names = [name for name in CASES if name not in LEFT_OUT]
+    names = [name for name in CASES if any(part in name for part in options.match)] or names
+    size = replace(SIZE, dim=options.head_dim, length=options.length)
+
+    columns = "Forward, ms | FlexAttention | Ratio | Backward, ms | FlexAttention | Ratio"
+    print(f"| Case | {columns} | Distance |\n" + "|---" * 8 + "|")
+    counted = []
+    for row in measure(names, size, options.jobs, options.wait_for):
+        if row.failure:
+            print(f"| {row.name} | {row.failure} |", flush=True)
+            continue
+        ms, (forward, backward) = [f"{x * 1e3:.3f}" for x in row.seconds], row.ratios()
+        agrees = row.distance < TOLERANCE
+        distance = f"{row.distance:.4f}" + ("" if agrees else ", WRONG")
+        cells = row.name, *ms[:2], f"{forward:.2f}", *ms[2:], f"{backward:.2f}", distance
+        print(f"| {' | '.join(cells)} |", flush=True)
+        counted += [row.ratios()] if agrees else []
+    for way, ratios in zip(("Forward", "Backward"), zip(*counted, strict=True), strict=False):
+        mean = statistics.geometric_mean(ratios)
+        print(f"{way}: {mean:.2f} over {len(ratios)} of {len(names)}, at worst {min(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()
