@@ -115,9 +115,9 @@ class ElementSums {
 
   ATTNJIT_INLINE void write_waiting() {
     ATTNJIT_UNROLL
-    for (int i = 0; i < batch; ++i) {
-      write(waiting_[i]);
-      waiting_[i] = {};
+    for (Sum& sum : waiting_) {
+      write(sum);
+      sum = {};
     }
   }
 
