@@ -173,3 +173,16 @@ def test_a_learned_table(block):
     wanted = plain(*(names[name] for name in "qkv"), mod=lambda scores: scores + table[:, index])
     wanted.sum().backward()
     assert_near(names["table"].grad, table.grad)
+
+
+@each("python", "attnjit.flex_attention(")
+def test_flex_attention(block):
+    names = run(block)
+    table = names["table"].detach().double().requires_grad_()
+    places = torch.arange(1024, device="cuda")
+    distance = places[:, None] - places
+    inputs = (names[name].transpose(1, 2) for name in ("query", "key", "value"))
+    wanted = plain(*inputs, (distance >= 0) & (distance < 256), lambda x: x + table[:, distance])
+    wanted.sum().backward()
+    assert_near(names["result"].transpose(1, 2), wanted)
+    assert_near(names["table"].grad, table.grad)
