@@ -84,6 +84,12 @@ def test_flash_attentions_packages(block):
         attnjit.deactivate()
 
 
+@each("python", "torch.export.save(")
+def test_a_saved_program(block, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert_causal(run(block))
+
+
 @each("python", "context_parallel_attention(")
 def test_context_parallelism(block, tmp_path, monkeypatch):
     """On a ring of one. tests/python/test_context_parallel.py has two."""

@@ -110,6 +110,15 @@ def writing_a_cache(mesh):
         assert distance(found.full_tensor(), wanted) < 0.01
 
 
+def deriving_a_block_mask(mesh):
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    derive = partial(attnjit.derive_block_mask, causal=True, block_mask_size=(8, 8))
+    inputs = tensors()[:2]
+    found = derive(*(distribute_tensor(t, mesh, [Shard(0), Shard(2)]) for t in inputs))
+    assert torch.equal(found.full_tensor(), derive(*inputs))
+
+
 def with_keys_that_are_still_arriving(mesh):
     from torch.distributed import _functional_collectives as collectives
 
@@ -126,10 +135,15 @@ CASES = [
     with_one_kv_head_or_too_few,
     by_rows,
     as_torch_does,
-    writing_a_cache,
     with_keys_that_are_still_arriving,
 ]
-SLOW_CASES = [with_options_that_count_heads, compiled, with_dropout_that_differs_between_ranks]
+SLOW_CASES = [
+    writing_a_cache,
+    deriving_a_block_mask,
+    with_options_that_count_heads,
+    compiled,
+    with_dropout_that_differs_between_ranks,
+]
 
 
 def run_rank(rank, folder, cases):
@@ -159,6 +173,8 @@ def test_each_rank_attends_with_its_own_part(cases, tmp_path, monkeypatch):
 if __name__ == "__main__":
     import torch.distributed.tensor.debug  # Once, before the ranks fork.
 
-    torch.multiprocessing.start_processes(
-        run_rank, (sys.argv[1], sys.argv[2:]), SIDE**2, start_method="fork"
-    )
+    arguments = sys.argv[1], sys.argv[2:]
+    if EMULATED:
+        torch.multiprocessing.start_processes(run_rank, arguments, SIDE**2, start_method="fork")
+    else:
+        run_rank(0, *arguments)

@@ -170,6 +170,11 @@ def test_an_exported_program_trains():
     assert torch.equal(*found, *wanted)
 
 
+@pytest.mark.full
 def test_the_operators_are_there_if_torch_is_imported_first():
-    script = "import torch, attnjit; print(torch.ops.attnjit.attention.default)"
-    assert subprocess.check_output([sys.executable, "-c", script]) == b"attnjit.attention.default\n"
+    script = """
+import torch, attnjit
+from torch.utils.flop_counter import FlopCounterMode
+print(torch.ops.attnjit.attention in FlopCounterMode().flop_registry)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"True\n"

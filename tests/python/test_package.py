@@ -1,6 +1,7 @@
 """The Python package with neither torch nor a GPU."""
 
 import ctypes
+import importlib.util
 import inspect
 import json
 import os
@@ -23,6 +24,20 @@ def test_import_loads_neither_torch_nor_cuda():
     maps = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "libattnjit" in maps
     assert not re.search("libcuda|libnvrtc|libtorch", maps)
+
+
+def test_an_action_follows_an_import_once_and_leaves_no_trace(tmp_path, monkeypatch):
+    from attnjit._imports import after_import
+
+    (tmp_path / "latecomer.py").write_text("is_whole = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    finders, seen = list(sys.meta_path), []
+    after_import("latecomer", lambda: seen.append(sys.modules["latecomer"].is_whole))
+    assert importlib.util.find_spec("latecomer").loader.get_source("latecomer")
+    assert seen == []  # To look for it is not to import it.
+    module = importlib.reload(importlib.import_module("latecomer"))
+    assert (seen, sys.meta_path) == ([True], finders)
+    assert type(module.__loader__) is importlib.machinery.SourceFileLoader
 
 
 def test_arguments_come_in_flash_attention_2s_order():

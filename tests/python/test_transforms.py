@@ -139,6 +139,7 @@ def test_a_derivative_that_attention_lacks_is_refused_and_not_zero(derive, refus
         derive(lambda q: loss(q, k, v), q)
 
 
+@pytest.mark.full
 def test_vmap_draws_dropout_as_its_randomness_says():
     q, k, v = small()
     dropping = partial(torch.vmap, lambda q: attnjit.flash_attn_func(q, k, v, 0.3))
@@ -149,6 +150,7 @@ def test_vmap_draws_dropout_as_its_randomness_says():
         dropping()(twice)
 
 
+@pytest.mark.full
 def test_a_mod_under_vmap_sees_the_batch_of_its_own_call():
     def function(q, k, v):
         return (attnjit.flash_attn_func(q, k, v, mask_mod="return key > 9 * batch;"),)
@@ -157,6 +159,23 @@ def test_a_mod_under_vmap_sees_the_batch_of_its_own_call():
     assert_near(torch.vmap(function)(*inputs), looped(function, (0, 0, 0), *inputs))
 
 
+@pytest.mark.full
+def test_each_sample_gets_its_own_gradient_of_a_mods_tensor():
+    def total(q, gain):
+        mod = {"score_mod": "return score * gain(head);", "mod_inputs": {"gain": gain}}
+        derivative = "gain.derivative(head) += score; return gain(head);"
+        out = attnjit.flash_attn_func(q, k, v, **mod, score_mod_derivative=derivative)
+        return out.float().square().sum()
+
+    def by_autograd(*inputs):
+        return with_gradients(total, inputs, [torch.ones((), device=DEVICE)])[1:]
+
+    inputs, (_, k, v) = (stacked()[0], random(4, dtype=torch.float32)), small()
+    found = torch.vmap(torch.func.grad(total, (0, 1)), (0, None))(*inputs)
+    assert_near(found, looped(by_autograd, (0, None), *inputs))
+
+
+@pytest.mark.full
 def test_vmap_writes_each_cache_and_refuses_a_shared_one():
     def step(q, k_cache, v_cache):
         return attnjit.flash_attn_with_kvcache(q, k_cache, v_cache, *new, cache_seqlens=lengths)
@@ -285,7 +304,7 @@ def test_a_subclass_with_no_memory_may_be_any_tensor(name):
     assert torch.equal(torch.autograd.grad(found, q, d_out)[0].b, function(**plain))
 
 
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_jagged_nested_tensors_are_a_ragged_batch(compiled):
     offsets = integers(0, 15, 40).long()
 

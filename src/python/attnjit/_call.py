@@ -151,7 +151,7 @@ def _with_plain_options(call: Call) -> Call:
         elif kind == "text":
             plain[name] = text(name, value)
         elif kind == "inputs":
-            plain[name] = {text(_label(key), key): _plain_number(value[key]) for key in value}
+            plain[name] = {text(_label(key), key): plain_number(value[key]) for key in value}
     return plain
 
 
@@ -184,7 +184,7 @@ def _label(mod_input: str) -> str:
     return f"mod_inputs[{mod_input!r}]"
 
 
-def _plain_number(value: object) -> object:
+def plain_number(value: object) -> object:
     if isinstance(value, numbers.Integral):
         return int(float(value))  # The struct holds it as a double.
     return float(value) if isinstance(value, numbers.Real) else value

@@ -59,7 +59,7 @@ def new_results(call: Call) -> Results:
     if call.get("return_amax"):
         return {"amax": input.new_empty(1, dtype=torch.float32)}
     if output is None:
-        output = input.new_empty(input.shape, dtype=call.get("dtype"))
+        output = input.new_empty(size=input.shape, dtype=call.get("dtype"))
     if not call.get("derive_descale"):
         return {"output": output}
     descale = call.get("output_descale")

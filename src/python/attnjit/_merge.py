@@ -47,7 +47,7 @@ def new_results(call: Call) -> Results:
     """They have the form of the first part."""
     firsts = {"out": call["outs"][0], "lse": call["lses"][0]}
     return {
-        name: first.new_empty(first.shape) if call.get(name) is None else call[name]
+        name: first.new_empty(size=first.shape) if call.get(name) is None else call[name]
         for name, first in firsts.items()
     }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from attnjit._abi import Error
 from attnjit._attention import attend
@@ -92,7 +92,7 @@ def call_of(
     return call, leading
 
 
-def _without_a_shape(*arguments: Any, scale: float | None, enable_gqa: bool) -> Any:
+def _without_a_shape(*arguments: Any, scale: float | None, enable_gqa: bool) -> torch.Tensor:
     """For nested tensors, and for torch.fx, which records the whole call as it does torch's."""
     import torch
 
@@ -102,7 +102,8 @@ def _without_a_shape(*arguments: Any, scale: float | None, enable_gqa: bool) -> 
     if isinstance(query, torch.fx.Proxy):
         keywords = {"scale": scale, "enable_gqa": enable_gqa}
         function = scaled_dot_product_attention
-        return query.tracer.create_proxy("call_function", function, arguments, keywords)
+        proxy = query.tracer.create_proxy("call_function", function, arguments, keywords)
+        return cast("torch.Tensor", proxy)
     if attn_mask is not None:
         raise Error("unsupported", "attn_mask", "given", "nested tensors take only is_causal")
     if query.size(1) != key.size(1) and not flag("enable_gqa", enable_gqa):

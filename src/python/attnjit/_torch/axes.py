@@ -11,9 +11,7 @@ from attnjit._torch.packing import Flat, tensors_in
 
 Kind: TypeAlias = Literal["batch", "head"]  # As the mods call these indices.
 
-# An axis of 1 is broadcast in these.
-MASKS = ("bias", "bool_mask", "block_mask")
-
+_MASKS = ("bias", "bool_mask", "block_mask")
 _ROWS = ("q", "q_rope", "k", "v", "k_new", "v_new", "k_cache", "v_cache", "out", "outs", "d_out")
 _LSES = ("lse", "lses", "d_lse")
 _PER_HEAD = ("sinks", "max_scores")
@@ -26,12 +24,13 @@ _SAME_FOR_ALL_SEQUENCES = ("sinks", "dropout_seed", "mod_inputs")
 _SPLIT_BY_BATCH = (
     *_ROWS,
     *_LSES,
-    *MASKS,
+    *_MASKS,
     *_MAY_HAVE_BATCH,
     *_PER_SEQUENCE,
     *_SAME_FOR_ALL_SEQUENCES,
 )
 _MODS = ("score_mod", "mask_mod", "score_mod_derivative")
+BROADCAST = (*_MASKS, *_MAY_HAVE_BATCH)  # An axis of 1 in these stands for all.
 
 
 def axis_of(kind: Kind, name: str, rank: int) -> int | None:
@@ -41,7 +40,7 @@ def axis_of(kind: Kind, name: str, rank: int) -> int | None:
         return (0 if rank > 1 else None) if kind == "batch" else (None, 0, 1)[min(rank, 2)]
     if kind == "batch":
         return None if name in _SAME_FOR_ALL_SEQUENCES or rank == 0 else 0
-    if name in (*MASKS, "scores", "probabilities"):
+    if name in (*_MASKS, "scores", "probabilities"):
         return 1 if rank == 4 else None
     if name in (*_ROWS, *_LSES):
         return rank - 2 if rank > 1 else None

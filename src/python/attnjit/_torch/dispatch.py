@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch.autograd import forward_ad
 
@@ -21,11 +23,11 @@ def forward(call: Call) -> Results:
     q = call["q"]
     is_traced = tracing.is_watched() or type(q) not in PLAIN_TENSORS or q.is_meta
     if is_traced and isinstance(q, torch.fx.Proxy):
-        proxy = q.tracer.create_proxy("call_function", _forward_of_a_copy, (call,), {})
+        proxy: Any = q.tracer.create_proxy("call_function", _forward_of_a_copy, (call,), {})
         return {name: proxy[name] for name in result_names(call)}
     if forward_ad._current_level >= 0 and not is_traced:  # An operator looks for itself.
         gradients.require_no_tangents(call)
-    if torch.is_autocast_enabled(_gpu.DEVICE_TYPE):
+    if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(_gpu.DEVICE_TYPE):
         call = autocast(call)
     if call.get("dropout_p") and call.get("dropout_seed") is None:
         call = {**call, "dropout_seed": new_seed(q)}
@@ -36,14 +38,16 @@ def forward(call: Call) -> Results:
         if reader and (results := launch.forward(call, reader)):
             return results
     is_traced = is_traced or tracing.has_subclass(call)
-    needs_gradients = has_grad_mode and gradients.any_requires_grad(call)
+    needs_gradients = has_grad_mode and (q.requires_grad or gradients.any_requires_grad(call))
     if not (needs_gradients or is_traced):
         return launch.forward(call)
 
     settle(call, is_traced)
     heads_first = call.pop("heads_first", False)
     if heads_first:
-        call.update({name: call[name].transpose(1, 2) for name in "qkv"}, out_like_q=True)
+        call["out_like_q"] = True
+        for name in ("q", "k", "v"):
+            call[name] = call[name].transpose(1, 2)
     if needs_gradients:
         call = gradients.differentiable(call)
     results = ops.forward(call) if is_traced else gradients.forward_with_autograd(call)
@@ -65,9 +69,10 @@ def backward(call: Call, upstream: Upstream, wanted: list[str]) -> list[torch.Te
     if not is_traced:
         gradients.require_no_tangents(whole)
     call = gradients.differentiable(call)
+    if not is_traced:
+        return launch.backward(call, upstream, wanted)
     with torch.no_grad():
-        run = ops.backward if is_traced else launch.backward
-        return run(call, upstream, wanted)
+        return ops.backward(call, upstream, wanted)
 
 
 def new_seed(beside: torch.Tensor) -> torch.Tensor:

@@ -43,8 +43,8 @@ def _run(operator: Operator, flat: Flat) -> list[torch.Tensor]:
             target.to_local().copy_(placed[name].redistribute(mesh, target.placements).to_local())
     wrapped = []
     for (name, whole), part in zip(outlines.items(), results, strict=True):
-        # The gradient of a tensor that the ranks share is the sum of theirs.
-        placements = _placements(plan, name, whole, shared=Partial())
+        # A gradient has the name of its tensor. If the ranks share that, it is the sum of theirs.
+        placements = _placements(plan, name, whole, shared=Partial() if name in given else None)
         result = DTensor.from_local(
             part, mesh, placements, shape=whole.shape, stride=whole.stride()
         )

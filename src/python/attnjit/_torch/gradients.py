@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from attnjit import _abi
 from attnjit._abi import Error
 from attnjit._call import MOD_INPUT, Call, text
-from attnjit._fields import DIFFERENTIABLE, DTYPES, FORWARD_ONLY
+from attnjit._fields import DIFFERENTIABLE, DTYPES, FORWARD_ONLY, RETURNED
 from attnjit._launch import Results, Upstream, result_names
 from attnjit._options import is_mapping
 from attnjit._tensors import is_torch, no_gradient, require_no_tangent
@@ -82,7 +82,7 @@ def differentiable(call: Call) -> Call:
             remedy = f"8 bits have no gradients; use 16 or 32, {_OR_NO_GRAD}"
             raise Error("unsupported", f"{name}.dtype", call[name].dtype, remedy)
     for name in _DESCALES:
-        if call.get(name) is not None:
+        if name in call and call[name] is not None:
             raise Error("unsupported", name, "given", _FORWARD_ONLY_REMEDY)
     out_dtype = call.get("out_dtype")
     if out_dtype is not None and out_dtype != call["q"].dtype:
@@ -171,6 +171,6 @@ def forward_with_autograd(call: Call) -> Results:
         if is_torch(value):
             names.append(MOD_INPUT + name)
             tensors.append(value)
-    fields = result_names(call)
+    fields = ["out"] if RETURNED.keys().isdisjoint(call) else result_names(call)
     results = _Attention.apply(call, names, *tensors)
     return {"out": results} if len(fields) == 1 else dict(zip(fields, results, strict=True))

@@ -70,6 +70,7 @@ def _new_block_mask(call: Call) -> Results:
     flat = flatten(call)
     sizes = [size for tensor in tensors_in(flat).values() for size in tensor.shape]
     is_symbolic = any(isinstance(number, torch.SymInt) for number in (*sizes, *flat.values()))
+    shape: tuple[int | torch.SymInt, ...]
     if is_symbolic or any(tensor.dim() == 0 for tensor in tensors_in(flat).values()):
         shape = tuple(torch.library.get_ctx().new_dynamic_size() for _ in range(4))
     else:

@@ -55,10 +55,13 @@ class TorchTensors:
                 return torch.empty_like(q, memory_format=torch.contiguous_format)
         else:
             check_dtype("out_dtype", dtype, out)
-        return q.new_empty(_launch.output_shape(q, v), dtype=dtype) if out is None else out
+        return q.new_empty(size=_launch.output_shape(q, v), dtype=dtype) if out is None else out
 
     def empty(self, beside: torch.Tensor, shape: int | tuple[int, ...], dtype: str) -> torch.Tensor:
-        return beside.new_empty(shape, dtype=getattr(torch, dtype))
+        size = (shape,) if isinstance(shape, int) else shape
+        return beside.new_empty(
+            size=size, dtype=getattr(torch, dtype)
+        )  # The keyword parses faster.
 
     def empty_like(self, _beside: torch.Tensor, array: torch.Tensor, /) -> torch.Tensor:
         return torch.empty_like(array)
@@ -116,7 +119,7 @@ def check_dtype(name: str, dtype: Any, out: object) -> None:
 def _laid_out_like(q: torch.Tensor, dim: int, dtype: torch.dtype) -> torch.Tensor:
     """As the output of torch's own attention, which callers may view as they could view q."""
     strides = q.stride()
-    if q.shape[-1] == dim and strides[-1] == 1:
+    if strides[-1] == 1 and q.shape[-1] == dim:
         return torch.empty_like(q) if dtype == q.dtype else torch.empty_like(q, dtype=dtype)
     order = [*sorted(range(3), key=lambda axis: -strides[axis]), 3]
     return torch.empty_permuted((*q.shape[:-1], dim), order, dtype=dtype, device=q.device)
@@ -125,6 +128,7 @@ def _laid_out_like(q: torch.Tensor, dim: int, dtype: torch.dtype) -> torch.Tenso
 def _with_dense_rows(tensor: torch.Tensor) -> torch.Tensor:
     """Autograd hands over any layout: the gradient of a sum is one element, expanded."""
     tensor = tensor.resolve_neg()
-    if _abi.has_dense_rows(reader.read("d_out", tensor)):
+    is_as_new = tensor.is_contiguous() and tensor.storage_offset() == 0  # A copy would be the same.
+    if is_as_new or _abi.has_dense_rows(reader.read("d_out", tensor)):
         return tensor
     return tensor.clone(memory_format=torch.contiguous_format)

@@ -7,18 +7,18 @@ that export, AOTInductor and torch.jit.trace can all store.
 from __future__ import annotations
 
 import math
-from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import torch
 
 from attnjit._abi import Error
-from attnjit._call import Call
+from attnjit._call import Call, plain_number
 
 # A call with no None, and with the parts of a tuple or a dict under names such as window_size.0.
 Flat: TypeAlias = dict[str, Any]
 
 SCHEMA = "Tensor[] tensors, SymInt[] integers, float[] numbers, str names, str texts"
+_PACKED = (torch.Tensor, str, torch.dtype, int, float)
 _LITERALS = {"True": True, "False": False, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
 
 
@@ -69,7 +69,8 @@ def pack(flat: Flat, first_names: list[str]) -> tuple[Any, ...]:
     """
     tensors, integers, numbers, texts = {}, {}, {}, {}
     literals = []
-    for name, value in flat.items():
+    for name, given in flat.items():
+        value = given if isinstance(given, _PACKED) else plain_number(given)  # Such as NumPy's.
         if isinstance(value, torch.Tensor):
             tensors[name] = value
         elif isinstance(value, str):
@@ -80,12 +81,9 @@ def pack(flat: Flat, first_names: list[str]) -> tuple[Any, ...]:
             literals.append(f"{name}=True" if value else f"{name}=False")
         elif isinstance(value, (int, torch.SymInt)):
             integers[name] = value
-        elif not isinstance(value, (float, torch.SymFloat, Real)):
-            raise Error(
-                "invalid_argument", label(name), type(value).__name__, "pass a torch.Tensor"
-            )
-        elif not isinstance(value, float) and isinstance(value, Integral):
-            integers[name] = int(value)
+        elif not isinstance(value, (float, torch.SymFloat)):
+            remedy = "pass a torch.Tensor"
+            raise Error("invalid_argument", label(name), type(value).__name__, remedy)
         elif -math.inf < value < math.inf:
             numbers[name] = float(value)
         else:

@@ -12,7 +12,7 @@ from attnjit._abi import Error
 from attnjit._call import Call
 from attnjit._launch import Upstream
 from attnjit._merge import merge_states
-from attnjit._torch import gradients, launch
+from attnjit._torch import dispatch, gradients
 from attnjit._torch.autocast import autocast
 from attnjit._torch.ring import Ring
 from attnjit._torch.shards import Shards
@@ -50,7 +50,7 @@ class _RingAttention(torch.autograd.Function):
         for owner, own_k, own_v in _circulate(ring, shards, k, v):
             for rows, keys, offset in shards.blocks(owner):
                 block = {"q": q[:, rows], "k": own_k[:, keys], "v": own_v[:, keys]}
-                part = launch.forward({**options, **block, "offset": offset, "return_lse": True})
+                part = dispatch.forward({**options, **block, "offset": offset, "return_lse": True})
                 so_far = out[:, rows], lse[..., rows]
                 merge_states(*zip(so_far, part.values(), strict=True), out=so_far[0], lse=so_far[1])
         out = out.to(q.dtype)
@@ -74,7 +74,7 @@ class _RingAttention(torch.autograd.Function):
             d_k, d_v = d_kv.split(dims, -1)
             for rows, keys, offset in shards.blocks(owner):
                 block = {"q": q[:, rows], "k": own_k[:, keys], "v": own_v[:, keys]}
-                parts = launch.backward(
+                parts = dispatch.backward(
                     {**options, **block, "offset": offset}, _rows_of(whole, rows), []
                 )
                 for total, part in zip(

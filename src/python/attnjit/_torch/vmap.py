@@ -33,7 +33,7 @@ def register_for_batched_gradients(operator: Operator) -> None:
     def rule(*args: Any) -> list[torch.Tensor]:
         flat, level = operator.unpack(args), 1
         mapped = {
-            name: torch._remove_batch_dim(tensor, level, 1, 0)  # type: ignore[attr-defined]
+            name: torch._remove_batch_dim(tensor, level, 1, 0)
             for name, tensor in tensors_in(flat).items()
             if torch._C._functorch.is_legacy_batchedtensor(tensor)
         }
@@ -78,10 +78,10 @@ def _batch_to_join(one: Flat, mapped: Flat, outlines: Flat) -> int:
 
 def _is_shared(name: str, tensor: torch.Tensor) -> bool:
     has_batch = axes.axis_of("batch", name, tensor.dim()) is not None
-    return not has_batch or (name in axes.MASKS and tensor.shape[0] == 1)
+    return not has_batch or (name in axes.BROADCAST and tensor.shape[0] == 1)
 
 
 def _joined(name: str, tensor: torch.Tensor, is_mapped: bool, count: int, batch: int) -> Any:
     own_batch, *rest = tensor.shape[1:] if is_mapped else tensor.shape
-    is_broadcast = name in axes.MASKS and own_batch == 1
+    is_broadcast = name in axes.BROADCAST and own_batch == 1
     return tensor.expand(count, batch if is_broadcast else own_batch, *rest).flatten(0, 1)
