@@ -123,6 +123,7 @@ def assert_same_in_a_new_process(model, load, folder):
     torch.save(inputs, folder / "inputs.pt")
     script = f"""
 import attnjit, device, torch
+assert torch.ops.attnjit.flex_attention
 inputs = torch.load("inputs.pt")
 with torch.no_grad():
     torch.save([*{load}(*inputs), inputs[1]], "results.pt")

@@ -13,6 +13,7 @@ def _register() -> None:
     # A torch that is too old must still import. The first call on its tensors raises the error.
     with contextlib.suppress(Exception):
         importlib.import_module("attnjit._torch.dispatch")
+        importlib.import_module("attnjit._flex.ops")
 
 
 after_import("torch", _register)
