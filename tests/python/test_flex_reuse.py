@@ -157,14 +157,15 @@ def test_a_block_mask_is_converted_again_when_it_or_its_tensors_change(calls):
 
 def test_nothing_keeps_a_mods_tensors_or_a_block_mask_alive():
     import gc
-    import weakref
+
+    from torch.multiprocessing.reductions import StorageWeakRef
 
     def run():
         seen = torch.ones(210, device=DEVICE, dtype=torch.bool)
         block_mask = blocks(lambda b, h, i, j: seen[j] & (i >= j))
         attnjit.flex_attention(*qkv(), None, block_mask)
-        return [weakref.ref(x.untyped_storage()) for x in (seen, block_mask.kv_indices)]
+        return [StorageWeakRef(x.untyped_storage()) for x in (seen, block_mask.kv_indices)]
 
     references = run()
     gc.collect()
-    assert [reference() for reference in references] == [None, None]
+    assert all(reference.expired() for reference in references)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils.weak import WeakIdKeyDictionary
 
 from attnjit import _gpu
 from attnjit._call import Call
@@ -21,7 +21,8 @@ from attnjit._flex.survey import FULL, PARTIAL, Survey
 LEAST_SURVEYED_QUERIES = 128
 _MOST_FORMS = 8  # Of one BlockMask.
 
-_forms = WeakIdKeyDictionary()  # By the storage of the BlockMask's indices, and then by stamps.
+# By the storage of a BlockMask's indices, since a backward pass may get another view of them.
+_forms: dict[StorageWeakRef, dict[Hashable, Any]] = {}
 
 
 class Mask(NamedTuple):
@@ -63,10 +64,11 @@ def _kept_form(call: Call, mask: Mask) -> _Form:
     folding = None if by_index else Documents.folding(call)
     key = mask.identity, mask.size, extents, has_alibi, folding, _gpu.stream(q.get_device())
     stamps = [(x.data_ptr(), x._version, x.shape, x.stride()) for x in tensors]
-    storage = mask.lists[1].untyped_storage()
+    storage = StorageWeakRef(mask.lists[1].untyped_storage())
     forms = _forms.get(storage)
     if forms is None:
         forms = _forms[storage] = {}
+        weakref.finalize(mask.lists[1], _forms.pop, storage, None)
     kept: tuple[Any, Any, _Form] | None = forms.get(key)
     if kept and kept[0] == stamps and not any(old.expired() for old in kept[1]):
         return kept[2]
