@@ -149,7 +149,7 @@ class TileMask {
   /// For a mask of the keys alone, such as padding, whose answers all rows share.
   ATTNJIT_INLINE void mask_keys(const Tile& tile, int block, Fragment<Layout>& s) const {
     const ElementMask<Traits> mask(params_, tile.sequence, 0, 0);
-    if constexpr (requires { Layout::has_votes; }) {
+    if constexpr (requires { requires is_same<Layout, typename Layout::Voter>; }) {
       // The lanes read a key each, where each would otherwise read a quarter of the block.
       u32 kept[ceil_div(Traits::block_keys, 32)];
       ATTNJIT_UNROLL

@@ -149,12 +149,12 @@ TEST_CASE_METHOD(HopperLoops, "prefill matches with four warpgroups, on whole an
   CHECK((plan.warpgroups == 4 && plan.split_kv == splits));
 }
 
-TEST_CASE_METHOD(HopperLoops, "a mask of the keys alone matches, forward and backward",
-                 "[hopper]") {
-  Problem problem = Problem::random(DType::bf16, {2, 150, 300, 2, 1, 32});
+TEST_CASE_METHOD(HopperLoops, "a mask of the keys alone matches in each layout of S", "[hopper]") {
+  const std::int64_t queries = GENERATE(1, 150);
+  Problem problem = Problem::random(DType::bf16, {2, queries, 300, 2, 1, 32});
   problem.shaped.booleans = Array::coins({2, 1, 1, 300}, 4);
-  check_forward(problem);
-  check_backward(problem);
+  CHECK(hopper_plan(check_forward(problem)).sliced_k == (queries == 1));
+  if (queries > 1) check_backward(problem);
 }
 
 TEST_CASE_METHOD(HopperLoops, "ragged prefill matches, with tiles drawn from a counter",

@@ -98,8 +98,9 @@ struct WgmmaLayout : QuadLanes {
   }
 
   /// Each lane asks holds(column) for one of 32 columns. Bit column(j) of the result is the answer
-  /// for slot j.
-  static constexpr bool has_votes = true;
+  /// for slot j. That is so only in the `Voter` itself, since a layout that derives from it may
+  /// move its columns.
+  using Voter = WgmmaLayout<Columns>;
   template <class Holds>
   ATTNJIT_INLINE static u32 own_votes(Holds holds) {
     return ballot(holds(lane_index())) >> first_column();
