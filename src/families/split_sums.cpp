@@ -25,7 +25,7 @@ int max_sum_rows(DType dtype) { return dtype == DType::fp16 ? 1 << 15 : 1 << 18;
 /// The most that a split may take in order to fill the GPU.
 std::size_t room_for_parts(const Call& call) {
   constexpr std::size_t several_waves = 96 << 20;
-  return std::min(2 * sizeof(float) * call.total_rows() * call.spec.head_dim, several_waves);
+  return std::min(4 * sizeof(float) * call.total_rows() * call.spec.head_dim, several_waves);
 }
 
 /// The most queries of one head that a block of keys meets.

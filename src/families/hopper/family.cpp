@@ -30,9 +30,10 @@ bool suits_three_warpgroups(const Call& call) {
   return count_waves(call, 192) > 4 || 1.35 * count_waves(call, 192) < count_waves(call, 128);
 }
 
-/// Up to head dim 64, tiles of 192 and of 256 rows take 1.2 and 1.58 times as long as those of 128.
+/// Up to head dim 64, tiles of 192 and of 256 rows take 1.2 and 1.66 times as long as those of 128.
+/// On short keys the tallest do better, since they hide the start of a tile.
 std::optional<ShapeClass> class_of_four_warpgroups(const Call& call) {
-  constexpr double tile_time = 1.58;
+  const double tile_time = call.batch.max_k <= 2048 ? 1.58 : 1.66;
   constexpr double merge_keys = 1024;  // A split costs each part as much as these.
   const double others = std::min(count_waves(call, 128), 1.2 * count_waves(call, 192));
   if (tile_time * count_waves(call, 256) < others) return ShapeClass::tall;

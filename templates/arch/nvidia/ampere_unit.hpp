@@ -57,6 +57,7 @@ struct AmpereUnit {
   template <bool Transposed, class View>
   ATTNJIT_INLINE static uint4 load_p_operand(View tile, int row, int term) {
     if constexpr (!Transposed) return load_queries(tile, row, term);
+    // NOLINTNEXTLINE(readability-suspicious-call-argument)
     return load<true>(tile, term, row, lane_index() / 16 * 8 + lane_index() % 8,
                       lane_index() / 8 % 2);
   }
