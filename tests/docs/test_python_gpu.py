@@ -66,7 +66,8 @@ def test_the_backward_pass_by_itself(block):
 
 
 @each("python", "attnjit.activate()")
-def test_activation(block):
+def test_activation(block, monkeypatch):
+    monkeypatch.setattr("attnjit.integrations.pytorch.rule.LEAST_FLOPS", 0)
     try:
         names = run(block)
     finally:

@@ -10,7 +10,11 @@ from attnjit import _abi
 
 @pytest.fixture
 def launches(monkeypatch):
-    """Counts the forward and the backward calls that the library has run."""
+    """Counts the forward and the backward calls that the library has run.
+
+    Tests cannot afford calls of the size from which activate() takes them, so here it takes all.
+    """
+    monkeypatch.setattr("attnjit.integrations.pytorch.rule.LEAST_FLOPS", 0)
     counts, forward, launch = Counter(), _abi.forward, _abi.launch
 
     def counted_forward(*args):

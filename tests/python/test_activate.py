@@ -37,6 +37,9 @@ CALLS = {
     "rank 3": lambda: (qkv((3,)), {}),
     "broadcast": lambda: (qkv((2, 2, 2), (2, 1)), {}),
     "boolean mask": lambda: (qkv(), {"attn_mask": seen(2, 1, 70, 88)}),
+    "mask of the keys": lambda: (qkv(), {"attn_mask": seen(2, 1, 1, 88).expand(2, 2, 70, 88)}),
+    "expanded mask": lambda: (qkv(), {"attn_mask": seen(70, 88).expand(2, 2, 70, 88)}),
+    "fp32": lambda: (qkv((1, 1), dim=128, dtype=torch.float32), {}),
     "learned bias": lambda: ([*qkv(), random(1, 2, 70, 88)], {}),
 }
 
@@ -69,6 +72,40 @@ def test_a_float_mask_may_hide_keys_and_whole_rows(hidden, launches):
         found = sdpa(*inputs, mask)
     assert launches["forward"] == 1
     assert distance(found, plain(*(tensor.double() for tensor in (*inputs, mask)))) < 0.01
+
+
+@pytest.mark.parametrize("keys", [88, 77])
+def test_a_boolean_mask_may_hide_whole_rows(keys, launches):
+    q, k, v = qkv()
+    inputs, upstream = [q, k[..., :keys, :], v[..., :keys, :]], [random(2, 2, 70, 64)]
+    mask = seen(70, keys)
+    mask[5] = False
+    with attnjit.activate():
+        found = with_gradients(partial(sdpa, attn_mask=mask), inputs, upstream)
+    assert_accurate(found, partial(plain, attn_mask=mask), inputs, upstream)
+    assert not found[0][..., 5, :].any()
+    assert launches == {"forward": 1, "backward": 1}
+
+
+def test_only_a_mask_that_varies_by_query_becomes_a_bias_with_aligned_rows():
+    from attnjit.integrations.pytorch.sdpa import _fastest_form
+
+    of_keys = _fastest_form(seen(2, 1, 1, 77).expand(2, 4, 70, 77), torch.float16)
+    assert (of_keys.dtype, of_keys.shape) == (torch.bool, (2, 4, 1, 77))
+    bias = _fastest_form(seen(77, 70).mT.expand(2, 4, 70, 77), torch.float16)
+    assert (bias.dtype, bias.shape) == (torch.float16, (2, 4, 70, 77))
+    assert bias.stride() == (0, 0, 80, 1)
+
+
+def test_a_small_call_stays_with_torch_unless_it_is_captured(launches, reasons, monkeypatch):
+    inputs, flops = qkv(), 2 * 4 * 128 * 88 * (64 + 64)
+    attnjit.activate()
+    for least, captures, count in ((flops + 1, False, 0), (flops, False, 1), (flops + 1, True, 2)):
+        monkeypatch.setattr("attnjit.integrations.pytorch.rule.LEAST_FLOPS", least)
+        monkeypatch.setattr(_gpu, "is_capturing", partial(bool, captures))
+        sdpa(*inputs)
+        assert launches["forward"] == count
+    assert ["the call is small" in message for message in reasons] == [True]
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1)], ids=str)
@@ -128,7 +165,7 @@ def test_a_backward_pass_drops_what_its_forward_pass_dropped(starts_active, laun
     v = torch.eye(64, device=DEVICE, dtype=q.dtype).repeat(2, 2, 1, 1).requires_grad_()
     switches = [attnjit.deactivate, attnjit.activate]
     switches[starts_active]()
-    weights = sdpa(q, k, v, dropout_p=0.5)
+    weights = sdpa(q, k, v, torch.ones_like(seen(1, 64)), dropout_p=0.5)
     switches[not starts_active]()
     d_out = torch.randn_like(weights)
     weights.backward(d_out)
@@ -141,7 +178,7 @@ def test_dropout_follows_torchs_seed_through_a_checkpoint(launches):
     from torch.utils.checkpoint import checkpoint
 
     inputs, upstream = qkv(), [random(2, 2, 70, 64)]
-    attend, results = partial(sdpa, dropout_p=0.3), []
+    attend, results = partial(sdpa, attn_mask=seen(1, 88), dropout_p=0.3), []
     attnjit.activate()
     for function in (attend, partial(checkpoint, attend, use_reentrant=False)):
         torch.manual_seed(1)
@@ -149,6 +186,15 @@ def test_dropout_follows_torchs_seed_through_a_checkpoint(launches):
     assert max(map(distance, *results)) < 0.001
     assert launches == {"forward": 3, "backward": 2}
     assert not torch.equal(attend(*inputs), results[0][0])
+
+
+@pytest.mark.parametrize(("dim", "dtype"), [(64, torch.bfloat16), (256, torch.float32)])
+def test_dropout_that_trains_on_torch_stays_there_without_gradients(dim, dtype, launches, reasons):
+    """The first pass of a reentrant checkpoint has none, and must drop what the second drops."""
+    with attnjit.activate(), torch.no_grad():
+        sdpa(*qkv(dim=dim, dtype=dtype), dropout_p=0.3)
+    assert launches["forward"] == 0
+    assert f"is {dim}" in reasons[0]
 
 
 def test_a_second_derivative_is_torchs(launches, reasons):
@@ -168,7 +214,7 @@ def test_a_second_derivative_is_torchs(launches, reasons):
 def test_dropout_allows_a_graph_of_the_gradients_and_a_batch_of_them(launches):
     inputs, upstream = with_leaves(qkv()), random(2, 2, 2, 70, 64)
     with attnjit.activate():
-        out = sdpa(*inputs, dropout_p=0.3)
+        out = sdpa(*inputs, seen(1, 88), dropout_p=0.3)
     gradient = partial(torch.autograd.grad, out, inputs[0], retain_graph=True)
     (wanted,) = gradient(upstream[1])
     assert distance(gradient(upstream[1], create_graph=True)[0].detach(), wanted) < 0.001
@@ -207,7 +253,7 @@ class Subclass(torch.Tensor):
 # By what the log says: a function, and its inputs.
 LEFT = {
     "query.dtype is torch.float64": lambda: (sdpa, qkv(dtype=torch.float64)),
-    "fp32 gradients is 128": lambda: (sdpa, with_leaves(qkv(dim=128, dtype=torch.float32))),
+    "fp32 gradients is 256": lambda: (sdpa, with_leaves(qkv(dim=256, dtype=torch.float32))),
     "fp32 prefill is 512": lambda: (sdpa, qkv(dim=512, dtype=torch.float32)),
     "640": lambda: (sdpa, qkv(dim=640)),
     "sdpa_kernel": lambda: (plain, qkv()),
@@ -225,7 +271,9 @@ def test_a_call_stays_with_torch_and_the_log_says_why_once(reason, launches, rea
     wanted = function(*inputs)
     attnjit.activate()
     for _ in range(2):
-        assert torch.equal(function(*inputs), wanted)
+        found = function(*inputs)
+        # On CUDA, torch answers an empty batch with None.
+        assert found is None if wanted is None else torch.equal(found, wanted)
     assert launches["forward"] == 0
     assert [reason in message for message in reasons] == [True], reasons
 

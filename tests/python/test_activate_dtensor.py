@@ -61,9 +61,12 @@ def test_inference_mode(mesh, launches):
     assert launches["forward"] == 1
 
 
-def test_a_whole_mask_is_cut_to_the_ranks_heads(mesh, launches):
-    q, mask = random(2, 2, 72, 64), random(1, 4, 72, 72) * 4
-    wanted = sdpa(*[q.double()] * 3, mask[:, 2:].double())
+@pytest.mark.parametrize("is_boolean", [False, True])
+def test_a_whole_mask_is_cut_to_the_ranks_heads(mesh, is_boolean, launches):
+    length = 70 if is_boolean else 72
+    q, bias = random(2, 2, length, 64), random(1, 4, length, length) * 4
+    mask, exact = (bias > 0, bias > 0) if is_boolean else (bias, bias.double())
+    wanted = sdpa(*[q.double()] * 3, exact[:, 2:])
     with attnjit.activate():
         found = sdpa(*[sharded(mesh, 1, q)] * 3, sharded(mesh, None, mask))
     assert distance(found.to_local(), wanted) < 0.01

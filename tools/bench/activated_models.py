@@ -20,6 +20,7 @@ import torch
 
 import attnjit
 from attnjit import _abi, _gpu
+from attnjit.integrations.pytorch.rule import TOO_SMALL
 from model_cases import CASES, ModelCase
 
 ROUNDS = 7
@@ -48,7 +49,9 @@ class Race:
         ):
             self.error = _distance(self._results(self.model, self.inputs), exact)
         self.calls = launches.call_count
-        self.passes = bool(self.calls and not reasons.called)
+        logged = [call.args[0] for call in reasons.call_args_list]
+        self.passes = bool(self.calls or logged)
+        self.passes &= all(str(TOO_SMALL) in line for line in logged)
         self.passes &= self.error <= ALLOWED * self.torchs_error
 
     def row(self) -> str:

@@ -10,7 +10,7 @@ from torch.nn.functional import linear, pad
 from attnjit._abi import Error
 from attnjit._flash import flash_attn_varlen_func
 from attnjit.integrations.pytorch import sdpa
-from attnjit.integrations.pytorch.rule import declined, report, require_gain
+from attnjit.integrations.pytorch.rule import TOO_SMALL, declined, is_small, report, require_gain
 
 OPERATOR = torch.ops.aten._native_multi_head_attention.default
 
@@ -49,6 +49,10 @@ def _ours(
     sdpa.require_usual_context()
     sizes = query._nested_tensor_size() if query.is_nested else None
     tokens = query if sizes is None else query.contiguous().values().view(-1, embed_dim)
+    batch = query.size(0)
+    length = query.numel() // (batch * embed_dim)  # The mean, if the lengths differ.
+    if is_small(batch * heads, length, length, 2 * embed_dim // heads, query.dtype):
+        raise Error(*TOO_SMALL.args)
     one_head = tokens[..., : embed_dim // heads]
     require_gain(one_head, one_head, tokens.shape[-2], has_backward=False)
 

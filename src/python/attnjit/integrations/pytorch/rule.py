@@ -3,60 +3,94 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from attnjit import _abi, _gpu
 from attnjit._abi import Error
-from attnjit._query import Support, query
+from attnjit._names import renamed
+from attnjit._query import query
 
+# About 70 us of a forward kernel. Below it, the kernels of either pass are shorter than the host
+# time that attnjit adds.
+LEAST_FLOPS = 2**35
+TOO_SMALL = Error("unsupported", "the call", "small", "torch launches it sooner")
+
+_FP32_COST = 8  # Of a product, beside one in 16 bits.
+_MEMORY_BOUND_ROWS = 128  # Fewer queries take as long, since they read the same keys.
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 # In fp32, torch's memory-efficient kernel is the faster from these head dims on.
-_SLOW_FP32_GRADIENTS = 128
+_SLOW_FP32_GRADIENTS = 129
 _SLOW_FP32_PREFILL = 257
 _DECODE_ROWS = 16
+_SLOW_DROPOUT = 64  # Up to this head dim, in 16 bits and without a mask.
 # cuDNN has the matrix instructions of these GPUs, and attnjit has only Ampere's there.
 _TORCHS_TARGETS = ("sm_100", "sm_103", "sm_110")
 
 _reported: set[tuple[str, str]] = set()
 
 
-def require_gain(q: torch.Tensor, v: torch.Tensor, rows: int, has_backward: bool) -> None:
-    """Raises unless attnjit is the faster for this class of call, of `rows` queries a sequence."""
-    dtype, dims = q.dtype, (int(q.shape[-1]), int(v.shape[-1]))
-    target = _gpu.target(q.get_device()).decode()
-    if dtype not in _DTYPES:
-        raise declined("query.dtype", dtype, "attnjit takes bf16, fp16 and fp32")
-    if dtype != torch.float32:
-        if target in _TORCHS_TARGETS:
-            raise declined("the GPU", target, "torch has kernels made for it")
-    elif has_backward and max(dims) >= _SLOW_FP32_GRADIENTS:
-        raise declined("the head dim of fp32 gradients", max(dims), "torch is faster")
-    elif max(dims) >= _SLOW_FP32_PREFILL and rows > _DECODE_ROWS:
-        raise declined("the head dim of fp32 prefill", max(dims), "torch is faster")
-    if refusal := _support(target, dtype, dims, has_backward).refusal:
-        raise Error(*refusal.args)
+def is_small(sequences: int, rows: int, keys: int, dims: int, dtype: torch.dtype) -> bool:
+    """For an eager call. `sequences` counts each head, and `dims` sums the head dims of Q and V."""
+    flops = 2 * sequences * max(rows, _MEMORY_BOUND_ROWS) * keys * dims
+    if dtype is torch.float32:
+        flops *= _FP32_COST
+    return flops < LEAST_FLOPS and not _gpu.is_capturing()
+
+
+def require_gain(
+    q: torch.Tensor, v: torch.Tensor, rows: int, has_backward: bool, only_drops: bool = False
+) -> None:
+    """Raises unless attnjit is the faster for this class of call, of `rows` queries a sequence.
+
+    `only_drops` says that it has dropout and no mask.
+    """
+    dims = int(q.shape[-1]), int(v.shape[-1])
+    is_slow_prefill = max(dims) >= _SLOW_FP32_PREFILL and q.dtype is torch.float32
+    is_slow_prefill = is_slow_prefill and bool(rows > _DECODE_ROWS)  # It costs a trace a guard.
+    if reason := _reason(q.get_device(), q.dtype, dims, has_backward, only_drops, is_slow_prefill):
+        raise Error(*reason.args)
 
 
 def declined(field: str, value: object, reason: str) -> Error:
     return Error("unsupported", field, value, reason)
 
 
-def report(function: str, reason: Error) -> None:
+def report(function: str, reason: Error, own_names: Mapping[str, str] | None = None) -> None:
     """Logs each kind of reason once."""
     if (function, reason.field) not in _reported:
         _reported.add((function, reason.field))
-        _abi.warn(f"a call of {function} stays with torch: {reason}")
+        _abi.warn(f"a call of {function} stays with torch: {renamed(reason, own_names)}")
 
 
 def forget() -> None:
     _reported.clear()
-    _support.cache_clear()
+    _reason.cache_clear()
 
 
 @functools.cache
-def _support(target: str, dtype: torch.dtype, dims: tuple[int, int], has_backward: bool) -> Support:
+def _reason(
+    ordinal: int,
+    dtype: torch.dtype,
+    dims: tuple[int, int],
+    has_backward: bool,
+    only_drops: bool,
+    is_slow_prefill: bool,
+) -> Error | None:
+    target = _gpu.target(ordinal).decode()
+    if dtype not in _DTYPES:
+        return declined("query.dtype", dtype, "attnjit takes bf16, fp16 and fp32")
+    if dtype != torch.float32:
+        if target in _TORCHS_TARGETS:
+            return declined("the GPU", target, "torch has kernels made for it")
+        if only_drops and max(dims) <= _SLOW_DROPOUT:
+            return declined("the head dim of dropout without a mask", max(dims), "torch is faster")
+    elif has_backward and max(dims) >= _SLOW_FP32_GRADIENTS:
+        return declined("the head dim of fp32 gradients", max(dims), "torch may be faster")
+    elif is_slow_prefill:
+        return declined("the head dim of fp32 prefill", max(dims), "torch is faster")
     with _disable_current_modes():  # A tracer must not see these tensors.
         q, v = (torch.empty(1, 128, 1, dim, dtype=dtype, device="meta") for dim in dims)
-        return query(q, q, v, target=target, backward=has_backward, refuse_simt=True)
+        return query(q, q, v, target=target, backward=has_backward, refuse_simt=True).refusal

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
@@ -16,11 +17,10 @@ from attnjit._abi import Error
 from attnjit._attention import attend
 from attnjit._call import Call
 from attnjit._launch import Upstream
-from attnjit._names import renamed
 from attnjit._sdpa import OWN_NAMES, call_of
 from attnjit._torch import dispatch, launch, ops, tracing
 from attnjit._torch.reader import PLAIN_TENSORS
-from attnjit.integrations.pytorch.rule import declined, report, require_gain
+from attnjit.integrations.pytorch.rule import TOO_SMALL, declined, is_small, report, require_gain
 
 OPERATOR = torch.ops.aten.scaled_dot_product_attention.default
 TORCHS_KEY = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -28,15 +28,33 @@ TORCHS_KEY = torch._C.DispatchKey.CompositeImplicitAutograd
 _FUNCTION = "scaled_dot_product_attention"
 _TRACED_TENSORS = (*PLAIN_TENSORS, FakeTensor, FunctionalTensor)
 _INPUTS = ("q", "k", "v", "bias", "bool_mask", "dropout_seed")
+_BIAS = _INPUTS.index("bias")
+_ALIGNED_KEYS = 8  # The kernels load a bias fastest if its rows start at multiples of 16 bytes.
 
 
-def attention(query: torch.Tensor, *args: Any, **keywords: Any) -> torch.Tensor:
-    if query.device.type == _gpu.DEVICE_TYPE:
-        try:
-            return ours(query, *args, **keywords)
-        except Error as reason:
-            report(_FUNCTION, renamed(reason, OWN_NAMES))
-    return _torchs(query, *args, **keywords)
+def attention(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *args: Any, **keywords: Any
+) -> torch.Tensor:
+    if query.is_cuda or query.device.type == _gpu.DEVICE_TYPE:
+        if _is_small(query, value):  # Such a call cannot spare the time of an exception.
+            report(_FUNCTION, TOO_SMALL)
+        else:
+            try:
+                return ours(query, key, value, *args, **keywords)
+            except Error as reason:
+                report(_FUNCTION, reason, OWN_NAMES)
+    return _torchs(query, key, value, *args, **keywords)
+
+
+def _is_small(query: torch.Tensor, value: torch.Tensor) -> bool:
+    """A compiled call has no size yet."""
+    if type(query) not in PLAIN_TENSORS or query.is_nested or value.is_nested:
+        return False
+    q, v = query.shape, value.shape
+    if len(q) < 2 or len(v) < 2:
+        return False
+    *leading, rows, dim = q
+    return is_small(math.prod(leading), rows, v[-2], dim + v[-1], query.dtype)
 
 
 def _torchs(*args: Any, **keywords: Any) -> torch.Tensor:
@@ -61,24 +79,27 @@ def ours(
     is_traced = _check_kinds(tensors)
     _require_agreement(query, key, value, attn_mask, dropout_p)
     has_backward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    require_gain(query, value, query.shape[-2], has_backward)
+    # A checkpoint runs a call without gradients and then with them, and both must drop alike.
+    drops = dropout_p > 0
+    require_gain(query, value, query.shape[-2], has_backward or drops, drops and attn_mask is None)
+    if attn_mask is not None and attn_mask.dtype is torch.bool:
+        attn_mask = _fastest_form(attn_mask, query.dtype)
     call, leading = call_of(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
     if is_traced:
         out: torch.Tensor = attend(dict(call))
         if not _is_dtensor(query):
-            like_torchs = _new_output(call, leading is not None)
+            like_torchs = launch.TORCH.output(_with_torchs_layout(call, leading is not None))
             out = out if like_torchs.stride() == out.stride() else like_torchs.copy_(out)
     else:
-        if dropout_p:
+        if drops:
             call["dropout_seed"] = dispatch.new_seed(query)
         call["refuse_simt"] = True
         if has_backward:
             inputs = [call.pop(name, None) for name in _INPUTS]
             out = _Attention.apply(call, leading is not None, *inputs)
         else:
-            call["out"] = out = _new_output(call, leading is not None)
-            launch.forward(call)
+            out = launch.forward(_with_torchs_layout(call, leading is not None))["out"]
     return out if leading is None else out.reshape(*leading, *out.shape[2:])
 
 
@@ -142,18 +163,42 @@ def _require_agreement(
         raise declined("dropout_p", dropout_p, "attnjit takes a rate below 1")
 
 
-def _new_output(call: Call, is_broadcast: bool) -> torch.Tensor:
-    """Laid out as by the kernel that torch would pick, since the program may take a view of it."""
+def _fastest_form(mask: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """A boolean mask that varies by query becomes a bias, as it does in torch.
+
+    The kernels read such a mask score by score, which pays only if it hides whole tiles, and the
+    host cannot know that.
+    """
+    shape, strides = mask.shape, mask.stride()
+    if shape[-2] == 1:
+        return mask
+    if strides[-2] == 0:
+        return mask.narrow(-2, 0, 1)
+    for axis, stride in enumerate(strides[:-2]):
+        if stride == 0:  # An expanded axis should take no memory in the bias either.
+            mask = mask.narrow(axis, 0, 1)
+    keys = shape[-1]
+    if type(keys) is not int or keys % _ALIGNED_KEYS:  # Asking a symbol would cost a guard.
+        mask = torch.constant_pad_nd(mask, (0, -keys % _ALIGNED_KEYS))
+    bias = torch.where(mask.contiguous(), mask.new_zeros((), dtype=dtype), -math.inf)
+    return bias[..., :keys].expand(shape)
+
+
+def _with_torchs_layout(call: Call, is_broadcast: bool) -> Call:
+    """The output must lie as that of the kernel that torch would pick, as the program may view it.
+
+    The call gets an `out` unless that is the layout of the query, which a launch gives by itself.
+    """
     q: torch.Tensor = call["q"]
     (batch, heads, rows, _), dim = q.shape, call["v"].shape[-1]
     if is_broadcast or q.stride(-1) != 1:  # Plain matrix products.
-        return q.new_empty(batch, heads, rows, dim)
+        return {**call, "out": q.new_empty(batch, heads, rows, dim)}
     has_mask = call.get("bias") is not None or call.get("bool_mask") is not None
     lacks_cudnn = has_mask and not _gpu.target(q.get_device()).startswith(b"sm_9")
     if q.dtype == torch.float32 or dim > 256 or lacks_cudnn:  # The memory-efficient kernel.
         strides = rows * heads * dim, dim, heads * dim, 1
-        return q.new_empty_strided((batch, heads, rows, dim), strides)
-    return launch.TORCH.output(call)
+        return {**call, "out": q.new_empty_strided((batch, heads, rows, dim), strides)}
+    return call
 
 
 class _Attention(torch.autograd.Function):
@@ -162,9 +207,8 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, options: Call, is_broadcast: bool, *inputs: torch.Tensor | None) -> Any:
         call = {**options, **dict(zip(_INPUTS, inputs, strict=True))}
-        call["out"] = out = _new_output(call, is_broadcast)
-        call["lse"] = lse = out.new_empty(out.shape[:3], dtype=torch.float32)
-        launch.forward(call)
+        call["return_lse"] = True
+        out, lse = launch.forward(_with_torchs_layout(call, is_broadcast)).values()
         ctx.options = {name: options[name] for name in ("dropout_p", "softmax_scale", "causal")}
         ctx.is_broadcast = is_broadcast
         ctx.save_for_backward(out, lse, *inputs)
@@ -192,7 +236,7 @@ def _our_gradients(
     call["offset"] = 0 if call["causal"] else None
     call.update({name: call[name].transpose(1, 2) for name in "qkv"})
     upstream = Upstream(out.transpose(1, 2), lse, d_out.transpose(1, 2), None)
-    wants_bias = ctx.needs_input_grad[2 + _INPUTS.index("bias")]
+    wants_bias = ctx.needs_input_grad[2 + _BIAS]
     is_traced = torch.is_grad_enabled() or tracing.is_gradient_traced(upstream)
     run = ops.backward if is_traced else launch.backward
     gradients = run(call, upstream, ["bias"] if wants_bias else [])
