@@ -39,13 +39,35 @@ def test_the_schemas_are_those_that_saved_programs_hold():
     assert found == {name: f"attnjit::{name}{schema}" for name, schema in SCHEMAS.items()}
 
 
+def test_flex_attentions_schemas_are_those_that_cached_graphs_hold():
+    ops, call = torch.ops.attnjit, f"Tensor[] lists, Tensor[] inputs, int[] size, str mask, {CALL}"
+    upstream = "Tensor out, Tensor lse, Tensor d_out, Tensor d_lse, str wanted"
+    assert [
+        str(op.default._schema) for op in (ops.flex_attention, ops.flex_attention_backward)
+    ] == [
+        f"attnjit::flex_attention({call}) -> (Tensor, Tensor)",
+        f"attnjit::flex_attention_backward({upstream}, {call}) -> Tensor[]",
+    ]
+
+
+def test_a_text_can_stand_in_a_comment_or_a_literal_of_inductors_code():
+    from attnjit._torch.packing import pack, unpack
+
+    call = {"score_mod": "".join(map(chr, range(300))) + '\u2028 """ \\n `n', "mask_mod": MOD}
+    packed = pack(call, [])
+    assert packed[-1].isprintable()
+    assert not set(packed[-1]) & set("'\"\\")
+    assert unpack([], *packed) == call
+
+
 def test_calls_as_they_were_once_saved_keep_their_meaning():
     """Add to these, but never change one."""
     ops, (q, k, v), table = torch.ops.attnjit, qkv(20, 30), random(4, dtype=torch.float32)
     names = "mod_inputs.table window_size.0 window_size.1 softmax_scale mod_inputs.gain "
-    names += f"score_mod:{len(MOD)} causal=True mod_inputs.floor=-inf out_like_q=True"
+    text = "// It `x22floors`x22 the scores.`nreturn fmaxf(gain * score, floor) + table(head);"
+    names += f"score_mod:{len(text)} causal=True mod_inputs.floor=-inf out_like_q=True"
     heads_first = q.transpose(1, 2).contiguous().transpose(1, 2)
-    found = ops.attention(heads_first, k, v, [table], [9, -1], [0.25, 2.0], names, MOD)
+    found = ops.attention(heads_first, k, v, [table], [9, -1], [0.25, 2.0], names, text)
     options = {"window_size": (9, -1), "softmax_scale": 0.25, "causal": True, "score_mod": MOD}
     inputs = {"table": table, "gain": 2.0, "floor": -torch.inf}
     out, lse = attnjit.flash_attn_func(q, k, v, **options, mod_inputs=inputs, return_lse=True)

@@ -13,7 +13,7 @@ import torch
 from attnjit import _gpu
 from attnjit._call import Call
 from attnjit._flex import call as calls
-from attnjit._flex.expression import from_json, to_json
+from attnjit._flex.expression import Node, from_json, to_json
 from attnjit._flex.masks import Mask, add_mask
 from attnjit._launch import Upstream
 from attnjit._torch import launch, packing
@@ -23,21 +23,24 @@ _CALL = f"Tensor[] lists, Tensor[] inputs, int[] size, str mask, {packing.SCHEMA
 _UPSTREAM = "Tensor out, Tensor lse, Tensor d_out, Tensor d_lse"
 _LIBRARY = torch.library.Library("attnjit", "FRAGMENT")
 
-_expression = functools.lru_cache(maxsize=512)(from_json)
+
+@functools.lru_cache(maxsize=512)
+def _expression(text: str) -> Node:
+    return from_json(packing.unescaped(text))
 
 
 def attention(call: Call, mask: Mask) -> tuple[torch.Tensor, torch.Tensor]:
     if torch.is_autocast_enabled(_gpu.DEVICE_TYPE):
         call = autocast(call)
     flat = packing.flatten({**call, "heads_first": None})
-    shape = list(mask.lists), list(mask.inputs()), list(mask.size), to_json(mask.expression)
+    text = packing.escaped(to_json(mask.expression))
+    shape = list(mask.lists), list(mask.inputs()), list(mask.size), text
     out, lse = torch.ops.attnjit.flex_attention(*shape, *packing.pack(flat, []))
     return out, lse
 
 
-def _unpacked(
-    lists: list[torch.Tensor], inputs: list[torch.Tensor], size: list[int], text: str, *packed: Any
-) -> tuple[Call, Mask]:
+def _unpacked(*args: Any) -> tuple[Call, Mask]:
+    lists, inputs, size, text, *packed = packing.with_lists(args)
     call = {**packing.nest(packing.unpack([], *packed)), "heads_first": True}
     return call, Mask(lists, (size[0], size[1]), _expression(text), inputs, lambda: inputs, text)
 

@@ -74,7 +74,8 @@ def pack(flat: Flat, first_names: list[str]) -> tuple[Any, ...]:
         if isinstance(value, torch.Tensor):
             tensors[name] = value
         elif isinstance(value, str):
-            texts[f"{name}:{len(value)}"] = value
+            text = escaped(value)
+            texts[f"{name}:{len(text)}"] = text
         elif isinstance(value, torch.dtype):
             literals.append(f"{name}={str(value).removeprefix('torch.')}")
         elif isinstance(value, (bool, torch.SymBool)):
@@ -101,7 +102,7 @@ def unpack(first: list[Any], *packed: Any) -> Flat:
     for word in words[len(values) :]:
         name, is_text, length = word.partition(":")
         if is_text:
-            flat[name], texts = texts[: int(length)], texts[int(length) :]
+            flat[name], texts = unescaped(texts[: int(length)]), texts[int(length) :]
         else:
             name, literal = word.split("=")
             flat[name] = _LITERALS[literal] if literal in _LITERALS else getattr(torch, literal)
@@ -111,6 +112,19 @@ def unpack(first: list[Any], *packed: Any) -> Flat:
 def with_lists(args: tuple[Any, ...]) -> list[Any]:
     """AOTInductor passes None for an empty list. Dispatch would not look into an optional one."""
     return [[] if arg is None else arg for arg in args]
+
+
+def escaped(text: str) -> str:
+    """Inductor copies an operator's strings, as they are, into comments and literals of its code.
+
+    So line breaks, quotes and backslashes become Python's escapes, with ` for their backslash.
+    """
+    text = text.encode("unicode_escape").decode()
+    return text.replace("`", r"\x60").replace('"', r"\x22").replace("'", r"\x27").replace("\\", "`")
+
+
+def unescaped(text: str) -> str:
+    return text.replace("`", "\\").encode().decode("unicode_escape")
 
 
 def _identifier(name: str) -> str:
