@@ -97,6 +97,17 @@ def test_a_block_masks_lengths_may_be_symbolic(backend):
             assert_matches(qkv(length, length), None, documents(130, length), attend=attend)
 
 
+@pytest.mark.full
+def test_torch_func_works_inside_the_graph():
+    (q, k, v), block_mask = qkv(300, 300), documents(130)
+
+    def loss(q):
+        return attnjit.flex_attention(q, k, v, None, block_mask).float().square().sum()
+
+    each_gradient, samples = torch.vmap(torch.func.grad(loss)), torch.stack([q, -q])
+    assert distance(compiled(each_gradient)(samples), each_gradient(samples)) < 0.01
+
+
 @pytest.mark.usefixtures("hardware")
 def test_cuda_graphs_follow_a_new_block_mask():
     attend, inputs = compiled(backend="inductor", mode="reduce-overhead"), qkv(300, 300)

@@ -90,9 +90,9 @@ def _reads_element(x: fx.Node) -> bool:
 def _outline(tensor: torch.Tensor, is_only_read: bool) -> torch.Tensor:
     """To read a symbolic extent would fix it in the caller's graph."""
     shape = [2 if is_only_read else int(extent) for extent in tensor.shape]
-    with torch.utils._python_dispatch._disable_current_modes():
-        outline = torch.empty(shape, dtype=tensor.dtype, device="meta")
-        return outline.requires_grad_(tensor.requires_grad)
+    with torch.utils._python_dispatch._disable_current_modes(), torch._C._DisableFuncTorch():
+        learns = tensor.requires_grad
+        return torch.empty(shape, dtype=tensor.dtype, device="meta", requires_grad=learns)
 
 
 def _are_inputs(tensors: Sequence[torch.Tensor]) -> bool:
@@ -111,6 +111,8 @@ def _may_keep_later(q: torch.Tensor, mask: masks.Mask) -> bool:
     """Whether the compiled graph can keep the mask's form between its runs."""
     from torch._inductor import config
 
+    if torch._C._are_functorch_transforms_active():  # The operators that keep it have no rules.
+        return False
     is_replayed = config.triton.cudagraphs or torch.compiler.is_exporting()
     is_short = isinstance(q.shape[2], int) and q.shape[2] < masks.LEAST_SURVEYED_QUERIES
     return not (is_replayed or is_short) and _are_inputs([*mask.lists, *mask.inputs()])
