@@ -9,6 +9,8 @@ import attnjit
 torch = pytest.importorskip("torch")
 flex = pytest.importorskip("torch.nn.attention.flex_attention")
 
+FEW = 8  # Among fewer numbers, plain attention's largest error may be near zero by luck.
+
 
 def qkv(q_len=150, kv_len=210, batch=2, heads=2, kv_heads=2):
     shapes = [(heads, q_len), (kv_heads, kv_len), (kv_heads, kv_len)]
@@ -58,8 +60,18 @@ def plain(q, k, v, score_mod=None, block_mask=None, scale=None):
     return scores.softmax(-1)[..., :-1] @ v, scores.logsumexp(-1)
 
 
+def gradient_given(out, d_out, tensor, inputs, *mods):
+    """The exact one of a captured tensor, if each row's delta comes from `out`, as in a kernel."""
+    exact, lse = plain(*(x.detach().double() for x in inputs), *mods)
+    d_lse = (d_out * (exact - out)).sum(-1).detach()
+    return torch.autograd.grad([exact, lse], tensor, [d_out.double(), d_lse])[0]
+
+
 def assert_matches(inputs, *mods, learned=(), attend=attnjit.flex_attention, backward=True):
-    """It errs at most twice as much as plain attention in the same dtype, and gradients thrice."""
+    """It errs at most twice as much as plain attention in the same dtype, and gradients thrice.
+
+    For a gradient of few numbers the output counts as given: its rounding is too few samples.
+    """
     d_out = torch.randn_like(inputs[0])
 
     def results(function, dtype):
@@ -80,7 +92,27 @@ def assert_matches(inputs, *mods, learned=(), attend=attnjit.flex_attention, bac
     for index, (ours, truth, usual) in enumerate(zip(found, exact, rounded, strict=True)):
         assert (ours.shape, ours.dtype) == (usual.shape, usual.dtype)
         allowed = (3 if index else 2) * (usual - truth).abs().max() + unit * truth.abs().max()
-        assert (ours - truth).abs().max() <= allowed, f"result {index}"
+        wanted = truth
+        if index > len(inputs) and truth.count_nonzero() < FEW:
+            tensor = learned[index - len(inputs) - 1]
+            wanted = gradient_given(found[0], d_out, tensor, inputs, *mods)
+        assert (ours - wanted).abs().max() <= allowed, f"result {index}"
+
+
+@pytest.fixture
+def same_draws(monkeypatch):
+    """A GPU gets the random numbers that the emulator gets. Its own generator has others."""
+    import torch._dynamo  # Its import notes which functions are torch's own.
+
+    def on_the_cpu(draw):
+        def moved(*arguments, device=DEVICE, requires_grad=False, **keywords):
+            drawn = draw(*arguments, device="cpu", **keywords)
+            return drawn.to(device).requires_grad_(requires_grad)
+
+        return moved
+
+    for name in ("rand", "randn", "randn_like"):
+        monkeypatch.setattr(torch, name, on_the_cpu(getattr(torch, name)))
 
 
 @pytest.fixture

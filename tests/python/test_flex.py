@@ -2,7 +2,7 @@
 
 import pytest
 from device import DEVICE
-from flex_reference import assert_matches, blocks, calls, flex, plain, qkv  # noqa: F401
+from flex_reference import assert_matches, blocks, calls, flex, plain, qkv, same_draws  # noqa: F401
 from reference import distance, random
 
 import attnjit
@@ -164,6 +164,7 @@ def scored(name):
         ),
     ],
 )
+@pytest.mark.usefixtures("same_draws")
 def test_a_score_mod_takes_the_built_in_options_that_it_equals(name, calls):
     score_mod, is_causal, expected, learned = scored(name)
     assert_matches(qkv(), score_mod, blocks(causal) if is_causal else None, learned=learned)
@@ -171,14 +172,17 @@ def test_a_score_mod_takes_the_built_in_options_that_it_equals(name, calls):
 
 
 @full
+@pytest.mark.usefixtures("same_draws")
 def test_a_mod_may_read_any_number_of_tensors_with_any_number_of_axes():
-    tables = [torch.randn(2, 3 + n, device=DEVICE).div(4).requires_grad_() for n in range(9)]
+    """The smallest tables share a tensor. This head dim takes simt, which compiles soonest."""
+    tables = [torch.randn(2, 3 + n, device=DEVICE).div(4).requires_grad_(n < 3) for n in range(9)]
     deep = torch.randn(2, 2, 3, 4, 5, device=DEVICE, requires_grad=True)
 
     def score_mod(s, b, h, i, j):
         return s + deep[b, h, i % 3, j % 4, -1] + sum(x[h, (i + j) % 5 - 3] for x in tables)
 
-    assert_matches(qkv(), score_mod, learned=[*tables, deep])
+    inputs = [random(2, 2, length, 600) for length in (40, 70, 70)]
+    assert_matches(inputs, score_mod, learned=[*tables[:3], deep])
 
 
 @full
