@@ -41,6 +41,8 @@ def test_flexattention_agrees(name):
     mods = gym_cases.CASES[name](SIZE)
     if name == "VSA":
         pytest.skip("without torch.compile, FlexAttention ignores the lists of blocks")
+    if name == "approximate softcap":
+        pytest.skip("without torch.compile, FlexAttention cannot run its autograd.Function")
     if name.startswith("MLA"):  # FlexAttention has no gradient for a captured vector.
         for tensor in mods.learned:
             tensor.requires_grad_(False)

@@ -86,9 +86,9 @@ def by_head(functions, head, *operands):
 
 
 def results(score_mod, scores):
-    """For scores of [heads, queries]."""
-    q = F.pad(scores[None, ..., None], (0, 7))
-    k = torch.ones(1, len(scores), 1, 8, device=DEVICE)
+    """For scores of [heads, queries]. This head dim takes simt, which has few copies of a mod."""
+    q = F.pad(scores[None, ..., None], (0, 3))
+    k = torch.ones(1, len(scores), 1, 4, device=DEVICE)
     return attnjit.flex_attention(q, k, k, score_mod, scale=1.0, return_lse=True)[1][0]
 
 
