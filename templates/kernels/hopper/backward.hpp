@@ -57,9 +57,9 @@ ATTNJIT_INLINE void backward(const Params& params) {
       using Loop = Choose<Traits::staggered, StaggeredLoop<Traits>, LockstepLoop<Traits>>;
       consume<Loop>(params.backward, storage, warp);
     } else if (warp < warpgroup_warps) {
-      consume<DvLoop<Traits>>(params.backward, storage, warp);
+      consume<RelayLoop<Traits, /*SumsDv=*/true>>(params.backward, storage, warp);
     } else {
-      consume<DkLoop<Traits>>(params.backward, storage, warp);
+      consume<RelayLoop<Traits, /*SumsDv=*/false>>(params.backward, storage, warp);
     }
   }
 }

@@ -1,4 +1,4 @@
-// The backward main loops for wide heads, where dK or dV alone fills a warpgroup's registers. The
+// The backward main loop for wide heads, where dK or dV alone fills a warpgroup's registers. The
 // first warpgroup makes P and sums dV. It passes P on to the second, which makes dS and sums dK.
 // Each works out its scores under the other's products.
 //
@@ -11,15 +11,88 @@
 
 namespace attnjit::device::hopper {
 
-template <class Traits>
+template <class Traits, bool SumsDv>
 class RelayLoop : public KeyBlock<Traits> {
- public:
-  using KeyBlock<Traits>::KeyBlock;
+  using Base = KeyBlock<Traits>;
+  using Base::keys_, Base::products_, Base::queries_;
+  using Rounded = typename Base::Products::Rounded;
+  using Scores = typename Base::Products::ScoreLayout;
 
- protected:
-  using Products = typename KeyBlock<Traits>::Products;
-  using Rounded = typename Products::Rounded;
-  using Scores = typename Products::ScoreLayout;
+ public:
+  using Base::Base;
+
+  ATTNJIT_INLINE void start() {
+    sums_.clear();
+    this->clear_unused_keys();
+  }
+
+  ATTNJIT_INLINE void run(int steps) {
+    if (steps == 0) return;
+    ATTNJIT_NO_UNROLL
+    for (int index = 0; index < steps; ++index) {
+      if constexpr (SumsDv) dv_step(index == 0);
+      if constexpr (!SumsDv) dk_step(index == 0);
+    }
+    wgmma_wait<0>(sums_.values);
+    if constexpr (SumsDv) free_d_out(queries_.position() - 1);
+    if constexpr (!SumsDv) free_q(queries_.position() - 1);
+  }
+
+  ATTNJIT_INLINE void finish() {
+    const auto writer = this->free_keys();
+    if constexpr (SumsDv) writer.write_d_v(sums_);
+    if constexpr (!SumsDv) writer.write_d_k(sums_);
+  }
+
+ private:
+  ATTNJIT_INLINE void dv_step(bool first) {
+    const auto& note = this->wait_for_queries();
+    const auto& queries = queries_.front();
+    const bool at_edge = note.at_edge;
+    const u32 now = queries_.position();
+
+    Fragment<Scores> p;  // S^T = K Q^T
+    products_.template start_scores<Traits::head_dim>(p, keys_.front().qk, queries.qk);
+    wgmma_wait<1>(sums_.values);
+    if (!first) free_d_out(now - 1);
+    const auto lse_log2 = by_row<Scores, Traits::loads_ahead>(note.lse_log2);
+    ScoreGradient<Traits, Scores> gradient(this->params_, note.visit.tile, note.visit.step);
+    wgmma_wait<0>(p.values);
+    gradient.recompute_p(p, at_edge, lse_log2);
+    const Rounded kept_p(gradient.kept(p));
+    gradient.fold_slopes_into(p);
+    pass_on(p, now);
+    queries_.pop();
+    products_.template start_dkv<typename Traits::DvWgmma>(sums_, kept_p, queries.pv);  // += P^T dO
+  }
+
+  ATTNJIT_INLINE void dk_step(bool first) {
+    const auto& note = this->wait_for_queries();
+    const auto& queries = queries_.front();
+    const u32 now = queries_.position();
+
+    Fragment<Scores> d_p;  // dP^T = V dO^T
+    products_.template start_scores<Traits::v_head_dim>(d_p, keys_.front().pv, queries.pv);
+    wgmma_wait<1>(sums_.values);
+    if (!first) free_q(now - 1);
+    const auto deltas = by_row<Scores, Traits::loads_ahead>(note.deltas);
+    wgmma_wait<0>(d_p.values);
+    free_d_out(now);
+    const Fragment<Scores> p = take_over(now);
+    ATTNJIT_UNROLL
+    for (int r = 0; r < Scores::rows; ++r) {  // dS = P (dP - delta)
+      const float delta = deltas(r);
+      d_p.for_row(r, [&](float& gradient, int j) {
+        gradient = softmax_gradient<Traits>(this->params_.forward, p(r, j), gradient, delta);
+      });
+    }
+    const Rounded d_s(d_p);
+    sync_warp();
+    this->storage_.score_ring(now).release();
+    write_stored_tile(note.d_s, d_s.words);
+    products_.template start_dkv<typename Traits::DkWgmma>(sums_, d_s, queries.qk);  // += dS^T Q
+    queries_.advance();
+  }
 
   /// Steps count from the kernel's start.
   ATTNJIT_INLINE void free_q(u32 step) { this->storage_.query_ring(step).release(); }
@@ -52,113 +125,9 @@ class RelayLoop : public KeyBlock<Traits> {
     return p;
   }
 
- private:
   ATTNJIT_INLINE static int own_place() { return thread_index() % warpgroup_threads; }
-};
 
-template <class Traits>
-class DvLoop : public RelayLoop<Traits> {
-  using Base = RelayLoop<Traits>;
-  using Base::keys_, Base::products_, Base::queries_;
-  using Scores = typename Base::Scores;
-
- public:
-  using Base::Base;
-
-  ATTNJIT_INLINE void start() {
-    d_v_.clear();
-    this->clear_unused_keys();
-  }
-
-  ATTNJIT_INLINE void run(int steps) {
-    if (steps == 0) return;
-    ATTNJIT_NO_UNROLL
-    for (int index = 0; index < steps; ++index) step(index == 0);
-    wgmma_wait<0>(d_v_.values);
-    this->free_d_out(queries_.position() - 1);
-  }
-
-  ATTNJIT_INLINE void finish() { this->free_keys().write_d_v(d_v_); }
-
- private:
-  ATTNJIT_INLINE void step(bool first) {
-    const auto& note = this->wait_for_queries();
-    const auto& queries = queries_.front();
-    const bool at_edge = note.at_edge;
-    const u32 now = queries_.position();
-
-    Fragment<Scores> p;  // S^T = K Q^T
-    products_.template start_scores<Traits::head_dim>(p, keys_.front().qk, queries.qk);
-    wgmma_wait<1>(d_v_.values);
-    if (!first) this->free_d_out(now - 1);
-    const auto lse_log2 = by_row<Scores, Traits::loads_ahead>(note.lse_log2);
-    ScoreGradient<Traits, Scores> gradient(this->params_, note.visit.tile, note.visit.step);
-    wgmma_wait<0>(p.values);
-    gradient.recompute_p(p, at_edge, lse_log2);
-    const typename Base::Rounded kept_p(gradient.kept(p));
-    gradient.fold_slopes_into(p);
-    this->pass_on(p, now);
-    queries_.pop();
-    products_.template start_dkv<typename Traits::DvWgmma>(d_v_, kept_p, queries.pv);  // += P^T dO
-  }
-
-  typename Base::Dv d_v_;
-};
-
-template <class Traits>
-class DkLoop : public RelayLoop<Traits> {
-  using Base = RelayLoop<Traits>;
-  using Base::keys_, Base::products_, Base::queries_;
-  using Scores = typename Base::Scores;
-
- public:
-  using Base::Base;
-
-  ATTNJIT_INLINE void start() {
-    d_k_.clear();
-    this->clear_unused_keys();
-  }
-
-  ATTNJIT_INLINE void run(int steps) {
-    if (steps == 0) return;
-    ATTNJIT_NO_UNROLL
-    for (int index = 0; index < steps; ++index) step(index == 0);
-    wgmma_wait<0>(d_k_.values);
-    this->free_q(queries_.position() - 1);
-  }
-
-  ATTNJIT_INLINE void finish() { this->free_keys().write_d_k(d_k_); }
-
- private:
-  ATTNJIT_INLINE void step(bool first) {
-    const auto& note = this->wait_for_queries();
-    const auto& queries = queries_.front();
-    const u32 now = queries_.position();
-
-    Fragment<Scores> d_p;  // dP^T = V dO^T
-    products_.template start_scores<Traits::v_head_dim>(d_p, keys_.front().pv, queries.pv);
-    wgmma_wait<1>(d_k_.values);
-    if (!first) this->free_q(now - 1);
-    const auto deltas = by_row<Scores, Traits::loads_ahead>(note.deltas);
-    wgmma_wait<0>(d_p.values);
-    this->free_d_out(now);
-    const Fragment<Scores> p = this->take_over(now);
-    ATTNJIT_UNROLL
-    for (int r = 0; r < Scores::rows; ++r) {  // dS = P (dP - delta)
-      const float delta = deltas(r);
-      d_p.for_row(r, [&](float& gradient, int j) {
-        gradient = softmax_gradient<Traits>(this->params_.forward, p(r, j), gradient, delta);
-      });
-    }
-    const typename Base::Rounded d_s(d_p);
-    sync_warp();
-    this->storage_.score_ring(now).release();
-    write_stored_tile(note.d_s, d_s.words);
-    products_.template start_dkv<typename Traits::DkWgmma>(d_k_, d_s, queries.qk);  // += dS^T Q
-    queries_.advance();
-  }
-
-  typename Base::Dk d_k_;
+  Choose<SumsDv, typename Base::Dv, typename Base::Dk> sums_;
 };
 
 }  // namespace attnjit::device::hopper
