@@ -57,7 +57,7 @@ def test_an_index_past_an_array_in_shared_memory_traps(mutant):
             "{rows.z, rows.w}, columns.y",
             "{rows.z, rows.w}, columns.z",
         ),
-        ("sm_80", "nvidia/ampere_unit", "lane_index() / 8 % 2", "lane_index() / 16"),
+        ("sm_80", "nvidia/ampere_unit", "load<false>(tile, key,", "load<true>(tile, key,"),
         ("gfx90a", "amd/unit", "group() * slots;", "(group() ^ 1) * slots;"),
         ("gfx942", "amd/unit", "values.odd, p", "values.even, p"),
         ("gfx950", "amd/cdna4_unit", "key + patch_size, column", "key, column"),
