@@ -42,6 +42,7 @@ def valid_calls():
             list(CommonExtras.__annotations__),
         ),
         "scaled_dot_product_attention": ({"query": k, "key": k, "value": v}, []),
+        "flex_attention": ({"query": k, "key": k, "value": v}, []),
         "backward": ({"d_out": q, **dense, "out": q, "lse": lse}, extras),
         "append_kv": ({"k": k, "v": v, **caches, "slots": integers(*range(16)).view(2, 8)}, []),
         "merge_states": ({"outs": [q, q], "lses": [lse, lse]}, []),
@@ -58,7 +59,7 @@ FUNCTIONS = [
     for name in attnjit.__all__
     if inspect.isfunction(getattr(attnjit, name))
     and name not in ("configure", "prepare", "stats", "register_transformers")
-    and name != "context_parallel_attention"
+    and name not in ("activate", "deactivate", "context_parallel_attention")
 ]
 
 

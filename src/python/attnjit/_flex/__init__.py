@@ -55,6 +55,9 @@ def flex_attention(
         raise Error("invalid_argument", "score_mod", type(score_mod).__name__, remedy)
     if block_mask is not None:
         _check_block_mask(block_mask, query, key)
+    if kernel_options is not None and not _has_names(kernel_options):
+        remedy = "pass a dict whose keys are strings, or leave it out"
+        raise Error("invalid_argument", "kernel_options", type(kernel_options).__name__, remedy)
     wants_lse = _wants_lse(flag("return_lse", return_lse), return_aux)
     if scale is not None and type(scale) is not float:
         scale = number("scale", scale)
@@ -105,9 +108,17 @@ def _check_block_mask(block_mask: BlockMask, query: torch.Tensor, key: torch.Ten
         raise Error("invalid_argument", "block_mask", f"on {lists.device}", remedy)
 
 
+def _has_names(options: object) -> bool:
+    return isinstance(options, Mapping) and all(isinstance(name, str) for name in options)
+
+
 def _wants_lse(return_lse: bool, return_aux: AuxRequest | None) -> bool:
     if return_aux is None:
         return return_lse
+    if not hasattr(return_aux, "max_scores"):
+        raise Error(
+            "invalid_argument", "return_aux", type(return_aux).__name__, "pass an AuxRequest"
+        )
     if return_lse:
         raise Error("invalid_argument", "return_lse", True, "pass it or return_aux, not both")
     if return_aux.max_scores:
