@@ -19,12 +19,15 @@ ATTNJIT_INLINE u32& dq_tile_counter(const BackwardParams& params) {
 ATTNJIT_INLINE void write_stored_tile(char* tile, const u32 (&words)[4][4]) {
   const int key = Halves<wgmma_rows, wgmma_rows, false>::first_row();
   ATTNJIT_UNROLL
-  for (int half = 0; half < 2; ++half) {
-    char* own = tile + key * 128 + ((4 * half + lane_index() % 4) ^ key % 8) * 16;
-    const auto &first = words[2 * half], &second = words[2 * half + 1];
+  for (int step = 0; step < 4; step += 2) {
+    const int piece = (2 * step + lane_index() % 4) ^ key % 8;
+    const auto& first = words[step];
+    const auto& second = words[step + 1];
     ATTNJIT_UNROLL
-    for (int r = 0; r < 2; ++r)
-      stream_piece(own + r * 8 * 128, {first[r], first[2 + r], second[r], second[2 + r]});
+    for (int r = 0; r < 2; ++r) {
+      const int offset = (key + 8 * r) * 128 + piece * 16;
+      stream_piece(tile + offset, {first[r], first[2 + r], second[r], second[2 + r]});
+    }
   }
 }
 
