@@ -48,8 +48,7 @@ int mask_loads(const Spec& spec, const Demands& demands, const ForwardPlan& plan
 bool skips_blocks(const Spec& spec, const Demands& demands, const ForwardPlan& plan) {
   const bool reaches_unevenly = spec.layout != Layout::dense || (spec.mask == MaskKind::causal &&
                                                                  plan.block_keys < tile_rows(plan));
-  return demands.one_band && !plan.wide_head && !plan.two_level &&
-         !(plan.warpgroups > 1 && plan.split_kv) &&
+  return demands.one_band && !plan.wide_head && !plan.two_level && !plan.split_kv &&
          (plan.warpgroups >= 3 || (plan.warpgroups == 2 && reaches_unevenly));
 }
 

@@ -103,8 +103,8 @@ class QueryIterator {
 
   ATTNJIT_INLINE Tile tile(int index) const {
     if constexpr (Traits::splits_sums) index = index * parts_.value + part_;
-    int m_block = m_blocks_.end - 1 - params_.packs_per_kv_head.quotient(index);
-    if constexpr (Traits::stores_ds) m_block = m_block_of(round_, m_block);
+    const int place = m_blocks_.end - 1 - params_.packs_per_kv_head.quotient(index);
+    const int m_block = Traits::stores_ds ? m_block_of(round_, place) : place;
     const int head = keys_.kv_head * params_.group + params_.packs_per_kv_head.remainder(index);
     return query_tile<Traits>(keys_.sequence, m_block, head, keys_.kv_head);
   }

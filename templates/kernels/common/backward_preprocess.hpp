@@ -32,8 +32,8 @@ ATTNJIT_INLINE void clear(const Region& region) {
 template <class Traits>
 ATTNJIT_INLINE void clear(const InputGradient& gradient) {
   ATTNJIT_NO_UNROLL
-  for (i64 index = i64{cta_index()} * Traits::threads + thread_index(); index < gradient.elements;
-       index += i64{cta_count()} * Traits::threads)
+  for (i64 index = i64{cta_index()} * Traits::threads + thread_index();
+       index < i64{gradient.elements}; index += i64{cta_count()} * Traits::threads)
     gradient.data[index] = 0;
 }
 
