@@ -100,7 +100,9 @@ class Backward : public Gpu {
               device.backward.deterministic);
       const auto test = [&](const Runtime& runtime) {
         check_gradients(drawn.problem, upstream, differentiate(runtime, device));
-        check_matches(drawn.problem, device.answer(), 50);
+        // In fp32 a few rows with large scores set the errors, and a small sample may have the
+        // kernel's worst but not plain attention's.
+        check_matches(drawn.problem, device.answer(), spec.dtype == DType::fp32 ? 3000 : 50);
       };
       if ((regular || spec.dtype != DType::fp32) &&
           std::max(spec.head_dim, spec.v_head_dim) <= 256) {
