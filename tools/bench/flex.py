@@ -15,7 +15,6 @@ import queue
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -66,9 +65,6 @@ def work(names: list[str], size: Size, start: Any, turn: Any, rows: Any) -> None
     torch._functorch.config.donated_buffer = False  # Each graph is differentiated many times.
     fields = {}
     for name in names:
-        if start.is_set():
-            rows.put(Row(name, failure="not ready in time"))
-            continue
         try:
             fields[name] = prepare(name, size)
             torch.cuda.empty_cache()
@@ -82,7 +78,7 @@ def work(names: list[str], size: Size, start: Any, turn: Any, rows: Any) -> None
             rows.put(Row(name, tuple(contender.seconds() for contender in field), distance))
 
 
-def measure(names: list[str], size: Size, jobs: int, wait_for: Path | None) -> Iterator[Row]:
+def measure(names: list[str], size: Size, jobs: int) -> Iterator[Row]:
     context = multiprocessing.get_context("spawn")
     start, turn, rows = context.Event(), context.Lock(), context.Queue()
     shares = [names[job::jobs] for job in range(min(jobs, len(names)))]
@@ -92,7 +88,7 @@ def measure(names: list[str], size: Size, jobs: int, wait_for: Path | None) -> I
     ready = 0
     while any(worker.is_alive() for worker in workers) or not rows.empty():
         failed = sum(bool(worker.exitcode) for worker in workers)
-        if wait_for.exists() if wait_for else ready + failed >= len(workers):
+        if ready + failed >= len(workers):
             start.set()
         try:
             row = rows.get(timeout=0.05)
@@ -109,7 +105,6 @@ def main() -> None:
     parser.add_argument("--head-dim", type=int, default=SIZE.dim)
     parser.add_argument("--length", type=int, default=SIZE.length, help="a power of two")
     parser.add_argument("--jobs", type=int, default=6)
-    parser.add_argument("--wait-for", type=Path, help="start timing when this file exists")
     options = parser.parse_args()
     names = [name for name in CASES if name not in LEFT_OUT]
     names = [name for name in CASES if any(part in name for part in options.match)] or names
@@ -118,7 +113,7 @@ def main() -> None:
     columns = "Forward, ms | FlexAttention | Ratio | Backward, ms | FlexAttention | Ratio"
     print(f"| Case | {columns} | Distance |\n" + "|---" * 8 + "|")
     counted = []
-    for row in measure(names, size, options.jobs, options.wait_for):
+    for row in measure(names, size, options.jobs):
         if row.failure:
             print(f"| {row.name} | {row.failure} |", flush=True)
             continue
