@@ -20,13 +20,6 @@ class Backward : public Gpu {
     return device.gradients();
   }
 
-  static void check_gradients(const Problem& problem, const Upstream& upstream,
-                              const Gradients& gradients) {
-    const GradientVerdict verdict = judge(problem, upstream, gradients);
-    CAPTURE(verdict.text);
-    CHECK(verdict.passed);
-  }
-
   /// Checks a call in the families that split sums, whose bits no margin may change. Returns the
   /// fewest parts that any of them took.
   static int check_split(const Problem& problem, const Upstream& upstream,
@@ -54,7 +47,7 @@ class Backward : public Gpu {
         runtime.backward(device.args, device.backward);
         const Gradients crowded = device.gradients();
         CHECK((identical(crowded.d_k, free.d_k) && identical(crowded.d_v, free.d_v)));
-        check_gradients(problem, upstream, crowded);
+        check_matches(problem, upstream, crowded);
       }
     };
     for_each_family(test, problem.q.dtype, true);
@@ -99,7 +92,7 @@ class Backward : public Gpu {
       CAPTURE(config_entry(spec), index, drawn.describe(), device.args.sm_margin,
               device.backward.deterministic);
       const auto test = [&](const Runtime& runtime) {
-        check_gradients(drawn.problem, upstream, differentiate(runtime, device));
+        check_matches(drawn.problem, upstream, differentiate(runtime, device));
         // In fp32 a few rows with large scores set the errors, and a small sample may have the
         // kernel's worst but not plain attention's.
         check_matches(drawn.problem, device.answer(), spec.dtype == DType::fp32 ? 3000 : 50);
@@ -219,7 +212,7 @@ TEST_CASE_METHOD(Backward, "gradients of long sequences match", "[hardware]") {
   const Upstream upstream = Upstream::random(problem, 1);
   DeviceProblem device(problem, storage);
   device.add_gradients(problem, upstream, storage);
-  check_gradients(problem, upstream, differentiate(unforced_runtime(), device));
+  check_matches(problem, upstream, differentiate(unforced_runtime(), device));
 }
 
 TEST_CASE_METHOD(Backward, "random gradients match at head dims up to 512") {
@@ -353,7 +346,7 @@ TEST_CASE_METHOD(Backward, "many short sequences keep to a workspace that follow
   workspace.poison();
   device.args.workspace = {workspace.data(), workspace.size()};
   runtime.backward(device.args, device.backward);
-  check_gradients(problem, upstream, device.gradients());
+  check_matches(problem, upstream, device.gradients());
 }
 
 TEST_CASE_METHOD(Backward, "with no keys or no queries, every gradient is 0") {

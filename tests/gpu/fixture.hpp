@@ -52,6 +52,13 @@ inline void check_matches(const Problem& problem, const Answer& answer, std::int
   CHECK(verdict.passed());
 }
 
+inline void check_matches(const Problem& problem, const Upstream& upstream,
+                          const Gradients& gradients) {
+  const GradientVerdict verdict = judge(problem, upstream, gradients);
+  CAPTURE(verdict.text);
+  CHECK(verdict.passed);
+}
+
 /// With scores in the hundreds, a few roundings set an fp32 case's error. Plain attention's, and so
 /// the bound, may be small by luck, and then simt fails such a case too.
 /// The peaked tests have large scores in enough rows, and the irregular ones keep theirs.

@@ -62,9 +62,8 @@ class HopperLoops : public Gpu {
       device.backward.deterministic = deterministic;
       device.poison_gradients();
       runtime_.backward(device.args, device.backward);
-      const GradientVerdict verdict = judge(problem, upstream, device.gradients());
-      CAPTURE(deterministic, verdict.text);
-      CHECK(verdict.passed);
+      CAPTURE(deterministic);
+      check_matches(problem, upstream, device.gradients());
     }
     const attnjit_forward_args forward = device.args.to_c();
     const auto call = BackwardCall::checked(device.backward.to_c(forward), forward);
@@ -84,9 +83,8 @@ class HopperLoops : public Gpu {
     Settings settings = Settings::gather(shared_cache(Family::hopper));
     settings.forced.round_bytes = room;
     Engine(settings).backward(call, nullptr);
-    const GradientVerdict verdict = judge(problem, upstream, device.gradients());
-    CAPTURE(room, verdict.text);
-    CHECK(verdict.passed);
+    CAPTURE(room);
+    check_matches(problem, upstream, device.gradients());
     return resolve(call, target(), settings.forced).passes[0].rounds;
   }
 

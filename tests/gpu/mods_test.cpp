@@ -67,9 +67,7 @@ TEST_CASE_METHOD(Gpu, "a mod's derivative takes the score as a float too") {
       [&](const Runtime& runtime) {
         runtime.forward(device.args);
         runtime.backward(device.args, device.backward);
-        const GradientVerdict verdict = judge(problem, upstream, device.gradients());
-        CAPTURE(verdict.text);
-        CHECK(verdict.passed);
+        check_matches(problem, upstream, device.gradients());
       },
       problem.q.dtype, true);
 }

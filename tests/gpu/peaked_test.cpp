@@ -170,9 +170,7 @@ TEST_CASE_METHOD(Peaked, "peaked rows and their gradients keep the bound of fp32
           runtime.forward(device.args);
           check_matches(problem, device.answer());
           runtime.backward(device.args, device.backward);
-          const GradientVerdict verdict = judge(problem, upstream, device.gradients());
-          CAPTURE(verdict.text);
-          CHECK(verdict.passed);
+          check_matches(problem, upstream, device.gradients());
         },
         DType::fp32, true);
   }

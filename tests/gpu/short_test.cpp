@@ -27,9 +27,7 @@ TEST_CASE_METHOD(Gpu, "many short sequences match in small tiles, forward and ba
   runtime.forward(device.args);
   check_matches(problem, device.answer());
   runtime.backward(device.args, device.backward);
-  const GradientVerdict verdict = judge(problem, upstream, device.gradients());
-  CAPTURE(verdict.text);
-  CHECK(verdict.passed);
+  check_matches(problem, upstream, device.gradients());
 }
 
 }  // namespace attnjit::test
