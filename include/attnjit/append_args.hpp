@@ -22,7 +22,9 @@ struct AppendArgs {
   Tensor v_descale{};
   float k_descale_value = 0;  ///< Positive numbers, each in place of its descale's tensor.
   float v_descale_value = 0;
+  Scales scales{};  ///< They are derived from the rows, and written with them.
 
+  /// It borrows from `scales`.
   attnjit_append_args to_c() const {
     return {.size = sizeof(attnjit_append_args),
             .k = k.to_c(),
@@ -39,7 +41,10 @@ struct AppendArgs {
             .k_descale = k_descale.to_c(),
             .v_descale = v_descale.to_c(),
             .k_descale_value = k_descale_value,
-            .v_descale_value = v_descale_value};
+            .v_descale_value = v_descale_value,
+            .kv_format = scales.format.empty() ? nullptr : scales.format.c_str(),
+            .k_scales = scales.k.to_c(),
+            .v_scales = scales.v.to_c()};
   }
 };
 

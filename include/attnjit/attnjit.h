@@ -218,6 +218,12 @@ typedef struct attnjit_forward_args {
 
   /* int32 [batch, heads, q_len, words]: key j is bit j % 32 of word j / 32. */
   attnjit_tensor packed_mask;
+
+  /* A cache with scales beside each token: "token_scales", "nvfp4", "mla_656", "mla_584" or
+   * "mla_528". docs/8-bit.md has their layouts. */
+  const char* kv_format;
+  attnjit_tensor k_scales;
+  attnjit_tensor v_scales;
 } attnjit_forward_args;
 
 /* Each gradient has the shape of its tensor, and all of it is written. docs/training.md has more.
@@ -258,6 +264,9 @@ typedef struct attnjit_append_args {
   attnjit_tensor v_descale;
   float k_descale_value; /* Positive numbers, each in place of its descale's tensor. */
   float v_descale_value;
+  const char* kv_format;   /* As in attnjit_forward_args. */
+  attnjit_tensor k_scales; /* They are derived from the rows, and written with them. */
+  attnjit_tensor v_scales;
 } attnjit_append_args;
 
 /* output = input * input_descale / output_descale. The descales are optional, and fp32 [1]. */

@@ -142,6 +142,13 @@ struct Descales {
   float out_value = 0;
 };
 
+/// Of a cache that has scales beside each token. docs/8-bit.md has the layouts.
+struct Scales {
+  std::string format{};  ///< "token_scales", "nvfp4", "mla_656", "mla_584" or "mla_528"
+  Tensor k{};            ///< MLA's rows may have theirs inside instead.
+  Tensor v{};
+};
+
 struct Dropout {
   double rate = 0;  ///< The share of the weights that are dropped; below 1.
   Tensor seed{};    ///< int64 [1], on the device.
@@ -180,8 +187,9 @@ struct ForwardArgs {
   Dropout dropout{};
   Tensor max_scores{};  ///< An output: fp32 [heads], each head's largest score, for QK-clip.
   Tensor q_rope{};      ///< The last columns of Q, as in MLA. `q` then has the others.
+  Scales scales{};
 
-  /// It borrows from `mods`.
+  /// It borrows from `mods` and `scales`.
   attnjit_forward_args to_c() const {
     return {.size = sizeof(attnjit_forward_args),
             .q = q.to_c(),
@@ -264,7 +272,10 @@ struct ForwardArgs {
             .out_descale_value = descales.out_value,
             .bidirectional_ranges = mask.bidirectional_ranges.to_c(),
             .ranges_in_window = mask.ranges_in_window ? 1 : 0,
-            .packed_mask = mask.packed.to_c()};
+            .packed_mask = mask.packed.to_c(),
+            .kv_format = scales.format.empty() ? nullptr : scales.format.c_str(),
+            .k_scales = scales.k.to_c(),
+            .v_scales = scales.v.to_c()};
   }
 };
 

@@ -22,6 +22,7 @@ void add_spec_flags(const Spec& spec, std::vector<Constant>& all) {
 std::vector<Constant> constants(const Traits& traits) {
   const Spec& spec = traits.spec;
   const auto flag = Constant::flag;
+  const KvFormat format = traits.widened_first ? KvFormat::plain : spec.kv_format;
   std::vector<Constant> all{{"head_dim", spec.head_dim},
                             {"v_head_dim", spec.v_head_dim},
                             flag("causal", spec.mask == MaskKind::causal),
@@ -29,7 +30,9 @@ std::vector<Constant> constants(const Traits& traits) {
                             flag("leading_keys", spec.mask == MaskKind::prefix),
                             flag("device_lengths", spec.layout != Layout::dense),
                             flag("paged", traits.reads_pages()),
-                            flag("widened_first", traits.widened_first)};
+                            flag("widened_first", traits.widened_first),
+                            flag("scaled_rows", format != KvFormat::plain),
+                            {"kv_format", static_cast<int>(format)}};
   add_spec_flags(spec, all);
   all.insert(all.end(), {flag("biased", spec.bias.has_value()),
                          flag("sparse", spec.is_sparse()),

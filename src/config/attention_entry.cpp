@@ -39,6 +39,7 @@ std::vector<EntryKey> combining_keys() {
   const auto source = [](Node node) { return checked_mod_source(node.field(), node.text()); };
   std::vector<EntryKey> keys{
       {"dtype", [](Spec& spec, Node node) { spec.dtype = node.one_of(dtype_names); }},
+      {"kv_format", [](Spec& spec, Node node) { spec.kv_format = node.one_of(kv_format_names); }},
       dtype_key("kv_dtype", &Spec::set_k_dtype),
       dtype_key("v_dtype", &Spec::set_v_dtype),
       dtype_key("out_dtype", &Spec::set_out_dtype),
@@ -76,13 +77,15 @@ class AttentionReader {
     const auto field = [&](std::string_view key) {
       return entry.find(key).value_or(entry).field();
     };
-    const std::array fields{field("kv_dtype"), field("v_dtype"),        field("out_dtype"),
-                            field("bias"),     field("block_descales"), field("dropout"),
-                            field("backward")};
+    const std::array fields{field("kv_dtype"),  field("v_dtype"),        field("out_dtype"),
+                            field("bias"),      field("block_descales"), field("dropout"),
+                            field("backward"),  field("kv_format"),      field("head_dim"),
+                            field("v_head_dim")};
     const std::string derivative = entry.find("score_mod_derivative")
                                        ? field("score_mod_derivative")
                                        : "the score_mod_derivative of " + entry.field();
     for (Spec& spec : specs) {
+      check_kv_format(spec, {fields[7], fields[8], fields[9]});
       check_dtypes(spec, {fields[0], fields[1], fields[2], fields[3], fields[4]});
       check_training(spec, {fields[5], fields[6], derivative});
       spec.drop_needless_flags();

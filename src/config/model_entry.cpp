@@ -77,9 +77,10 @@ std::vector<Spec> for_training(const std::vector<Spec>& specs, const Model& mode
 }  // namespace
 
 ModelEntry::ModelEntry(const JsonNode& entry) {
-  entry.expect_keys({"config", "dtype", "kv_dtype", "layout", "page_size", "tensor_parallel",
-                     "tree_mask", "lse", "caller", "training", "heads", "kv_heads", "head_dim",
-                     "v_head_dim", "mask", "softcap", "alibi", "sinks", "bias"});
+  entry.expect_keys({"config",          "dtype",     "kv_dtype", "layout",     "page_size",
+                     "tensor_parallel", "tree_mask", "lse",      "caller",     "training",
+                     "heads",           "kv_heads",  "head_dim", "v_head_dim", "mask",
+                     "softcap",         "alibi",     "sinks",    "bias",       "kv_format"});
   overrides = read_overrides(entry);
   dtypes_ =
       read_set(entry.find("dtype"), [](const JsonNode& node) { return node.one_of(dtype_names); });
@@ -87,6 +88,11 @@ ModelEntry::ModelEntry(const JsonNode& entry) {
                       [](const JsonNode& node) { return node.one_of(layout_names); });
   if (const auto values = entry.find("kv_dtype"))
     kv_dtypes_ = {read_set(values, read_other_dtype), values->field()};
+  if (const auto values = entry.find("kv_format")) {
+    kv_formats_ = {
+        read_set(values, [](const JsonNode& node) { return node.one_of(kv_format_names); }),
+        values->field()};
+  }
   if (const auto sizes = entry.find("page_size")) {
     has_pages_ = !read_set(sizes, &JsonNode::count).empty();
     if (!layouts_.empty() && !layouts_.contains(Layout::paged))
@@ -128,6 +134,29 @@ std::vector<Spec> ModelEntry::with_kv_dtypes(const std::vector<Spec>& specs) con
       if (const DType k = dtype.value_or(spec.dtype); is_quantised(k)) spec.set_k_dtype(k);
       check_dtypes(spec,
                    {.k = kv_dtypes_.field, .v = {}, .out = {}, .bias = {}, .block_descales = {}});
+      all.insert(spec);
+    }
+  }
+  return {all.begin(), all.end()};
+}
+
+/// A model with MLA caches only its latent.
+std::vector<Spec> ModelEntry::with_kv_formats(const std::vector<Spec>& specs,
+                                              const Model& model) const {
+  if (kv_formats_.values.empty()) return specs;
+  const bool has_mla = std::ranges::any_of(model.dims, &HeadDims::latent);
+  std::set<Spec> all;
+  for (const KvFormat format : kv_formats_.values) {
+    for (Spec spec : specs) {
+      const bool is_cached = !has_mla || model.is_latent(spec);
+      if (!is_cached || (spec.layout != Layout::paged && !spec.unusual_k)) all.insert(spec);
+      if (!is_cached) continue;
+      const DType codes = spec.k_dtype();
+      spec.kv_format = format;
+      spec.set_k_dtype(is_quantised(codes) && !has_own_codes(format) ? codes
+                                                                     : spec.usual_k_dtype());
+      check_kv_format(spec,
+                      {kv_formats_.field, "the model's head dim", "the model's head dim of v"});
       all.insert(spec);
     }
   }
@@ -179,7 +208,7 @@ std::vector<Spec> ModelEntry::specs(const Model& model) const {
   // Sinks go to exactly one of the calls that are merged.
   if (lse_ && model.features.sinks.contains(true)) vary_member(specs, &Spec::sinks, {false, true});
   if (tree_mask_) vary_member(specs, &Spec::tree_mask, {false, true});
-  specs = with_kv_dtypes(specs);
+  specs = with_kv_formats(with_kv_dtypes(specs), model);
   if (caller_) std::ranges::copy(other_calls_of(*caller_, model), std::back_inserter(specs));
   if (training_) std::ranges::copy(for_training(specs, model), std::back_inserter(specs));
   return specs;

@@ -34,12 +34,14 @@ class ModelEntry {
   std::set<DType> dtypes(const Model& model) const;
   std::vector<Spec> plain_specs(const Model& model) const;
   std::vector<Spec> with_kv_dtypes(const std::vector<Spec>& specs) const;
+  std::vector<Spec> with_kv_formats(const std::vector<Spec>& specs, const Model& model) const;
   std::set<Layout> layouts(const Model& model) const;
   void check_ranks(const Model& model) const;
 
   std::set<DType> dtypes_;
   std::set<Layout> layouts_;
   Given<std::optional<DType>> kv_dtypes_{{std::nullopt}, {}};  ///< Unset for that of Q.
+  Given<KvFormat> kv_formats_;
   Given<int> ranks_;
   std::optional<Caller> caller_;
   bool training_ = false;

@@ -202,6 +202,11 @@ device::TensorRef tensor_ref(const View& view) {
           view.strides[head_axis], view.strides[column_axis]};
 }
 
+device::TensorRef byte_tensor_ref(View view) {
+  for (std::int64_t& stride : view.strides) stride *= element_bytes(view.dtype);
+  return tensor_ref(view);
+}
+
 device::AnyTensorRef any_tensor_ref(const View& view) {
   return {tensor_ref(view), format_of(view)};
 }
@@ -274,7 +279,16 @@ device::ForwardParams pack_params(const Call& call, const Tiles& tiles, int bloc
       .descales = pack_descales(call),
       .dropout = pack_dropout(call.score),
       .trace = call.trace,
-      .max_scores = static_cast<float*>(call.max_scores.data)};
+      .max_scores = static_cast<float*>(call.max_scores.data),
+      .scales = {}};
+  if (call.spec.has_scaled_rows()) {
+    const auto is_aligned = [](const View& view) {
+      return has_aligned_rows(view) && view.shape[column_axis] % 16 == 0 &&
+             std::ranges::min(view.strides) >= 0;
+    };
+    params.scales = {byte_tensor_ref(call.k_scales), byte_tensor_ref(call.v_scales),
+                     is_aligned(call.k) && is_aligned(call.v)};
+  }
   pack_tiles(params, call, tiles, block_keys);
   if (mask.cells.given())
     params.block_mask = pack_block_mask(call, mask.cells, mask.cell_queries, mask.cell_keys);

@@ -6,6 +6,7 @@
 namespace attnjit {
 
 device::TensorRef tensor_ref(const View& view);
+device::TensorRef byte_tensor_ref(View view);  ///< Its strides count bytes.
 device::AnyTensorRef any_tensor_ref(const View& view);
 device::Format format_of(const View& view);
 

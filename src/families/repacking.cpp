@@ -49,9 +49,10 @@ Repacking::Repacking(const Call& call, const BackwardCall* backward, const Kerne
   std::size_t used = 0;
   for (std::size_t i = 0; i < columns.size(); ++i) {
     View& view = *matrices().at(i);
+    const bool holds_keys = &view == &forward.k || &view == &forward.v;
+    if (holds_keys && call.spec.has_scaled_rows()) continue;
     if (!view.given() || (view.shape[column_axis] == columns.at(i) && !family.obstacle(view)))
       continue;
-    const bool holds_keys = &view == &forward.k || &view == &forward.v;
     view = contiguous_like(view, columns.at(i), holds_keys);
     offsets_.at(i) = used;
     used += (view.end_byte + cache_line_bytes - 1) / cache_line_bytes * cache_line_bytes;

@@ -38,6 +38,7 @@ const KindNames& names_of(KernelKind kind) {
 
 std::string dims_suffix(const Spec& spec) {
   std::string text = fmt::format("_{}", dtype_names.of(spec.dtype));
+  if (spec.has_scaled_rows()) text += fmt::format("_{}", kv_format_names.of(spec.kv_format));
   for (const auto& [tensor, dtype] :
        {std::pair("kv", spec.unusual_k), {"v", spec.unusual_v}, {"out", spec.unusual_out}}) {
     if (dtype) text += fmt::format("_{}_{}", tensor, dtype_names.of(*dtype));
@@ -73,7 +74,7 @@ KernelTemplate template_of(const Traits& traits) {
 std::string kernel_name(const Traits& traits) {
   const Spec& spec = traits.spec;
   const KindNames& names = names_of(traits.kind);
-  const std::string dims = names.has_dims ? dims_suffix(spec) : "";
+  const std::string dims = names.has_dims || spec.has_scaled_rows() ? dims_suffix(spec) : "";
   const std::string_view invariant = traits.batch_invariant ? "_invariant" : "";
   const bool has_mask = traits.kind == KernelKind::plan || traits.kind == KernelKind::dq_product;
   if (!traits.is_main())

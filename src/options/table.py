@@ -254,6 +254,14 @@ DESCALES: list[Option] = [
             cpp="descales.k_block", call=None, via="--descale-blocks", sets=BLOCK_DESCALES),
 ]
 
+SCALES: list[Option] = [
+    Text("kv_format", "A cache with scales: token_scales, nvfp4, mla_656, mla_584 or mla_528",
+         cpp="scales.format", cli="--kv-format", forward_only=AS_A_CACHE),
+    Tensor("k_scales", "The scales of each row of k, unless they lie inside it",
+           cpp="scales.k", call=None, via="--kv-format"),
+    Tensor("v_scales", "The scales of each row of v", cpp="scales.v", call=None, via="--kv-format"),
+]
+
 DROPOUT: list[Option] = [
     Number("dropout_rate", "The share of the weights to drop", range=RATE,
            cpp="dropout.rate", call="score.dropout_rate", python="dropout_p", cli="--dropout",
@@ -299,6 +307,10 @@ APPEND_KV: list[Option] = [
     Tensor("v_descale", "fp32 [1] or [kv_heads]: divides a float v", call="descales.v"),
     Number("v_descale_value", "A number in its place", range=DESCALE, call="descales.v.value",
            python="v_descale"),
+    Text("kv_format", "How the caches and their scales are stored", cpp="scales.format"),
+    Tensor("k_scales", "Derived from k, unless they lie inside k_cache",
+           cpp="scales.k", call=None, roles=WRITTEN),
+    Tensor("v_scales", "Derived from v", cpp="scales.v", call=None, roles=WRITTEN),
     Vector("fault", "Set to non-zero if a slot or a position is out of range",
            length=Length.ONE, roles=WRITTEN),
 ]
@@ -329,6 +341,7 @@ FORWARD = Arguments(
         "New keys": NEW_KEYS,
         "Debugging": DEBUGGING,
         "Descales": DESCALES,
+        "Caches with scales": SCALES,
         "Dropout": DROPOUT,
     },
 )

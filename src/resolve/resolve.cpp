@@ -174,7 +174,7 @@ void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced
     return;
   }
   for (const ShapeClass shape : all_shapes) {
-    for (const bool values_in_keys : {false, spec.v_head_dim <= spec.head_dim})
+    for (const bool values_in_keys : {spec.row_format().is_mla(), spec.v_head_dim <= spec.head_dim})
       add(family.forward(spec, platform, shape, values_in_keys).traits);
   }
   const auto tuned = forced.tuned.find({platform.target, spec});
@@ -186,10 +186,12 @@ void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced
 
 Resolution resolve(const Call& call, Target target, const Forced& forced) {
   require_on_target(call.spec, target);
-  const std::array matrices{&call.q, &call.k, &call.v, &call.out};
+  // Every family takes rows with scales as they lie.
+  const std::array all{&call.q, &call.k, &call.v, &call.out};
+  const std::array own{&call.q, &call.out};
+  const auto matrices = call.spec.has_scaled_rows() ? std::span<const View* const>(own) : all;
   // A Q of two tensors suits any family, since a copy joins them where the kernel cannot read them.
-  return resolve_any(call, nullptr, std::span(matrices).subspan(call.q_rope.given() ? 1 : 0),
-                     target, forced);
+  return resolve_any(call, nullptr, matrices.subspan(call.q_rope.given() ? 1 : 0), target, forced);
 }
 
 Resolution resolve(const BackwardCall& call, Target target, const Forced& forced) {

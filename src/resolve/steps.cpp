@@ -129,6 +129,7 @@ std::vector<Traits> list_kernels(const Spec& spec, Target target, const Forced& 
   add_with_helpers(kernels, list_main_kernels(spec.forward(), target, forced));
   for (const Traits& traits : common::list_specless_kernels(target))
     add_new_kernel(kernels, traits);
+  add_new_kernel(kernels, common::append_traits(Layout::paged, spec, target));
   if (spec.backward)
     add_with_helpers(kernels, list_main_kernels(without_returned_outputs(spec), target, forced));
   return kernels;

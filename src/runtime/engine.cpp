@@ -78,8 +78,8 @@ void Engine::forward(const Call& call, void* stream, const Forced& forced) {
     if (call.out.empty()) {
       require_on_target(call.spec, target);
       if (!call.append.k.empty())
-        common::launch_append(launcher(queue, common::append_traits(call.spec.layout, target)),
-                              call);
+        common::launch_append(
+            launcher(queue, common::append_traits(call.spec.layout, call.spec, target)), call);
       if (!call.max_scores.empty())
         common::reset_max_scores(launcher(queue, common::reset_traits(target)), call);
       return;
@@ -114,9 +114,12 @@ void Engine::append_kv(const attnjit_append_args& args, void* stream) {
   const ViewList tensors = call.checked_tensors();
   if (call.slots.empty()) return;
   on_stream(stream, tensors, nullptr, [&](const Queue& queue, Target target) {
-    require_on_target("k_cache.dtype", call.k_cache.dtype, target);
-    require_on_target("v_cache.dtype", call.v_cache.dtype, target);
-    common::launch_append(launcher(queue, common::append_traits(Layout::paged, target)), call);
+    if (!has_own_codes(call.spec.kv_format)) {
+      require_on_target("k_cache.dtype", call.k_cache.dtype, target);
+      require_on_target("v_cache.dtype", call.v_cache.dtype, target);
+    }
+    common::launch_append(launcher(queue, common::append_traits(Layout::paged, call.spec, target)),
+                          call);
   });
 }
 

@@ -3,20 +3,24 @@
 
 #include "options/options.hpp"
 #include "spec/checks.hpp"
+#include "spec/scaled_rows.hpp"
 
 namespace attnjit {
 namespace {
 
 View checked_new_rows(std::string_view name, const attnjit_tensor& tensor, bool ragged,
-                      const View& cache) {
+                      const View& cache, const View& scales, KvFormat format) {
   const View rows = checked_rows(name, tensor, ragged);
-  if (!is_quantised(cache.dtype)) {
+  if (scales.given()) {
+    require_float(rows);
+    if (lie_apart(scales)) require_writable(scales);
+  } else if (!is_quantised(cache.dtype)) {
     require_dtype(rows, cache.dtype, "the dtype of the cache");
   } else if (!is_float(rows.dtype)) {
     require_dtype(rows, cache.dtype, "the dtype of the cache, or a float to be quantised");
   }
   require_extent(rows, head_axis, cache.shape[head_axis], "the heads of the cache");
-  require_extent(rows, column_axis, cache.shape[column_axis], "the head dim of the cache");
+  require_extent(rows, column_axis, columns_of(format, cache), "the head dim of the cache");
   require_writable(cache);
   return rows;
 }
@@ -29,8 +33,9 @@ void require_rotatable(const View& rows, const RotaryTables& rotary) {
 
 /// append_kv divides floats by the descale, and takes 8-bit rows as they are.
 void check_cache_descale(DescaleView& descale, std::string_view name, const attnjit_tensor& tensor,
-                         const View& rows, const View& cache) {
+                         const View& rows, const View& cache, const View& scales) {
   if (rows.given() && is_float(rows.dtype)) {
+    if (scales.given() && !is_given(tensor)) return;
     check_descale(descale, name, tensor, cache, std::nullopt, cache.shape[head_axis]);
   } else if (is_given(tensor) || descale.value != 0) {
     refuse(name, "given", "pass it only with floats to write into the cache");
@@ -98,9 +103,10 @@ void check_positions(const attnjit_forward_args& args, Call& call) {
 void check_new_keys(const attnjit_forward_args& args, Call& call) {
   Appending& append = call.append;
   const bool ragged = call.batch.q_starts.given();
+  const KvFormat format = call.spec.kv_format;
   check_tables(args, call.spec.head_dim, append.rotary);
   if (is_given(args.k_new)) {
-    append.k = checked_new_rows("k_new", args.k_new, ragged, call.k);
+    append.k = checked_new_rows("k_new", args.k_new, ragged, call.k, call.k_scales, format);
     append.one_for_each_query = ragged || call.batch.q_lengths.given();
     require_extent(append.k, batch_axis, call.q.shape[batch_axis], "the batch size");
     if (append.one_for_each_query) {
@@ -111,10 +117,11 @@ void check_new_keys(const attnjit_forward_args& args, Call& call) {
              fmt::format("pass no more than the {} keys that a sequence can hold",
                          call.batch.kv_capacity));
     }
-    if (is_given(args.v_new) && call.has_values_in_keys() && call.k.data != nullptr)
+    if (is_given(args.v_new) && call.has_values_in_keys() &&
+        (call.k.data != nullptr || call.spec.row_format().is_mla()))
       refuse("v_new", "given", "leave it out, since v is the first columns of k");
     if (is_given(args.v_new) || !call.has_values_in_keys()) {
-      append.v = checked_new_rows("v_new", args.v_new, ragged, call.v);
+      append.v = checked_new_rows("v_new", args.v_new, ragged, call.v, call.v_scales, format);
       require_rows_of(append.v, append.k);
     }
   }
@@ -136,17 +143,26 @@ AppendCall AppendCall::checked(const attnjit_append_args& padded) {
   read_options(args, call);
   Appending& tokens = call.tokens;
   call.k_cache = View::checked("k_cache", args.k_cache, 4, pool_axes);
+  const KvFormat format = call.spec.kv_format = checked_kv_format(args.kv_format);
+  call.k_scales = check_stored_rows(format, call.k_cache, "k_scales", args.k_scales, false);
   require_real(call.k_cache);
-  tokens.k = checked_new_rows("k", args.k, flat, call.k_cache);
-  if (is_given(args.v) || is_given(args.v_cache)) {
+  if (call.k_scales.given()) call.spec.set_k_dtype(call.k_cache.dtype);
+  tokens.k = checked_new_rows("k", args.k, flat, call.k_cache, call.k_scales, format);
+  if (is_given(args.v) || is_given(args.v_cache) || is_given(args.v_scales)) {
+    if (call.spec.row_format().is_mla())
+      refuse("v, v_cache or v_scales", "given", "leave them out, since MLA's rows hold v too");
     call.v_cache = View::checked("v_cache", args.v_cache, 4, pool_axes);
+    call.v_scales = check_stored_rows(format, call.v_cache, "v_scales", args.v_scales, false);
     require_real(call.v_cache);
+    if (call.v_scales.given()) require_dtype(call.v_cache, call.k_cache.dtype, "as in k_cache");
     require_rows_of(call.v_cache, call.k_cache);
-    tokens.v = checked_new_rows("v", args.v, flat, call.v_cache);
+    tokens.v = checked_new_rows("v", args.v, flat, call.v_cache, call.v_scales, format);
     require_rows_of(tokens.v, tokens.k);
   }
-  check_cache_descale(call.descales.k, "k_descale", args.k_descale, tokens.k, call.k_cache);
-  check_cache_descale(call.descales.v, "v_descale", args.v_descale, tokens.v, call.v_cache);
+  check_cache_descale(call.descales.k, "k_descale", args.k_descale, tokens.k, call.k_cache,
+                      call.k_scales);
+  check_cache_descale(call.descales.v, "v_descale", args.v_descale, tokens.v, call.v_cache,
+                      call.v_scales);
   call.slots = checked_token_values("slots", args.slots, tokens.k, flat);
   if (!call.slots.given()) refuse("slots", "missing", "pass one for each token");
   require_extent(call.slots, batch_axis, tokens.k.shape[batch_axis], "the batch size");
@@ -174,6 +190,11 @@ ViewList AppendCall::checked_tensors() const {
   add_tensors(*this, tensors);
   ViewList outputs;
   add_outputs(*this, outputs);
+  for (const View* scales : {&k_scales, &v_scales}) {
+    if (!lie_apart(*scales)) continue;
+    tensors.add(*scales);
+    outputs.add(*scales);
+  }
   check_memory(tensors, outputs, &k_cache, &v_cache);
   return tensors;
 }

@@ -8,7 +8,9 @@ namespace attnjit {
 struct AppendCall {
   Appending tokens;
   View k_cache, v_cache, slots, q, fault;
+  View k_scales, v_scales;
   Descaling descales;
+  Spec spec;  ///< It has only the caches' format, and with scales their dtype.
 
   static AppendCall checked(const attnjit_append_args& padded);
 

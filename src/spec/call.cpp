@@ -2,6 +2,7 @@
 
 #include "options/options.hpp"
 #include "spec/checks.hpp"
+#include "spec/scaled_rows.hpp"
 
 namespace attnjit {
 namespace {
@@ -12,9 +13,11 @@ void check_shapes(const Call& call) {
     refuse(call.k.field("shape", head_axis), call.kv_heads(),
            fmt::format("use a number of KV heads that divides the {} heads of q", call.heads()));
   }
-  require_extent(
-      call.k, column_axis, call.spec.head_dim,
-      call.q_rope.given() ? "the columns of q and q_rope together" : "the head dim of q");
+  if (!call.spec.has_scaled_rows()) {
+    require_extent(
+        call.k, column_axis, call.spec.head_dim,
+        call.q_rope.given() ? "the columns of q and q_rope together" : "the head dim of q");
+  }
   require_extent(call.out, column_axis, call.spec.v_head_dim, "the head dim of v");
   require_rows_of(call.out, call.q);
 }
@@ -64,6 +67,11 @@ View checked_dump(std::string_view name, const attnjit_tensor& tensor, const Cal
   return view;
 }
 
+void add_cache(const View& rows, const View& scales, ViewList& list) {
+  list.add(rows);
+  if (lie_apart(scales)) list.add(scales);
+}
+
 void add_mod_inputs(const Call& call, ViewList& list) {
   for (const ModValue& value : call.mod_values) list.add(value.tensor);
 }
@@ -81,12 +89,14 @@ Call Call::checked(const attnjit_forward_args& args) {
   call.out = checked_rows("out", args.out, ragged_q);
   require_real(call.q);
   call.spec.dtype = call.q.dtype;
-  call.spec.set_k_dtype(call.k.dtype);
-  call.spec.set_v_dtype(call.v.dtype);
-  call.spec.set_out_dtype(call.out.dtype);
   call.spec.head_dim = head_dim_of(call.q);
   if (is_given(args.q_rope)) add_q_rope(args, ragged_q, call);
   call.spec.v_head_dim = head_dim_of(call.v);
+  if (args.kv_format != nullptr || is_given(args.k_scales) || is_given(args.v_scales))
+    check_scales(args, ragged_kv, call);
+  call.spec.set_k_dtype(call.k.dtype);
+  call.spec.set_v_dtype(call.v.dtype);
+  call.spec.set_out_dtype(call.out.dtype);
   check_shapes(call);
   count_sequences(args, call);
   read_options(args, call);
@@ -114,7 +124,8 @@ ViewList Call::tensors() const {
   ViewList list;
   add_tensors(*this, list);
   // A V that lies within K would seem to overlap it when K is written.
-  if (!has_values_in_keys() || append.v.given()) list.add(v);
+  if (!has_values_in_keys() || append.v.given()) add_cache(v, v_scales, list);
+  if (lie_apart(k_scales)) list.add(k_scales);
   add_mod_inputs(*this, list);
   return list;
 }
@@ -123,8 +134,8 @@ ViewList Call::checked_tensors() const {
   const ViewList all = tensors();
   ViewList outputs;
   add_outputs(*this, outputs);
-  if (append.k.given()) outputs.add(k);
-  if (append.v.given()) outputs.add(v);
+  if (append.k.given()) add_cache(k, k_scales, outputs);
+  if (append.v.given()) add_cache(v, v_scales, outputs);
   check_memory(all, outputs, batch.page_table.given() ? &k : nullptr, &v);
   return all;
 }

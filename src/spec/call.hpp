@@ -103,6 +103,8 @@ struct Call : PlainOptions {
   View q, k, v, out;
   View q_rope;  ///< If it is given, it has the last columns of Q, and `q` only the others.
   View lse;     ///< It has one column.
+  /// With these, the columns of `k` and `v` are the bytes of their rows.
+  View k_scales, v_scales;
   View workspace;
   Batch batch;
   Masking mask;
@@ -131,7 +133,8 @@ struct Call : PlainOptions {
       return v.shape[axis] == 1 || v.strides[axis] == k.strides[axis];
     };
     return k.data == v.data && k.dtype == v.dtype && spec.v_head_dim <= spec.head_dim &&
-           std::ranges::all_of(std::array{0, 1, 2, 3}, same_stride);
+           std::ranges::all_of(std::array{0, 1, 2, 3}, same_stride) &&
+           k_scales.data == v_scales.data && k_scales.strides == v_scales.strides;
   }
 
   /// Whether a mod or a tensor may make the element masks differ between heads.

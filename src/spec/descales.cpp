@@ -73,8 +73,13 @@ void check_descales(const attnjit_forward_args& args, Call& call) {
     beside_floats |= descale.may_differ_from_one() && is_float(scaled.dtype);
   };
   check(descales.q, "q_descale", args.q_descale, call.q);
-  check(descales.k, "k_descale", args.k_descale, call.k);
-  check(descales.v, "v_descale", args.v_descale, call.v);
+  // Rows that have scales need no descale.
+  if (!call.k_scales.given() || is_given(args.k_descale))
+    check(descales.k, "k_descale", args.k_descale, call.k);
+  if (!call.v_scales.given() || is_given(args.v_descale))
+    check(descales.v, "v_descale", args.v_descale, call.v);
+  if (call.k_scales.given() && args.k_descale.rank == 3)
+    refuse("k_descale.rank", 3, "pass one with no blocks, since k has scales");
   check(descales.out, "out_descale", args.out_descale, call.out);
   call.spec.float_descales = beside_floats;
   check_blocks("q_descale_block", args.q_descale_block, 1, call.batch.max_q, descales.q,

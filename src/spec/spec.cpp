@@ -25,6 +25,11 @@ void check_dtypes(const Spec& spec, const DtypeFields& fields) {
   const DType v = spec.v_dtype();
   const DType out = spec.out_dtype();
   const DType bias = spec.bias.value_or(DType::fp32);
+  if (spec.kv_format == KvFormat::token_scales) {
+    require(is_quantised(k), fields.k, k, DType::fp8_e4m3, "fp8_e5m2 or int8, to have scales");
+  } else if (has_own_codes(spec.kv_format) && spec.unusual_k) {
+    refuse(fields.k, dtype_name(k), "leave it out, since the kv_format has codes of its own");
+  }
   if (is_float(q)) {
     constexpr std::string_view or_quantised = "the dtype of q, or fp8_e4m3, fp8_e5m2 or int8";
     require(k == q || is_quantised(k), fields.k, k, q, or_quantised);
@@ -42,6 +47,24 @@ void check_dtypes(const Spec& spec, const DtypeFields& fields) {
   }
   if (spec.block_descales && !is_quantised(k) && !fields.block_descales.empty())
     refuse(fields.block_descales, "given", "pass it only with an 8-bit k");
+}
+
+void check_kv_format(const Spec& spec, const FormatFields& fields) {
+  if (!spec.has_scaled_rows()) return;
+  const std::string_view name = kv_format_names.of(spec.kv_format);
+  if (!is_float(spec.dtype)) refuse(fields.format, name, "use it with a q of fp16, bf16 or fp32");
+  if (spec.block_descales) refuse(fields.format, name, "use either it or descales for blocks");
+  const auto check_dim = [&](std::string_view field, int dim, int in_mla) {
+    if (spec.row_format().is_mla() && dim != in_mla)
+      refuse(field, dim, fmt::format("make it {}, for the kv_format {}", in_mla, name));
+    if (!suits_scales(dim)) {
+      refuse(field, dim,
+             fmt::format("use a multiple of 16 up to {}, for the kv_format {}", max_scaled_head_dim,
+                         name));
+    }
+  };
+  check_dim(fields.head_dim, spec.head_dim, spec.row_format().head_dim);
+  check_dim(fields.v_head_dim, spec.v_head_dim, mla_value_dim);
 }
 
 void check_training(const Spec& spec, const TrainingFields& fields) {
@@ -84,9 +107,10 @@ void require_on_target(std::string_view field, DType dtype, Target target) {
 
 void require_on_target(const Spec& spec, Target target) {
   require_on_target("the dtype of q", spec.dtype, target);
+  require_on_target("the dtype of out", spec.out_dtype(), target);
+  if (has_own_codes(spec.kv_format)) return;
   require_on_target("the dtype of k", spec.k_dtype(), target);
   require_on_target("the dtype of v", spec.v_dtype(), target);
-  require_on_target("the dtype of out", spec.out_dtype(), target);
 }
 
 int checked_head_dim(std::string_view field, std::int64_t value) {
@@ -107,6 +131,7 @@ Json config_json(const Spec& spec) {
   const auto add_dtype = [&](std::string_view key, std::optional<DType> dtype) {
     if (dtype) entry[key] = dtype_names.of(*dtype);
   };
+  if (spec.has_scaled_rows()) entry["kv_format"] = kv_format_names.of(spec.kv_format);
   add_dtype("kv_dtype", spec.unusual_k);
   add_dtype("v_dtype", spec.unusual_v);
   add_dtype("out_dtype", spec.unusual_out);

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "abi/row_format.hpp"
 #include "spec/dtype.hpp"
 #include "spec/mod_spec.hpp"
 #include "spec/target.hpp"
@@ -19,6 +20,8 @@ enum class MaskKind : std::uint8_t { none, causal, window, prefix };
 /// Whether the lengths are on the host, on the device, or on the device with K and V in pages.
 enum class Layout : std::uint8_t { dense, ragged, paged };
 
+using device::KvFormat;
+
 inline constexpr auto mask_names = make_names<MaskKind>({{"none", MaskKind::none},
                                                          {"causal", MaskKind::causal},
                                                          {"window", MaskKind::window},
@@ -30,12 +33,28 @@ inline constexpr auto layout_names = make_names<Layout>({{"dense", Layout::dense
                                                          {"ragged", Layout::ragged},
                                                          {"paged", Layout::paged},
                                                          {"varlen", Layout::ragged}});
+inline constexpr auto kv_format_names =
+    make_names<KvFormat>({{"plain", KvFormat::plain},
+                          {"token_scales", KvFormat::token_scales},
+                          {"nvfp4", KvFormat::nvfp4},
+                          {"mla_656", KvFormat::mla_656},
+                          {"mla_584", KvFormat::mla_584},
+                          {"mla_528", KvFormat::mla_528}});
 inline constexpr auto family_names = make_names<Family>(
     {{"hopper", Family::hopper}, {"warp", Family::warp}, {"simt", Family::simt}});
 inline constexpr auto compile_policy_names =
     make_names<CompilePolicy>({{"allow", CompilePolicy::allow}, {"forbid", CompilePolicy::forbid}});
 
 inline constexpr int max_head_dim = 65536;
+inline constexpr int max_scaled_head_dim = 4096;  ///< A CTA quantises a row at once.
+inline constexpr int mla_value_dim = 512;
+
+/// Such codes are the same on every target, which converts them in integers if it must.
+constexpr bool has_own_codes(KvFormat format) { return format > KvFormat::token_scales; }
+
+constexpr bool suits_scales(int head_dim) {
+  return head_dim > 0 && head_dim <= max_scaled_head_dim && head_dim % device::RowFormat::run == 0;
+}
 
 // NOLINTBEGIN(readability-redundant-member-init)
 struct Spec {
@@ -51,10 +70,20 @@ struct Spec {
   /// The dtypes of K, V and the output. Each is unset where it has its default, so that equal specs
   /// compare equal.
   std::optional<DType> unusual_k{}, unusual_v{}, unusual_out{};
+  KvFormat kv_format = KvFormat::plain;
 
-  DType k_dtype() const { return unusual_k.value_or(dtype); }
+  bool has_scaled_rows() const { return kv_format != KvFormat::plain; }
+  device::RowFormat row_format() const { return device::RowFormat::of(kv_format); }
+
+  /// Formats that have codes of their own count as e4m3, whose place they take in the kernels.
+  DType usual_k_dtype() const { return has_scaled_rows() ? DType::fp8_e4m3 : dtype; }
+  DType k_dtype() const { return unusual_k.value_or(usual_k_dtype()); }
   DType v_dtype() const { return unusual_v.value_or(k_dtype()); }
   DType out_dtype() const { return unusual_out.value_or(float_dtype()); }
+
+  /// What a row takes where it is stored, without scales that lie apart.
+  int k_row_bytes() const { return row_format().bytes(head_dim) * element_bytes(k_dtype()); }
+  int v_row_bytes() const { return row_format().bytes(v_head_dim) * element_bytes(v_dtype()); }
 
   /// The float that goes with 8-bit tensors: the dtype of Q, else that of V, else bf16.
   DType float_dtype() const {
@@ -62,8 +91,9 @@ struct Spec {
     return is_float(v_dtype()) ? v_dtype() : DType::bf16;
   }
 
-  /// Each default follows from the dtypes before it, so set Q's first, then these in order.
-  void set_k_dtype(DType k) { unusual_k = k == dtype ? std::nullopt : std::optional(k); }
+  /// Each default follows from the dtypes before it, so set Q's and the format first, then these in
+  /// order.
+  void set_k_dtype(DType k) { unusual_k = k == usual_k_dtype() ? std::nullopt : std::optional(k); }
   void set_v_dtype(DType v) { unusual_v = v == k_dtype() ? std::nullopt : std::optional(v); }
   void set_out_dtype(DType out) {
     unusual_out = out == float_dtype() ? std::nullopt : std::optional(out);
@@ -117,6 +147,13 @@ struct DtypeFields {
 };
 
 void check_dtypes(const Spec& spec, const DtypeFields& fields);
+
+/// The caller's names for the parts of a spec that must suit a cache with scales.
+struct FormatFields {
+  std::string_view format, head_dim, v_head_dim;
+};
+
+void check_kv_format(const Spec& spec, const FormatFields& fields);
 
 /// The caller's names for the parts of a spec that training needs, or cannot have.
 struct TrainingFields {

@@ -93,6 +93,12 @@ struct DropoutParams {
   float keep_scale;  ///< 1 / (1 - rate), by which the kept elements are multiplied.
 };
 
+/// The scales beside the rows of K and V. Their strides count bytes.
+struct ScaleParams {
+  TensorRef k, v;
+  bool aligned;  ///< The rows of K and V can move 16 bytes at a time, and not just 4.
+};
+
 struct ForwardParams {
   TensorRef q, k, v, out;
   TensorRef lse;   ///< One column. Its data is null where the caller wants none.
@@ -121,6 +127,7 @@ struct ForwardParams {
   DropoutParams dropout;
   TraceParams trace;
   float* max_scores;  ///< One for each head. They start at -inf.
+  ScaleParams scales;
 };
 
 struct HopperForwardParams {

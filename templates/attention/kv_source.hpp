@@ -29,8 +29,10 @@ class KvSource {
   }
 
   ATTNJIT_INLINE Origin locate(int key, int keys, int page) const {
+    // Scales, and at times their rows, come by copies that know no end of a tensor.
+    if ((Traits::paged || Traits::scaled_rows) && !live_.meets({key, key + keys}))
+      return {nowhere, 0};
     if constexpr (!Traits::paged) return {origin_.batch, origin_.row + key};
-    if (!live_.meets({key, key + keys})) return {nowhere, 0};
     const PageParams& pages = params_.pages;
     if (Interval{0, pages.count}.contains(page)) return {page, pages.size.remainder(key)};
     report(params_, Fault::page);

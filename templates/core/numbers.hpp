@@ -44,6 +44,34 @@ ATTNJIT_INLINE float widen(fp32 x);
 template <class Element>
 inline constexpr bool is_quantised = sizeof(Element) == 1;
 
+/// The largest number of an 8-bit type. The general one is that of both kinds of e5m2.
+template <class Element>
+inline constexpr float largest_code = 57344;
+template <>
+inline constexpr float largest_code<fp8_e4m3> = 448;
+template <>
+inline constexpr float largest_code<fp8_e4m3_fnuz> = 240;
+template <>
+inline constexpr float largest_code<int8> = 127;
+
+/// The bits of the number nearest to |x|, ties to even, in a float with this many bits of fraction
+/// and this exponent of its least normal number. They saturate at `most`.
+template <int Fraction, int LeastExponent>
+ATTNJIT_INLINE u32 nearest_magnitude(float x, u32 most) {
+  constexpr int dropped = 23 - Fraction;
+  constexpr u32 least_normal = (127U + LeastExponent) << 23;
+  const u32 magnitude = __builtin_bit_cast(u32, x) & 0x7fffffff;
+  if (magnitude < least_normal) {
+    // Floats near this one are spaced as the subnormals are, so the addition rounds.
+    constexpr u32 ruler = least_normal + (dropped << 23);
+    const float sum = __builtin_bit_cast(float, magnitude) + __builtin_bit_cast(float, ruler);
+    return __builtin_bit_cast(u32, sum) - ruler;
+  }
+  const u32 rebased = magnitude - least_normal + (1 << 23);
+  const u32 rounded = (rebased + (1 << (dropped - 1)) - 1 + (rebased >> dropped & 1)) >> dropped;
+  return rounded < most ? rounded : most;
+}
+
 /// What rounding to nearest even in fp16 or bf16 adds to x, which must be in its normal range.
 template <class Element>
   requires(sizeof(Element) == 2)

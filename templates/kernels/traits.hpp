@@ -23,6 +23,8 @@ concept KernelTraits = requires {
   Traits::device_lengths;    // The batch is ragged or paged, so lengths are read on the device.
   Traits::paged;             // K and V lie in pages.
   Traits::widened_first;     // An 8-bit K and V are read from an unpaged copy in the dtype of Q.
+  Traits::scaled_rows;       // The rows that it reads of K and V have scales beside them.
+  Traits::kv_format;         // Their KvFormat. row_format() describes it.
   Traits::tile_kv_heads;     // The neighbouring KV heads whose GQA groups share a tile: 1 or 2.
   Traits::block_descales;    // Q and K have a descale for each run of rows, not one for each head.
   Traits::float_descales;    // Tensors of 16 or 32 bits have descales too.

@@ -133,7 +133,16 @@ def test_an_8_bit_cache(block):
     assert_near(names["out"], plain(tensors["q"], k, v), within=0.08)  # e4m3 gives half of it.
 
 
-@each("python", "attnjit.append_kv(")
+@each("python", '"kv_format": "token_scales"')
+def test_appending_with_scales(block):
+    k, v, slots = random(3, 2, 64), random(3, 2, 64), torch.tensor([17, 2, 63], device="cuda")
+    pools = {name: random(4, 16, 2, 64) for name in ("k_pool", "v_pool")}
+    names = run(block, k=k, v=v, slots=slots, **pools)
+    stored = names["v_rows"] * names["v_scales"][..., None]
+    assert_near(stored.flatten(0, 1)[slots], v, within=0.02)
+
+
+@each("python", "rotary_positions=positions")
 def test_appending_by_slots(block):
     q, k, v = random(3, 4, 64), random(3, 2, 64), random(3, 2, 64)
     pools = {name: random(4, 16, 2, 64) for name in ("k_pool", "v_pool")}

@@ -400,6 +400,50 @@ TEST_CASE_METHOD(Random, "random 8-bit modes match at head dims 320 and 208") {
   check_modes(320, 208, 82);
 }
 
+TEST_CASE_METHOD(Random, "a few random cases match over caches with scales") {
+  check(in_format(KvFormat::nvfp4, {DType::bf16, 32, 48, MaskKind::causal, Layout::paged}), 5);
+  check(in_format(KvFormat::token_scales, {DType::fp16, 32, 16, MaskKind::window, Layout::ragged}),
+        5);
+}
+
+TEST_CASE_METHOD(Random, "random cases match with a scale for each token", "[scales]") {
+  constexpr KvFormat format = KvFormat::token_scales;
+  check(in_format(format, {DType::bf16, 128, 128, MaskKind::causal, Layout::paged}), 30);
+  check(in_format(format, {DType::fp16, 64, 64, MaskKind::window, Layout::ragged}, DType::int8),
+        25);
+}
+
+TEST_CASE_METHOD(Random, "random cases match over NVFP4", "[scales]") {
+  check(in_format(KvFormat::nvfp4, {DType::bf16, 128, 128, MaskKind::causal, Layout::paged}), 30);
+  check(in_format(KvFormat::nvfp4, {DType::fp16, 80, 208, MaskKind::none}), 20);
+}
+
+TEST_CASE_METHOD(Random, "random cases match over MLA's rows of 656 bytes", "[scales]") {
+  check(in_format(KvFormat::mla_656, {DType::bf16, 576, 512, MaskKind::causal, Layout::paged}), 12);
+}
+
+TEST_CASE_METHOD(Random, "random cases match over MLA's rows of 584 and 528 bytes", "[scales]") {
+  check(in_format(KvFormat::mla_584, {DType::bf16, 512, 512, MaskKind::window, Layout::paged}), 8);
+  check(in_format(KvFormat::mla_528, {DType::fp16, 512, 512, MaskKind::none, Layout::ragged}), 8);
+}
+
+TEST_CASE_METHOD(Random, "random features match over caches with scales", "[scales]") {
+  const Spec masked{.dtype = DType::bf16,
+                    .head_dim = 96,
+                    .v_head_dim = 32,
+                    .mask = MaskKind::prefix,
+                    .layout = Layout::paged,
+                    .softcap = true,
+                    .sinks = true,
+                    .block_mask = true};
+  check(in_format(KvFormat::token_scales, masked, e5m2), 12);
+}
+
+TEST_CASE_METHOD(Random, "random steps of an engine match over caches with scales", "[scales]") {
+  check_steps(in_format(KvFormat::token_scales, {DType::bf16, 128, 128, MaskKind::causal}), 6);
+  check_steps(in_format(KvFormat::nvfp4, {DType::bf16, 128, 128, MaskKind::causal}), 6);
+}
+
 TEST_CASE_METHOD(Random, "a few random cases match in fp32", "[fp32]") {
   check({DType::fp32, 24, 40, MaskKind::causal, Layout::paged}, 3);
 }

@@ -28,7 +28,8 @@ std::string RandomCase::describe() const {
       "q {} k {} lengths {} {} causal {} top-left {} offset {} {} window {} {} chunk {} from {} "
       "sink tokens {} prefix {} {} "
       "scale {} cap {} ragged {} {} slack {} page {} compressed {} pads {} indexed {} "
-      "invariant {} latent {} append {} rotary {} positions {} cells {} {} {} ranges {} {}",
+      "invariant {} latent {} append {} rotary {} positions {} cells {} {} {} ranges {} {} scales "
+      "moved {}",
       problem.q.shape, problem.k.shape, problem.q_lens, problem.kv_lens, mask.is_causal,
       mask.alignment == Alignment::top_left, mask.offset, problem.offsets, mask.window_left,
       mask.window_right, mask.chunk, mask.key_start, mask.sink_tokens, mask.prefix,
@@ -38,7 +39,7 @@ std::string RandomCase::describe() const {
       problem.options.batch_invariant, storage.values_in_keys, problem.append.count,
       problem.append.cos.has_value(), problem.shaped.tree_positions.has_value(),
       problem.shaped.cells.has_value(), problem.shaped.cell_queries, problem.shaped.cell_keys,
-      problem.ranges.value_or(Array{}).values, mask.ranges_in_window);
+      problem.ranges.value_or(Array{}).values, mask.ranges_in_window, storage.scales_follow_rows);
 }
 
 RandomCase RandomCases::draw(const Spec& spec, int alignment) {
@@ -47,8 +48,10 @@ RandomCase RandomCases::draw(const Spec& spec, int alignment) {
   while (spec.backward && element_count(sizes.lse()) * sizes.kv_len > most_scores_)
     sizes = draw_sizes(spec);
   const Mask mask = draw_mask(spec.mask);
+  if (spec.row_format().is_mla()) sizes.kv_heads = 1;
   RandomCase drawn{Problem::random(spec.float_dtype(), sizes, mask, random_()), {}};
   if (one_in(3)) add_drift(drawn.problem.k, one_in(2));
+  if (spec.has_scaled_rows()) vary_sizes(drawn.problem);
   drawn.problem.quantise(spec);
   draw_lengths(spec.layout, drawn);
   draw_scores(spec, drawn.problem);
@@ -74,7 +77,8 @@ RandomCase RandomCases::draw_step(const Spec& spec) {
   std::vector<int> kv_lens = q_lens;
   for (int& length : kv_lens) length += context();
 
-  const bool latent = spec.head_dim > spec.v_head_dim && spec.head_dim > 256;
+  const bool latent =
+      (spec.head_dim > spec.v_head_dim && spec.head_dim > 256) || spec.row_format().is_mla();
   const std::int64_t kv_heads = latent ? 1 : between(1, 2);
   const Sizes sizes{std::ssize(q_lens),
                     std::ranges::max(q_lens),
@@ -85,6 +89,7 @@ RandomCase RandomCases::draw_step(const Spec& spec) {
                     spec.v_head_dim};
   RandomCase drawn{Problem::random(spec.float_dtype(), sizes, draw_mask(spec.mask), random_()), {}};
   Problem& problem = drawn.problem;
+  if (spec.has_scaled_rows()) vary_sizes(problem);
   problem.quantise(spec);
   problem.q_lens = q_lens;
   problem.kv_lens = kv_lens;
@@ -96,6 +101,17 @@ RandomCase RandomCases::draw_step(const Spec& spec) {
   drawn.storage.values_in_keys = latent;
   if (latent) problem.share_values();
   return drawn;
+}
+
+/// So that neighbouring scales differ, along the keys and along a row.
+void RandomCases::vary_sizes(Problem& problem) {
+  for (Array* array : {&problem.k, &problem.v}) {
+    float size = 1;
+    for (std::size_t i = 0; i < array->values.size(); ++i) {
+      if (i % 48 == 0) size = pick({1.F, 1.F, 0.5F, 2.F, 0.125F, 0.F});
+      array->values[i] *= size;
+    }
+  }
 }
 
 Sizes RandomCases::draw_sizes(const Spec& spec) {
@@ -230,6 +246,10 @@ void RandomCases::draw_cache(const Spec& spec, RandomCase& drawn) {
   }
   storage.values_in_keys =
       !spec.unusual_v && sizes.v_head_dim <= sizes.head_dim && one_in(sizes.head_dim > 256 ? 2 : 8);
+  if (spec.has_scaled_rows()) {
+    storage.values_in_keys |= spec.row_format().is_mla();
+    storage.scales_follow_rows = storage.mla_scales_apart = one_in(2);
+  }
   if (storage.values_in_keys) problem.share_values();
 
   if (!one_in(3) || sizes.q_len > sizes.kv_len || spec.backward) return;
@@ -266,7 +286,8 @@ void RandomCases::draw_descales(const Spec& spec, Problem& problem) {
     const bool odd = one_in(5);
     for (float& value : descale->values) {
       // Only a power of two lets new keys be divided by it exactly, once rotated or in 16 bits.
-      const bool is_exact = problem.append.cos || (problem.append.count > 0 && spec.float_descales);
+      const bool is_exact = problem.append.cos || (problem.append.count > 0 &&
+                                                   (spec.float_descales || spec.has_scaled_rows()));
       value *= is_exact ? pick({0.5F, 1.F, 2.F}) : static_cast<float>(between(50, 200)) / 100;
       if (odd) value *= pick({1.F, -1.F, divides ? 1.F : 0.F});
     }

@@ -51,6 +51,7 @@ class RandomCases {
   harness::Sizes draw_sizes(const Spec& spec);
   Mask draw_mask(MaskKind kind);
   void draw_lengths(Layout layout, RandomCase& drawn);
+  void vary_sizes(harness::Problem& problem);
   void draw_ranges(harness::Problem& problem);
   void draw_scores(const Spec& spec, harness::Problem& problem);
   void draw_cache(const Spec& spec, RandomCase& drawn);

@@ -41,6 +41,12 @@ inline constexpr std::array<Mode, 13> modes{{
     {DType::bf16, DType::bf16, DType::bf16, e4m3},
 }};
 
+inline Spec in_format(KvFormat format, Spec spec, DType codes = e4m3) {
+  spec.kv_format = format;
+  spec.set_k_dtype(codes);
+  return spec;
+}
+
 /// The nearest that a target's matrix units take.
 inline DType nearest_on(Target target, DType dtype) {
   if (dtype == DType::bf16 && target.sm / 10 == 7) return DType::fp16;
@@ -51,7 +57,9 @@ inline DType nearest_on(Target target, DType dtype) {
 }
 
 inline Spec nearest_on(Target target, const Spec& spec) {
-  const auto near = [&](DType dtype) { return nearest_on(target, dtype); };
+  const auto near = [&](DType dtype) {
+    return has_own_codes(spec.kv_format) && dtype == e4m3 ? dtype : nearest_on(target, dtype);
+  };
   return Mode{near(spec.dtype), near(spec.k_dtype()), near(spec.v_dtype()), near(spec.out_dtype()),
               spec.block_descales}
       .on(spec);

@@ -16,6 +16,7 @@ struct HostTraits {
   static constexpr bool block_descales = false;
   static constexpr bool float_descales = false;
   static constexpr bool paged = false;
+  static constexpr bool scaled_rows = false;
   static constexpr bool tree = false;
   static constexpr bool bit_mask = false;
   static constexpr bool bool_mask = false;

@@ -28,6 +28,11 @@ MODES = {
     "e5m2 cache": (BF16, E5M2, E5M2),
     "int8 cache": (BF16, INT8, INT8),
 }
+SCALED = {  # A format, and the dtype of its rows.
+    "e4m3 by token": ("token_scales", E4M3),
+    "int8 by token": ("token_scales", INT8),
+    "NVFP4": ("nvfp4", torch.uint8),
+}
 BLOCK = 64  # Rows that share a descale, where int8 Q and K stand beside another V.
 
 
@@ -41,8 +46,29 @@ def quantize_blocks(tensor: torch.Tensor) -> Quantised:
     return (blocks / descale).round().to(INT8).flatten(1, 2), descale[:, :, 0, :, 0].transpose(1, 2)
 
 
+def with_scales(mode: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> dict[str, Any]:
+    """K and V are appended to a dense cache, whose scales lie in tensors of their own."""
+    kv_format, dtype = SCALED[mode]
+    keywords: dict[str, Any] = {"kv_format": kv_format}
+    caches = {}
+    for name, tensor in (("k", k), ("v", v)):
+        *rows, dim = tensor.shape
+        if kv_format == "nvfp4":
+            caches[name] = tensor.new_empty((*rows, dim // 2), dtype=dtype)
+            keywords[f"{name}_scales"] = tensor.new_empty((*rows, dim // 16), dtype=E4M3)
+            keywords[f"{name}_descale"] = attnjit.amax(tensor.contiguous()) / (6 * 448)
+        else:
+            caches[name] = torch.empty_like(tensor, dtype=dtype)
+            keywords[f"{name}_scales"] = tensor.new_empty(rows, dtype=torch.float32)
+    slots = torch.arange(k.shape[0] * k.shape[1], device="cuda").view(k.shape[:2])
+    attnjit.append_kv(k, v, caches["k"], caches["v"], slots, **keywords)
+    return {"q": q, **caches, **keywords}
+
+
 def stored(mode: str, *qkv: torch.Tensor) -> dict[str, Any]:
     """The keywords of a call on these tensors."""
+    if mode in SCALED:
+        return with_scales(mode, *qkv)
     dtypes = MODES[mode]
     keywords: dict[str, Any] = {}
     for name, tensor, dtype in zip("qkv", qkv, dtypes, strict=True):
@@ -66,6 +92,8 @@ def paged(keywords: dict[str, Any], page: int) -> Attend:
     q, k, v = (rest.pop(name) for name in "qkv")
     batch, length = k.shape[:2]
     k_pool, v_pool = (tensor.view(-1, page, *tensor.shape[2:]) for tensor in (k, v))
+    for name in {"k_scales", "v_scales"} & rest.keys():
+        rest[name] = rest[name].view(-1, page, *rest[name].shape[2:])
     table = torch.randperm(len(k_pool), device="cuda", dtype=torch.int32).view(batch, -1)
     used = torch.full((batch,), length, device="cuda", dtype=torch.int32)
     return lambda _: attnjit.flash_attn_with_kvcache(
@@ -104,7 +132,9 @@ def report_prefill() -> None:
 
 def report_cached_prefill() -> None:
     """The last column is the kernel that widens each block by itself, and never a whole cache."""
-    print("\n| Causal prefill, over bf16 | e4m3 cache | `batch_invariant` |\n|---|---|---|")
+    modes = ("e4m3 cache", "e4m3 by token", "NVFP4")
+    print(f"\n| Causal prefill, over bf16 | {' | '.join(modes)} | `batch_invariant` |")
+    print("|---|---|---|---|---|")
     for batch, queries, keys, kv_heads, page in (
         (1, 8192, 8192, 32, 0),
         (1, 8192, 8192, 8, 0),
@@ -114,8 +144,8 @@ def report_cached_prefill() -> None:
         (4, 256, 8192, 8, 16),
     ):
         qkv = [random(batch, queries, 32, 128), *(random(batch, keys, kv_heads, 128) for _ in "kv")]
-        cache = stored("e4m3 cache", *qkv)
-        keywords = stored("bf16", *qkv), cache, {**cache, "batch_invariant": True}
+        keywords = [stored(mode, *qkv) for mode in ("bf16", *modes)]
+        keywords.append({**keywords[1], "batch_invariant": True})
         field = [
             Contender(paged(each, page) if page else dense(each, True), 4) for each in keywords
         ]
@@ -127,8 +157,9 @@ def report_cached_prefill() -> None:
 
 
 def report_decode() -> None:
-    modes = ("e4m3 cache", "int8 cache", "e4m3")
-    print(f"\n| Decode, over bf16 | 8-bit KV, MB | {' | '.join(modes)} |\n|---|---|---|---|---|")
+    modes = ("e4m3 cache", "int8 cache", "e4m3", *SCALED)
+    print(f"\n| Decode, over bf16 | 8-bit KV, MB | {' | '.join(modes)} |")
+    print("|---" * (2 + len(modes)) + "|")
     for batch, length, page, dim in (
         (1, 131072, 0, 128),
         (64, 8192, 0, 128),
@@ -177,6 +208,25 @@ def report_modes() -> None:
         print(f"| {mode} | {wide / own:.2f} | {' | '.join(f'{error:.2%}' for error in errors)} |")
 
 
+def report_formats() -> None:
+    """All errors are against the unquantised inputs."""
+    print("\n| Cache | N(0,1) | Tokens of many sizes | Outlying columns in K |\n|---|---|---|---|")
+    q, k, v = random(1, 256, 2, 128), random(1, 16384, 2, 128), random(1, 16384, 2, 128)
+    sizes = random(1, 16384, 2, 1).exp()
+    columns = torch.where(torch.arange(128, device="cuda") % 32 == 0, 16, 1).to(BF16)
+    cases = (q, k, v), (q, k * sizes.clamp(max=1), v * sizes**2), (q / columns, k * columns, v)
+    for mode in ("e4m3 cache", "int8 cache", *SCALED):
+        errors = (distance(dense(stored(mode, *qkv), False)(0), exact(*qkv)) for qkv in cases)
+        print(f"| {mode} | {' | '.join(f'{error:.2%}' for error in errors)} |")
+    for record, dim in ((656, 576), (584, 512), (528, 512)):
+        q, k = random(1, 256, 1, dim), random(1, 16384, 1, dim)
+        pool = k.new_empty((1, 16384, 1, record), dtype=torch.uint8)
+        name, slots = f"mla_{record}", torch.arange(16384, device="cuda")[None]
+        attnjit.append_kv(k, None, pool, None, slots, kv_format=name)
+        out = attnjit.flash_attn_func(q, pool, pool[..., :512], kv_format=name)
+        print(f"| {name} | {distance(out, exact(q, k, k[..., :512])):.2%} | | |")
+
+
 def report_conversion() -> None:
     wide = random(2**28)
     narrow, descale = attnjit.quantize(wide, E4M3)
@@ -197,4 +247,5 @@ if __name__ == "__main__":
     report_cached_prefill()
     report_decode()
     report_modes()
+    report_formats()
     report_conversion()

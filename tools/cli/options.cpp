@@ -29,11 +29,16 @@ harness::Storage CallOptions::storage() const {
     refuse("--compressed-table", "given", "add --layout paged");
   harness::Storage storage;
   storage.compressed_table = compressed_table;
-  storage.values_in_keys = v_in_k;
+  storage.values_in_keys = v_in_k || device::RowFormat::of(kv_format()).is_mla();
   storage.q_rope_dim = q_rope_dim;
   storage.ragged_q = storage.ragged_kv = kind == Layout::ragged;
   storage.page_size = kind == Layout::paged ? page_size.value_or(16) : 0;
   return storage;
+}
+
+KvFormat CallOptions::kv_format() const {
+  const std::string& name = plain.forward.scales.format;
+  return name.empty() ? KvFormat::plain : kv_format_names.parse("--kv-format", name);
 }
 
 bool CallOptions::has_mods() const {
@@ -51,7 +56,7 @@ harness::Problem CallOptions::random_problem(std::uint32_t seed) const {
 harness::Problem CallOptions::completed(harness::Problem problem, const ForwardArgs& outline,
                                         std::uint32_t seed) const {
   problem.quantise(Call::checked(outline.to_c()).spec);
-  if (v_in_k) problem.share_values();
+  if (storage().values_in_keys) problem.share_values();
   problem.q_lens = q_lens;
   problem.kv_lens = kv_lens;
   if (!ranges.empty())

@@ -62,6 +62,7 @@ struct CallOptions {
 
   harness::Sizes sizes() const;
   harness::Storage storage() const;
+  KvFormat kv_format() const;
   bool has_mods() const;
 
   /// The call, with no memory behind its tensors. Q has the dtype `fallback` unless a flag says

@@ -23,7 +23,8 @@ std::int64_t blocks_in(std::int64_t length, std::int64_t block) {
 
 /// Only the dtypes of the result are set.
 Spec dtypes_of(const CallOptions& call, DType fallback) {
-  Spec spec{.dtype = call.dtype ? dtype_names.parse("--dtype", *call.dtype) : fallback};
+  Spec spec{.dtype = call.dtype ? dtype_names.parse("--dtype", *call.dtype) : fallback,
+            .kv_format = call.kv_format()};
   if (call.kv_dtype) spec.set_k_dtype(dtype_names.parse("--kv-dtype", *call.kv_dtype));
   if (call.v_dtype) spec.set_v_dtype(dtype_names.parse("--v-dtype", *call.v_dtype));
   if (call.out_dtype) spec.set_out_dtype(dtype_names.parse("--out-dtype", *call.out_dtype));
@@ -86,12 +87,38 @@ void add_layout(const CallOptions& call, const Sizes& size, ForwardArgs& args) {
     args.pages.table = outline(DType::int32, {size.batch, blocks_in(size.kv_len, pool.kv_len)});
     args.lengths.max_k = static_cast<int>(size.kv_len);
   }
-  if (call.v_in_k && size.v_head_dim > size.head_dim)
+  if (stored.values_in_keys && size.v_head_dim > size.head_dim)
     refuse("--v-head-dim", size.v_head_dim, "keep it within --head-dim, for V to lie in K");
   // Null pointers alone would not tell V from K.
   alignas(16) static constexpr char elsewhere = 0;
-  args.v = call.v_in_k ? Tensor(nullptr, args.v.dtype(), args.v.shape(), args.k.strides())
-                       : Tensor(&elsewhere, args.v.dtype(), args.v.shape());
+  args.v = stored.values_in_keys ? Tensor(nullptr, args.v.dtype(), args.v.shape(), args.k.strides())
+                                 : Tensor(&elsewhere, args.v.dtype(), args.v.shape());
+}
+
+/// Makes K and V the bytes of a cache that has scales, and adds those.
+void add_scales(const CallOptions& call, Spec spec, const Sizes& size, ForwardArgs& args) {
+  if (!spec.has_scaled_rows()) return;
+  spec.head_dim = static_cast<int>(size.head_dim);
+  spec.v_head_dim = static_cast<int>(size.v_head_dim);
+  check_kv_format(spec, {"--kv-format", "--head-dim", "--v-head-dim"});
+  const device::RowFormat format = spec.row_format();
+  const auto resized = [&](const Tensor& rows, int columns, const Tensor* strided_as = nullptr) {
+    harness::Shape shape(rows.shape().begin(), rows.shape().end());
+    shape.back() = columns;
+    return Tensor(rows.data(), rows.dtype(), shape,
+                  strided_as != nullptr ? strided_as->strides() : Tensor::Extents());
+  };
+  const auto scales = [&](const Tensor& rows, int columns, const Tensor* strided_as = nullptr) {
+    if (format.group == 0) return Tensor(rows.data(), DType::fp32, rows.shape().first(3));
+    return resized(rows, format.scale_bytes(columns), strided_as);
+  };
+  const bool shared = call.storage().values_in_keys;
+  args.k = resized(args.k, format.is_mla() ? format.record_bytes : spec.k_row_bytes());
+  args.v = resized(args.v, format.is_mla() ? mla_value_dim : spec.v_row_bytes(),
+                   shared ? &args.k : nullptr);
+  if (format.is_mla()) return;
+  args.scales.k = scales(args.k, spec.head_dim);
+  args.scales.v = scales(args.v, spec.v_head_dim, shared ? &args.scales.k : nullptr);
 }
 
 void split_queries(const CallOptions& call, Sizes size, ForwardArgs& args) {
@@ -150,7 +177,8 @@ void add_new_keys(const CallOptions& call, const Sizes& size, ForwardArgs& args)
   Sizes added = size;
   added.kv_len = call.append;
   args.append.k = outline((quantises ? args.q : args.k).dtype(), added.k());
-  if (!call.v_in_k) args.append.v = outline((quantises ? args.q : args.v).dtype(), added.v());
+  if (!call.storage().values_in_keys)
+    args.append.v = outline((quantises ? args.q : args.v).dtype(), added.v());
   if (call.rotary_dim == 0) return;
   Rotary& rotary = args.append.rotary;
   rotary.cos = rotary.sin = outline(DType::fp32, {size.kv_len + size.q_len, call.rotary_dim / 2});
@@ -175,6 +203,7 @@ ForwardArgs CallOptions::shapes(DType fallback, const Sizes& size) const {
   split_queries(*this, size, args);
   add_interval_mask(*this, args);
   add_layout(*this, size, args);
+  add_scales(*this, types, size, args);
   add_descales(*this, size, args);
   add_shaped_masks(*this, size, args);
   mod_values_ = read_mod_inputs(mod_inputs);

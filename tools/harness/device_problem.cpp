@@ -73,6 +73,7 @@ Array placed_in_cache(const Array& array, const std::vector<int>& pads, int shif
 DeviceProblem::DeviceProblem(const Problem& problem, const Storage& storage)
     : args(problem.options),
       sizes_(problem.sizes()),
+      format_(problem.format),
       q_lens_(lengths_or_all(problem.q_lens, problem.q)) {
   add_queries(problem, storage);
   if (problem.append.count > 0) {
@@ -151,8 +152,7 @@ Problem DeviceProblem::hand_over_new_keys(Problem problem, const Storage& storag
     // The call divides all new rows that are floats by the descale.
     const bool quantised_by_call = is_float(problem.q.dtype) && problem.descales.k_block == 0;
     const DType dtype = quantised_by_call ? problem.q.dtype : cache.dtype;
-    return add_query_rows(descale && is_float(dtype) ? at_true_size(rows, descale, dtype) : rows,
-                          placement);
+    return add_query_rows(is_float(dtype) ? at_true_size(rows, descale, dtype) : rows, placement);
   };
   args.append.k = take(problem.k, problem.descales.k, storage.q);
   if (!storage.values_in_keys) args.append.v = take(problem.v, problem.descales.v, storage.out);
@@ -163,6 +163,10 @@ Problem DeviceProblem::hand_over_new_keys(Problem problem, const Storage& storag
 }
 
 void DeviceProblem::add_cache(const Array& k, const Array& v, const Storage& storage) {
+  if (format_.kind != KvFormat::plain) {
+    add_scaled_cache(k, v, storage);
+    return;
+  }
   args.k = add(k, storage.k);
   args.v = storage.values_in_keys ? Tensor(args.k.data(), v.dtype, v.shape, args.k.strides())
                                   : add(v, storage.v);
@@ -223,7 +227,9 @@ void DeviceProblem::add_keys(const Problem& problem, const Storage& storage) {
     args.lengths.cache_batch_idx = add(places);
   }
   if (storage.ragged_kv) {
-    for (Tensor* tensor : {&args.k, &args.v}) *tensor = without_batch_axis(*tensor);
+    for (Tensor* tensor : {&args.k, &args.v, &args.scales.k, &args.scales.v}) {
+      if (is_given(*tensor)) *tensor = without_batch_axis(*tensor);
+    }
   }
 }
 

@@ -22,6 +22,9 @@ struct Storage {
   bool indexed_cache = false;   ///< Sequences of a dense cache are found by cache_batch_idx.
   int q_rope_dim = 0;  ///< These last columns of Q go in `q_rope`, which lies as the output does.
   float filler = NAN;  ///< What unused rows hold.
+  // Of the placements, a cache with scales takes only the order of K's leading axes.
+  bool scales_follow_rows = false;  ///< Token scales and NVFP4's share a buffer with their rows.
+  bool mla_scales_apart = false;    ///< MLA's have a tensor of their own, where they may.
 };
 
 inline Tensor without_batch_axis(const Tensor& tensor) {
@@ -73,6 +76,13 @@ class DeviceProblem {
   // In device_pages.cpp.
   void add_pages(const Problem& problem, const Storage& storage);
 
+  // In device_scales.cpp.
+  struct ScaledCache {
+    Tensor rows, scales;
+  };
+  ScaledCache add_scaled(const Array& floats, const Storage& storage);
+  void add_scaled_cache(const Array& k, const Array& v, const Storage& storage);
+
   // In device_masks.cpp.
   void add_tree(const ShapedMasks& shaped, const Array& tree);
   void add_packed(const Array& seen);
@@ -84,6 +94,7 @@ class DeviceProblem {
   std::deque<std::string> input_names_;
   std::map<std::string, Tensor> returned_;  ///< The optional outputs that the problem asks for.
   Sizes sizes_;
+  HostFormat format_;
   std::vector<int> q_lens_;
   std::vector<int> q_starts_;  ///< Empty unless Q is ragged.
   std::vector<int> kv_lens_;

@@ -173,6 +173,7 @@ Score Problem::score(RowIndex at, std::int64_t key, double product) const {
 }
 
 void Problem::share_values() {
+  shares_values = true;
   const std::int64_t rows = element_count(k.shape) / k.shape[3];
   for (std::int64_t row = 0; row < rows; ++row)
     std::copy_n(&k.values[row * k.shape[3]], v.shape[3], &v.values[row * v.shape[3]]);
@@ -197,8 +198,31 @@ void Problem::quantise(const Spec& spec) {
   out_dtype = spec.out_dtype();
   descales.out = fitting(v, spec.out_dtype());
   descales.q = round(q, spec.dtype);
-  descales.k = round(k, spec.k_dtype());
-  descales.v = round(v, spec.v_dtype());
+  if (!spec.has_scaled_rows()) {
+    descales.k = round(k, spec.k_dtype());
+    descales.v = round(v, spec.v_dtype());
+    return;
+  }
+  format = {spec.kv_format, spec.k_dtype()};
+  // NVFP4's scales have little range, which a descale makes the most of.
+  if (spec.kv_format == KvFormat::nvfp4)
+    descales.k = descales.v = Array::filled(DType::fp32, {1, 1, 1}, 0x1p-6F);
+  for (Array* array : {&k, &v}) {
+    array->dtype = DType::fp32;  // New keys are quantised straight from their rotation.
+    for (float& value : array->values)
+      value = round_to(spec.dtype, value) / descale_at(descales.k, {}, 1);
+  }
+}
+
+Problem Problem::as_stored() const {
+  Problem result = *this;
+  result.k = ScaledRows::of(k, format).values;
+  if (shares_values) {
+    result.share_values();
+  } else {
+    result.v = ScaledRows::of(v, format).values;
+  }
+  return result;
 }
 
 Problem Problem::rotated() const {

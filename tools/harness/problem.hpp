@@ -13,6 +13,7 @@
 #include <attnjit/forward_args.hpp>
 
 #include "harness/array.hpp"
+#include "harness/scaled_rows.hpp"
 #include "spec/spec.hpp"
 
 namespace attnjit::harness {
@@ -133,6 +134,8 @@ struct Problem {
   HostDescales descales{};
   std::optional<DType> out_dtype{};  ///< By default that of Q.
   int dropout_seed = 0;              ///< Below 2^24.
+  HostFormat format{};               ///< With one, `k` and `v` are floats that are yet to take it.
+  bool shares_values = false;
 
   static Problem random(DType dtype, const Sizes& sizes, const Mask& mask = {},
                         std::uint32_t seed = 0);
@@ -159,11 +162,14 @@ struct Problem {
   void share_values();
 
   /// Rounds the tensors to the spec's dtypes. An 8-bit one gets a descale that fits it to its
-  /// range, and with `float_descales` the others get one too.
+  /// range, and with `float_descales` the others get one too. A cache with scales is only noted.
   void quantise(const Spec& spec);
 
   /// This problem, with its queries and its new keys rotated and then rounded.
   Problem rotated() const;
+
+  /// This problem, with K and V as what their codes and scales stand for.
+  Problem as_stored() const;
 };
 // NOLINTEND(readability-redundant-member-init)
 

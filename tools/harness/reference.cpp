@@ -17,7 +17,7 @@ struct Row {
   std::vector<double> out;
   double lse = -HUGE_VAL;
   double max_score = -HUGE_VAL;
-  double score_slack = 0;  ///< How far an FP8 product may move a score,
+  double score_slack = 0;  ///< How far an FP8 product or a rounded K may move a score,
   double out_slack = 0;    ///< and FP8 products and weights the output.
 };
 
@@ -32,6 +32,13 @@ DType working_dtype(const Problem& problem) {
   if (is_float(problem.q.dtype)) return problem.q.dtype;
   return problem.v.dtype == DType::bf16 || problem.out_dtype == DType::bf16 ? DType::bf16
                                                                             : DType::fp16;
+}
+
+/// How far q.k may move if K is rounded to the dtype of Q. The errors add up as a random walk does.
+double key_rounding(const Problem& problem, const float* q, const float* k) {
+  double squares = 0;
+  for (std::int64_t i = 0; i < problem.q.shape[3]; ++i) squares += std::pow(double{q[i]} * k[i], 2);
+  return 1.5 * unit_in_last_place(problem.q.dtype, 1) * std::sqrt(squares);
 }
 
 /// `weights` are those of `keys`, and add up to at most 1.
@@ -94,6 +101,8 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round 
       for (std::int64_t i = 0; i < sizes.head_dim; ++i) terms += std::abs(q[i] * k[i]);
       row.score_slack = std::max(row.score_slack, fp8_score_slack * std::abs(scale) * terms);
     }
+    if (problem.format.has_fine_scales())
+      row.score_slack = std::max(row.score_slack, std::abs(scale) * key_rounding(problem, q, k));
     keys.push_back(key);
     scores.push_back(round(problem.score(at, key, scale * dot).value));
   }
@@ -119,6 +128,16 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round 
   std::ranges::transform(sums, row.out.begin(), [&](Sum sum) { return round(sum * v_descale); });
   if (finds_slack) add_output_slack(problem, {at.batch, 0, kv_head}, keys, scores, v_descale, row);
   return row;
+}
+
+/// Plain attention would first round codes times scales to the dtype of Q, if that changes any.
+std::optional<Problem> with_rounded_cache(const Problem& problem) {
+  if (!problem.format.has_fine_scales()) return std::nullopt;
+  Problem result = problem;
+  for (Array* array : {&result.k, &result.v}) {
+    for (float& value : array->values) value = round_to(problem.q.dtype, value);
+  }
+  return result;
 }
 
 /// How far an LSE or a score may be from its value.
@@ -169,12 +188,14 @@ std::string Verdict::text() const {
 }
 
 Verdict judge(const Problem& given, const Answer& answer, std::int64_t max_rows) {
-  const std::optional<Problem> rotated =
-      given.append.cos ? std::optional(given.rotated()) : std::nullopt;
-  const Problem& problem = rotated ? *rotated : given;
+  std::optional<Problem> changed;
+  if (given.append.cos) changed = given.rotated();
+  if (given.format.kind != KvFormat::plain) changed = changed.value_or(given).as_stored();
+  const Problem& problem = changed ? *changed : given;
   const Sizes sizes = problem.sizes();
   const DType dtype = working_dtype(problem);
   const DType out_dtype = problem.out_dtype.value_or(dtype);
+  const std::optional<Problem> narrowed = with_rounded_cache(problem);
   const std::int64_t rows = element_count(sizes.lse());
   // A step that shares no factor with the sizes reaches every head and every place in a tile.
   std::int64_t step = (rows + max_rows - 1) / max_rows;
@@ -188,8 +209,8 @@ Verdict judge(const Problem& given, const Answer& answer, std::int64_t max_rows)
     const RowIndex at{index / sizes.q_len / sizes.heads, index % sizes.q_len,
                       index / sizes.q_len % sizes.heads};
     const Row exact = attend<double>(problem, sizes, at);
-    const Row plain =
-        attend<float>(problem, sizes, at, [&](double x) { return round_to(dtype, x); });
+    const Row plain = attend<float>(narrowed ? *narrowed : problem, sizes, at,
+                                    [&](double x) { return round_to(dtype, x); });
     max_scores[at.head].add(exact);
     const float* out = answer.out.row(at.batch, at.query, at.head);
     const double descale = descale_at(problem.descales.out, at, sizes.heads);

@@ -28,6 +28,11 @@ void append(const Launcher& launcher, const device::ForwardParams& forward, cons
   const RotaryTables& rotary = tokens.rotary;
   const std::array moved{&tokens.k,  &tokens.v,   &targets.k_cache, &targets.v_cache,
                          &targets.q, &rotary.cos, &rotary.sin};
+  // Rows with scales are written word by word in any case.
+  const auto is_aligned = [&](const View* view) {
+    const bool is_cache = view == &targets.k_cache || view == &targets.v_cache;
+    return (is_cache && forward.scales.k.data != nullptr) || moves_in_pieces(*view);
+  };
   device::AppendParams params{.forward = forward,
                               .k = any_tensor_ref(tokens.k),
                               .v = any_tensor_ref(tokens.v),
@@ -51,8 +56,7 @@ void append(const Launcher& launcher, const device::ForwardParams& forward, cons
                               .head_dim = tokens.k.shape[column_axis],
                               .v_head_dim = tokens.v.shape[column_axis],
                               .one_for_each_query = tokens.one_for_each_query,
-                              .aligned = std::ranges::all_of(
-                                  moved, [](const View* view) { return moves_in_pieces(*view); })};
+                              .aligned = std::ranges::all_of(moved, is_aligned)};
   params.forward.q = tensor_ref(targets.q);
   params.forward.out = tensor_ref(targets.rotated_q);
   params.forward.k = tensor_ref(targets.k_cache);
@@ -104,13 +108,26 @@ void launch_append_step(const Dispatch& dispatch) {
 }  // namespace
 
 constinit const StepType append_step{
-    .kernel = [](const Traits& main) { return append_traits(main.spec.layout, main.target); },
+    .kernel =
+        [](const Traits& main) { return append_traits(main.spec.layout, main.spec, main.target); },
     .size = append_size,
     .max_workspace = rotated_q_bytes,
     .launch = launch_append_step};
 
-Traits append_traits(Layout layout, Target target) {
-  return looping_traits(KernelKind::append, with_device_lengths(layout), target);
+Traits append_traits(Layout layout, const Spec& cache, Target target) {
+  Traits traits = looping_traits(KernelKind::append, with_device_lengths(layout), target);
+  if (!cache.has_scaled_rows()) return traits;
+  Spec& spec = traits.spec;
+  spec.kv_format = cache.kv_format;
+  spec.set_k_dtype(cache.k_dtype());
+  if (spec.row_format().is_mla()) {
+    spec.head_dim = spec.row_format().head_dim;
+    spec.v_head_dim = mla_value_dim;
+  }
+  // Each thread stages a run of floats, and shares its peak.
+  static_assert(threads * device::RowFormat::run == max_scaled_head_dim);
+  traits.shared_bytes = threads * (device::RowFormat::run + 1) * 4;
+  return traits;
 }
 
 void launch_append(const Launcher& launcher, const Call& call) {
@@ -125,6 +142,8 @@ void launch_append(const Launcher& launcher, const AppendCall& call) {
   forward.sequences.fault = static_cast<int*>(call.fault.data);
   forward.descales.k = pack_descale(call.descales.k, call.k_cache.shape[head_axis]);
   forward.descales.v = pack_descale(call.descales.v, call.k_cache.shape[head_axis]);
+  forward.scales.k = byte_tensor_ref(call.k_scales);
+  forward.scales.v = byte_tensor_ref(call.v_scales);
   append(launcher, forward, call.tokens, {call.k_cache, call.v_cache, call.q, call.q}, call.slots);
 }
 

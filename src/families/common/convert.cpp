@@ -1,6 +1,7 @@
 // Converts a tensor between dtypes, and finds its largest magnitude where that is asked for.
 #include "abi/convert.hpp"
 
+#include "core/numbers.hpp"
 #include "families/common/kernels.hpp"
 #include "families/common/looping.hpp"
 #include "families/params.hpp"
@@ -9,9 +10,10 @@ namespace attnjit::common {
 namespace {
 
 float largest_of(DType quantised) {
-  if (quantised == DType::int8) return 127;
-  if (quantised == DType::fp8_e4m3_fnuz) return 240;
-  return quantised == DType::fp8_e4m3 ? 448 : 57344;
+  if (quantised == DType::int8) return device::largest_code<device::int8>;
+  if (quantised == DType::fp8_e4m3_fnuz) return device::largest_code<device::fp8_e4m3_fnuz>;
+  return quantised == DType::fp8_e4m3 ? device::largest_code<device::fp8_e4m3>
+                                      : device::largest_code<device::fp8_e5m2>;
 }
 
 }  // namespace

@@ -35,7 +35,8 @@ bool widens_every_sequence(const Call& call);
 
 // Those that are calls of their own.
 
-Traits append_traits(Layout layout, Target target);
+/// Of `cache`, only its format counts, and with scales its dtype.
+Traits append_traits(Layout layout, const Spec& cache, Target target);
 void launch_append(const Launcher& launcher, const Call& call);
 void launch_append(const Launcher& launcher, const AppendCall& call);
 
@@ -51,9 +52,10 @@ void launch_merge_states(const Launcher& launcher, const MergeCall& call);
 Traits convert_traits(Target target);
 void launch_convert(const Launcher& launcher, const ConvertCall& call);
 
-/// Those whose calls have no spec, so that every entry of a deployment covers them.
+/// Those whose calls have no spec, so that every entry of a deployment covers them. Only an entry
+/// with the same format covers appending to a cache that has scales.
 inline std::array<Traits, 3> list_specless_kernels(Target target) {
-  return {append_traits(Layout::paged, target), merge_states_traits(target),
+  return {append_traits(Layout::paged, {}, target), merge_states_traits(target),
           convert_traits(target)};
 }
 

@@ -40,9 +40,7 @@ device::Costs estimate_costs(const Traits& main) {
   constexpr float start_flops = 8e6;  // What an SM does in a microsecond and a half.
   const Spec& spec = main.spec;
   const int key_bytes =
-      main.tile_kv_heads *
-      (spec.head_dim * element_bytes(spec.k_dtype()) +
-       (main.values_in_keys ? 0 : spec.v_head_dim * element_bytes(spec.v_dtype())));
+      main.tile_kv_heads * (spec.k_row_bytes() + (main.values_in_keys ? 0 : spec.v_row_bytes()));
   const auto block_flops =
       static_cast<float>(2 * main.tile_rows * main.block_keys * (spec.head_dim + spec.v_head_dim));
   return {.read = flops_per_byte * static_cast<float>(main.block_keys * key_bytes) / block_flops,

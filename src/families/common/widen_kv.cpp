@@ -70,6 +70,7 @@ Traits widen_kv_traits(const Traits& main) {
   traits.min_ctas_per_sm = widening_ctas_per_sm;
   Spec& spec = traits.spec;
   spec.dtype = main.spec.dtype;
+  spec.kv_format = main.spec.kv_format;
   spec.set_k_dtype(main.spec.k_dtype());
   spec.head_dim = main.spec.head_dim;
   spec.v_head_dim = main.spec.v_head_dim;
@@ -79,8 +80,9 @@ Traits widen_kv_traits(const Traits& main) {
 }
 
 /// The copy of `like` that starts at the first cache line from `free` on, and moves `free` past it.
-View take_copy(const Call& call, const View& like, char*& free) {
+View take_copy(const Call& call, const View& like, int columns, char*& free) {
   auto shape = like.shape;
+  shape[column_axis] = columns;
   if (call.spec.layout != Layout::dense) {
     shape[batch_axis] = 1;
     shape[row_axis] = room_keys(call);
@@ -96,8 +98,8 @@ void launch_widen_kv(const Dispatch& dispatch) {
   Arguments& arguments = dispatch.arguments;
   device::ForwardParams& forward = arguments.params.forward;
   char* free = dispatch.workspace + place_bytes(call);
-  arguments.widened_k = take_copy(call, call.k, free);
-  arguments.widened_v = take_copy(call, call.v, free);
+  arguments.widened_k = take_copy(call, call.k, call.spec.head_dim, free);
+  arguments.widened_v = take_copy(call, call.v, call.spec.v_head_dim, free);
   device::WidenKvParams params{.forward = forward,
                                .k = arguments.widened_k.data,
                                .v = arguments.widened_v.data,

@@ -56,6 +56,9 @@ bool skips_blocks(const Spec& spec, const Demands& demands, const ForwardPlan& p
 
 Operands Operands::of(const Spec& spec, const ForwardPlan& plan) {
   if (plan.widened_first) return {spec.dtype, spec.dtype, false, false};
+  // A code times its scale may lie anywhere in the range of Q's dtype.
+  if (spec.has_scaled_rows() && !plan.sliced_k)
+    return {spec.dtype, spec.dtype, true, !plan.values_in_keys};
   // fp16 holds every 8-bit number, and is the cheapest to make of one.
   const DType v = spec.v_dtype();
   const bool widens_keys = spec.k_dtype() != spec.dtype;
@@ -122,7 +125,8 @@ bool can_widen_first(const Spec& spec, const Demands& demands) {
 
 bool can_pair_heads(const Spec& spec, const Demands& demands) {
   return spec.head_dim == 64 && spec.v_head_dim == 64 && is_quantised(spec.k_dtype()) &&
-         is_quantised(spec.v_dtype()) && !demands.block_list && !spec.block_descales;
+         is_quantised(spec.v_dtype()) && !demands.block_list && !spec.block_descales &&
+         spec.kv_format != KvFormat::nvfp4;
 }
 
 bool can_stage_bias(const Spec& spec) {
@@ -134,8 +138,8 @@ bool can_stage_bias(const Spec& spec) {
 
 int stage_bytes(const Spec& spec, const ForwardPlan& plan) {
   if (plan.sliced_k) {
-    return plan.block_keys * (row_bytes(spec.head_dim, spec.k_dtype(), plan.kv_swizzle) +
-                              row_bytes(spec.v_head_dim, spec.v_dtype(), plan.kv_swizzle));
+    return plan.block_keys * (device::round_up(spec.k_row_bytes(), plan.kv_swizzle) +
+                              device::round_up(spec.v_row_bytes(), plan.kv_swizzle));
   }
   const Operands used = Operands::of(spec, plan);
   const int values = plan.two_level
@@ -150,8 +154,18 @@ int stage_bytes(const Spec& spec, const ForwardPlan& plan) {
 int raw_stage_bytes(const Spec& spec, const ForwardPlan& plan) {
   const Operands used = Operands::of(spec, plan);
   return plan.block_keys *
-         ((used.converts_keys ? row_bytes(spec.head_dim, spec.k_dtype()) : 0) +
-          (used.converts_values ? row_bytes(spec.v_head_dim, spec.v_dtype()) : 0));
+             ((used.converts_keys ? device::round_up(spec.k_row_bytes(), plan.kv_swizzle) : 0) +
+              (used.converts_values ? device::round_up(spec.v_row_bytes(), plan.kv_swizzle) : 0)) +
+         scale_stage_bytes(spec, plan);
+}
+
+int scale_stage_bytes(const Spec& spec, const ForwardPlan& plan) {
+  if (!spec.has_scaled_rows() || plan.widened_first) return 0;
+  const auto bytes = [&](int columns) {
+    return device::round_up(spec.row_format().scale_bytes(columns), 4);
+  };
+  const int of_key = bytes(spec.head_dim) + (plan.values_in_keys ? 0 : bytes(spec.v_head_dim));
+  return device::round_up(plan.block_keys * (plan.paired_heads ? 2 : 1) * of_key, 1024);
 }
 
 int shared_bytes(const Spec& spec, const ForwardPlan& plan) {
@@ -159,11 +173,13 @@ int shared_bytes(const Spec& spec, const ForwardPlan& plan) {
   // The leader of a wide head hands its follower P in 16 bits, and two factors for each thread.
   const int handover_bytes =
       plan.wide_head ? 2 * warpgroup_rows * plan.block_keys + 8 * warpgroup_threads : 0;
-  const int exchange_bytes =
-      plan.sliced_k ? device::round_up(slice_exchange_bytes(spec, plan), 1024) : 0;
+  const int sliced_k_bytes = plan.sliced_k
+                                 ? device::round_up(slice_exchange_bytes(spec, plan), 1024) +
+                                       plan.kv_stages * scale_stage_bytes(spec, plan)
+                                 : 0;
   return plan.q_stages * tile_rows(plan) * row_bytes(spec.head_dim, spec.dtype) +
          plan.kv_stages * stage_bytes(spec, plan) + plan.raw_stages * raw_stage_bytes(spec, plan) +
-         handover_bytes + exchange_bytes + (plan.raw_stages > 0 ? 2 : 1) * barrier_and_queue_bytes;
+         handover_bytes + sliced_k_bytes + (plan.raw_stages > 0 ? 2 : 1) * barrier_and_queue_bytes;
 }
 
 Traits forward_traits(const Spec& spec, const Demands& demands, Target target,

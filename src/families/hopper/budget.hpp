@@ -60,6 +60,9 @@ int stage_bytes(const Spec& spec, const ForwardPlan& plan);
 /// The shared memory of one block's 8-bit K and V, which wait there to be converted.
 int raw_stage_bytes(const Spec& spec, const ForwardPlan& plan);
 
+/// The shared memory of one block's scales, which a raw stage counts too.
+int scale_stage_bytes(const Spec& spec, const ForwardPlan& plan);
+
 /// The shared memory of a whole CTA. A kernel does not compile if this promises too little.
 int shared_bytes(const Spec& spec, const ForwardPlan& plan);
 

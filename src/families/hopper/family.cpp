@@ -81,7 +81,8 @@ std::optional<Error> HopperFamily::obstacle(const View& matrix) const {
 
 Spec HopperFamily::padded(const Spec& spec) const {
   Spec wide = spec;
-  if (Demands::of(spec).wide_head) wide.v_head_dim = std::max(spec.v_head_dim, 65);
+  if (Demands::of(spec).wide_head && !spec.has_scaled_rows())
+    wide.v_head_dim = std::max(spec.v_head_dim, 65);
   return with_whole_pieces(std::move(wide));
 }
 

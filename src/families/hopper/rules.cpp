@@ -15,7 +15,9 @@ int widest_dim(const Spec& spec) { return std::max(spec.head_dim, spec.v_head_di
 
 /// 128 KB in flight saturate the memory. More is a little slower.
 ForwardPlan with_kv_stages(const Spec& spec, ForwardPlan plan) {
-  const int room = (shared_memory_bytes - shared_bytes(spec, plan)) / stage_bytes(spec, plan);
+  const int scales = plan.sliced_k ? scale_stage_bytes(spec, plan) : 0;
+  const int room =
+      (shared_memory_bytes - shared_bytes(spec, plan)) / (stage_bytes(spec, plan) + scales);
   plan.kv_stages = std::min(room, std::clamp(128 * 1024 / stage_bytes(spec, plan), 2, 4));
   return plan;
 }
@@ -110,8 +112,7 @@ Rule direct_rule(const Spec& spec, const Demands& demands, ShapeClass shape, boo
 /// A block holds about 32 KB. Smaller ones leave the warps too little to do between their waits,
 /// and larger ones delay the first product.
 Rule sliced_k_rule(const Spec& spec, const Demands& demands) {
-  const int row_bytes = std::max(spec.head_dim * element_bytes(spec.k_dtype()),
-                                 spec.v_head_dim * element_bytes(spec.v_dtype()));
+  const int row_bytes = std::max(spec.k_row_bytes(), spec.v_row_bytes());
   const bool takes_long_blocks =
       row_bytes <= 64 && demands.one_band && !is_short_of_registers(spec, demands);
   const int keys = row_bytes <= 128 ? 128 : 64;
@@ -165,6 +166,7 @@ Rule widening_rule(const Spec& spec, const Demands& demands, ShapeClass shape,
 /// The kernel has the plan of its 16-bit twin, since it spends nothing on converters.
 Rule widened_first_rule(const Spec& spec, ShapeClass shape) {
   Spec wide = spec;
+  wide.kv_format = KvFormat::plain;
   wide.set_k_dtype(spec.dtype);
   const bool large = shape == ShapeClass::widened_large;
   ForwardPlan plan =

@@ -53,7 +53,10 @@ void launch_forward(const Dispatch& dispatch) {
     const int keys = traits.reads_pages() ? forward.pages.keys_per_copy : traits.block_keys;
     const View rows = with_heads_joined(view, traits.tile_kv_heads);
     // An empty tensor can have no descriptor. Every key is hidden then, so any memory stands in.
-    driver.map_tensor(map, view.empty() ? q : rows, keys, 1,
+    // So it does for rows that must be gathered.
+    const bool is_gathered =
+        call.spec.has_scaled_rows() && !traits.widened_first && !forward.scales.aligned;
+    driver.map_tensor(map, view.empty() || is_gathered ? q : rows, keys, 1,
                       std::get<ForwardPlan>(traits.plan).kv_swizzle);
   };
   map_keys(params.k, traits.widened_first ? dispatch.arguments.widened_k : call.k);

@@ -12,7 +12,7 @@ constexpr int tile_record_bytes = 160;  // A tile, and the schedule's state.
 /// Both 16-bit floats hold every 8-bit number, and fp16 is the cheaper to make.
 Operands choose_operands(const Spec& spec, const Hardware& hardware, const Plan& plan) {
   const DType qk = hardware.multiplies(spec.dtype) ? spec.dtype : DType::fp16;
-  if (plan.values_in_keys) return {qk, qk};
+  if (plan.values_in_keys || spec.has_scaled_rows()) return {qk, qk};
   return {qk, is_float(spec.v_dtype()) ? spec.v_dtype() : DType::fp16};
 }
 
@@ -64,8 +64,11 @@ Budget Budget::of(const Spec& spec, const Demands& demands, const Hardware& hard
   // Without cp.async, K and V pass through the same registers, one after the other.
   const auto copied = [&](DType stored, DType operand, int width) {
     if (hardware.unit == MatrixUnit::ampere && stored == operand) return 0;
-    const int words = plan.block_keys * device::round_up(width * element_bytes(stored), 64) / 4;
-    return words / (plan.warps() * lanes) + (stored == operand ? 0 : 16);
+    int words = plan.block_keys * device::round_up(width * element_bytes(stored), 64) / 4;
+    // Each run of codes comes with its scale, and their product is made in fp32.
+    if (spec.has_scaled_rows()) words = words * (spec.row_format().code_bits / 2 + 1) / 4;
+    const int widening = spec.has_scaled_rows() ? 32 : 16;
+    return words / (plan.warps() * lanes) + (stored == operand ? 0 : widening);
   };
   const int copies = std::max(copied(spec.k_dtype(), used.qk, key_columns),
                               copied(spec.v_dtype(), used.pv, columns));

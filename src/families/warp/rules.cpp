@@ -55,7 +55,7 @@ bool suits(const Plan& plan, const Spec& spec, const Demands& demands, const Har
   if (shape == ShapeClass::narrow && demands.windowed && rows > 64) return false;
   // Memory is fed best by several CTAs that each have about 16 KB in flight. But rows of 512 bytes
   // gain 7% from 64 keys in place of 32.
-  const int key_bytes = spec.head_dim * element_bytes(spec.k_dtype());
+  const int key_bytes = spec.k_row_bytes();
   return !has_few_rows(shape) || plan.block_keys <= (key_bytes <= 512 ? 64 : 32) ||
          plan.block_keys * key_bytes <= 16 << 10;
 }

@@ -29,6 +29,7 @@ Call: TypeAlias = dict[str, Any]
 
 # Each keyword that makes a call write in place, and the argument that it writes.
 WRITES = {**{name: name for name in WRITTEN}, "k_new": "k", "v_new": "v"}
+_SCALES = {"k": "k_scales", "v": "v_scales"}  # They are written with their cache.
 # Where one name must stand for a tensor among the mods' inputs, it is this and the input's own.
 MOD_INPUT = "mod_inputs."
 _KEYWORDS = {
@@ -113,7 +114,8 @@ def fill(framework: Framework, args: Structure, arrays: Call, **own_names: str) 
 
 def written_names(call: Call) -> list[str]:
     """The arguments that the call changes in place."""
-    return [written for name, written in WRITES.items() if call.get(name) is not None]
+    names = [written for name, written in WRITES.items() if call.get(name) is not None]
+    return names + [_SCALES[n] for n in names if n in _SCALES and call.get(_SCALES[n]) is not None]
 
 
 def tensor_named(call: Call, name: str) -> Any:
@@ -131,7 +133,8 @@ def block_mask_size(size: tuple[int, int]) -> tuple[int, int]:
 
 def text(name: str, value: object) -> str:
     if not isinstance(value, str) or "\0" in value:
-        raise Error("invalid_argument", name, repr(value), "pass C++ text, in a str")
+        wanted = "its name" if name == "kv_format" else "C++ text"
+        raise Error("invalid_argument", name, repr(value), f"pass {wanted}, in a str")
     return value.encode().decode()  # A plain str, even of a subclass.
 
 

@@ -62,7 +62,7 @@ class DLPackArrays:
         if dtype is None:
             name = _abi.default_out_dtype(_dtype_name(q), _dtype_name(v))
             dtype = next((x.dtype for x in (q, v) if _dtype_name(x) == name), name)
-        return self.empty(q, output_shape(q, v), dtype)
+        return self.empty(q, output_shape(call), dtype)
 
     def empty(self, beside: Any, shape: int | tuple[int, ...], dtype: object) -> Any:
         namespace = namespace_of(beside)

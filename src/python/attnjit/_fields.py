@@ -203,6 +203,9 @@ class ForwardArgs(ctypes.Structure):
         ("bidirectional_ranges", Tensor),
         ("ranges_in_window", ctypes.c_int64),
         ("packed_mask", Tensor),
+        ("kv_format", ctypes.c_char_p),
+        ("k_scales", Tensor),
+        ("v_scales", Tensor),
     )
 
 
@@ -242,6 +245,9 @@ class AppendArgs(ctypes.Structure):
         ("v_descale", Tensor),
         ("k_descale_value", ctypes.c_float),
         ("v_descale_value", ctypes.c_float),
+        ("kv_format", ctypes.c_char_p),
+        ("k_scales", Tensor),
+        ("v_scales", Tensor),
     )
 
 
@@ -382,6 +388,9 @@ KEYWORDS = {
     "out_descale": Keyword("number", ("out_descale_value",), array_field="out_descale"),
     "q_descale_block": Keyword("integer", ("q_descale_block",)),
     "k_descale_block": Keyword("integer", ("k_descale_block",)),
+    "kv_format": Keyword("text", ("kv_format",)),
+    "k_scales": Keyword("tensor", ("k_scales",)),
+    "v_scales": Keyword("tensor", ("v_scales",)),
     "dropout_p": Keyword("number", ("dropout_rate",)),
     "dropout_seed": Keyword("tensor", ("dropout_seed",)),
     "score_mod_derivative": Keyword("text", ()),
@@ -455,6 +464,7 @@ FORWARD_ONLY = (
     "rotary_cos",
     "scores",
     "probabilities",
+    "kv_format",
     "out",
     "lse",
     "max_scores",
@@ -474,6 +484,8 @@ APPEND_WRITTEN = (
     "k_cache",
     "v_cache",
     "q",
+    "k_scales",
+    "v_scales",
     "fault",
 )
 
@@ -529,6 +541,9 @@ class CommonExtras(TypedDict, total=False):
     out_descale: float | torch.Tensor | None
     q_descale_block: int
     k_descale_block: int
+    kv_format: str | None
+    k_scales: torch.Tensor | None
+    v_scales: torch.Tensor | None
     dropout_seed: torch.Tensor | None
     score_mod_derivative: str | None
     return_lse: bool

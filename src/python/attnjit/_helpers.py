@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from attnjit import _abi
 from attnjit._abi import Error
-from attnjit._call import block_mask_size, describe
+from attnjit._call import block_mask_size, describe, text
 from attnjit._fields import APPEND_WRITTEN, DTYPES, EXTRAS, SHAPES_MASK, AppendArgs, ForwardArgs
 from attnjit._names import renamed
 from attnjit._options import descale_number, flag, settle
@@ -38,11 +38,15 @@ def append_kv(
     fault: torch.Tensor | None = None,
     k_descale: float | torch.Tensor | None = None,
     v_descale: float | torch.Tensor | None = None,
+    kv_format: str | None = None,
+    k_scales: torch.Tensor | None = None,
+    v_scales: torch.Tensor | None = None,
 ) -> None:
     """Writes each token to its slot, page * page size + row, and skips negative slots.
 
     Rows beyond the last slot are padding. With rotary tables the keys are rotated on the way, and
-    `q` in place. Floats are divided by the descales as they go into the cache.
+    `q` in place. Floats are divided by the descales as they go into the cache. With a `kv_format`,
+    each row's scales are derived and written too.
     """
     from attnjit._torch import helper_ops, tracing
 
@@ -50,6 +54,7 @@ def append_kv(
     call: Call = {"k": k, "v": v, "k_cache": k_cache, "v_cache": v_cache, "slots": slots, "q": q}
     call.update(rotary_cos=rotary_cos, rotary_sin=rotary_sin, rotary_positions=rotary_positions)
     call.update(fault=fault, k_descale=k_descale, v_descale=v_descale)
+    call.update(kv_format=kv_format, k_scales=k_scales, v_scales=v_scales)
     call["rotary_interleaved"] = flag("rotary_interleaved", rotary_interleaved)
     if tracing.is_traced(k, call):
         helper_ops.append_kv(call)
@@ -63,6 +68,8 @@ def run_append(call: Call) -> None:
 
     interleaved = call.pop("rotary_interleaved")
     args = AppendArgs(rotary_interleaved=call.get("rotary_cos") is not None and interleaved)
+    if (kv_format := call.pop("kv_format", None)) is not None:
+        args.kv_format = text("kv_format", kv_format).encode()
     for name in ("k_descale", "v_descale"):
         if call.get(name) is not None and not is_array(call[name]):
             setattr(args, f"{name}_value", descale_number(name, call.pop(name)))
@@ -128,7 +135,10 @@ def _describe_mask(framework: Framework, call: Call) -> tuple[ForwardArgs, int]:
     args.v, args.out = args.k, args.q
     args.out.strides = call["q"].new_empty(call["q"].shape, device="meta").stride()
     names = {code: name for name, code in DTYPES.items()}
-    if _abi.is_quantised(names[args.k.dtype]):
+    is_bytes = names[args.k.dtype] == "uint8"  # As in a cache with scales.
+    if is_bytes:
+        args.k.shape[args.k.rank - 1] = args.v.shape[args.v.rank - 1] = call["q"].shape[-1]
+    if is_bytes or _abi.is_quantised(names[args.k.dtype]):
         # The library would ask for descales, which do not shape the mask.
         floats = DTYPES[_abi.default_out_dtype(names[args.q.dtype], names[args.k.dtype])]
         args.q.dtype = args.k.dtype = args.v.dtype = args.out.dtype = floats

@@ -52,6 +52,9 @@ def flash_attn_with_kvcache(
     """
     if block_table is None and cache_batch_idx is None:
         k_cache, v_cache = _first_sequences(q, k_cache, v_cache)
+        if extras.get("k_scales") is not None:
+            scales = _first_sequences(q, extras["k_scales"], extras.get("v_scales"))
+            extras["k_scales"], extras["v_scales"] = scales
     interleaved = flag("rotary_interleaved", rotary_interleaved)
     call: Call = {
         "q": q,
@@ -105,8 +108,8 @@ def _first_sequences(q: Any, k_cache: Any, v_cache: Any) -> tuple[Any, Any]:
     """A cache may have room for more sequences than the batch has."""
     try:
         batch, room = q.shape[0], k_cache.shape[0]
-        if batch < room and room == v_cache.shape[0]:
-            return k_cache[:batch], v_cache[:batch]
+        if batch < room and (v_cache is None or room == v_cache.shape[0]):
+            return k_cache[:batch], None if v_cache is None else v_cache[:batch]
     except (AttributeError, IndexError, RuntimeError):  # A later check names the argument at fault.
         pass
     return k_cache, v_cache

@@ -157,9 +157,11 @@ def new_results(framework: Framework, call: Call) -> Results:
     return results
 
 
-def output_shape(q: Any, v: Any) -> tuple[int, ...]:
+def output_shape(call: Call) -> tuple[int, ...]:
+    q = call["q"]
     extent("q", q, -3)
-    return *q.shape[:-1], extent("v", v, -1)
+    columns_in_an_element = 2 if call.get("kv_format") == "nvfp4" else 1
+    return *q.shape[:-1], extent("v", call["v"], -1) * columns_in_an_element
 
 
 def _mod_input(framework: Framework, name: str, array: Any) -> ModInput:

@@ -51,22 +51,12 @@ ATTNJIT_INLINE float widen(Element x) {
 template <class Element>
 ATTNJIT_INLINE u8 nearest_fp8(float x) {
   constexpr bool fnuz = is_same<Element, fp8_e4m3_fnuz> || is_same<Element, fp8_e5m2_fnuz>;
-  constexpr int dropped = is_e4m3<Element> ? 20 : 21;  // Bits of fp32's fraction.
-  constexpr u32 least_normal = ((is_e4m3<Element> ? 121U : 113U) - (fnuz ? 1 : 0)) << 23;
-  constexpr u32 largest_ocp = is_e4m3<Element> ? 0x7e : 0x7b;
-  constexpr u32 largest = fnuz ? 0x7f : largest_ocp;
+  constexpr int least_exponent = (is_e4m3<Element> ? -6 : -14) - (fnuz ? 1 : 0);
+  constexpr u32 most_in_ocp = is_e4m3<Element> ? 0x7e : 0x7b;
 
-  const u32 magnitude = bits_of(abs(x));
-  if (magnitude > bits_of(infinity)) return fnuz ? 0x80 : 0x7f;
-  u32 code = 0;
-  if (magnitude < least_normal) {
-    // Floats near this one are spaced as the subnormals are, so the addition rounds.
-    constexpr u32 ruler = least_normal + (dropped << 23);
-    code = bits_of(abs(x) + __builtin_bit_cast(float, ruler)) - ruler;
-  } else {
-    const u32 rebased = magnitude - least_normal + (1 << 23);
-    code = min((rebased + (1 << (dropped - 1)) - 1 + (rebased >> dropped & 1)) >> dropped, largest);
-  }
+  if (bits_of(abs(x)) > bits_of(infinity)) return fnuz ? 0x80 : 0x7f;
+  const u32 code =
+      nearest_magnitude<is_e4m3<Element> ? 3 : 2, least_exponent>(x, fnuz ? 0x7f : most_in_ocp);
   return fnuz && code == 0 ? 0 : code | (bits_of(x) >> 24 & 0x80);
 }
 

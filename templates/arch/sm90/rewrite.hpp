@@ -10,7 +10,7 @@ namespace attnjit::device {
 /// Calls store(i, load(i)) for each i, with `Ahead` loads in flight.
 template <int Count, int Ahead, class Load, class Store>
 ATTNJIT_INLINE void move_pieces(Load load, Store store) {
-  uint4 held[Ahead];
+  decltype(load(0)) held[Ahead];
   ATTNJIT_UNROLL
   for (int i = 0; i < Count + Ahead; ++i) {
     if (i >= Ahead) store(i - Ahead, held[i % Ahead]);
@@ -138,6 +138,23 @@ ATTNJIT_INLINE void interleave_columns(SharedTile<Element, Rows, Columns>& tile,
     const uint4 high = load_piece(tile.stepped(first, chunk, 0, 1));
     store_piece(tile.stepped(first, chunk, 0, 0), {low.x, low.z, high.x, high.z});
     store_piece(tile.stepped(first, chunk, 0, 1), {low.y, low.w, high.y, high.w});
+  }
+  fence_async_proxy();
+}
+
+/// The same for the order in which load_matrices() and spread_e2m1() leave a 4-bit row. Of every 32
+/// columns, piece i gets i, i + 4, i + 8 and so on.
+template <class Element, int Rows, int Columns>
+ATTNJIT_INLINE void spread_columns(SharedTile<Element, Rows, Columns>& tile, int row) {
+  const int own = lane_index() % 4;
+  ATTNJIT_UNROLL
+  for (int first = 0; first < tile.chunks * 128; first += 64) {
+    const uint4 x = load_piece(tile.address(row, first + 16 * own));
+    sync_warp();
+    const u32 pairs[] = {pick_bytes(x.x, x.z, 0x5410), pick_bytes(x.x, x.z, 0x7632),
+                         pick_bytes(x.y, x.w, 0x5410), pick_bytes(x.y, x.w, 0x7632)};
+    ATTNJIT_UNROLL
+    for (int i = 0; i < 4; ++i) store_word(tile.address(row, first + 16 * i + 4 * own), pairs[i]);
   }
   fence_async_proxy();
 }

@@ -33,11 +33,23 @@ ATTNJIT_INLINE void stream_piece(void* to, const uint4& x) {
                : "memory");
 }
 
-/// Starts to copy 16 bytes from global memory, or to write zeros without reading any.
+/// Starts to copy 16 bytes or 4 from global memory, or to write zeros without reading any.
+template <int Bytes = 16>
 ATTNJIT_INLINE void gather_piece(u32 address, u64 from, bool reads) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
-               "r"(reads ? 16 : 0)
-               : "memory");
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                 "r"(reads ? 16 : 0)
+                 : "memory");
+  } else {
+    static_assert(Bytes == 4);
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from),
+                 "r"(reads ? 4 : 0)
+                 : "memory");
+  }
+}
+
+ATTNJIT_INLINE void store_word(u32 address, u32 x) {
+  asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(x) : "memory");
 }
 
 ATTNJIT_INLINE void clear_byte(u32 address) {

@@ -27,6 +27,11 @@ class alignas(1024) SharedTile {
     return shared_address(bytes_) + row * row_bytes + (index ^ row % 8U / (128 / Swizzle)) * 16;
   }
 
+  /// The address of any byte of a row.
+  ATTNJIT_INLINE u32 address(int row, u32 byte) const {
+    return piece(row, byte % row_bytes / 16) + byte / row_bytes * chunk_bytes + byte % 16;
+  }
+
   /// Moves a piece's address on by whole chunks and by a multiple of eight rows, and XORs its
   /// index. For constant steps that takes no register beside the address.
   ATTNJIT_INLINE static u32 stepped(u32 piece, int chunk, int rows, int index) {
@@ -70,22 +75,24 @@ class alignas(1024) SharedTile {
   }
 
   /// A warp starts copying `Count` rows by cp.async, to those from `first_row`, a multiple of
-  /// eight. Lane i points to row i, or is null for a row of zeros.
-  template <int Count>
+  /// eight. Lane i points to row i, or is null for a row of zeros. A lane takes `Bytes` at a time.
+  template <int Count, int Bytes = 16>
   ATTNJIT_INLINE void gather(const Element* own_row, int first_row) {
-    constexpr int across = row_bytes / 16;
-    constexpr int pieces = Columns * sizeof(Element) / 16;
+    constexpr int across = row_bytes / Bytes;
+    constexpr int pieces = Columns * sizeof(Element) / Bytes;
     const int index = lane_index() % across;
     ATTNJIT_UNROLL
     for (int top = 0; top < Count; top += warp_lanes / across) {
       const int row = top % 8 + lane_index() / across;
       const u64 source = shuffle(reinterpret_cast<u64>(own_row), top / 8 * 8 + row);
-      const u32 target = piece(first_row + row, index);
+      const u32 target =
+          piece(first_row + row, index / (16 / Bytes)) + index % (16 / Bytes) * Bytes;
       ATTNJIT_UNROLL
       for (int chunk = 0; chunk < chunks; ++chunk) {
         const bool is_padding = (chunk + 1) * across > pieces && chunk * across + index >= pieces;
-        gather_piece(stepped(target, chunk, top / 8 * 8, 0),
-                     source + i64{index} * 16 + i64{chunk} * row_bytes, source != 0 && !is_padding);
+        gather_piece<Bytes>(stepped(target, chunk, top / 8 * 8, 0),
+                            source + i64{index} * Bytes + i64{chunk} * row_bytes,
+                            source != 0 && !is_padding);
       }
     }
   }

@@ -3,6 +3,7 @@
 
 #include "attention/kv_source.hpp"
 #include "kernels/common/rotary.hpp"
+#include "kernels/common/row_quantiser.hpp"
 
 namespace attnjit::device::common {
 
@@ -30,7 +31,10 @@ class Token {
     const int k_end = place_.batch != nowhere ? params_.kv_heads : 0;
     const int v_end = params_.v.data != nullptr ? 2 * k_end : k_end;
     const int q_end = v_end + (q_position_ >= 0 ? params_.heads : 0);
-    for (i64 job = thread_index(); job < i64{q_end} * row_jobs; job += Traits::threads) {
+    if constexpr (Traits::scaled_rows) quantise(mover, v_end);
+    const int first_job = Traits::scaled_rows ? v_end * row_jobs : 0;
+    for (i64 job = first_job + thread_index(); job < i64{q_end} * row_jobs;
+         job += Traits::threads) {
       const auto index = static_cast<int>(job / row_jobs);
       mover.move(index < v_end ? to_cache(index < k_end, index % k_end) : query(index - v_end),
                  static_cast<int>(job % row_jobs));
@@ -38,6 +42,37 @@ class Token {
   }
 
  private:
+  /// Takes `count` rows, those of K and then those of V, through shared memory as floats.
+  template <class Mover>
+  ATTNJIT_INLINE void quantise(const Mover& mover, int count) const {
+    auto& quantiser = shared_memory<RowQuantiser<Traits>>();
+    static_assert(sizeof(quantiser) <= Traits::shared_bytes);
+    const int heads = params_.kv_heads;
+    const int width = max(params_.head_dim, params_.v_head_dim);
+    const int row_jobs = mover.jobs(width);
+    const int rows = Traits::threads * RowFormat::run / width;
+    const TensorRef staged{quantiser.staged, 0, width, 0, 1};
+    for (int first = 0; first < count; first += rows) {
+      const int end = min(first + rows, count);
+      for (int job = thread_index(); job < (end - first) * row_jobs; job += Traits::threads) {
+        const int index = first + job / row_jobs;
+        RowMove move = to_cache(index < heads, index % heads);
+        move.to = {staged, Format::fp32, 0, index - first, 0};
+        mover.move(move, job % row_jobs);
+      }
+      const int index = first + thread_index() * RowFormat::run / width;
+      const int column = thread_index() * RowFormat::run % width;
+      const bool is_key = index < heads;
+      const int columns = is_key ? params_.head_dim : params_.v_head_dim;
+      const auto own = [&](const TensorRef& tensor) {
+        const bool exists = index < end && column < columns;
+        return exists ? tensor.row<u8>(place_.batch, place_.row, index % heads) : nullptr;
+      };
+      quantiser.write(own(is_key ? forward_.k : forward_.v),
+                      own(is_key ? forward_.scales.k : forward_.scales.v), column, columns);
+    }
+  }
+
   ATTNJIT_INLINE RowMove to_cache(bool is_key, int head) const {
     const AnyTensorRef& given = is_key ? params_.k : params_.v;
     const Format format = is_key ? params_.k_cache_format : params_.v_cache_format;

@@ -1,11 +1,49 @@
 // The warps that take 8-bit K and V from the raw rings to those that the consumers read. They widen
-// them to fp16, or transpose an FP8 V, since an 8-bit wgmma cannot transpose an operand.
+// them to fp16, or transpose an FP8 V, since an 8-bit wgmma cannot transpose an operand. Rows with
+// scales are multiplied by them, and rounded to the dtype of Q.
 #pragma once
 
 #include "arch/sm90/rewrite.hpp"
 #include "kernels/hopper/storage.hpp"
 
 namespace attnjit::device::hopper {
+
+/// As widen_tile(), in which a lane has one run of every 64 columns.
+template <class Traits, int Warps, class Raw, class Scales, class Wide, int Rows, int Columns>
+ATTNJIT_INLINE void widen_scaled_tile(const Raw& from, const Scales& scales,
+                                      SharedTile<Wide, Rows, Columns>& to, int warp) {
+  using Codec = RowCodec<Traits>;
+  constexpr int chunks = SharedTile<Wide, Rows, Columns>::chunks;
+  const int row = warp * 8 + lane_index() % 8;
+  const u32 own = lane_index() / 8U * RowFormat::run;
+  const u32 target = to.piece(row, lane_index() / 8 * 2);
+  const auto rows = [](int i) { return i / chunks * 8 * Warps; };
+  const auto words = [](const uint4& x) { return Words<4>{{x.x, x.y, x.z, x.w}}; };
+  move_pieces<Rows / 8 / Warps * chunks, 2>(
+      [&](int i) {
+        constexpr RowFormat format = row_format<Traits>();
+        const int first = i % chunks * 64;
+        const auto source = [&](u32 byte) {
+          return from.stepped(from.address(row, format.offset(first) + byte), 0, rows(i), 0);
+        };
+        if (format.is_float(first))
+          return ScaledRun<Traits>{words(load_piece(source(2 * own))),
+                                   words(load_piece(source(2 * own + 16)))};
+        const u32 scale = Codec::read_scale(scales.words[row + rows(i)], first + own);
+        if constexpr (!Codec::has_nibbles)
+          return ScaledRun<Traits>{words(load_piece(source(own))), {}, scale};
+        const uint2 codes = load_half_piece(source(own / 2));
+        return ScaledRun<Traits>{{{codes.x, codes.y}}, {}, scale};
+      },
+      [&](int i, const ScaledRun<Traits>& run) {
+        const Words<8> wide = run.template widened<Wide>(i % chunks * 64);
+        ATTNJIT_UNROLL
+        for (int j = 0; j < 8; j += 4) {
+          store_piece(to.stepped(target, i % chunks, rows(i), j / 4),
+                      {wide.at[j], wide.at[j + 1], wide.at[j + 2], wide.at[j + 3]});
+        }
+      });
+}
 
 /// Calls convert(raw slot, slot) for each block of each tile.
 template <class Traits, class RawRing, class Ring, class Convert>
@@ -38,7 +76,11 @@ ATTNJIT_INLINE void convert(int warp, Storage<Traits>& storage) {
       return convert_blocks(storage, raw, ring, [&](auto& from, auto& to) {
         if (Traits::sparse && warp == 0 && lane_index() == 0)
           storage.k_steps[ring.stage()] = storage.raw_k_steps[raw.stage()];
-        widen_tile<warps, ahead>(from, to, warp);
+        if constexpr (Traits::scaled_rows) {
+          widen_scaled_tile<Traits, warps>(from, storage.k_scales.all[raw.stage()], to, warp);
+        } else {
+          widen_tile<warps, ahead>(from, to, warp);
+        }
       });
     }
   }
@@ -48,6 +90,8 @@ ATTNJIT_INLINE void convert(int warp, Storage<Traits>& storage) {
     convert_blocks(storage, raw, ring, [&](auto& from, auto& to) {
       if constexpr (is_quantised<typename Traits::PvOperand>) {
         transpose_tile<warps, ahead>(from, to, warp);
+      } else if constexpr (Traits::scaled_rows) {
+        widen_scaled_tile<Traits, warps>(from, storage.v_scales.all[raw.stage()], to, warp % warps);
       } else {
         widen_tile<warps, ahead>(from, to, warp % warps);
       }

@@ -5,13 +5,17 @@
 
 #include "kernels/hopper/scorer.hpp"
 #include "kernels/hopper/slice_merger.hpp"
-#include "kernels/hopper/slice_products.hpp"
+#include "kernels/hopper/slice_scales.hpp"
 
 namespace attnjit::device::hopper {
 
 template <class Traits>
 class SlicedKDecodeLoop {
   using Scores = SliceScoreLayout<Traits>;
+  using Qk = ByFormat<Traits, SliceQkProduct<Traits>, TokenQkProduct<Traits>, Fp4QkProduct<Traits>>;
+  using Pv = ByFormat<Traits, SlicePvProduct<Traits>, TokenPvProduct<Traits>, Fp4PvProduct<Traits>>;
+  /// Softmax cannot allow for the rounding of a P that is first multiplied by scales.
+  using RoundedP = Choose<is_same<Pv, TokenPvProduct<Traits>>, float, typename Traits::PvOperand>;
 
  public:
   ATTNJIT_INLINE SlicedKDecodeLoop(const ForwardParams& params, Storage<Traits>& storage, int warp)
@@ -25,6 +29,7 @@ class SlicedKDecodeLoop {
   ATTNJIT_INLINE void run() {
     for_each_tile<Traits>(params_, tiles_, [&](const Tile& tile) {
       o_.clear();
+      pv_.enter(params_, tile);
       scorer_.start_first_qk(tile, softmax_, s_);  // S = Q K^T
       ATTNJIT_NO_UNROLL
       for (int index = 0;; ++index) {
@@ -44,7 +49,7 @@ class SlicedKDecodeLoop {
     const Step step = scorer_.template finish_qk<0>(tile, index, s_);
     scorer_.modify_and_mask(tile, step, s_);
     softmax_.step(s_, index == 0, [&](const auto& factors) {
-      if (index > 0) o_.scale_rows(factors);
+      if (index > 0) pv_.rescale(o_, factors);
     });
     scorer_.drop_out(tile, step.block, s_);
   }
@@ -61,6 +66,7 @@ class SlicedKDecodeLoop {
     Fragment<typename SliceMerger<Traits>::Layout> merged;
     write_tile<Traits, 0>(params_, tile, totals, merged, [&] {
       add_pv(tile, scorer_.steps() - 1);
+      pv_.finish(o_);
       merger_.merge_outputs(params_, tile, o_, merged);
     });
   }
@@ -68,9 +74,9 @@ class SlicedKDecodeLoop {
   const ForwardParams& params_;
   typename Storage<Traits>::TileCursor tiles_;
   Fragment<Scores> s_;
-  Softmax<Scores, 8, typename Traits::PvOperand> softmax_;
-  Scorer<Traits, SliceQkProduct<Traits>> scorer_;
-  SlicePvProduct<Traits> pv_;
+  Softmax<Scores, 8, RoundedP> softmax_;
+  Scorer<Traits, Qk> scorer_;
+  Pv pv_;
   SliceMerger<Traits> merger_;
   Fragment<SliceOutputLayout<Traits>> o_;
 };

@@ -1,7 +1,8 @@
 // Copies rows of K or V that lie anywhere in a pool, by cp.async. TMA takes about as long for one
-// row as for eight, so small pages come this way.
+// row as for eight, so small pages come this way. So do rows that scales have shifted off 16 bytes.
 #pragma once
 
+#include "abi/row_format.hpp"
 #include "arch/nvidia/mma.hpp"
 #include "arch/sm90/shared_tile.hpp"
 #include "attention/kv_source.hpp"
@@ -9,8 +10,13 @@
 namespace attnjit::device::hopper {
 
 template <class Traits>
+ATTNJIT_INLINE bool gathers_words(const ForwardParams& params) {
+  return Traits::scaled_rows && !row_format<Traits>().is_mla() && !params.scales.aligned;
+}
+
+template <class Traits>
 ATTNJIT_INLINE bool gathers(const ForwardParams& params) {
-  return Traits::paged && params.pages.keys_per_copy < 8;
+  return gathers_words<Traits>(params) || (Traits::paged && params.pages.keys_per_copy < 8);
 }
 
 /// Unlike TMA, cp.async writes as a thread does. So whoever has waited for gathered rows calls this
@@ -42,15 +48,15 @@ class RowGather {
 
   /// Starts the copies to the rows of `slot` from `first_row` on. Rows that lie nowhere, and the
   /// columns that pad a row, become zeros.
-  template <class Source, class Slot>
+  template <int Bytes = 16, class Source, class Slot>
   ATTNJIT_INLINE void start(const Source& source, int first_key, const TensorRef& pool, int head,
                             Slot& slot, int first_row) const {
     ATTNJIT_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       const Origin origin = source.locate(first_key + own_row(pass), 1, entries[pass]);
       const auto* row = pool.row<typename Slot::Stored>(origin.batch, origin.row, head);
-      slot.template gather<pass_rows>(origin.batch == Source::nowhere ? nullptr : row,
-                                      first_row + pass * pass_rows);
+      slot.template gather<pass_rows, Bytes>(origin.batch == Source::nowhere ? nullptr : row,
+                                             first_row + pass * pass_rows);
     }
   }
 

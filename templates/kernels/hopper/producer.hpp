@@ -4,6 +4,7 @@
 
 #include "arch/warp_lanes.hpp"
 #include "kernels/hopper/gather.hpp"
+#include "kernels/hopper/scale_loader.hpp"
 #include "kernels/hopper/staged_bias.hpp"
 #include "kernels/hopper/storage.hpp"
 
@@ -31,9 +32,10 @@ ATTNJIT_INLINE void warm_descales(const DescaleParams& descales, const Tile& til
   if constexpr (is_quantised<typename Traits::Value>) warm(descales.v);
 }
 
-/// One lane can load K or V alone, unless there are pages to look up or a block mask to scan.
+/// One lane can load K or V alone, unless there are pages to look up, a block mask to scan, or rows
+/// that may have to be gathered.
 template <class Traits>
-inline constexpr bool loads_by_warp = Traits::paged || Traits::sparse;
+inline constexpr bool loads_by_warp = Traits::paged || Traits::sparse || Traits::scaled_rows;
 
 /// Loads K, V or both.
 template <class Traits, bool Keys, bool Values>
@@ -47,8 +49,11 @@ class BlockLoader {
         v_(storage.loaded_v()) {}
 
   ATTNJIT_INLINE void load(const Tile& tile) {
+    if constexpr (Traits::scaled_rows) {
+      if (gathers_words<Traits>(params_)) return gather<4>(tile);
+    }
     if constexpr (Traits::paged) {
-      if (gathers<Traits>(params_)) return gather(tile);
+      if (gathers<Traits>(params_)) return gather<16>(tile);
     }
     copy_boxes(tile);
   }
@@ -96,6 +101,7 @@ class BlockLoader {
 
   /// Each block is looked up while the one before it is copied. A warp that loads all three tensors
   /// lacks the registers for that, and goes through a block in stretches.
+  template <int Bytes>
   ATTNJIT_INLINE void gather(const Tile& tile) {
     constexpr bool looks_ahead = !Storage<Traits>::one_loader;
     constexpr int stretch = looks_ahead ? Traits::block_keys : warp_lanes;
@@ -124,7 +130,7 @@ class BlockLoader {
           for (int top = 0; top < Traits::block_keys; top += stretch) {
             const int first_key = step.block * Traits::block_keys + top;
             if (!looks_ahead) rows.look_up(source, first_key);
-            rows.start(source, first_key, pool, kv_head, slot, top);
+            rows.template start<Bytes>(source, first_key, pool, kv_head, slot, top);
           }
           ready.arrive_after_copies();
         });
@@ -170,11 +176,13 @@ ATTNJIT_INLINE void prefetch_first_blocks(const HopperForwardParams& params, con
 template <class Traits, bool Queries, bool Keys, bool Values>
 ATTNJIT_INLINE void load(const HopperForwardParams& params, Storage<Traits>& storage) {
   constexpr bool own_values = Values && !Traits::values_in_keys;
-  constexpr bool by_warp = loads_by_warp<Traits> && (Keys || own_values);
+  constexpr bool with_scales = Queries && Traits::scaled_rows;
+  constexpr bool by_warp = loads_by_warp<Traits> && (Keys || own_values || with_scales);
   if (!by_warp && lane_index() != 0) return;
   auto queries = storage.q();
   BlockLoader<Traits, Keys, own_values> blocks(params, storage);
-  if constexpr (Traits::split_kv && !Traits::device_lengths && !Traits::sparse)
+  [[maybe_unused]] ScaleLoader<Traits> scales(params.forward, storage);
+  if constexpr (Traits::split_kv && !Traits::device_lengths && !loads_by_warp<Traits>)
     prefetch_first_blocks<Traits, Keys, own_values>(params, storage.tiles().wait());
   // Consumers touch global memory only after these loads, so this wait covers them too.
   wait_for_previous_kernel();
@@ -188,9 +196,10 @@ ATTNJIT_INLINE void load(const HopperForwardParams& params, Storage<Traits>& sto
       warm_descales<Traits>(params.forward.descales, tiles.front());
     if constexpr (Queries && by_warp) sync_warp();
     if constexpr (Keys || own_values) blocks.load(tiles.front());
+    if constexpr (with_scales) scales.load(tiles.front());
   }
   if constexpr (Values) let_next_kernel_start();
-  if constexpr (Traits::paged) wait_for_copies();
+  if constexpr (Traits::paged || Traits::scaled_rows) wait_for_copies();
 }
 
 }  // namespace attnjit::device::hopper

@@ -128,8 +128,14 @@ class SliceMerger {
     float* row = shared_.o[warp_][Slice::first_row() + Slice::row(r)];
     ATTNJIT_UNROLL
     for (int j = 0; j < slots; j += 4) {
-      float* sixteen = row + Slice::column(j);
-      if constexpr (is_quantised<typename Traits::Value>) {
+      [[maybe_unused]] float* sixteen = row + Slice::column(j);
+      if constexpr (RowCodec<Traits>::has_nibbles) {
+        const int first = j / 8 * 8 + j / 4 % 2;
+        const int column = j / 8 * 32 + lane_index() % 4 * 8 + j / 4 % 2 * 4;
+        if (Traits::v_head_dim % 32 == 0 || column < Traits::v_head_dim)
+          *reinterpret_cast<float4*>(row + column) = {o(first), o(first + 2), o(first + 4),
+                                                      o(first + 6)};
+      } else if constexpr (is_quantised<typename Traits::Value>) {
         reinterpret_cast<float4*>(sixteen)[lane_index() % 4] = {o(j), o(j + 2), o(j + 1), o(j + 3)};
       } else {
         float2* pairs = reinterpret_cast<float2*>(sixteen) + lane_index() % 4;

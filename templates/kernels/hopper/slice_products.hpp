@@ -33,9 +33,11 @@ struct SliceScoreLayout : SliceLayout<slice_keys<Traits>> {
   }
 };
 
-/// Paired heads lie side by side.
+/// Paired heads lie side by side. Each has the columns of whole pieces of 16 bytes, or more.
 template <class Traits>
-using SliceOutputLayout = SliceLayout<Traits::tile_kv_heads * round_up(Traits::v_head_dim, 16)>;
+using SliceOutputLayout =
+    SliceLayout<Traits::tile_kv_heads *
+                round_up(Traits::v_head_dim, RowCodec<Traits>::has_nibbles ? 32 : 16)>;
 
 /// Whether row r of a lane belongs to the second of paired heads.
 template <class Traits>
@@ -46,7 +48,7 @@ ATTNJIT_INLINE bool has_second_head(const ForwardParams& params, const Tile& til
 
 template <class Traits>
 ATTNJIT_INLINE void sync_slices() {
-  sync_named<warpgroup_threads>(first_ping_pong_barrier);
+  sync_named<Traits::warpgroups * warpgroup_threads>(first_ping_pong_barrier);
 }
 
 /// S = Q K^T, for the warp's slice. S is complete when start() returns.
@@ -66,19 +68,11 @@ class SliceQkProduct : public QkProduct<Traits, SliceScoreLayout<Traits>> {
 
   /// The warps share Q, so what it needs is done once for all of them.
   ATTNJIT_INLINE void prepare_q(float sign) {
-    auto& q = this->q_.wait();
     if constexpr (widens) {
-      float (&q_units)[Traits::tile_rows] = this->storage_.slices.all[0].q_units;
-      if (const int row = thread_index() / 4; row < Traits::tile_rows) {
-        if constexpr (Base::rescales_q) q_units[row] = rewrite_in_fp16(q, row);
-        interleave_columns(q, row);
-      }
-      sync_slices<Traits>();
-      ATTNJIT_UNROLL
-      for (int r = 0; r < Layout::rows; ++r)
-        this->q_unit_[r] = q_units[Layout::first_row() + Layout::row(r)];
-    } else if constexpr (!is_quantised<Key>) {
-      if (sign == 1) return;
+      rewrite_q([](auto& q, int row) { interleave_columns(q, row); });
+    } else {
+      this->q_.wait();
+      if (is_quantised<Key> || sign == 1) return;
       if (this->warp_ == 0) Base::multiply_q(sign);
       sync_slices<Traits>();
     }
@@ -108,15 +102,41 @@ class SliceQkProduct : public QkProduct<Traits, SliceScoreLayout<Traits>> {
     this->release(s, last_of_tile);
   }
 
+ protected:
+  /// Makes Q fp16, and calls reorder(tile, row) for the order in which K's columns come.
+  template <class Reorder>
+  ATTNJIT_INLINE void rewrite_q(Reorder reorder) {
+    auto& q = this->q_.wait();
+    float (&q_units)[Traits::tile_rows] = this->storage_.slices.all[0].q_units;
+    if (const int row = thread_index() / 4; row < Traits::tile_rows) {
+      if constexpr (Base::rescales_q) q_units[row] = rewrite_in_fp16(q, row);
+      reorder(q, row);
+    }
+    sync_slices<Traits>();
+    ATTNJIT_UNROLL
+    for (int r = 0; r < Layout::rows; ++r)
+      this->q_unit_[r] = q_units[Layout::first_row() + Layout::row(r)];
+  }
+
+  /// Where this lane points in the first patch of Q, and of the slice.
+  ATTNJIT_INLINE u32 first_query() {
+    return this->q_.front().piece(lane_index() % 16, lane_index() / 16);
+  }
+  ATTNJIT_INLINE u32 first_key() {
+    const int lane = lane_index();
+    return this->k_.front().piece(this->warp_ * slice_keys<Traits> + lane / 16 * 8 + lane % 8,
+                                  lane / 8 % 2);
+  }
+
+  bool has_second_head_[Layout::rows];
+
  private:
   template <class Sums>
   ATTNJIT_INLINE void multiply(Sums& sums, int head) {
     const auto& q = this->q_.front();
     const auto& k = this->k_.front();
-    const int lane = lane_index();
-    const u32 first_query = q.piece(lane % 16, lane / 16);
-    const u32 first_key =
-        k.piece(this->warp_ * slice_keys<Traits> + lane / 16 * 8 + lane % 8, lane / 8 % 2);
+    const u32 first_query = this->first_query();
+    const u32 first_key = this->first_key();
     ATTNJIT_UNROLL
     for (auto& sum : sums) sum = 0;
     uint4 patches[slice_keys<Traits> / 16];
@@ -143,8 +163,6 @@ class SliceQkProduct : public QkProduct<Traits, SliceScoreLayout<Traits>> {
       return {left, right};
     }
   }
-
-  bool has_second_head_[Layout::rows];
 };
 
 /// O += P V, for the warp's slice. With an 8-bit V, every sixteen columns of O come as the eight
@@ -157,15 +175,34 @@ class SlicePvProduct {
   using Layout = SliceOutputLayout<Traits>;
   static constexpr int steps = slice_keys<Traits> / 16;
   static constexpr int columns = Traits::tile_kv_heads * Traits::v_head_dim;
-  static constexpr int patches = ceil_div(columns * int{sizeof(Value)}, 32);
+  static constexpr int patches =
+      ceil_div(row_format<Traits>().bytes(columns) * int{sizeof(Value)}, 32);
 
  public:
   ATTNJIT_INLINE SlicePvProduct(Storage<Traits>& storage, int warp)
-      : v_(storage.v()), warp_(warp) {}
+      : storage_(storage), v_(storage.v()), warp_(warp) {}
+
+  /// Between these two, O may be in a unit of the product's own.
+  ATTNJIT_INLINE void enter(const ForwardParams& /*params*/, const Tile& /*tile*/) {}
+  ATTNJIT_INLINE void finish(Fragment<Layout>& /*o*/) const {}
+
+  ATTNJIT_INLINE void rescale(Fragment<Layout>& o, const float (&factors)[Layout::rows]) {
+    o.scale_rows(factors);
+  }
 
   ATTNJIT_INLINE void clear_v_from(int row) { clear_v_rows<Traits>(v_, row, warp_); }
 
-  ATTNJIT_INLINE void add(const Fragment<Scores>& unrounded, Fragment<Layout>& o) {
+  ATTNJIT_INLINE void add(const Fragment<Scores>& p, Fragment<Layout>& o) {
+    for_each_patch(p, [&](int /*key*/, int patch, const uint4& weights, const uint4& m) {
+      add_piece(o, 2 * patch, weights, m.x, m.y);
+      add_piece(o, 2 * patch + 1, weights, m.z, m.w);
+    });
+  }
+
+ protected:
+  /// Waits for V, calls visit(first key, patch, their P, their V) over the slice, and frees V.
+  template <class Visit>
+  ATTNJIT_INLINE void for_each_patch(const Fragment<Scores>& unrounded, Visit visit) {
     u32 p[steps][4];
     Scores::template to_operand<Operand>(unrounded.values, p);
     const auto& v = v_.wait();
@@ -175,14 +212,19 @@ class SlicePvProduct {
       const uint4 weights{p[step][0], p[step][1], p[step][2], p[step][3]};
       ATTNJIT_UNROLL
       for (int patch = 0; patch < patches; ++patch) {
-        const uint4 m = load_matrices<true>(v.stepped(first, patch / 4, step * 16, patch % 4 * 2));
-        add_piece(o, 2 * patch, weights, m.x, m.y);
-        add_piece(o, 2 * patch + 1, weights, m.z, m.w);
+        visit(step * 16, patch, weights,
+              load_matrices<true>(v.stepped(first, patch / 4, step * 16, patch % 4 * 2)));
       }
     }
     sync_warp();
     v_.pop();
   }
+
+  /// Those of the block that is next.
+  ATTNJIT_INLINE auto& scales() const { return storage_.v_scales.all[v_.stage()]; }
+
+  Storage<Traits>& storage_;
+  typename Storage<Traits>::VCursor v_;
 
  private:
   /// Takes 16 bytes of V's columns, of which a lane has two `early` keys and two `late` ones.
@@ -199,7 +241,6 @@ class SlicePvProduct {
     }
   }
 
-  typename Storage<Traits>::VCursor v_;
   int warp_;
 };
 

@@ -6,6 +6,7 @@
 #include "attention/block_iterator.hpp"
 #include "attention/softmax.hpp"
 #include "kernels/hopper/pipeline.hpp"
+#include "kernels/hopper/scale_tile.hpp"
 
 namespace attnjit::device::hopper {
 
@@ -43,20 +44,26 @@ template <class Traits>
 struct Storage {
   static constexpr int stages = Traits::kv_stages;
   static constexpr int raw_stages = max(Traits::raw_stages, 1);
+  static constexpr int loaded_stages = Traits::sliced_k ? stages : raw_stages;
+  static constexpr int scale_stages = Traits::scaled_rows ? loaded_stages : 0;
   static constexpr int keys = Traits::block_keys;
   using PvOperand = typename Traits::PvOperand;
   using QTile = SharedTile<typename Traits::Element, Traits::tile_rows, Traits::head_dim>;
   template <class Stored>
   using Loaded = Choose<Traits::widened_first, typename Traits::Element, Stored>;
   using RawKTile = SharedTile<Loaded<typename Traits::Key>, keys,
-                              Traits::tile_kv_heads * Traits::head_dim, Traits::kv_swizzle>;
-  using RawVTile = SharedTile<Loaded<typename Traits::Value>, keys,
-                              Traits::tile_kv_heads * Traits::v_head_dim, Traits::kv_swizzle>;
+                              Traits::tile_kv_heads * row_format<Traits>().bytes(Traits::head_dim),
+                              Traits::kv_swizzle>;
+  using RawVTile =
+      SharedTile<Loaded<typename Traits::Value>, keys,
+                 Traits::tile_kv_heads * row_format<Traits>().bytes(Traits::v_head_dim),
+                 Traits::kv_swizzle>;
   using ConvertedVTile =
       Choose<is_quantised<PvOperand>,
              SharedTile<typename Traits::Value, ceil_div(Traits::v_head_dim, 64) * 64, keys>,
-             SharedTile<fp16, keys, Traits::v_head_dim>>;
-  using KTile = Choose<Traits::converts_keys, SharedTile<fp16, keys, Traits::head_dim>, RawKTile>;
+             SharedTile<PvOperand, keys, Traits::v_head_dim>>;
+  using KTile = Choose<Traits::converts_keys,
+                       SharedTile<typename Traits::QkOperand, keys, Traits::head_dim>, RawKTile>;
   using VTile = Choose<Traits::values_in_keys, KTile,
                        Choose<Traits::converts_values, ConvertedVTile, RawVTile>>;
   using BiasTile = SharedTile<u16, Traits::tile_rows, keys * sizeof(typename Traits::Bias) / 2>;
@@ -90,6 +97,10 @@ struct Storage {
   Slots<VTile, Traits::values_in_keys ? 0 : stages> v_slots;
   Slots<Handover<Traits::block_keys>, Traits::wide_head ? 1 : 0> handover_slots;
   [[no_unique_address]] Slots<Slices, Traits::sliced_k ? 1 : 0> slices;
+  /// These share the barriers of the rings that K and V are loaded into.
+  [[no_unique_address]] Slots<ScaleTile<Traits, Traits::head_dim>, scale_stages> k_scales;
+  [[no_unique_address]] Slots<ScaleTile<Traits, Traits::v_head_dim>,
+                              Traits::values_in_keys ? 0 : scale_stages> v_scales;
   Tile tile_slots[4];
   Step k_steps[stages];  ///< Under a block mask, what each K slot holds.
   RingBarriers<4> tile_barriers;
@@ -104,7 +115,8 @@ struct Storage {
 
   ATTNJIT_INLINE void init(bool gathers) {
     // A warp that gathers arrives once for each lane's copies, and once more as it does for TMA.
-    const int loads = gathers ? warp_lanes + 1 : 1;
+    // Each lane that copies scales arrives too.
+    const int loads = (gathers ? warp_lanes + 1 : 1) + (Traits::scaled_rows ? warp_lanes : 0);
     tile_barriers.init(1, consumer_warps + loader_warps + converter_warps);
     q_barriers.init(1, scoring_warps);
     k_barriers.init(Traits::converts_keys ? sharing_warps : loads + (Traits::stages_bias ? 1 : 0),

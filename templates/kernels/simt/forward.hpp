@@ -49,7 +49,7 @@ class Loop {
       pipeline_.drop_out(tile_, step.block, s);
       // O += P V
       storage_.products.add_weighted_rows(
-          s, params_.v, [&](int key) { return kv_row<Value>(params_.v, key); },
+          s, params_.v, [&](int key) { return kv_row<Value>(params_.v, params_.scales.v, key); },
           {first_column_, Traits::v_head_dim}, o);
     }
     const auto totals = softmax.finish();
@@ -88,7 +88,16 @@ class Loop {
 
   /// A key's row of K or V; null if it is not to be read.
   template <class Stored>
-  ATTNJIT_INLINE const Stored* kv_row(const TensorRef& tensor, int key) const {
+  ATTNJIT_INLINE auto kv_row(const TensorRef& tensor, const TensorRef& scales, int key) const {
+    if constexpr (Traits::scaled_rows) {
+      return ScaledRow<Traits>{row_of<u8>(tensor, key), row_of<u8>(scales, key)};
+    } else {
+      return row_of<Stored>(tensor, key);
+    }
+  }
+
+  template <class Stored>
+  ATTNJIT_INLINE const Stored* row_of(const TensorRef& tensor, int key) const {
     const Origin place = storage_.keys[key];
     return place.batch == KvSource<Traits>::nowhere
                ? nullptr
@@ -101,8 +110,9 @@ class Loop {
       return row.is_query() ? row.address<Element>(params_.q) : nullptr;
     };
     return storage_.products.multiply_rows(
-        params_.q, query_row, params_.k, [&](int key) { return kv_row<Key>(params_.k, key); },
-        Traits::head_dim, is_quantised<Key> ? 1 : params_.score.sign);
+        params_.q, query_row, params_.k,
+        [&](int key) { return kv_row<Key>(params_.k, params_.scales.k, key); }, Traits::head_dim,
+        is_quantised<Key> ? 1 : params_.score.sign);
   }
 
   ATTNJIT_INLINE void write(const Epilogue<Traits, OutputLayout>& epilogue,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arch/row_lanes.hpp"
+#include "arch/scaled_row.hpp"
 #include "attention/tile.hpp"
 #include "core/fragment.hpp"
 
@@ -26,6 +27,17 @@ struct Layout : RowLanes<row_lanes> {
 /// A matrix in shared memory. The spare column spreads each column over the banks.
 template <int Rows, int Columns>
 using Staged = float[Rows][Columns + 1];
+
+template <class Element>
+ATTNJIT_INLINE float value_at(const Element* row, const TensorRef& tensor, int column) {
+  return row != nullptr ? widen(row[column * tensor.column_stride]) : 0;
+}
+
+template <class Traits>
+ATTNJIT_INLINE float value_at(const ScaledRow<Traits>& row, const TensorRef& /*tensor*/,
+                              int column) {
+  return row.data != nullptr ? row.at(column) : 0;
+}
 
 /// This object lies in shared memory. A source is a function that gives the address of a row of its
 /// tensor, or null for a row of zeros.
@@ -79,11 +91,10 @@ class Products {
                                    Interval columns, Source source, float factor = 1) {
     constexpr int width = PaddedColumns - 1;
     for (int i = thread_index(); i < Rows * width; i += Traits::threads) {
-      const auto* row = source(i / width);
+      const auto row = source(i / width);
       const int column = columns.begin + i % width;
-      const bool present = row != nullptr && column < columns.end;
       staged[i / width][i % width] =
-          present ? factor * widen(row[column * tensor.column_stride]) : 0;
+          column < columns.end ? factor * value_at(row, tensor, column) : 0;
     }
   }
 

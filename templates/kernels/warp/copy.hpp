@@ -1,6 +1,7 @@
 // Brings rows of Q, K or V into shared memory, while the warps work on something else.
 #pragma once
 
+#include "arch/scaled_row.hpp"
 #include "attention/kv_source.hpp"
 #include "kernels/warp/layout.hpp"
 
@@ -10,7 +11,13 @@ namespace attnjit::device::warp {
 struct SourceRow {
   const void* data;
   bool present;
+  const void* scales = nullptr;
+  bool aligned = true;  ///< Only a row with scales may lack alignment to 16 bytes.
 };
+
+/// What RowCopy takes as the source of K or V.
+template <class Traits, class Element>
+using StoredAs = Choose<Traits::scaled_rows, ScaledRun<Traits>, Element>;
 
 /// Each warp copies a band of the tile's rows, 16 bytes a lane, by cp.async where it can. What must
 /// be widened passes through registers, as does everything on a GPU without cp.async. Columns past
@@ -20,7 +27,8 @@ class RowCopy {
   using Element = typename Tile::Element;
   static constexpr bool widens = !is_same<Source, Element>;
   static constexpr bool direct = Traits::QkUnit::copies_async && !widens;
-  static constexpr int piece = 16 / sizeof(Source);
+  static constexpr bool scaled = is_same<Source, ScaledRun<Traits>>;
+  static constexpr int piece = scaled ? RowFormat::run : 16 / sizeof(Source);
   static constexpr int pieces = Tile::columns / piece;
   static constexpr int band = Tile::rows / Warps<Traits>::count;
   static constexpr int across = max(pieces % 8 == 0 ? 8 : 4, warp_lanes / band);
@@ -48,6 +56,11 @@ class RowCopy {
           const int offset =
               Tile::View::offset(first_row(), own_column()) + Tile::View::offset(row, column);
           Traits::QkUnit::copy_async(&tile, offset, own + column / piece, reads);
+        } else if constexpr (scaled) {
+          const ScaledRow<Traits> stored{static_cast<const u8*>(source.data),
+                                         static_cast<const u8*>(source.scales)};
+          held_[row / down][pass] =
+              reads ? stored.load(column + own_column(), source.aligned) : Source{};
         } else {
           Words<4>& held = held_[row / down][pass] = {};
           if (reads) held = own[column / piece];
@@ -74,7 +87,7 @@ class RowCopy {
       for (int row = 0; row < band; row += down) {
         for_each_pass([&](int pass, int column) {
           tile.from(first_row(), own_column()).template words<widens ? 8 : 4>(row, column) =
-              widened(held_[row / down][pass]);
+              widened(held_[row / down][pass], column);
         });
       }
     }
@@ -98,8 +111,10 @@ class RowCopy {
     }
   }
 
-  ATTNJIT_INLINE static auto widened(const Words<4>& narrow) {
-    if constexpr (widens) {
+  ATTNJIT_INLINE static auto widened(const auto& narrow, [[maybe_unused]] int column) {
+    if constexpr (scaled) {
+      return narrow.template widened<Element>(column + own_column());
+    } else if constexpr (widens) {
       Words<8> wide;
       ATTNJIT_UNROLL
       for (int i = 0; i < 8; i += 2) {
@@ -113,7 +128,7 @@ class RowCopy {
     }
   }
 
-  Words<4> held_[direct ? 1 : band / down][passes];
+  Choose<scaled, Source, Words<4>> held_[direct ? 1 : band / down][passes];
 };
 
 /// Reads Q straight from global memory, with the interface of a tile in shared memory. It serves
@@ -161,7 +176,30 @@ class KeyBand {
       page_ = KvSource<Traits>(params, tile.sequence).locate(key, 1);
   }
 
-  /// Returns the function by which RowCopy::start() locates the rows of K or V.
+  /// These two return the function by which RowCopy::start() locates the rows.
+  ATTNJIT_INLINE auto k_rows(const ForwardParams& params, const Tile& tile) const {
+    return with_scales(rows<typename Traits::Key>(params.k, tile), params, params.scales.k, tile);
+  }
+
+  ATTNJIT_INLINE auto v_rows(const ForwardParams& params, const Tile& tile) const {
+    return with_scales(rows<typename Traits::Value>(params.v, tile), params, params.scales.v, tile);
+  }
+
+ private:
+  template <class Locate>
+  ATTNJIT_INLINE auto with_scales(Locate locate, const ForwardParams& params,
+                                  const TensorRef& scales, const Tile& tile) const {
+    if constexpr (Traits::scaled_rows) {
+      return [locate, locate_scales = rows<u8>(scales, tile), &params](int own, int more) {
+        const SourceRow row = locate(own, more);
+        return SourceRow{row.data, row.present, locate_scales(own, more).data,
+                         params.scales.aligned};
+      };
+    } else {
+      return locate;
+    }
+  }
+
   template <class Element>
   ATTNJIT_INLINE auto rows(const TensorRef& tensor, const Tile& tile) const {
     if constexpr (Traits::paged) {
@@ -180,7 +218,6 @@ class KeyBand {
     }
   }
 
- private:
   ATTNJIT_INLINE int first_key() const {
     return block_ * Traits::block_keys + Warps<Traits>::own() * size;
   }

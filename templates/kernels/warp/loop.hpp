@@ -45,8 +45,7 @@ class Loop {
     Step next = blocks.next();
     KeyBand<Traits> band(params_, tile_, next.block);
     start_k(band, 0);
-    if constexpr (Traits::one_block)
-      v_copy_.start(v(0), band.template rows<Value>(params_.v, tile_));
+    if constexpr (Traits::one_block) v_copy_.start(v(0), band.v_rows(params_, tile_));
     load_q([&] {
       const int first_row = Warps<Traits>::first_row();
       pipeline_.enter(tile_, {first_row, first_row + Warps<Traits>::rows}, softmax_);
@@ -58,7 +57,7 @@ class Loop {
       const Step step = next;
       const bool last = index + 1 == steps;
       // The rows' addresses are worked out before each barrier, under the products.
-      const auto v_rows = band.template rows<Value>(params_.v, tile_);
+      const auto v_rows = band.v_rows(params_, tile_);
       k_copy_.finish(k(index));
       sync_cta();
       if constexpr (!Traits::values_in_keys && !Traits::spreads_copies && !Traits::one_block)
@@ -75,7 +74,7 @@ class Loop {
       Fragment<Scores> s = qk_.multiply(k(index), spread(v_copy_, v(index), v_rows));
 
       if constexpr (!Traits::values_in_keys && !Traits::one_block) {
-        const auto k_rows = band.template rows<Key>(params_.k, tile_);
+        const auto k_rows = band.k_rows(params_, tile_);
         if constexpr (Traits::splits_terms) storage_.shares.put(s);
         v_copy_.finish(v(index));
         sync_cta();
@@ -88,8 +87,7 @@ class Loop {
       softmax_.step(s, false, [&](const auto& factors) { o.scale_rows(factors); });  // S becomes P
       pipeline_.drop_out(tile_, step.block, s);
       // O += P V. The last step copies its own K again, which costs less than a branch here.
-      add_pv<Traits>(s, v(index), o,
-                     spread(k_copy_, k(index + 1), band.template rows<Key>(params_.k, tile_)));
+      add_pv<Traits>(s, v(index), o, spread(k_copy_, k(index + 1), band.k_rows(params_, tile_)));
     }
     if constexpr (Traits::spreads_copies) k_copy_.finish(k(steps));
     write(o);
@@ -110,7 +108,7 @@ class Loop {
   }
 
   ATTNJIT_INLINE void start_k(const KeyBand<Traits>& band, int index) {
-    k_copy_.start(k(index), band.template rows<Key>(params_.k, tile_));
+    k_copy_.start(k(index), band.k_rows(params_, tile_));
   }
 
   /// Returns what a product calls between its operands, to start a copy part by part and early
@@ -165,8 +163,8 @@ class Loop {
   const ForwardParams& params_;
   Shared& storage_;
   const Tile& tile_;
-  RowCopy<Traits, Key, Traits::head_dim, typename Shared::Keys> k_copy_;
-  RowCopy<Traits, Value, Traits::v_head_dim, typename Shared::Values> v_copy_;
+  RowCopy<Traits, StoredAs<Traits, Key>, Traits::head_dim, typename Shared::Keys> k_copy_;
+  RowCopy<Traits, StoredAs<Traits, Value>, Traits::v_head_dim, typename Shared::Values> v_copy_;
   QkProduct<Traits> qk_;
   ScorePipeline<Traits, Scores, WarpLanes> pipeline_;
   Softmax<Scores, headroom, typename Traits::PvUnit::Element> softmax_;

@@ -31,6 +31,7 @@ struct PlainFlags {
     command.add_option("--score-mod", forward.mods.score, "C++ that returns a new score");
     command.add_option("--mask-mod", forward.mods.mask, "C++ that returns whether a key is seen");
     command.add_flag("--rotary-interleaved", forward.append.rotary.interleaved, "Rotate pairs of neighbours, not one column from each half");
+    command.add_option("--kv-format", forward.scales.format, "A cache with scales: token_scales, nvfp4, mla_656, mla_584 or mla_528");
     command.add_option("--dropout", forward.dropout.rate, "The share of the weights to drop");
     command.add_option("--score-mod-derivative", backward.score_mod_derivative, "C++ that returns the derivative of the score_mod by its score");
     command.add_flag("--deterministic", backward.deterministic, "Repeated gradients have the same bits");

@@ -12,6 +12,7 @@ constexpr double max_elements = 1 << 30;
 CallOptions options_for(const Spec& spec, const Workload& workload) {
   CallOptions call;
   call.dtype = dtype_names.of(spec.dtype);
+  if (spec.has_scaled_rows()) call.plain.forward.scales.format = kv_format_names.of(spec.kv_format);
   call.kv_dtype = dtype_names.of(spec.k_dtype());
   call.v_dtype = dtype_names.of(spec.v_dtype());
   call.out_dtype = dtype_names.of(spec.out_dtype());

@@ -53,7 +53,7 @@ def splits(kind: Kind, flat: Flat, results: dict[str, torch.Tensor]) -> bool:
     if rows is None or any(re.search(rf"\b{kind}\b", flat.get(mod, "")) for mod in _MODS):
         return False
     if kind == "head":
-        return True
+        return "k_scales" not in flat  # Their rank does not tell where their heads are.
     names = [name.partition(".")[0] for name in (*tensors_in(flat), *results)]
     return rows.dim() == 4 and all(name in _SPLIT_BY_BATCH for name in names)
 

@@ -51,11 +51,11 @@ class TorchTensors:
             if "heads_first" in call or "out_like_q" in call:
                 return _laid_out_like(q, v.shape[-1], dtype)
             # torch takes longer to parse a shape than to allocate.
-            if dtype == q_dtype and q.shape[-1] == v.shape[-1]:
+            if dtype == q_dtype and q.shape[-1] == v.shape[-1] and "kv_format" not in call:
                 return torch.empty_like(q, memory_format=torch.contiguous_format)
         else:
             check_dtype("out_dtype", dtype, out)
-        return q.new_empty(size=_launch.output_shape(q, v), dtype=dtype) if out is None else out
+        return q.new_empty(size=_launch.output_shape(call), dtype=dtype) if out is None else out
 
     def empty(self, beside: torch.Tensor, shape: int | tuple[int, ...], dtype: str) -> torch.Tensor:
         size = (shape,) if isinstance(shape, int) else shape

@@ -64,7 +64,7 @@ class _Outlines:
         return 0
 
     def output(self, call: Call) -> Any:
-        return jax.ShapeDtypeStruct(output_shape(call["q"], call["v"]), call["q"].dtype)
+        return jax.ShapeDtypeStruct(output_shape(call), call["q"].dtype)
 
     def empty(self, _beside: Any, shape: int | tuple[int, ...], dtype: str) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype)

@@ -1,0 +1,45 @@
+// The scales of one block's K or V in shared memory.
+#pragma once
+
+#include "arch/scaled_row.hpp"
+#include "arch/sm90/shared_moves.hpp"
+#include "arch/sm90/sync.hpp"
+
+namespace attnjit::device::hopper {
+
+/// A key has whole words for each of the tile's KV heads. What pads them is zero.
+template <class Traits, int Columns>
+struct alignas(16) ScaleTile {
+  static constexpr int bytes = row_format<Traits>().scale_bytes(Columns);
+  static constexpr int head_words = ceil_div(bytes, 4);
+
+  u32 words[Traits::block_keys][Traits::tile_kv_heads * head_words];
+
+  /// Starts to copy one key's scales, or to write zeros without reading any.
+  ATTNJIT_INLINE void copy(int key, const u8* scales, i64 head_stride, bool reads) {
+    ATTNJIT_UNROLL
+    for (int i = 0; i < Traits::tile_kv_heads * head_words; ++i) {
+      const int first = i % head_words * 4;
+      const u8* source = scales + i / head_words * head_stride + first;
+      if constexpr (bytes % 4 == 0) {
+        gather_piece<4>(shared_address(&words[key][i]), reinterpret_cast<u64>(source), reads);
+      } else {
+        u32 word = 0;
+        ATTNJIT_UNROLL
+        for (int j = 0; j < min(bytes - first, 4); ++j) word |= reads ? u32{source[j]} << 8 * j : 0;
+        words[key][i] = word;
+      }
+    }
+  }
+
+  /// Each lane of the warp that copies calls this after its keys.
+  ATTNJIT_INLINE static void publish(Barrier& ready) {
+    if constexpr (bytes % 4 == 0) {
+      ready.arrive_after_copies();
+    } else {
+      ready.arrive();
+    }
+  }
+};
+
+}  // namespace attnjit::device::hopper
