@@ -1,5 +1,6 @@
 #include "families/params.hpp"
 
+#include "families/stored_ds.hpp"
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -184,9 +185,8 @@ device::BackwardParams pack_backward(const BackwardCall& call, const Pass& pass)
                                 .aligned = std::ranges::all_of(call.matrices(), moves_whole),
                                 .deterministic = call.deterministic,
                                 .split = {},
-                                .round = {},
+                                .round = whole_round(forward, pass.rounds),
                                 .d_mod_inputs = {}};
-  params.round.kv_heads = forward.kv_heads();
   for (std::size_t i = 0; i < call.d_mod_inputs.size(); ++i) {
     const View& gradient = call.d_mod_inputs[i];
     params.d_mod_inputs[i] = {static_cast<float*>(gradient.data),

@@ -15,11 +15,16 @@ namespace attnjit {
 struct Rounds {
   int kv_heads = 0;  ///< The most that a round takes. With 0, the one round takes them all.
   int turns = 1;     ///< Rounds with the same heads take a sequence's tiles of queries in turn.
+  /// They take only the sequences that have so many keys.
+  int min_keys = 0, max_keys = View::max_extent;
 
   int kv_heads_of(const Call& call) const { return kv_heads > 0 ? kv_heads : call.kv_heads(); }
   int count(const Call& call) const {
     return kv_heads > 0 ? (call.kv_heads() + kv_heads - 1) / kv_heads * turns : 1;
   }
+
+  /// Whether the sequences above `max_k` are left to another pass.
+  bool trust_max_k() const { return max_keys < View::max_extent; }
 
   bool operator==(const Rounds&) const = default;
 };

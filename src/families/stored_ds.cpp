@@ -8,10 +8,10 @@ namespace {
 
 using device::ceil_div;
 
-/// The most blocks of keys that visit a tile of queries. It does not trust `max_k`, since a call
-/// that understates that must still be right.
-int slab_blocks(const Call& call, const Traits& backward) {
-  const int all = ceil_div(call.k.shape[row_axis], backward.block_keys);
+/// The most blocks of keys that visit a tile of queries.
+int slab_blocks(const Call& call, const Traits& backward, Rounds rounds = {}) {
+  const int all =
+      ceil_div(std::min<int>(call.k.shape[row_axis], rounds.max_keys), backward.block_keys);
   const Spec& spec = call.spec;
   if (spec.mask != MaskKind::window || spec.tree_mask || spec.bidirectional_ranges) return all;
   const std::int64_t keys = band_width(call.mask) + backward.tile_rows;
@@ -22,10 +22,29 @@ std::int64_t head_slabs(const Call& call, const Traits& backward, int turns) {
   return cut_backward_tiles(call, turns * backward.tile_rows).count / call.heads();
 }
 
-std::size_t kv_head_bytes(const Call& call, const Traits& backward, int turns) {
-  const double bytes = static_cast<double>(head_slabs(call, backward, turns)) * call.group() *
-                       slab_blocks(call, backward) * device::stored_d_s_bytes;
+std::size_t kv_head_bytes(const Call& call, const Traits& backward, Rounds rounds = {}) {
+  const double bytes = static_cast<double>(head_slabs(call, backward, rounds.turns)) *
+                       call.group() * slab_blocks(call, backward, rounds) *
+                       device::stored_d_s_bytes;
   return static_cast<std::size_t>(std::min(bytes, 0x1p60));
+}
+
+std::optional<Rounds> fit_rounds(const Call& call, const Traits& backward, std::size_t room,
+                                 int max_keys) {
+  Rounds rounds{.kv_heads = 1, .max_keys = max_keys};
+  const std::size_t whole = kv_head_bytes(call, backward, rounds);
+  if (whole <= room) {
+    const auto most = static_cast<int>(std::min<std::size_t>(room / whole, call.kv_heads()));
+    rounds.kv_heads = ceil_div(call.kv_heads(), ceil_div(call.kv_heads(), most));
+    return rounds;
+  }
+  const std::size_t max_turns =
+      std::min(ceil_div(call.q.shape[row_axis], backward.tile_rows), 1 << 12);
+  for (std::size_t turns = (whole + room - 1) / room; turns <= max_turns; ++turns) {
+    rounds.turns = static_cast<int>(turns);
+    if (kv_head_bytes(call, backward, rounds) <= room) return rounds;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -40,18 +59,10 @@ std::size_t round_bytes(const Call& call, const Traits& backward) {
 
 std::optional<Rounds> plan_rounds(const Call& call, const Traits& backward, std::size_t room) {
   if (call.q.empty() || call.k.empty()) return std::nullopt;
-  const std::size_t whole = kv_head_bytes(call, backward, 1);
-  if (whole <= room) {
-    const auto most = static_cast<int>(std::min<std::size_t>(room / whole, call.kv_heads()));
-    return Rounds{ceil_div(call.kv_heads(), ceil_div(call.kv_heads(), most))};
-  }
-  const std::size_t max_turns =
-      std::min(ceil_div(call.q.shape[row_axis], backward.tile_rows), 1 << 12);
-  for (std::size_t turns = (whole + room - 1) / room; turns <= max_turns; ++turns) {
-    if (kv_head_bytes(call, backward, static_cast<int>(turns)) <= room)
-      return Rounds{1, static_cast<int>(turns)};
-  }
-  return std::nullopt;
+  const auto sure = fit_rounds(call, backward, room, View::max_extent);
+  if (call.batch.max_k >= call.k.shape[row_axis]) return sure;
+  const auto trusting = fit_rounds(call, backward, room, std::max(call.batch.max_k, 1));
+  return trusting && (!sure || trusting->count(call) < sure->count(call)) ? trusting : sure;
 }
 
 /// Times count steps of one CTA, with the products of both kernels. They are from an H200.
@@ -78,28 +89,38 @@ bool do_rounds_pay(const Call& call, const Traits& backward, Rounds rounds) {
 }
 
 std::size_t stored_ds_bytes(const Call& call, const Traits& backward, Rounds rounds) {
-  return cache_line_bytes + rounds.kv_heads * kv_head_bytes(call, backward, rounds.turns);
+  return cache_line_bytes + rounds.kv_heads * kv_head_bytes(call, backward, rounds);
 }
 
 std::size_t max_stored_ds_bytes(const Call& call, const Traits& backward) {
   const std::size_t room = round_bytes(call, backward);
-  const std::size_t one = std::min(kv_head_bytes(call, backward, 1), room);
+  const std::size_t one = std::min(kv_head_bytes(call, backward), room);
   return cache_line_bytes + std::min(call.kv_heads() * one, room);
+}
+
+device::Round whole_round(const Call& call, Rounds rounds) {
+  device::Round round{};
+  round.kv_heads = call.kv_heads();
+  round.min_keys = rounds.min_keys;
+  round.max_keys = rounds.max_keys;
+  return round;
 }
 
 device::Round pack_round(const Dispatch& dispatch, char* d_s) {
   const Call& call = dispatch.job.call;
   const Traits& traits = dispatch.pass.traits;
-  const auto [kv_heads, turns] = dispatch.pass.rounds;
+  const auto [kv_heads, turns, min_keys, max_keys] = dispatch.pass.rounds;
   const int first = dispatch.round / turns * kv_heads;
   return {.first_kv_head = first,
           .kv_heads = std::min(kv_heads, call.kv_heads() - first),
+          .min_keys = min_keys,
+          .max_keys = max_keys,
           .turns = device::Divisor::of(turns),
           .turn = dispatch.round % turns,
           .turn_queries = device::Divisor::of(turns * traits.tile_rows),
           .d_s = next_cache_line(d_s),
           .head_slabs = static_cast<int>(head_slabs(call, traits, turns)),
-          .slab_blocks = slab_blocks(call, traits)};
+          .slab_blocks = slab_blocks(call, traits, dispatch.pass.rounds)};
 }
 
 }  // namespace attnjit

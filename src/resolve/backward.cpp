@@ -53,6 +53,13 @@ std::optional<BackwardPick> storing(const Call& call, const FamilyChoice& choice
   return BackwardPick{*std::move(pick), parts, *rounds};
 }
 
+/// Rounds that trust `max_k` share the call with the family's usual kernel.
+std::size_t storing_workspace(const Call& call, const FamilyChoice& choice, const Traits& traits,
+                              Rounds rounds) {
+  const Traits usual = choice.family.backward(call.spec, choice.platform).traits;
+  return max_workspace(call, traits) + (rounds.trust_max_k() ? max_workspace(call, usual) : 0);
+}
+
 }  // namespace
 
 std::vector<Traits> list_whole_sums(const Spec& spec, const FamilyChoice& choice, bool is_fastest) {
@@ -69,8 +76,12 @@ std::vector<Traits> list_whole_sums(const Spec& spec, const FamilyChoice& choice
 std::size_t max_backward_workspace(const Call& call, const FamilyChoice& choice, bool is_fastest) {
   std::size_t bytes = 0;
   for (const Traits& whole : list_whole_sums(call.spec, choice, is_fastest)) {
-    if (!whole.stores_ds || storing(call, choice, {}))
-      bytes = std::max(bytes, max_workspace(call, with_split_sums(whole).value_or(whole)));
+    const Traits largest = with_split_sums(whole).value_or(whole);
+    if (!whole.stores_ds) {
+      bytes = std::max(bytes, max_workspace(call, largest));
+    } else if (const auto stored = storing(call, choice, {})) {
+      bytes = std::max(bytes, storing_workspace(call, choice, largest, stored->rounds));
+    }
   }
   return bytes;
 }
@@ -84,13 +95,12 @@ BackwardPick pick_backward(const Call& call, bool deterministic, const FamilyCho
                            const Forced& forced) {
   if (auto small = pick_for_short_sequences(call, choice, forced)) return {*std::move(small)};
   const std::optional<std::size_t> allowance = backward_allowance(call);
-  const auto is_allowed = [&](const Traits& traits) {
-    return !allowance || max_workspace(call, traits) <= *allowance;
+  const auto has_room = [&](std::size_t bytes) {
+    return bytes <= allowance.value_or(bytes) && fits_given_workspace(call, bytes);
   };
-  const auto fits = [&](const Traits& traits) {
-    return is_allowed(traits) && fits_given_workspace(call, traits);
-  };
-  if (const auto stored = storing(call, choice, forced); stored && fits(stored->pick.traits))
+  const auto fits = [&](const Traits& traits) { return has_room(max_workspace(call, traits)); };
+  if (const auto stored = storing(call, choice, forced);
+      stored && has_room(storing_workspace(call, choice, stored->pick.traits, stored->rounds)))
     return *stored;
 
   const std::optional<Pick> faster = unordered(call, deterministic, choice);
@@ -111,7 +121,7 @@ BackwardPick pick_backward(const Call& call, bool deterministic, const FamilyCho
   if (!second || choice.obstacle) return {whole};
   const Traits lean = second->family.backward(call.spec, second->platform).traits;
   if (!fits_given_workspace(call, lean) || lean == whole.traits) return {whole};
-  if (!is_allowed(whole.traits))
+  if (allowance && max_workspace(call, whole.traits) > *allowance)
     return {{lean, "two passes spare short sequences a padded accumulator of dQ"}};
   return {{lean, "two passes need no accumulator of dQ"},
           0,

@@ -90,6 +90,12 @@ Resolution backward_pass(const Call& call, bool deterministic, FamilyChoice& cho
   Resolution resolution = in_one_pass(call, std::move(pick), tiles, choice);
   resolution.passes[0].sum_parts = sum_parts;
   resolution.passes[0].rounds = rounds;
+  if (rounds.trust_max_k()) {
+    // A call that understates max_k must still be right.
+    Traits adding = choice.family.backward(call.spec, choice.platform).traits;
+    resolution.passes.push_back(
+        {.traits = std::move(adding), .tiles = tiles, .rounds = {.min_keys = rounds.max_keys + 1}});
+  }
   if (obstacle) resolution.obstacle = std::move(obstacle);
   require_countable("k.shape", count_key_pieces(call, resolution.passes[0]));
   return resolution;

@@ -65,15 +65,18 @@ Steps plan_steps(const Job& given, const Resolution& resolution) {
     }
   };
   const auto& passes = resolution.passes;
-  add(leading_steps(resolution.traits()), passes[0]);
+  const bool trusts_max_k = passes[0].rounds.trust_max_k();
+  add(leading_steps(resolution.traits()), resolution.prepared_pass());
   // Passes run one after the other, so they share their part of the workspace.
   const std::size_t shared_from = used;
   steps.round_begin = steps.list.size();
-  for (std::size_t i = passes.size(); i-- > 0;) {
+  const auto add_own = [&](const Pass& pass) {
     used = shared_from;
-    add(own_steps(passes[i].traits), passes[i]);
-  }
+    add(own_steps(pass.traits), pass);
+  };
+  for (std::size_t i = trusts_max_k ? 1 : passes.size(); i-- > 0;) add_own(passes[i]);
   steps.round_end = steps.list.size();
+  if (trusts_max_k) add_own(passes[1]);
   add(trailing_steps, passes[0]);
   return steps;
 }
@@ -95,9 +98,12 @@ std::size_t max_workspace(const Call& call, const Traits& main) {
   return bytes;
 }
 
+bool fits_given_workspace(const Call& call, std::size_t bytes) {
+  return call.workspace.empty() || std::cmp_less_equal(bytes, call.workspace.end_byte);
+}
+
 bool fits_given_workspace(const Call& call, const Traits& main) {
-  return call.workspace.empty() ||
-         std::cmp_less_equal(max_workspace(call, main), call.workspace.end_byte);
+  return call.workspace.empty() || fits_given_workspace(call, max_workspace(call, main));
 }
 
 std::size_t largest_workspace(const Call& given, const Resolution& resolution,
@@ -108,14 +114,15 @@ std::size_t largest_workspace(const Call& given, const Resolution& resolution,
   if (main.kind == KernelKind::forward && !resolution.obstacle && !main.one_block)
     return copied_bytes(resolution) + max_workspace(call, main);
   std::size_t bytes = 0;
-  for (const FamilyChoice& choice : list_families(call.spec, main.target, forced)) {
+  const std::vector<FamilyChoice> families = list_families(call.spec, main.target, forced);
+  for (const FamilyChoice& choice : families) {
     if (!call.spec.backward) {
       const Pick plain =
           choice.family.forward(call.spec, choice.platform, ShapeClass::plain, false);
       bytes = std::max(bytes, max_workspace(call, plain.traits));
       continue;
     }
-    bytes = std::max(bytes, max_backward_workspace(call, choice, bytes == 0));
+    bytes = std::max(bytes, max_backward_workspace(call, choice, &choice == families.data()));
   }
   // Calls that would need more than this go without a split, or without an accumulator of dQ.
   if (const auto allowance = call.spec.backward ? backward_allowance(call) : std::nullopt)

@@ -36,7 +36,9 @@ bool may_use_workspace(const Call& call, const Resolution& resolution);
 /// Enough for the steps around this main kernel, in this call and smaller ones.
 std::size_t max_workspace(const Call& call, const Traits& main);
 
-/// Whether the caller's workspace, if there is one, holds all steps around this main kernel.
+/// Whether the caller's workspace, if there is one, holds so many bytes, or all steps around this
+/// main kernel.
+bool fits_given_workspace(const Call& call, std::size_t bytes);
 bool fits_given_workspace(const Call& call, const Traits& main);
 
 /// Enough for any call of the same spec with no more queries, sequences and heads, on any GPU of

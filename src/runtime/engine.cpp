@@ -187,7 +187,7 @@ void Engine::run(const Queue& queue, const Call& call, const BackwardCall* backw
     repacking->place(scratch.at(0));
   }
   const Job job = repacking ? repacking->job(given) : given;
-  Arguments arguments = pack_arguments(job, resolution.passes[0]);
+  Arguments arguments = pack_arguments(job, resolution.prepared_pass());
   const auto launch = [&](std::size_t begin, std::size_t end, int round) {
     for (std::size_t i = begin; i < end; ++i) {
       const auto& [type, pass, grid, offset] = steps.list[i];

@@ -43,6 +43,7 @@ inline constexpr int stored_d_s_bytes = 64 * 64 * 2;
 /// kernel stores dS: a round then has as much as its room holds.
 struct Round {
   int first_kv_head, kv_heads;
+  int min_keys, max_keys;  ///< It takes only the sequences that have so many.
   Divisor turns;  ///< Rounds with the same heads take a sequence's tiles of queries in turn.
   int turn;
   Divisor turn_queries;  ///< From one tile of a round to its next.

@@ -71,11 +71,13 @@ class HopperLoops : public Gpu {
   }
 
   /// Stores dS in a room so small that the call takes several rounds.
-  Rounds check_rounds(const Problem& problem, std::size_t room) {
+  Rounds check_rounds(const Problem& problem, std::size_t room, const Storage& storage = {},
+                      int max_k = 0) {
     const Upstream upstream = Upstream::random(problem, 1, false);
-    DeviceProblem device(problem, {});
-    device.add_gradients(problem, upstream, {});
+    DeviceProblem device(problem, storage);
+    device.add_gradients(problem, upstream, storage);
     runtime_.forward(device.args);
+    if (max_k > 0) device.args.lengths.max_k = max_k;
     device.poison_gradients();
     device.args.sm_margin = margins().back();
     const attnjit_forward_args forward = device.args.to_c();
@@ -287,6 +289,7 @@ TEST_CASE_METHOD(HopperLoops, "gradients match where warpgroups share 64 keys", 
   problem.q_lens = {200, 30};
   problem.kv_lens = {300, 100};
   problem.bias = Array::normal(DType::fp16, {2, 2, 200, 300}, 5);
+  problem.options.softcap = 5;
   const Traits traits = check_backward(problem, back_to_back());
   CHECK((traits.block_keys == 64 && !traits.stores_ds));
   CHECK(hopper_backward_plan(traits).stages_dq == (head_dim == 128));
@@ -296,7 +299,18 @@ TEST_CASE_METHOD(HopperLoops, "gradients match where dS is stored", "[hopper]") 
   Problem problem = Problem::random(DType::fp16, {2, 200, 300, 3, 1, 256}, causal);
   problem.q_lens = {200, 30};
   problem.kv_lens = {300, 100};
+  problem.bias = Array::normal(DType::fp16, {2, 3, 200, 300}, 5);
   CHECK(check_backward(problem, back_to_back()).stores_ds);
+}
+
+TEST_CASE_METHOD(HopperLoops, "gradients match where the room for dS follows max_k", "[hopper]") {
+  Problem problem = Problem::random(DType::fp16, {4, 130, 200, 2, 2, 136, 40}, causal);
+  problem.q_lens = {100, 130, 0, 70};
+  problem.kv_lens = {100, 200, 50, 129};
+  problem.options.softcap = 5;
+  const int max_k = GENERATE(200, 100);  // The second leaves two sequences above it.
+  constexpr std::size_t room = std::size_t{40} * device::stored_d_s_bytes;
+  CHECK(check_rounds(problem, room, back_to_back(), max_k).max_keys == max_k);
 }
 
 TEST_CASE_METHOD(HopperLoops, "gradients match where dS is stored in several rounds", "[hopper]") {

@@ -311,7 +311,9 @@ TEST_CASE("wide heads store dS in bounded rounds, unless those would leave the G
         plan_steps({call.forward, &call, 132, 132}, resolution).workspace_bytes;
     CHECK(used <= bytes);
     if (!resolution.traits().stores_ds) return 0;
-    CHECK(used < std::size_t{1200} << 20);
+    const Call& forward = call.forward;
+    const std::size_t dq_bytes = 4 * forward.total_rows() * forward.spec.head_dim;
+    CHECK(used < (std::size_t{1200} << 20) + (resolution.passes.size() - 1) * dq_bytes);
     return resolution.passes[0].rounds.count(call.forward);
   };
   CHECK(rounds(causal_training({2, 2048, 2048, 8, 8, 256})) == 1);
@@ -324,7 +326,7 @@ TEST_CASE("wide heads store dS in bounded rounds, unless those would leave the G
   CHECK(rounds(causal_training({2, 2048, 2048, 8, 8, 192, 128})) == 0);
 
   Training packed = ragged_training(64, 65'536, 2048, 256);
-  CHECK(rounds(packed) == 0);
+  CHECK(rounds(packed) == 16);
   packed.forward.mask = Mask::window(511, 0);
   CHECK(rounds(packed) > 0);
 

@@ -41,7 +41,8 @@ Report explain(const CommonOptions& common, const CallOptions& call, const std::
   add("kernel", kernel_name(traits));
   for (std::size_t i = 1; i < resolution.passes.size(); ++i) {
     const Traits& other = resolution.passes[i].traits;
-    add(other.split_kv ? "decode_kernel" : "unwidened_kernel", kernel_name(other));
+    const char* forward_role = other.split_kv ? "decode_kernel" : "unwidened_kernel";
+    add(call.backward ? "overlong_kernel" : forward_role, kernel_name(other));
   }
   add("target", traits.target.name());
   add("family", std::string(family.name()));

@@ -113,10 +113,12 @@ std::optional<Pick> HopperFamily::long_backward(const Spec& spec, Platform platf
       "each block of keys meets many queries, so their tiles are tall"};
 }
 
-/// A bias and a score_mod need each score's gradient in the warpgroup that made P.
+/// Only one number crosses from the warpgroup that makes P to the one that makes dS. It is P times
+/// the score function's slope, and its sign tells whether dropout kept it. Some features need more.
 std::optional<Pick> HopperFamily::storing_backward(const Spec& spec, Platform platform) const {
-  if (std::max(spec.head_dim, spec.v_head_dim) <= 128 || spec.bias || !spec.mods.score.empty())
-    return std::nullopt;
+  const bool needs_more = (spec.bias && spec.softcap) || !spec.mods.statements().empty() ||
+                          (spec.dropout && !spec.mods.score.empty());
+  if (std::max(spec.head_dim, spec.v_head_dim) <= 128 || needs_more) return std::nullopt;
   // At DeepSeek's dims the staggered loop is as fast, and needs less workspace.
   if (staggered(spec, platform.target)) return std::nullopt;
   return Pick{traits_of(spec, platform.target, {64, 64, true}, {.producer_registers = 40}),

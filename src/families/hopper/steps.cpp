@@ -89,10 +89,9 @@ void launch_backward(const Dispatch& dispatch) {
   const Pass& pass = dispatch.pass;
   const Traits& traits = pass.traits;
   const Driver& driver = dispatch.launcher.queue.driver;
-  if (traits.stores_ds) {
-    char* d_s = dispatch.workspace + partial_dkv_bytes(call, pass.sum_parts, pass.rounds);
-    dispatch.arguments.params.round = pack_round(dispatch, d_s);
-  }
+  char* d_s = dispatch.workspace + partial_dkv_bytes(call, pass.sum_parts, pass.rounds);
+  dispatch.arguments.params.round =
+      traits.stores_ds ? pack_round(dispatch, d_s) : whole_round(call, pass.rounds);
   device::HopperBackwardParams params{{}, {}, {}, {}, pack_backward_step(dispatch)};
   driver.map_tensor(params.q, dispatch.arguments.q, traits.tile_rows, 1, tma_chunk_bytes);
   driver.map_tensor(params.k, call.k, traits.block_keys, 1, tma_chunk_bytes);

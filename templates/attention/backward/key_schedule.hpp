@@ -16,6 +16,12 @@ struct KeyTile {
   ATTNJIT_INLINE bool is_end() const { return block < 0; }
 };
 
+template <class Traits>
+ATTNJIT_INLINE bool is_in_round(const Round& round, const Sequence& sequence) {
+  return !Traits::device_lengths ||
+         (sequence.kv_len >= round.min_keys && sequence.kv_len <= round.max_keys);
+}
+
 /// Within a sequence, KV heads go in sections, and a section's blocks go from the first to the
 /// last. Under a causal mask that is the longest work first. A head's blocks are numbered in order,
 /// so a CTA that waits only for earlier ones never waits for a block that no CTA has taken.
@@ -29,8 +35,9 @@ class KeySchedule {
   ATTNJIT_INLINE KeyTile tile(int number) {
     if constexpr (Traits::splits_sums) number = params_.split.parts.quotient(number);
     const int kv_heads = params_.round.kv_heads;
-    const auto place = cursor_.find(
-        number, [&](const Sequence& sequence) { return kv_heads * blocks_of(sequence); });
+    const auto place = cursor_.find(number, [&](const Sequence& sequence) {
+      return is_in_round<Traits>(params_.round, sequence) ? kv_heads * blocks_of(sequence) : 0;
+    });
     if (place.unit < 0) return {{}, 0, -1};
     const int blocks = blocks_of(place.sequence);
     const int section = min(ceil_div(section_blocks(), blocks), kv_heads);

@@ -31,6 +31,25 @@ ATTNJIT_INLINE float softmax_gradient(const ForwardParams& params, float weight,
   return weight * (weight < 0 ? delta : fma(d_p, params.dropout.keep_scale, -delta));
 }
 
+/// Does nothing unless the call wants the gradient of its bias.
+template <class Traits, FragmentLayout Layout>
+ATTNJIT_INLINE void add_to_d_bias(const BackwardParams& params, const Tile& tile, int block,
+                                  Fragment<Layout>& d_s) {
+  const Region& d_bias = params.d_bias;
+  if (!Traits::biased || d_bias.data == nullptr) return;
+  const int origin = block * Traits::block_keys + Layout::first_column();
+  ATTNJIT_UNROLL
+  for (int r = 0; r < Layout::rows; ++r) {
+    const Row row = lane_row<Layout>(params.forward, tile, r);
+    auto* sums =
+        d_bias.row<float>(tile.sequence.index, min(row.query(), d_bias.rows - 1), row.head());
+    d_s.for_row(r, [&](float gradient, int j) {
+      const int key = min(origin + Layout::column(j), d_bias.columns - 1);
+      if (gradient != 0) atomic_add(sums + key * d_bias.column_stride, gradient);
+    });
+  }
+}
+
 /// The rows of the layout are queries. `lse_log2` and `deltas` come from by_row().
 template <class Traits, FragmentLayout Layout>
 class ScoreGradient {
@@ -94,33 +113,26 @@ class ScoreGradient {
       if (owns) mod.add_to_inputs(d_p);
       mod.back_to_scores(d_p);
     }
-    if (Traits::biased && owns && params_.d_bias.data != nullptr) add_to_d_bias(d_p);
+    if (owns) add_to_d_bias<Traits>(params_, tile_, step_.block, d_p);
     slopes_.template back_to_product<Traits>(d_p);
   }
 
   /// For a loop in which other lanes make dS. It multiplies P by the slope of the score function,
-  /// which leaves them only softmax_gradient().
+  /// which leaves them only softmax_gradient() and add_to_d_bias().
   ATTNJIT_INLINE void fold_slopes_into(Fragment<Layout>& p) const {
-    static_assert(!Traits::biased && !Traits::score_mod, "these need the gradient on the way");
+    static_assert(!Traits::mod_gradients && !(Traits::biased && Traits::softcap),
+                  "these need the gradient on the way");
+    static_assert(!(Traits::dropout && Traits::score_mod), "a slope may change the sign of P");
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      p.for_row(r, [&](float& weight, int j) {
+        slopes_.template back_to_bias<Traits>(weight, weight, r, j);
+      });
+    }
     slopes_.template back_to_product<Traits>(p);
   }
 
  private:
-  ATTNJIT_INLINE void add_to_d_bias(Fragment<Layout>& d_s) const {
-    const Region& d_bias = params_.d_bias;
-    const int origin = step_.block * Traits::block_keys + Layout::first_column();
-    ATTNJIT_UNROLL
-    for (int r = 0; r < rows; ++r) {
-      const Row row = lane_row<Layout>(forward_, tile_, r);
-      auto* sums =
-          d_bias.row<float>(tile_.sequence.index, min(row.query(), d_bias.rows - 1), row.head());
-      d_s.for_row(r, [&](float gradient, int j) {
-        const int key = min(origin + Layout::column(j), d_bias.columns - 1);
-        if (gradient != 0) atomic_add(sums + key * d_bias.column_stride, gradient);
-      });
-    }
-  }
-
   const BackwardParams& params_;
   const ForwardParams& forward_;
   const Tile& tile_;

@@ -5,6 +5,7 @@
 #include "arch/piece.hpp"
 #include "arch/row_lanes.hpp"
 #include "arch/warp_lanes.hpp"
+#include "attention/backward/key_schedule.hpp"
 #include "attention/backward/records.hpp"
 #include "attention/schedule/ragged.hpp"
 
@@ -83,7 +84,8 @@ ATTNJIT_INLINE void start_record(const Params& params, const Tile& tile) {
   for (int index = thread_index() / lanes_in_row; index < forward.packing.queries;
        index += Traits::threads / lanes_in_row)
     start_row<Traits, Width>(params, tile, record, index);
-  if (params.workspace.dq_accum == nullptr) return;
+  if (params.workspace.dq_accum == nullptr || !is_in_round<Traits>(params.round, tile.sequence))
+    return;
   if (thread_index() == 0) *record.semaphore() = 0;
   if (!params.workspace.clears_dq_accum) return;
   for (int i = 4 * thread_index(); i < params.workspace.dq_accum_floats; i += 4 * Traits::threads)

@@ -3,6 +3,7 @@
 
 #include "arch/piece.hpp"
 #include "arch/warp_lanes.hpp"
+#include "attention/backward/key_schedule.hpp"
 #include "attention/backward/records.hpp"
 #include "attention/schedule/ragged.hpp"
 #include "kernels/hopper/backward/layout.hpp"
@@ -81,6 +82,7 @@ ATTNJIT_INLINE void backward_postprocess(const Params& params) {
   for (int number = cta_index();; number += cta_count()) {
     const Tile tile = schedule.tile(number);
     if (tile.is_end()) return;
+    if (!is_in_round<Traits>(params.round, tile.sequence)) continue;
     if constexpr (Traits::staggered) {
       write_transposed_dq<Traits>(params, tile);
     } else {

@@ -1,6 +1,7 @@
 // What a consumer warpgroup of the backward kernel holds while the queries stream past.
 #pragma once
 
+#include "kernels/backward/rows.hpp"
 #include "kernels/backward/score_gradient.hpp"
 #include "kernels/hopper/backward/dq_reducer.hpp"
 #include "kernels/hopper/backward/products.hpp"
@@ -25,27 +26,24 @@ class DkvWriter {
   ATTNJIT_INLINE void write_d_k(Fragment<Layout>& d_k) const {
     d_k.scale(params_.scale);
     if constexpr (Traits::splits_sums) return partial().write_d_k(d_k);
-    Layout::template store<Traits::head_dim>(d_k.values, keys_left<Traits>(tile_),
-                                             rows_of(params_.d_k));
+    store<Traits::head_dim>(d_k, params_.d_k);
   }
 
   template <class Layout>
   ATTNJIT_INLINE void write_d_v(Fragment<Layout>& d_v) const {
     d_v.scale(d_v_scale<Traits>(params_));
     if constexpr (Traits::splits_sums) return partial().write_d_v(d_v);
-    Layout::template store<Traits::v_head_dim>(d_v.values, keys_left<Traits>(tile_),
-                                               rows_of(params_.d_v));
+    store<Traits::v_head_dim>(d_v, params_.d_v);
   }
 
  private:
   ATTNJIT_INLINE PartialDkv<Traits> partial() const { return {params_, tile_, stretch_}; }
 
-  ATTNJIT_INLINE auto rows_of(const TensorRef& tensor) const {
-    return [&](int row) {
-      const Origin origin = tile_.sequence.kv;
-      return tensor.row<typename Traits::Element>(
-          origin.batch, origin.row + tile_.block * Traits::block_keys + row, tile_.kv_head);
-    };
+  template <int Columns, class Layout>
+  ATTNJIT_INLINE void store(const Fragment<Layout>& sums, const TensorRef& tensor) const {
+    const Rows rows = rows_of<Traits>(tensor, tile_);
+    Layout::template store<Columns>(sums.values, rows.count,
+                                    [&](int row) { return rows.at<typename Traits::Element>(row); });
   }
 
   const BackwardParams& params_;

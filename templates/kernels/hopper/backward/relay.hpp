@@ -86,6 +86,7 @@ class RelayLoop : public KeyBlock<Traits> {
         gradient = softmax_gradient<Traits>(this->params_.forward, p(r, j), gradient, delta);
       });
     }
+    add_to_d_bias<Traits>(this->params_, note.visit.tile, note.visit.step.block, d_p);
     const Rounded d_s(d_p);
     sync_warp();
     this->storage_.score_ring(now).release();

@@ -41,6 +41,7 @@ class DsLoader {
   using Visiting = VisitingBlocks<Traits>;
 
   ATTNJIT_INLINE int pairs_of(const Sequence& sequence) const {
+    if (!is_in_round<Traits>(params_.round, sequence)) return 0;
     const int m_blocks = ceil_div(sequence.q_rows, Traits::tile_rows);
     return ceil_div(tiles_in_turn(params_.round, m_blocks) * params_.forward.group, 2);
   }
