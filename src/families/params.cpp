@@ -1,6 +1,5 @@
 #include "families/params.hpp"
 
-#include "families/stored_ds.hpp"
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -9,6 +8,7 @@
 #include <utility>
 
 #include "attention/schedule/tiling.hpp"
+#include "families/stored_ds.hpp"
 
 namespace attnjit {
 namespace {

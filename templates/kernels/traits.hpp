@@ -121,6 +121,7 @@ concept HopperBackwardTraits = KernelTraits<Traits> && requires {
 
   Traits::value_columns;   // What V and dO are padded to.
   Traits::staggered;       // The warpgroups never meet, and make dQ a step late.
+  Traits::ping_pong;       // They take turns to make S and dP.
   Traits::loads_ahead;     // A step's LSE and deltas are loaded before they are needed.
   Traits::early_dp;        // dP starts before P is worked out.
   Traits::early_dv;        // dV starts before dS is worked out.

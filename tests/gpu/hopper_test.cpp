@@ -7,6 +7,7 @@
 #include "gpu/fixture.hpp"
 #include "resolve/resolve.hpp"
 #include "runtime/engine.hpp"
+#include "support/mods.hpp"
 #include "support/plans.hpp"
 
 namespace attnjit::test {
@@ -304,10 +305,13 @@ TEST_CASE_METHOD(HopperLoops, "gradients match where dS is stored", "[hopper]") 
 }
 
 TEST_CASE_METHOD(HopperLoops, "gradients match where the room for dS follows max_k", "[hopper]") {
-  Problem problem = Problem::random(DType::fp16, {4, 130, 200, 2, 2, 136, 40}, causal);
+  const Sizes sizes{4, 130, 200, 2, 2, 136, 40};
+  Problem problem = Problem::random(DType::fp16, sizes, causal);
   problem.q_lens = {100, 130, 0, 70};
   problem.kv_lens = {100, 200, 50, 129};
-  problem.options.softcap = 5;
+  Spec with_mod{.backward = true};
+  add_score_mod(with_mod);
+  problem.mods = host_mods(with_mod, sizes, 1);
   const int max_k = GENERATE(200, 100);  // The second leaves two sequences above it.
   constexpr std::size_t room = std::size_t{40} * device::stored_d_s_bytes;
   CHECK(check_rounds(problem, room, back_to_back(), max_k).max_keys == max_k);
@@ -330,10 +334,11 @@ TEST_CASE_METHOD(HopperLoops, "gradients match where dQ comes a step late", "[ho
   const Traits wide = check_backward(deepseek, back_to_back());
   CHECK((hopper_backward_plan(wide).staggered && wide.tile_rows == 48));
 
-  const Mask window = Mask::window(-1, 1200);
-  const Traits tall =
-      check_backward(Problem::random(DType::bf16, {1, 1300, 140, 1, 1, 104}, window));
-  CHECK((hopper_backward_plan(tall).staggered && tall.tile_rows == 80));
+  for (const Mask& mask : {Mask{}, Mask::window(-1, 1200)}) {
+    const Traits tall =
+        check_backward(Problem::random(DType::bf16, {1, 1300, 140, 1, 1, 104}, mask));
+    CHECK((hopper_backward_plan(tall).staggered && tall.tile_rows == 80));
+  }
 }
 
 }  // namespace attnjit::test

@@ -42,6 +42,7 @@ struct BackwardPlan {
 
   int value_columns = 0;        ///< What V and dO are padded to.
   bool staggered = false;       ///< The warpgroups never meet, and make dQ a step late.
+  bool ping_pong = false;       ///< They take turns to make S and dP.
   bool loads_ahead = false;     ///< A step's LSE and deltas are loaded before they are needed.
   bool early_dp = true;         ///< The product for dP starts before P is worked out.
   bool early_dv = false;        ///< The product for dV starts before dS is worked out.

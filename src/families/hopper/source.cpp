@@ -32,7 +32,9 @@ std::vector<Constant> forward_constants(const Traits& traits, const ForwardPlan&
 
 std::vector<Constant> backward_constants(const BackwardPlan& plan) {
   return {{"value_columns", plan.value_columns},
+          {"warpgroups", 2},
           Constant::flag("staggered", plan.staggered),
+          Constant::flag("ping_pong", plan.ping_pong),
           Constant::flag("loads_ahead", plan.loads_ahead),
           Constant::flag("early_dp", plan.early_dp),
           Constant::flag("early_dv", plan.early_dv),

@@ -2,7 +2,7 @@
 // warpgroup's softmax runs under another's products.
 #pragma once
 
-#include "kernels/hopper/products.hpp"
+#include "kernels/hopper/named_barriers.hpp"
 
 namespace attnjit::device::hopper {
 

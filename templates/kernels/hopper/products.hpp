@@ -4,18 +4,11 @@
 #include "arch/sm90/rewrite.hpp"
 #include "kernels/chunk_epilogue.hpp"
 #include "kernels/hopper/gather.hpp"
+#include "kernels/hopper/named_barriers.hpp"
 #include "kernels/hopper/storage.hpp"
 #include "kernels/max_scores.hpp"
 
 namespace attnjit::device::hopper {
-
-/// The numbers of the named barriers. Every warpgroup has one of each kind.
-inline constexpr int first_ping_pong_barrier = 1;
-inline constexpr int first_warpgroup_barrier = 5;
-
-ATTNJIT_INLINE void sync_warpgroup(int warp) {
-  sync_named<warpgroup_threads>(first_warpgroup_barrier + warp / warpgroup_warps);
-}
 
 /// S = Q K^T, for the warpgroup's 64 rows and one block of keys.
 template <class Traits, class ScoreLayout = WgmmaLayout<Traits::block_keys>>

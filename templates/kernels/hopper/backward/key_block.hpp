@@ -42,8 +42,8 @@ class DkvWriter {
   template <int Columns, class Layout>
   ATTNJIT_INLINE void store(const Fragment<Layout>& sums, const TensorRef& tensor) const {
     const Rows rows = rows_of<Traits>(tensor, tile_);
-    Layout::template store<Columns>(sums.values, rows.count,
-                                    [&](int row) { return rows.at<typename Traits::Element>(row); });
+    Layout::template store<Columns>(
+        sums.values, rows.count, [&](int row) { return rows.at<typename Traits::Element>(row); });
   }
 
   const BackwardParams& params_;

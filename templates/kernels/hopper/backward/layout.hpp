@@ -4,6 +4,7 @@
 #include "abi/backward.hpp"
 #include "arch/sm90/wgmma.hpp"
 #include "core/fragment.hpp"
+#include "kernels/hopper/named_barriers.hpp"
 
 namespace attnjit::device::hopper {
 
@@ -11,7 +12,7 @@ inline constexpr int consumer_warps = 2 * warpgroup_warps;
 inline constexpr int consumer_threads = consumer_warps * warp_lanes;
 inline constexpr int reducer_warps = 2;
 
-ATTNJIT_INLINE void sync_consumers() { sync_named<consumer_threads>(1); }
+ATTNJIT_INLINE void sync_consumers() { sync_named<consumer_threads>(first_warpgroup_barrier); }
 
 /// The warpgroups' halves of a matrix lie one above the other if it has 128 rows, and side by side
 /// if it has 64. A matrix of 64 rows that is not `Shared` is one warpgroup's alone.

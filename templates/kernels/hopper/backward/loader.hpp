@@ -84,17 +84,17 @@ class BackwardLoader {
     queries_.push([&](auto& slot, Barrier& ready) {
       if (lane_index() != 0) return;
       slot.qk.load_whole(maps_.q, corner, ready);
+      if constexpr (!Traits::stores_ds) slot.pv.load_whole(maps_.d_out, corner, ready);
       const Record record(params_, tile);
       auto& note = storage_.query_notes[queries_.stage()];
       // The consumers read these once the last arrival below has given them the queries.
+      note.visit = visit;
       if constexpr (Traits::stores_ds) {
         note.d_s = stored_d_s(params_, tile, visits.rank(tile));
       } else {
-        slot.pv.load_whole(maps_.d_out, corner, ready);
         send_destination(queries_.position(),
                          {record.dq_accum(), record.semaphore(), visits.rank(tile)});
       }
-      note.visit = visit;
       note.at_edge = is_at_edge<Traits>(params_.forward, tile, visit.step.block);
       tma_load_bytes(note.lse_log2, record.lse_log2(), sizeof note.lse_log2 + sizeof note.deltas,
                      ready);

@@ -1,11 +1,13 @@
 // The backward main loop in which the two consumer warpgroups never meet. Each owns 64 keys, but dQ
 // sums over all 128, so each step makes the dQ of the step before, whose dS both have long shared.
-// They then drift apart, and one's arithmetic runs under the other's products.
+// They then drift apart, or with ping-pong are kept apart, and one's arithmetic runs under the
+// other's products.
 //
 // dQ is computed transposed, in chunks of 64 columns, so a tile may have any multiple of 16 rows.
 #pragma once
 
 #include "kernels/hopper/backward/key_block.hpp"
+#include "kernels/hopper/ping_pong.hpp"
 
 namespace attnjit::device::hopper {
 
@@ -20,7 +22,9 @@ class StaggeredLoop : public HalvedKeyBlock<Traits> {
   static_assert(dq_chunks == 2 || dq_chunks == 3);
 
  public:
-  using Base::Base;
+  ATTNJIT_INLINE StaggeredLoop(const BackwardParams& params, BackwardStorage<Traits>& storage,
+                               int warp)
+      : Base(params, storage, warp), ping_pong_(products_.warpgroup()) {}
 
   ATTNJIT_INLINE void run(int steps) {
     if (steps == 0) return;
@@ -48,6 +52,7 @@ class StaggeredLoop : public HalvedKeyBlock<Traits> {
     const auto start_dp = [&] {  // dP^T = V dO^T
       products_.template start_scores<Traits::v_head_dim>(d_p, keys.pv, queries.pv);
     };
+    ping_pong_.wait();
     products_.template start_scores<Traits::head_dim>(p, keys.qk, queries.qk);  // S^T = K Q^T
     const auto lse_log2 = by_row<Scores, Traits::loads_ahead>(note.lse_log2);
     if constexpr (Traits::early_dp) start_dp();
@@ -61,6 +66,7 @@ class StaggeredLoop : public HalvedKeyBlock<Traits> {
 
     const auto deltas = by_row<Scores, Traits::loads_ahead>(note.deltas);
     wgmma_wait<0>(d_p.values);
+    ping_pong_.pass();
     gradient.to_d_s(p, d_p, deltas, true);  // dS = P (dP - delta)
     const Rounded kept_p(gradient.kept(p));
     const Rounded d_s(d_p);
@@ -116,6 +122,8 @@ class StaggeredLoop : public HalvedKeyBlock<Traits> {
     this->dq_writer(step).publish();
     this->storage_.score_ring(step).pop();
   }
+
+  PingPong<Traits> ping_pong_;
 };
 
 }  // namespace attnjit::device::hopper
