@@ -224,6 +224,20 @@ typedef struct attnjit_forward_args {
   const char* kv_format;
   attnjit_tensor k_scales;
   attnjit_tensor v_scales;
+
+  /* Sparse attention, in which each query has a list of its keys. q and out are then [tokens,
+   * heads, dim], and k and v are [rows, kv_heads, dim] or pools. docs/sparse.md has more. */
+  attnjit_tensor key_indices; /* int32 [tokens, kv_heads or 1, n]; a negative one is skipped. */
+  attnjit_tensor key_counts;  /* int32 [tokens] or [tokens, kv_heads]; the indices that count. */
+  attnjit_tensor last_keys;   /* int32 [tokens]; the keys after it in its block are skipped. */
+  attnjit_tensor extra_k;     /* A second cache in the same softmax, with lists of its own. */
+  attnjit_tensor extra_v;
+  attnjit_tensor extra_k_scales;
+  attnjit_tensor extra_v_scales;
+  attnjit_tensor extra_key_indices;
+  attnjit_tensor extra_key_counts;
+  int32_t key_block_size; /* The consecutive keys that an index names; 0 for 1. */
+  int32_t extra_key_block_size;
 } attnjit_forward_args;
 
 /* Each gradient has the shape of its tensor, and all of it is written. docs/training.md has more.

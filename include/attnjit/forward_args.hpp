@@ -154,6 +154,22 @@ struct Dropout {
   Tensor seed{};    ///< int64 [1], on the device.
 };
 
+/// Sparse attention, in which each query has a list of its keys. q and out are then [tokens, heads,
+/// dim], and k and v are [rows, kv_heads, dim] or pools.
+struct KeyLists {
+  Tensor indices{};    ///< int32 [tokens, kv_heads or 1, n]; a negative one is skipped.
+  Tensor counts{};     ///< int32 [tokens] or [tokens, kv_heads]; the indices that count.
+  int block_size = 0;  ///< The consecutive keys that each of `indices` names; 0 for 1.
+  Tensor last_keys{};  ///< int32 [tokens]; the keys after it in its block are skipped.
+  Tensor extra_k{};    ///< A second cache in the same softmax, with lists of its own.
+  Tensor extra_v{};
+  Tensor extra_k_scales{};
+  Tensor extra_v_scales{};
+  Tensor extra_indices{};
+  Tensor extra_counts{};
+  int extra_block_size = 0;
+};
+
 struct Workspace {
   void* data = nullptr;
   std::size_t bytes = 0;
@@ -188,6 +204,7 @@ struct ForwardArgs {
   Tensor max_scores{};  ///< An output: fp32 [heads], each head's largest score, for QK-clip.
   Tensor q_rope{};      ///< The last columns of Q, as in MLA. `q` then has the others.
   Scales scales{};
+  KeyLists key_lists{};
 
   /// It borrows from `mods` and `scales`.
   attnjit_forward_args to_c() const {
@@ -275,7 +292,18 @@ struct ForwardArgs {
             .packed_mask = mask.packed.to_c(),
             .kv_format = scales.format.empty() ? nullptr : scales.format.c_str(),
             .k_scales = scales.k.to_c(),
-            .v_scales = scales.v.to_c()};
+            .v_scales = scales.v.to_c(),
+            .key_indices = key_lists.indices.to_c(),
+            .key_counts = key_lists.counts.to_c(),
+            .last_keys = key_lists.last_keys.to_c(),
+            .extra_k = key_lists.extra_k.to_c(),
+            .extra_v = key_lists.extra_v.to_c(),
+            .extra_k_scales = key_lists.extra_k_scales.to_c(),
+            .extra_v_scales = key_lists.extra_v_scales.to_c(),
+            .extra_key_indices = key_lists.extra_indices.to_c(),
+            .extra_key_counts = key_lists.extra_counts.to_c(),
+            .key_block_size = key_lists.block_size,
+            .extra_key_block_size = key_lists.extra_block_size};
   }
 };
 

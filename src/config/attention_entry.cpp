@@ -57,6 +57,26 @@ std::vector<EntryKey> combining_keys() {
   return keys;
 }
 
+/// field(key) names a key of the entry.
+void check_key_indices(const Spec& spec, const auto& field) {
+  if (!spec.key_indices) {
+    if (spec.key_blocks || spec.extra_key_indices)
+      refuse(field(spec.key_blocks ? "key_blocks" : "extra_key_indices"), true,
+             R"(give the entry "key_indices": true)");
+    return;
+  }
+  const auto refuse_if = [&](bool is_given, std::string_view key) {
+    if (is_given) refuse_beside_key_indices(field(key));
+  };
+  refuse_if(spec.mask != MaskKind::none, "mask");
+  refuse_if(spec.layout != Layout::dense, "layout");
+  refuse_if(spec.bias.has_value(), "bias");
+  refuse_if(!spec.mods.score.empty(), "score_mod");
+  refuse_if(!spec.mods.mask.empty(), "mask_mod");
+  for (const SpecFlag& flag : spec_flags)
+    refuse_if(spec.*flag.member && !flag.suits_key_indices, flag.name);
+}
+
 class AttentionReader {
  public:
   AttentionReader() {
@@ -88,6 +108,7 @@ class AttentionReader {
       check_kv_format(spec, {fields[7], fields[8], fields[9]});
       check_dtypes(spec, {fields[0], fields[1], fields[2], fields[3], fields[4]});
       check_training(spec, {fields[5], fields[6], derivative});
+      check_key_indices(spec, field);
       spec.drop_needless_flags();
       specs_.insert(spec);
     }

@@ -70,7 +70,7 @@ std::set<Layer> read_layer_types(const JsonNode& layers) {
 bool has_local_layers(const JsonNode& config, const ModelFamily& family, Model& model) {
   const auto types = value_of(config, {"layer_types"});
   const std::set<Layer> layers = types ? read_layer_types(*types) : std::set{Layer::local};
-  if (layers.contains(Layer::sparse))
+  if (layers.contains(Layer::sparse) && !model.sparse)
     model.notes.emplace_back("Calls on the keys that its sparse layers choose are not covered");
   const bool has_window =
       is_on(attention_config_of(config),
@@ -79,6 +79,13 @@ bool has_local_layers(const JsonNode& config, const ModelFamily& family, Model& 
             family.local);
   return has_window && flag_or(config, "use_sliding_window", family.quirk != Quirk::qwen) &&
          (layers.contains(Layer::local) || layers.contains(Layer::sparse));
+}
+
+std::optional<SparseLayers> read_sparse_layers(const JsonNode& config) {
+  const bool key_blocks = is_on(config, {"index_topk_blocks"}, false);
+  if (!key_blocks && !is_on(config, {"index_topk"}, false)) return std::nullopt;
+  return SparseLayers{key_blocks,
+                      value_of(config, {"compress_rates", "compress_ratios"}).has_value()};
 }
 
 enum class Among : std::uint8_t { none, images, all };
@@ -166,6 +173,7 @@ Model Model::parse(std::string_view bytes, std::string_view name, const ModelOve
   model.type = known != nullptr ? std::string(family.type) : abridged(type);
   model.dtype = dtype_of(root, config);
   read_heads(config, family, overrides, model);
+  model.sparse = read_sparse_layers(config);
   model.masks = overrides.masks.empty() ? read_masks(root, config, family, model) : overrides.masks;
   model.features = overridden(read_features(config, family), overrides.features);
   model.has_image_ranges = shows_image_ranges(root, config);

@@ -27,6 +27,12 @@ struct ScoreFeatures {
   std::set<bool> softcap, alibi, sinks, bias;
 };
 
+/// What the layers have that attend only to the keys that an indexer chooses.
+struct SparseLayers {
+  bool key_blocks = false;
+  bool second_cache = false;  ///< Some of them join a window to compressed keys.
+};
+
 /// What a model entry says in place of the file. Each part may be empty.
 struct ModelOverrides {
   std::optional<int> heads, kv_heads;
@@ -45,6 +51,7 @@ struct Model {
   std::set<MaskKind>
       masks;  ///< Those of its layers, and those that a caller may put in their place.
   ScoreFeatures features;
+  std::optional<SparseLayers> sparse;
   int residual_dim = 0;            ///< If it mixes whole hidden states by attention, their size.
   bool has_image_ranges = false;   ///< The tokens of an image see each other both ways.
   bool dropout = false;            ///< In training.

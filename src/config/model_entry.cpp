@@ -67,7 +67,8 @@ void vary_member(std::vector<Spec>& specs, Value Spec::* member, const std::set<
 std::vector<Spec> for_training(const std::vector<Spec>& specs, const Model& model) {
   std::vector<Spec> trained;
   for (const Spec& spec : specs) {
-    const bool is_served = spec.layout == Layout::paged || model.is_latent(spec) || spec.tree_mask;
+    const bool is_served =
+        spec.layout == Layout::paged || model.is_latent(spec) || spec.tree_mask || spec.key_indices;
     if (!is_served && is_float(spec.k_dtype())) trained.emplace_back(spec).backward = true;
   }
   vary_member(trained, &Spec::dropout, {false, model.dropout});
@@ -199,15 +200,34 @@ std::vector<Spec> ModelEntry::plain_specs(const Model& model) const {
   return specs;
 }
 
+/// An engine attends to MLA's compressed cache itself, and transformers expands it.
+std::vector<Spec> ModelEntry::sparse_specs(const Model& model) const {
+  if (!model.sparse) return {};
+  const bool has_mla = std::ranges::any_of(model.dims, &HeadDims::latent);
+  std::vector<Spec> specs;
+  for (const HeadDims& dims : model.dims) {
+    if (has_mla && caller_ && dims.latent == (caller_ == Caller::transformers)) continue;
+    Spec& spec = specs.emplace_back(Spec{.head_dim = dims.qk, .v_head_dim = dims.v});
+    spec.key_indices = true;
+    spec.key_blocks = model.sparse->key_blocks;
+  }
+  vary_member(specs, &Spec::dtype, dtypes(model));
+  vary_member(specs, &Spec::softcap, model.features.softcap);
+  vary_member(specs, &Spec::sinks, model.features.sinks);
+  vary_member(specs, &Spec::extra_key_indices, {false, model.sparse->second_cache});
+  return specs;
+}
+
 std::vector<Spec> ModelEntry::specs(const Model& model) const {
   check_ranks(model);
   std::vector<Spec> specs;
   for (const Spec& spec : plain_specs(model))
     std::ranges::copy(caller_ ? calls_of(*caller_, model, spec) : std::vector{spec},
                       std::back_inserter(specs));
+  if (tree_mask_) vary_member(specs, &Spec::tree_mask, {false, true});
+  std::ranges::copy(sparse_specs(model), std::back_inserter(specs));
   // Sinks go to exactly one of the calls that are merged.
   if (lse_ && model.features.sinks.contains(true)) vary_member(specs, &Spec::sinks, {false, true});
-  if (tree_mask_) vary_member(specs, &Spec::tree_mask, {false, true});
   specs = with_kv_formats(with_kv_dtypes(specs), model);
   if (caller_) std::ranges::copy(other_calls_of(*caller_, model), std::back_inserter(specs));
   if (training_) std::ranges::copy(for_training(specs, model), std::back_inserter(specs));

@@ -33,6 +33,7 @@ class ModelEntry {
   std::set<DType> float_kv_dtypes() const;
   std::set<DType> dtypes(const Model& model) const;
   std::vector<Spec> plain_specs(const Model& model) const;
+  std::vector<Spec> sparse_specs(const Model& model) const;
   std::vector<Spec> with_kv_dtypes(const std::vector<Spec>& specs) const;
   std::vector<Spec> with_kv_formats(const std::vector<Spec>& specs, const Model& model) const;
   std::set<Layout> layouts(const Model& model) const;

@@ -78,6 +78,31 @@ device::PageParams pack_pages(const Call& call) {
           .keys_per_copy = 0};
 }
 
+device::KeyListParams pack_list(const KeyList& list, const View& k, const View& v,
+                                const View& k_scales, const View& v_scales) {
+  const int slots = k.shape[batch_axis] * k.shape[row_axis];
+  return {.k = tensor_ref(k),
+          .v = tensor_ref(v),
+          .k_scales = byte_tensor_ref(k_scales),
+          .v_scales = byte_tensor_ref(v_scales),
+          .indices = tensor_ref(list.indices),
+          .counts = tensor_ref(list.counts),
+          .width = list.indices.shape[column_axis],
+          .slots = slots,
+          .blocks = device::ceil_div(slots, list.block_size),
+          .block_size = device::Divisor::of(list.block_size),
+          .page_size = device::Divisor::of(extent(k, row_axis))};
+}
+
+device::KeyListsParams pack_lists(const Call& call) {
+  if (!call.spec.key_indices) return {};
+  const Listing& lists = call.lists;
+  return {{pack_list(lists.first, call.k, call.v, call.k_scales, call.v_scales),
+           pack_list(lists.extra, lists.extra_k, lists.extra_v, lists.extra_k_scales,
+                     lists.extra_v_scales)},
+          pointer<int>(lists.last_keys)};
+}
+
 device::MaskParams pack_mask(const Masking& mask) {
   return {.left = static_cast<device::u32>(mask.left),
           .right = static_cast<device::u32>(mask.right),
@@ -280,14 +305,16 @@ device::ForwardParams pack_params(const Call& call, const Tiles& tiles, int bloc
       .dropout = pack_dropout(call.score),
       .trace = call.trace,
       .max_scores = static_cast<float*>(call.max_scores.data),
-      .scales = {}};
+      .scales = {},
+      .key_lists = pack_lists(call)};
   if (call.spec.has_scaled_rows()) {
     const auto is_aligned = [](const View& view) {
       return has_aligned_rows(view) && view.shape[column_axis] % 16 == 0 &&
              std::ranges::min(view.strides) >= 0;
     };
     params.scales = {byte_tensor_ref(call.k_scales), byte_tensor_ref(call.v_scales),
-                     is_aligned(call.k) && is_aligned(call.v)};
+                     is_aligned(call.k) && is_aligned(call.v) && is_aligned(call.lists.extra_k) &&
+                         is_aligned(call.lists.extra_v)};
   }
   pack_tiles(params, call, tiles, block_keys);
   if (mask.cells.given())
@@ -312,7 +339,7 @@ void pack_tiles(device::ForwardParams& params, const Call& call, const Tiles& ti
 
 device::BlockList list_dense_keys(const Call& call) {
   const int queries = call.q.shape[row_axis];
-  const int keys = call.k.shape[row_axis];
+  const int keys = call.batch.kv_capacity;
   const device::MaskParams mask = pack_mask(call.mask);
   const device::Sequence sequence{0,
                                   {},

@@ -39,6 +39,11 @@ constexpr bool splits_kv(ShapeClass shape) {
   return shape == ShapeClass::split_kv || has_few_rows(shape);
 }
 
+/// With key lists a tile has one query, so all calls are shaped as decode.
+constexpr bool may_have_shape(const Spec& spec, ShapeClass shape) {
+  return !spec.key_indices || shape == ShapeClass::split_kv || shape == ShapeClass::few_rows;
+}
+
 constexpr bool is_widened(ShapeClass shape) {
   return shape == ShapeClass::widened || shape == ShapeClass::widened_large;
 }

@@ -60,6 +60,7 @@ Grid split_kv_grid(const Job& job, const Pass& pass) {
   const std::int64_t tiles = pass.tiles.count;
   const int room = max_partial_rows(call.spec, sms);
   if (tiles == 0 || call.batch.max_k <= 2 * traits.block_keys) return {at_most_ctas(tiles)};
+  if (call.spec.key_indices && call.batch_invariant) return {at_most_ctas(tiles)};
   if (traits.is_planned()) return {.ctas = ctas, .partial_rows = room};
 
   const std::int64_t rows = call.total_rows();

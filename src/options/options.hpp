@@ -22,6 +22,10 @@ void read_options(const attnjit_convert_args& args, ConvertCall& call);
 /// Throws `unsupported` if a forward call has an option that has no gradient.
 void refuse_forward_only(const attnjit_forward_args& args);
 
+/// Throws `unsupported` for an option that needs sequences or the positions of keys, which a call
+/// with key_indices lacks.
+void refuse_positional_options(const attnjit_forward_args& args);
+
 /// Lists the tensor of every row that names one in the call.
 void add_tensors(const Call& call, ViewList& list);
 void add_tensors(const BackwardCall& call, ViewList& list);

@@ -48,6 +48,7 @@ BLOCK_MASK = SpecFlag("block_mask", "Given alone. With an element mask there alw
 BLOCK_DESCALES = SpecFlag(
     "block_descales", "Q or K has a descale for each block of rows. It needs an 8-bit K."
 )
+KEY_BLOCKS = SpecFlag("key_blocks", "A block size of sparse attention is above 1.")
 FLOAT_DESCALES = SpecFlag(
     "float_descales", "A tensor of 16 or 32 bits has a descale, other than the number 1."
 )
@@ -270,6 +271,37 @@ DROPOUT: list[Option] = [
            cpp="dropout.seed", call="score.dropout_seed"),
 ]
 
+KEY_LISTS: list[Option] = [
+    Tensor("key_indices",
+           "int32 [tokens, kv_heads or 1, n]: each query's rows of k, or slots of a pool",
+           cpp="key_lists.indices", call="lists.first.indices", via="--key-indices",
+           sets=SpecFlag("key_indices", "Sparse attention. It takes no mask and no layout."),
+           forward_only="attend with a mask, since sparse attention has no gradient"),
+    Tensor("key_counts", "int32 [tokens] or [tokens, kv_heads]: the indices that count in a list",
+           cpp="key_lists.counts", call="lists.first.counts", via="--key-counts"),
+    Integer("key_block_size", "The consecutive keys that each of key_indices names; 0 for 1",
+            range=COUNT, cpp="key_lists.block_size", call="lists.first.block_size",
+            via="--key-block-size", sets=KEY_BLOCKS),
+    Tensor("last_keys", "int32 [tokens]: a query skips the keys that follow this one in its block",
+           cpp="key_lists.last_keys", call="lists.last_keys", via="--last-keys"),
+    Tensor("extra_k", "A second cache in the same softmax, with the format and descale of k",
+           cpp="key_lists.extra_k", call="lists.extra_k", via="--extra-key-indices"),
+    Tensor("extra_v", "Its values; they may be the first columns of extra_k",
+           cpp="key_lists.extra_v", call="lists.extra_v", via="--extra-key-indices"),
+    Tensor("extra_k_scales", "As k_scales, for extra_k",
+           cpp="key_lists.extra_k_scales", call=None, via="--kv-format"),
+    Tensor("extra_v_scales", "As v_scales, for extra_v",
+           cpp="key_lists.extra_v_scales", call=None, via="--kv-format"),
+    Tensor("extra_key_indices", "As key_indices, for extra_k",
+           cpp="key_lists.extra_indices", call="lists.extra.indices", via="--extra-key-indices",
+           sets=SpecFlag("extra_key_indices", "Sparse attention has a second cache.")),
+    Tensor("extra_key_counts", "As key_counts, for extra_key_indices",
+           cpp="key_lists.extra_counts", call="lists.extra.counts", via="--key-counts"),
+    Integer("extra_key_block_size", "As key_block_size, for extra_key_indices", range=COUNT,
+            cpp="key_lists.extra_block_size", call="lists.extra.block_size",
+            via="--extra-key-block-size", sets=KEY_BLOCKS),
+]
+
 GRADIENTS: list[Option] = [
     Other("forward", "The call to differentiate", cpp=None),
     Tensor("d_out", "The gradient that arrives at out"),
@@ -343,6 +375,7 @@ FORWARD = Arguments(
         "Descales": DESCALES,
         "Caches with scales": SCALES,
         "Dropout": DROPOUT,
+        "Sparse attention": KEY_LISTS,
     },
 )
 BACKWARD = Arguments(
@@ -367,6 +400,12 @@ KVCACHE_KEYWORDS = (
     *("cache_batch_idx", "cache_leftpad"),
     *("rotary_cos", "rotary_sin", "rotary_interleaved"),
 )
+# All that a call with key_indices takes. The rest needs sequences, or the positions of keys.
+WITH_KEY_INDICES = [
+    *(*TENSORS, *LAUNCH, *SCALES, *KEY_LISTS),
+    *(row for row in SCORES if row.field in ("has_scale", "scale", "softcap", "sinks")),
+    *(row for row in DESCALES if row.sets != BLOCK_DESCALES),
+]
 # What to pass for each keyword that is a pair.
 PAIRS = {
     "window_size": "(left, right)",

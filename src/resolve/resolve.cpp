@@ -24,8 +24,9 @@ const Traits* find_tuned(const Call& call, Target target, const Forced& forced, 
 Pick pick_forward(const Call& call, const FamilyChoice& choice, const Forced& forced) {
   const KernelFamily& family = choice.family;
   // A batch-invariant call has one plan, so that a row's sums never depend on the rest of the
-  // batch.
-  const ShapeClass shape = call.batch_invariant ? ShapeClass::invariant : family.classify(call);
+  // batch. With key lists, the heads alone give the class, and such a call is only left unsplit.
+  const bool has_one_plan = call.batch_invariant && !call.spec.key_indices;
+  const ShapeClass shape = has_one_plan ? ShapeClass::invariant : family.classify(call);
   Pick pick = family.forward(call.spec, choice.platform, shape, call.has_values_in_keys());
   if (auto small = pick_for_short_sequences(call, choice, forced)) pick = *std::move(small);
   if (!family.is_tunable()) {
@@ -139,6 +140,10 @@ std::optional<Resolution> resolve_on_copies(const Call& call, const BackwardCall
   };
   if (is_bound_to_family(call) && !is_bound_to_fast_family(call, target, forced))
     return decline("a batch-invariant call of this dtype and these head dims takes no copies");
+  if (call.spec.extra_key_indices && !call.spec.has_scaled_rows() &&
+      (padded != call.spec || choice.family.obstacle(call.lists.extra_k) ||
+       choice.family.obstacle(call.lists.extra_v)))
+    return decline("a second cache is never copied");
   auto repacking = std::make_shared<const Repacking>(call, backward, choice.family, padded);
   if (repacking->copies_large_cache())
     return decline("the cache is too large to copy for each call");
@@ -180,6 +185,7 @@ void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced
     return;
   }
   for (const ShapeClass shape : all_shapes) {
+    if (!may_have_shape(spec, shape)) continue;
     for (const bool values_in_keys : {spec.row_format().is_mla(), spec.v_head_dim <= spec.head_dim})
       add(family.forward(spec, platform, shape, values_in_keys).traits);
   }
@@ -193,7 +199,8 @@ void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced
 Resolution resolve(const Call& call, Target target, const Forced& forced) {
   require_on_target(call.spec, target);
   // Every family takes rows with scales as they lie.
-  const std::array all{&call.q, &call.k, &call.v, &call.out};
+  const std::array all{
+      &call.q, &call.k, &call.v, &call.out, &call.lists.extra_k, &call.lists.extra_v};
   const std::array own{&call.q, &call.out};
   const auto matrices = call.spec.has_scaled_rows() ? std::span<const View* const>(own) : all;
   // A Q of two tensors suits any family, since a copy joins them where the kernel cannot read them.

@@ -79,8 +79,11 @@ void add_mod_inputs(const Call& call, ViewList& list) {
 }  // namespace
 
 Call Call::checked(const attnjit_forward_args& args) {
-  const bool ragged_q = is_given(args.cu_seqlens_q);
-  const bool ragged_kv = is_given(args.cu_seqlens_k) && !is_given(args.page_table);
+  const bool listed = is_given(args.key_indices);
+  const bool ragged_q = listed || is_given(args.cu_seqlens_q);
+  const bool ragged_kv =
+      listed ? args.k.rank == 3 : is_given(args.cu_seqlens_k) && !is_given(args.page_table);
+  if (listed) check_listed_ranks(args);
 
   Call call;
   call.q = checked_rows("q", args.q, ragged_q);
@@ -98,9 +101,11 @@ Call Call::checked(const attnjit_forward_args& args) {
   call.spec.set_v_dtype(call.v.dtype);
   call.spec.set_out_dtype(call.out.dtype);
   check_shapes(call);
+  call.lse = checked_lse("lse", args.lse, call.q, ragged_q);
   count_sequences(args, call);
   read_options(args, call);
-  check_batch(args, call);
+  if (!listed) check_batch(args, call);
+  check_key_lists(args, call);
   check_mask(args, call);
   check_mods(args, call);
   check_shaped_masks(args, call);
@@ -113,7 +118,6 @@ Call Call::checked(const attnjit_forward_args& args) {
   if (is_given(args.probabilities))
     call.probabilities = checked_dump("probabilities", args.probabilities, call);
 
-  call.lse = checked_lse("lse", args.lse, call.q, ragged_q);
   call.workspace = checked_workspace(args.workspace, args.workspace_bytes);
   require_writable(call.out);
   require_writable(call.lse);
@@ -125,7 +129,9 @@ ViewList Call::tensors() const {
   add_tensors(*this, list);
   // A V that lies within K would seem to overlap it when K is written.
   if (!has_values_in_keys() || append.v.given()) add_cache(v, v_scales, list);
-  if (lie_apart(k_scales)) list.add(k_scales);
+  for (const View* scales : {&k_scales, &lists.extra_k_scales, &lists.extra_v_scales}) {
+    if (lie_apart(*scales)) list.add(*scales);
+  }
   add_mod_inputs(*this, list);
   return list;
 }

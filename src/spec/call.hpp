@@ -51,6 +51,21 @@ struct Masking {
   int cell_keys = 0;
 };
 
+/// Each query is a sequence of its own, so both have a batch axis of tokens, and one row.
+struct KeyList {
+  View indices, counts;
+  int block_size = 0;
+
+  int most_keys() const { return indices.shape[column_axis] * block_size; }
+};
+
+struct Listing {
+  KeyList first, extra;
+  View extra_k, extra_v;
+  View extra_k_scales, extra_v_scales;
+  View last_keys;
+};
+
 struct ModValue {
   View tensor;  ///< Not given for a number.
   double number = 0;
@@ -107,6 +122,7 @@ struct Call : PlainOptions {
   View k_scales, v_scales;
   View workspace;
   Batch batch;
+  Listing lists;
   Masking mask;
   Scoring score;
   Descaling descales;
@@ -127,14 +143,14 @@ struct Call : PlainOptions {
   ViewList checked_tensors() const;
   ViewList checked_mask_tensors() const;
 
-  /// Whether V is the first columns of K.
+  /// Whether V is the first columns of K, in each cache.
   bool has_values_in_keys() const {
-    const auto same_stride = [&](int axis) {
-      return v.shape[axis] == 1 || v.strides[axis] == k.strides[axis];
+    const auto scales_agree = [](const View& of_v, const View& of_k) {
+      return of_v.data == of_k.data && of_v.strides == of_k.strides;
     };
-    return k.data == v.data && k.dtype == v.dtype && spec.v_head_dim <= spec.head_dim &&
-           std::ranges::all_of(std::array{0, 1, 2, 3}, same_stride) &&
-           k_scales.data == v_scales.data && k_scales.strides == v_scales.strides;
+    return spec.v_head_dim <= spec.head_dim && start_alike(v, k) &&
+           scales_agree(v_scales, k_scales) && start_alike(lists.extra_v, lists.extra_k) &&
+           scales_agree(lists.extra_v_scales, lists.extra_k_scales);
   }
 
   /// Whether a mod or a tensor may make the element masks differ between heads.

@@ -72,10 +72,14 @@ View checked_per_cell(std::string_view name, const attnjit_tensor& tensor, const
 void check_descale(DescaleView& descale, std::string_view name, const attnjit_tensor& tensor,
                    const View& scaled, std::optional<int> batch, int kv_heads);
 
+/// What comes first for a call with key_indices: the options that it cannot have, and its ranks.
+void check_listed_ranks(const attnjit_forward_args& args);
+
 /// The checks that are more than a row of the option table. They run in this order, after
 /// read_options(). Each fills in its part of the call in place, since copying that would be a good
 /// share of a call's host time.
 void check_batch(const attnjit_forward_args& args, Call& call);
+void check_key_lists(const attnjit_forward_args& args, Call& call);
 void check_mask(const attnjit_forward_args& args, Call& call);
 void check_mods(const attnjit_forward_args& args, Call& call);
 void check_shaped_masks(const attnjit_forward_args& args, Call& call);

@@ -77,6 +77,11 @@ void add_dropout(Demands& demands) {
   demands.registers_per_patch += 16;
 }
 
+void add_key_lists(Demands& demands) {
+  demands.key_lists = true;
+  demands.registers_per_patch += 16;
+}
+
 void add_nothing(Demands& /*demands*/) {}
 
 struct FlagCost {
@@ -98,6 +103,9 @@ constexpr auto flag_costs = std::to_array<FlagCost>({
     {&Spec::dump, [](Demands& demands) { demands.writes_scores = true; }},
     {&Spec::block_descales, [](Demands& demands) { demands.holds_state = true; }},
     {&Spec::dropout, add_dropout},
+    {&Spec::key_indices, add_key_lists},
+    {&Spec::key_blocks, [](Demands& demands) { demands.registers_per_patch += 4; }},
+    {&Spec::extra_key_indices, [](Demands& demands) { demands.registers_per_patch += 8; }},
     {&Spec::max_scores, add_nothing},  // They come from what the softmax keeps anyway.
     {&Spec::backward, add_nothing},    // It selects other kernels.
 });

@@ -13,6 +13,7 @@ struct Demands {
   bool one_band = true;        ///< All that a query sees is one interval, with no gaps in it.
   bool block_list = false;     ///< A block mask says which blocks to visit.
   bool uneven_tiles = false;   ///< Only the device knows how much work each tile has.
+  bool key_lists = false;      ///< Each query and KV head has a list of keys, which are gathered.
 
   // What a lane holds or loads beside S, P and O.
   bool holds_state = false;      ///< Something stays in registers throughout the main loop.

@@ -146,21 +146,24 @@ void check_mla_values(KvFormat format, const View& given_k, const View& k, View&
   v.shape[column_axis] = RowFormat::of(format).bytes(mla_value_dim);
 }
 
+std::pair<View, View> check_stored_cache(KvFormat format, View& k, View& v, NamedTensor k_scales,
+                                         NamedTensor v_scales, bool ragged) {
+  const View given_k = k;
+  const View of_k = check_stored_rows(format, k, k_scales.name, k_scales.tensor, ragged);
+  if (!RowFormat::of(format).is_mla())
+    return {of_k, check_stored_rows(format, v, v_scales.name, v_scales.tensor, ragged)};
+  if (is_given(v_scales.tensor))
+    refuse(v_scales.name, "given", "leave it out, since v is the first columns of k");
+  check_mla_values(format, given_k, k, v);
+  return {of_k, of_k};
+}
+
 void check_scales(const attnjit_forward_args& args, bool ragged, Call& call) {
   Spec& spec = call.spec;
   const KvFormat format = spec.kv_format = checked_kv_format(args.kv_format);
-  const View given_k = call.k;
-  call.k_scales = check_stored_rows(format, call.k, "k_scales", args.k_scales, ragged);
-  if (spec.row_format().is_mla()) {
-    if (is_given(args.v_scales))
-      refuse("v_scales", "given", "leave it out, since v is the first columns of k");
-    check_mla_values(format, given_k, call.k, call.v);
-    call.v_scales = call.k_scales;
-    spec.v_head_dim = mla_value_dim;
-  } else {
-    call.v_scales = check_stored_rows(format, call.v, "v_scales", args.v_scales, ragged);
-    spec.v_head_dim = columns_of(format, call.v);
-  }
+  std::tie(call.k_scales, call.v_scales) = check_stored_cache(
+      format, call.k, call.v, {"k_scales", args.k_scales}, {"v_scales", args.v_scales}, ragged);
+  spec.v_head_dim = spec.row_format().is_mla() ? mla_value_dim : columns_of(format, call.v);
   check_kv_format(spec, {"kv_format", "the head dim of q", "the head dim of v"});
   if (spec.has_scaled_rows() && columns_of(format, call.k) != spec.head_dim) {
     require_extent(call.k, column_axis, spec.row_format().bytes(spec.head_dim),

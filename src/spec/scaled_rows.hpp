@@ -19,7 +19,16 @@ View check_stored_rows(KvFormat format, View& rows, std::string_view name,
 /// Makes `v`, which must be the first columns of a checked `k` of MLA rows, a view like that.
 void check_mla_values(KvFormat format, const View& given_k, const View& k, View& v);
 
-/// Does both for a call's K and V, and gives its spec the head dim of V.
+struct NamedTensor {
+  std::string_view name;
+  const attnjit_tensor& tensor;
+};
+
+/// Does both for a K and a V, and returns their scales.
+std::pair<View, View> check_stored_cache(KvFormat format, View& k, View& v, NamedTensor k_scales,
+                                         NamedTensor v_scales, bool ragged);
+
+/// Does that for a call's own K and V, and gives its spec the head dim of V.
 void check_scales(const attnjit_forward_args& args, bool ragged, Call& call);
 
 /// Whether scales have a tensor of their own, and so do not lie inside their rows' tensor.

@@ -93,6 +93,12 @@ void check_training(const Spec& spec, const TrainingFields& fields) {
     refuse(fields.derivative, "given", "pass it only for the backward pass of a score_mod");
 }
 
+void refuse_beside_key_indices(std::string_view field) {
+  fail(ErrorCode::unsupported, field, "given with key_indices",
+       "leave it out, since sparse attention has no sequences, positions or gradients, and its "
+       "lists alone say which keys count");
+}
+
 void require_on_target(std::string_view field, DType dtype, Target target) {
   if (!is_fp8(dtype) || (target.has_fp8() && is_fnuz(dtype) == target.has_fnuz())) return;
   const std::string remedy =

@@ -131,6 +131,7 @@ struct SpecFlag {
   std::string_view name;
   bool Spec::* member;
   bool is_returned_output = false;  ///< It adds an output that only the forward kernels write.
+  bool suits_key_indices = false;
 };
 
 inline constexpr auto spec_flags = std::to_array<SpecFlag>({
@@ -161,6 +162,9 @@ struct TrainingFields {
 };
 
 void check_training(const Spec& spec, const TrainingFields& fields);
+
+/// Throws `unsupported`, for a feature that needs sequences or the positions of keys.
+[[noreturn]] void refuse_beside_key_indices(std::string_view field);
 
 /// Throws `unsupported` if the target has no instructions for the dtype.
 void require_on_target(std::string_view field, DType dtype, Target target);

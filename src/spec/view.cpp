@@ -101,6 +101,14 @@ bool is_same_tensor(const View& a, const View& b) {
   return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides;
 }
 
+bool start_alike(const View& part, const View& whole) {
+  const auto same_stride = [&](int axis) {
+    return part.shape[axis] == 1 || part.strides[axis] == whole.strides[axis];
+  };
+  return part.data == whole.data && part.dtype == whole.dtype &&
+         std::ranges::all_of(std::array{0, 1, 2, 3}, same_stride);
+}
+
 bool has_aligned_rows(const View& view) {
   constexpr int alignment = 16;
   const auto is_aligned = [&](std::int64_t stride) {

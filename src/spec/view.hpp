@@ -61,6 +61,9 @@ class ViewList {
 
 bool is_same_tensor(const View& a, const View& b);
 
+/// Whether each element of `part` lies where `whole` has the one with the same indices.
+bool start_alike(const View& part, const View& whole);
+
 /// Whether the last axis is contiguous, and each of its rows starts at a multiple of 16 bytes.
 bool has_aligned_rows(const View& view);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/descale.hpp"
+#include "abi/key_lists.hpp"
 #include "abi/masks.hpp"
 #include "abi/mods.hpp"
 #include "abi/schedule.hpp"
@@ -128,6 +129,7 @@ struct ForwardParams {
   TraceParams trace;
   float* max_scores;  ///< One for each head. They start at -inf.
   ScaleParams scales;
+  KeyListsParams key_lists;
 };
 
 struct HopperForwardParams {

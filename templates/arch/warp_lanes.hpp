@@ -12,6 +12,7 @@ struct WarpLanes {
   ATTNJIT_INLINE static int from_lane(int x, int lane) { return shuffle(x, lane); }
   ATTNJIT_INLINE static int uniform(int x) { return device::uniform(x); }
   ATTNJIT_INLINE static int count(bool vote) { return count_lanes(vote); }
+  ATTNJIT_INLINE static auto votes(bool vote) { return ballot(vote); }
   ATTNJIT_INLINE static int first(bool vote) { return first_lane(vote); }
 
   ATTNJIT_INLINE static int sum(int x) {

@@ -1,9 +1,15 @@
-// Where a sequence's keys and values lie: in rows of a tensor, or in pages of a pool.
+// Where a sequence's keys and values lie: in rows of a tensor, in pages of a pool, or wherever its
+// key lists say.
 #pragma once
 
+#include "attention/key_lists.hpp"
 #include "attention/mask.hpp"
 
 namespace attnjit::device {
+
+/// Whether it takes a load to find a key.
+template <class Traits>
+inline constexpr bool looks_up_keys = Traits::paged || Traits::key_indices;
 
 template <class Traits>
 class KvSource {
@@ -15,6 +21,12 @@ class KvSource {
       : params_(params),
         origin_(sequence.kv),
         live_(Mask<Traits>(params.mask, sequence).visible_to_any(0, max(sequence.q_len - 1, 0))) {}
+
+  /// The tensors that hold a key, and all of its block.
+  ATTNJIT_INLINE const TensorRef& k(int /*key*/) const { return params_.k; }
+  ATTNJIT_INLINE const TensorRef& v(int /*key*/) const { return params_.v; }
+  ATTNJIT_INLINE const TensorRef& k_scales(int /*key*/) const { return params_.scales.k; }
+  ATTNJIT_INLINE const TensorRef& v_scales(int /*key*/) const { return params_.scales.v; }
 
   /// Loads the table's entry for `keys` keys that share a page. A page that no query of the
   /// sequence sees may have been freed, so its entry is not read.
@@ -43,6 +55,13 @@ class KvSource {
   const ForwardParams& params_;
   Origin origin_;
   VisibleKeys live_;
+};
+
+template <class Traits>
+  requires Traits::key_indices
+class KvSource<Traits> : public KeyLists<Traits> {
+ public:
+  using KeyLists<Traits>::KeyLists;
 };
 
 }  // namespace attnjit::device

@@ -12,6 +12,7 @@ concept LaneGroup = requires(int x, bool vote) {
   x = L::from_lane(x, x);
   x = L::uniform(x);  // Tells the compiler that all lanes hold the same value.
   x = L::count(vote);
+  L::votes(vote);      // A bit for each lane.
   x = L::first(vote);  // The first lane that votes; -1 if none does.
 };
 

@@ -7,6 +7,7 @@
 
 #include "attention/descale.hpp"
 #include "attention/dropout.hpp"
+#include "attention/hole_mask.hpp"
 #include "attention/score.hpp"
 #include "attention/tile_mask.hpp"
 
@@ -49,10 +50,11 @@ class ScorePipeline {
     dropout_.enter(tile);
   }
 
-  /// Starts to load a block's descales of K, and draws its dropout. Call it before the wait for
-  /// that block's S.
+  /// Starts to load a block's descales of K and its key indices, and draws its dropout. Call it
+  /// before the wait for that block's S.
   ATTNJIT_INLINE void prepare_block(const Tile& tile, int block) {
     descale_.fetch(tile, block);
+    if constexpr (Traits::key_indices) holes_.fetch(params_, tile, block);
     dropout_.draw(tile, block);
   }
 
@@ -89,6 +91,7 @@ class ScorePipeline {
 
  private:
   ATTNJIT_INLINE void mask(const Tile& tile, Step step, bool at_edge, Fragment<Layout>& s) const {
+    if constexpr (Traits::key_indices) return holes_.apply(params_, tile, step.block, s);
     if (at_edge) masks_.apply_edges(tile, step.block, s);
     masks_.apply_cells(tile, step, s);
   }
@@ -97,6 +100,7 @@ class ScorePipeline {
   ScoreDescale<Traits, Layout, Lanes> descale_;
   ScoreFunction<Traits, Layout> function_;
   Masks masks_;
+  Choose<Traits::key_indices, HoleMask<Traits, Layout, Lanes>, char> holes_;
   Dropout<Traits, Layout> dropout_;
   Interval unmasked_;  ///< The blocks in which the interval masks hide nothing from these rows.
 };

@@ -22,13 +22,15 @@ struct Origin {
 struct Sequence {
   int index;
   Origin q;
-  Origin kv;  ///< With pages, `row` is where the sequence begins in the page table.
+  /// With pages, `row` is where the sequence begins in the page table. With key lists, these are
+  /// the KV head and the keys of its first list.
+  Origin kv;
   /// Rows from `q_len` on are padding, and are written as rows that see no key. In the Sequence of
   /// a Tile, this may be cut off at the tile's end.
   int q_rows;
   int q_len;
   int kv_len;
-  int offset;  ///< Query i stands at key position i + offset.
+  int offset;  ///< Query i stands at key position i + offset. With key lists, at that slot.
   int prefix;
 
   bool operator==(const Sequence&) const = default;

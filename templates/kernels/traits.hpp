@@ -29,6 +29,11 @@ concept KernelTraits = requires {
   Traits::block_descales;    // Q and K have a descale for each run of rows, not one for each head.
   Traits::float_descales;    // Tensors of 16 or 32 bits have descales too.
 
+  // Sparse attention.
+  Traits::key_indices;        // Each query is a sequence, with a list of keys for each KV head.
+  Traits::key_blocks;         // An index of such a list may name a run of keys.
+  Traits::extra_key_indices;  // A second list names keys of a second cache.
+
   // The masks.
   Traits::causal;                // A causal mask is the only interval mask.
   Traits::local;                 // There is a sliding window or chunks, causal or not.

@@ -24,6 +24,8 @@ def test_run_checks_random_data(cli):
     [
         "--layout ragged --window 99 0 --softcap 9 --alibi --sinks --bias",
         "--layout paged --window 99 0 --softcap 9 --alibi --sinks --bias",
+        "--key-indices 50 --key-counts --extra-key-indices 9 --sinks",
+        "--key-indices 5 --key-block-size 16 --last-keys --layout paged --kv-heads 2",
         "--layout paged --compressed-table --kv-lens 400 95 --append 90 --rotary-dim 64",
         "--layout paged --window 20 0 --bidirectional-ranges 300 350 360 500 --ranges-in-window",
         "--out-dtype fp32 --float-descales",

@@ -370,6 +370,29 @@ def test_what_does_not_fit_is_refused_by_name(derive, flags, config, field):
     assert error["field"].endswith(field)
 
 
+@pytest.mark.parametrize(
+    ("family", "caller", "wanted"),
+    [
+        ("deepseek_v32", "vllm", [(576, ())]),
+        ("deepseek_v32", "transformers", [(192, ())]),
+        ("deepseek_v4", "sglang", [(512, ("sinks",)), (512, ("sinks", "extra_key_indices"))]),
+        ("minimax_m3_vl_text", "vllm", [(128, ("key_blocks",))]),
+    ],
+)
+def test_a_model_with_an_indexer_covers_sparse_attention(
+    derive, classes, tmp_path, family, caller, wanted
+):
+    classes[family]().save_pretrained(tmp_path)
+    entries, _ = derive("--dtype", "bf16", "--caller", caller)
+    flags = ("sinks", "key_blocks", "extra_key_indices")
+    found = [
+        (entry["head_dim"], tuple(flag for flag in flags if flag in entry))
+        for entry in entries
+        if "key_indices" in entry
+    ]
+    assert sorted(found) == wanted
+
+
 def test_a_host_that_only_serves_needs_no_model_file(cli, start, cache, tmp_path):
     deployment = tmp_path / "deploy.json"
     deployment.write_text('{"version": 1, "targets": "sm_80", "models": {"config": "absent"}}')

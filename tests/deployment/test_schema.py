@@ -46,11 +46,15 @@ VALUES = [
     *("return 1;", "fp32 a", "bf16 a", ["int64[:,:] a", "bool[:] b"], "uint8[:,:,:,:,:] a"),
 ]
 
-# The schema judges each key alone. These need an 8-bit K or a score_mod, which BASE lacks.
+# The schema judges each key alone. These need an 8-bit K, a score_mod or key_indices, which BASE
+# lacks, and key_indices take no mod.
 NEED_ANOTHER_KEY = [
     ("v_dtype", "int8"),
-    ("block_descales", True),
-    ("block_descales", [True, False]),
+    *(
+        (key, value)
+        for key in ("block_descales", "key_indices", "key_blocks", "extra_key_indices")
+        for value in (True, [True, False])
+    ),
     ("score_mod_derivative", "return 1;"),
 ]
 

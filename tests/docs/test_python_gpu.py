@@ -111,6 +111,13 @@ def test_mods(block):
     assert_near(names["out"], plain(*inputs, seen, lambda scores: 50 * (scores / 50).tanh()))
 
 
+@each("python", "attnjit.sparse_attention(")
+def test_sparse_attention(block):
+    names = run(block)
+    keys = names["latent"][names["chosen"][0, 0].long()][None].expand(1, -1, 128, -1)
+    assert_near(names["out"][None, :1], plain(names["q"][None, :1], keys, keys[..., :512]))
+
+
 @each("python", "bidirectional_ranges=")
 def test_bidirectional_ranges(block):
     names, keys = run(block), torch.arange(160, device="cuda")

@@ -17,6 +17,7 @@ struct HostTraits {
   static constexpr bool float_descales = false;
   static constexpr bool paged = false;
   static constexpr bool scaled_rows = false;
+  static constexpr bool key_indices = false;
   static constexpr bool tree = false;
   static constexpr bool bit_mask = false;
   static constexpr bool bool_mask = false;
@@ -54,6 +55,7 @@ struct LaneAlone {
   static int from_lane(int x, int /*lane*/) { return x; }
   static int uniform(int x) { return x; }
   static int count(bool vote) { return vote ? 1 : 0; }
+  static unsigned votes(bool vote) { return vote ? 1 : 0; }
   static int first(bool vote) { return vote ? 0 : -1; }
 };
 

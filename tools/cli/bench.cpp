@@ -19,11 +19,8 @@ double count_flops(const harness::Problem& problem) {
   std::int64_t scores = 0;
   for (std::int64_t batch = 0;
        batch < (alike ? std::min<std::int64_t>(sizes.batch, 1) : sizes.batch); ++batch) {
-    const harness::SequenceMask sequence = problem.sequence(batch);
-    for (std::int64_t query = 0; query < sequence.q_len; ++query) {
-      for (std::int64_t key = 0; key < sequence.kv_len; ++key)
-        scores += sequence.sees(query, key) && problem.keeps({batch, query, 0}, key) ? 1 : 0;
-    }
+    for (std::int64_t query = 0; query < sizes.q_len; ++query)
+      scores += std::ssize(problem.seen_keys({batch, query, 0}));
   }
   return 2.0 * static_cast<double>(scores * (alike ? sizes.batch : 1)) *
          static_cast<double>(sizes.heads * (sizes.head_dim + sizes.v_head_dim));

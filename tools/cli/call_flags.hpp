@@ -70,6 +70,23 @@ inline void add_mask_flags(CLI::App& command, CallOptions& call) {
       ->check(positive_count());
 }
 
+inline void add_list_flags(CLI::App& command, ListOptions& lists) {
+  const auto add_count = [&](const char* flag, int& count, const char* help) {
+    return command.add_option(flag, count, help)->check(positive_count());
+  };
+  CLI::Option* sparse = add_count("--key-indices", lists.indices,
+                                  "Sparse attention, with this many random indices in a list");
+  command.add_flag("--key-counts", lists.counts, "A random length for each list")->needs(sparse);
+  add_count("--key-block-size", lists.block_size, "The keys that an index names")->needs(sparse);
+  command.add_flag("--last-keys", lists.last_keys, "Each query sees only a part of one block")
+      ->needs("--key-block-size");
+  add_count("--extra-key-indices", lists.extra_indices,
+            "Indices into a second cache, which has half of the keys")
+      ->needs(sparse);
+  add_count("--extra-key-block-size", lists.extra_block_size, "The keys that one of those names")
+      ->needs("--extra-key-indices");
+}
+
 /// Returns the options that give the shape.
 inline std::vector<CLI::Option*> add_call_flags(CLI::App& command, CommonOptions& common,
                                                 CallOptions& call) {
@@ -77,6 +94,7 @@ inline std::vector<CLI::Option*> add_call_flags(CLI::App& command, CommonOptions
   add_dtype_flags(command, call);
   add_layout_flags(command, call);
   add_mask_flags(command, call);
+  add_list_flags(command, call.lists);
   call.plain.add_to(command);
   command.add_flag("--alibi", call.alibi, "ALiBi, with the default slopes");
   command.add_flag("--bias", call.bias, "A random bias of [q_len, kv_len]");

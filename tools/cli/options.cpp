@@ -32,7 +32,7 @@ harness::Storage CallOptions::storage() const {
   storage.values_in_keys = v_in_k || device::RowFormat::of(kv_format()).is_mla();
   storage.q_rope_dim = q_rope_dim;
   storage.ragged_q = storage.ragged_kv = kind == Layout::ragged;
-  storage.page_size = kind == Layout::paged ? page_size.value_or(16) : 0;
+  storage.page_size = storage.extra_page_size = kind == Layout::paged ? page_size.value_or(16) : 0;
   return storage;
 }
 
@@ -63,6 +63,7 @@ harness::Problem CallOptions::completed(harness::Problem problem, const ForwardA
     problem.ranges.emplace(harness::Array::integers(ranges)).shape = {1, std::ssize(ranges) / 2, 2};
   problem.mods.inputs = mod_values_;
   problem.mods.derivative = plain.backward.score_mod_derivative;
+  lists.add_to(problem, seed);
   harness::fill_outline(outline, seed, problem);
   return problem;
 }
@@ -82,6 +83,7 @@ Resolution CallOptions::resolve(const ForwardArgs& args, Target target,
                                 const Forced& forced) const {
   const Call call = Call::checked(args.to_c());
   if (!backward) return attnjit::resolve(call, target, forced);
+  if (call.spec.key_indices) refuse_beside_key_indices("--backward");
   const auto like = [](const Tensor& tensor) {
     return Tensor(nullptr, tensor.dtype(), tensor.shape());
   };

@@ -10,6 +10,7 @@
 #include <attnjit/attnjit.hpp>
 
 #include "cli/generated/plain_flags.hpp"
+#include "cli/list_options.hpp"
 #include "harness/device_problem.hpp"
 #include "harness/outline.hpp"
 #include "resolve/resolve.hpp"
@@ -56,6 +57,7 @@ struct CallOptions {
   bool packed_mask = false;
   std::vector<int> block_mask;          ///< Empty, or the queries and keys of a cell.
   std::vector<std::string> mod_inputs;  ///< Each is "name=number" or "name=file.npy".
+  ListOptions lists;
   int append = 0;
   int rotary_dim = 0;
   bool backward = false;

@@ -212,6 +212,7 @@ ForwardArgs CallOptions::shapes(DType fallback, const Sizes& size) const {
                                 array.shape.empty() ? array.values[0] : 0});
   }
   add_new_keys(*this, size, args);
+  lists.add_to(args, size, storage());
   return args;
 }
 

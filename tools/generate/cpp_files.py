@@ -18,6 +18,7 @@ from rows import (
     Role,
     SpecFlag,
     Tensor,
+    Text,
     Vector,
 )
 
@@ -60,13 +61,13 @@ def spec_members() -> str:
 
 
 def spec_flags() -> str:
-    returned = [row.sets for row in table.FORWARD.rows if Role.RETURNED in row.roles]
-    return _file(
-        *(
-            f'{{"{flag.key}", &Spec::{_member(flag)}{", true" * (flag in returned)}}},'
-            for flag in all_spec_flags()
-        )
-    )
+    def entry(flag: SpecFlag) -> str:
+        is_returned = any(r.sets == flag and Role.RETURNED in r.roles for r in table.FORWARD.rows)
+        suits_lists = any(row.sets == flag for row in table.WITH_KEY_INDICES)
+        booleans = f"{is_returned}, {suits_lists}".lower()
+        return f'{{"{flag.key}", &Spec::{_member(flag)}, {booleans}}},'
+
+    return _file(*map(entry, all_spec_flags()))
 
 
 def dtype_names() -> str:
@@ -120,6 +121,18 @@ def returned_vectors() -> str:
 
 def _is_on(row: Option) -> str:
     return f"is_given(args.{row.field})" if isinstance(row, Tensor) else f"args.{row.field} != 0"
+
+
+def _refusals_beside_key_indices() -> Iterator[str]:
+    # These may be set where there is no window and no input.
+    always_set = ("has_window", "mod_inputs")
+    for row in table.FORWARD.rows:
+        if row in table.WITH_KEY_INDICES or row.field in always_set:
+            continue
+        is_on = f"args.{row.field} != nullptr" if isinstance(row, Text) else _is_on(row)
+        if isinstance(row, Number) and row.range == table.WINDOW_SIDE:
+            is_on = f"args.has_window != 0 ? args.{row.field} != -1 : {is_on}"
+        yield f'if ({is_on}) refuse_beside_key_indices("{row.field}");'
 
 
 def _range_check(row: Number, c_type: str) -> Iterator[str]:
@@ -186,6 +199,8 @@ def options(header: Header) -> str:
         )
     )
     lines += _block("void refuse_forward_only(const attnjit_forward_args& args)", refusals)
+    beside_lists = "void refuse_positional_options(const attnjit_forward_args& args)"
+    lines += ["", *_block(beside_lists, _refusals_beside_key_indices())]
     lines += _views("add_mask_tensors", table.FORWARD, Role.MASK)
     checks = ("append_call", "backward_call", "checks", "convert_call")
     includes = ('"options/options.hpp"', *(f'"spec/{name}.hpp"' for name in checks))

@@ -199,7 +199,8 @@ def _typed_dicts(keywords: dict[str, Keyword]) -> Iterator[str]:
     def hints(names: Iterable[str]) -> str:
         return "".join(f"    {name}: {keywords[name].hint()}\n" for name in names)
 
-    spelt_out = (*table.FLASH_KEYWORDS, *table.KVCACHE_KEYWORDS)
+    of_lists = [row.field for row in table.KEY_LISTS]
+    spelt_out = (*table.FLASH_KEYWORDS, *table.KVCACHE_KEYWORDS, *of_lists)
     yield (
         "class CommonExtras(TypedDict, total=False):\n"
         '    """What every attention function takes, beyond FlashAttention 2\'s arguments."""\n\n'
@@ -208,9 +209,19 @@ def _typed_dicts(keywords: dict[str, Keyword]) -> Iterator[str]:
         "class Extras(CommonExtras, total=False):\n"
         '    """With those that flash_attn_with_kvcache has among its own arguments."""\n\n'
     ) + hints(table.KVCACHE_KEYWORDS)
+    sparse = {row.name(row.python) for row in table.WITH_KEY_INDICES}
+    yield (
+        "class SparseExtras(TypedDict, total=False):\n"
+        '    """What sparse_attention takes, beyond its own arguments."""\n\n'
+    ) + hints(
+        name
+        for name in keywords
+        if name not in spelt_out and name.removeprefix("return_") in (*sparse, "out_dtype")
+    )
     yield (
         "EXTRAS = dict.fromkeys(Extras.__annotations__)"
         "  # Before 2.9, torch cannot trace a frozenset.\n"
+        "SPARSE_EXTRAS = dict.fromkeys(SparseExtras.__annotations__)\n"
     )
 
 

@@ -76,13 +76,15 @@ DeviceProblem::DeviceProblem(const Problem& problem, const Storage& storage)
       format_(problem.format),
       q_lens_(lengths_or_all(problem.q_lens, problem.q)) {
   add_queries(problem, storage);
-  if (problem.append.count > 0) {
+  args.lengths.max_q = static_cast<int>(sizes_.q_len);
+  args.lengths.max_k = static_cast<int>(sizes_.kv_len);
+  if (problem.lists) {
+    add_lists(problem, *problem.lists, storage);
+  } else if (problem.append.count > 0) {
     add_keys(hand_over_new_keys(problem, storage), storage);
   } else {
     add_keys(problem, storage);
   }
-  args.lengths.max_q = static_cast<int>(sizes_.q_len);
-  args.lengths.max_k = static_cast<int>(sizes_.kv_len);
   if (!problem.offsets.empty()) args.mask.offsets = add(problem.offsets);
   if (!problem.prefixes.empty()) args.mask.prefixes = add(problem.prefixes);
   if (problem.bias) args.bias = add(*problem.bias, storage.bias);
@@ -226,10 +228,12 @@ void DeviceProblem::add_keys(const Problem& problem, const Storage& storage) {
     std::iota(places.begin(), places.end(), shift);
     args.lengths.cache_batch_idx = add(places);
   }
-  if (storage.ragged_kv) {
-    for (Tensor* tensor : {&args.k, &args.v, &args.scales.k, &args.scales.v}) {
-      if (is_given(*tensor)) *tensor = without_batch_axis(*tensor);
-    }
+  if (storage.ragged_kv) drop_batch_of_cache();
+}
+
+void DeviceProblem::drop_batch_of_cache() {
+  for (Tensor* tensor : {&args.k, &args.v, &args.scales.k, &args.scales.v}) {
+    if (is_given(*tensor)) *tensor = without_batch_axis(*tensor);
   }
 }
 

@@ -14,9 +14,10 @@ namespace attnjit::harness {
 struct Storage {
   Placement q, k, v, out, lse, bias;
   bool ragged_q = false;
-  bool ragged_kv = false;  ///< With pages, this gives the lengths as cu_seqlens_k.
-  int slack = 0;           ///< Unused rows after each ragged sequence.
-  int page_size = 0;       ///< Pages are shuffled. Equal ones are shared, and unseen ones freed.
+  bool ragged_kv = false;   ///< With pages, this gives the lengths as cu_seqlens_k.
+  int slack = 0;            ///< Unused rows after each ragged sequence.
+  int page_size = 0;        ///< Pages are shuffled. Equal ones are shared, and unseen ones freed.
+  int extra_page_size = 0;  ///< Of the second cache of key lists. With 0 a cache is flat rows.
   bool compressed_table = false;
   bool values_in_keys = false;  ///< V is a view of K. The problem must share its values.
   bool indexed_cache = false;   ///< Sequences of a dense cache are found by cache_batch_idx.
@@ -65,6 +66,7 @@ class DeviceProblem {
   void add_descales(const HostDescales& descales);
 
   void add_cache(const Array& k, const Array& v, const Storage& storage);
+  void drop_batch_of_cache();
   Problem hand_over_new_keys(Problem problem, const Storage& storage);
 
   /// Uploads an array of [batch, row, ...], as ragged as Q is.
@@ -82,6 +84,9 @@ class DeviceProblem {
   };
   ScaledCache add_scaled(const Array& floats, const Storage& storage);
   void add_scaled_cache(const Array& k, const Array& v, const Storage& storage);
+
+  // In device_lists.cpp.
+  void add_lists(const Problem& problem, const HostLists& lists, const Storage& storage);
 
   // In device_masks.cpp.
   void add_tree(const ShapedMasks& shaped, const Array& tree);

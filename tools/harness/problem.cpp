@@ -134,6 +134,16 @@ bool Problem::keeps(RowIndex at, std::int64_t key) const {
   return !mods.keeps || mods.keeps(place(at, key));
 }
 
+std::vector<std::int64_t> Problem::seen_keys(RowIndex at) const {
+  if (lists) return lists->named(at.query, at.head / (q.shape[2] / k.shape[2]));
+  const SequenceMask own = sequence(at.batch);
+  std::vector<std::int64_t> keys;
+  for (std::int64_t key = 0; key < own.kv_len; ++key) {
+    if (own.sees(at.query, key) && keeps(at, key)) keys.push_back(key);
+  }
+  return keys;
+}
+
 double Problem::dropout_factor(RowIndex at, std::int64_t key) const {
   const double rate = options.dropout.rate;
   if (rate == 0) return 1;

@@ -13,6 +13,7 @@
 #include <attnjit/forward_args.hpp>
 
 #include "harness/array.hpp"
+#include "harness/key_lists.hpp"
 #include "harness/scaled_rows.hpp"
 #include "spec/spec.hpp"
 
@@ -129,6 +130,7 @@ struct Problem {
   /// Each of these is empty, or has a number for each sequence.
   std::vector<int> q_lens{}, kv_lens{}, offsets{}, prefixes{}, left_pads{};
   ShapedMasks shaped{};
+  std::optional<HostLists> lists{};
   HostMods mods{};
   HostAppend append{};
   HostDescales descales{};
@@ -147,6 +149,9 @@ struct Problem {
 
   /// The definition of the masks that are no intervals.
   bool keeps(RowIndex at, std::int64_t key) const;
+
+  /// The keys that all masks leave a row, or that its lists name, in rising order.
+  std::vector<std::int64_t> seen_keys(RowIndex at) const;
 
   /// The definition of dropout: what a weight is multiplied by.
   double dropout_factor(RowIndex at, std::int64_t key) const;

@@ -88,10 +88,9 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round 
   Row row{std::vector<double>(sizes.v_head_dim)};
   const float* q = problem.q.row(at.batch, at.query, at.head);
 
-  std::vector<std::int64_t> keys;
+  const std::vector<std::int64_t> keys = problem.seen_keys(at);
   std::vector<double> scores;
-  for (std::int64_t key = 0; key < sequence.kv_len; ++key) {
-    if (!sequence.sees(at.query, key) || !problem.keeps(at, key)) continue;
+  for (const std::int64_t key : keys) {
     const float* k = problem.k.row(at.batch, key, kv_head);
     const Sum dot = dot_product<Sum>(q, k, sizes.head_dim);
     const double scale = row_scale * descale_at(descales.k, {at.batch, key, kv_head},
@@ -103,7 +102,6 @@ Row attend(const Problem& problem, const Sizes& sizes, RowIndex at, Round round 
     }
     if (problem.format.has_fine_scales())
       row.score_slack = std::max(row.score_slack, std::abs(scale) * key_rounding(problem, q, k));
-    keys.push_back(key);
     scores.push_back(round(problem.score(at, key, scale * dot).value));
   }
   if (!scores.empty()) row.max_score = std::ranges::max(scores);

@@ -125,8 +125,8 @@ bool can_widen_first(const Spec& spec, const Demands& demands) {
 
 bool can_pair_heads(const Spec& spec, const Demands& demands) {
   return spec.head_dim == 64 && spec.v_head_dim == 64 && is_quantised(spec.k_dtype()) &&
-         is_quantised(spec.v_dtype()) && !demands.block_list && !spec.block_descales &&
-         spec.kv_format != KvFormat::nvfp4;
+         is_quantised(spec.v_dtype()) && !demands.block_list && !demands.key_lists &&
+         !spec.block_descales && spec.kv_format != KvFormat::nvfp4;
 }
 
 bool can_stage_bias(const Spec& spec) {

@@ -31,7 +31,7 @@ struct Registers {
 
 /// Whether the tiles and their blocks follow from so little that the producer needs few registers.
 inline bool has_plain_schedule(const Demands& demands) {
-  return !demands.uneven_tiles && !demands.windowed;
+  return !demands.uneven_tiles && !demands.windowed && !demands.key_lists;
 }
 
 /// Whether blocks must be halved to leave registers for the features.

@@ -36,7 +36,7 @@ Rule wide_head_rule(const Spec& spec, const Demands& demands, ShapeClass shape,
 /// Q takes nearly all of one warpgroup's registers, which leaves none for features.
 bool suits_mla_loop(const Spec& spec, const Demands& demands) {
   return spec.head_dim == 576 && spec.v_head_dim == 512 && is_float(spec.k_dtype()) &&
-         demands.one_band && !demands.holds_state && !demands.random_bits;
+         demands.one_band && !demands.holds_state && !demands.random_bits && !demands.key_lists;
 }
 
 /// It serves every shape, since a tile has only 64 rows in any case.

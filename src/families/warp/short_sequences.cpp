@@ -12,6 +12,7 @@ bool has_short_kernel(const Spec& spec, const Demands& demands, int length) {
   const bool sixteen_bits =
       spec.dtype != DType::fp32 && !spec.has_descales() && is_float(spec.v_dtype());
   return sixteen_bits && spec.layout == Layout::dense && demands.one_band && !demands.user_code &&
+         !demands.key_lists &&
          std::max(spec.head_dim, spec.v_head_dim) <= (length <= 32 ? 128 : 64);
 }
 

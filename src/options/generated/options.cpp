@@ -81,6 +81,10 @@ void read_options(const attnjit_forward_args& args, Call& call) {
   call.score.dropout_rate = args.dropout_rate;
   if (is_given(args.dropout_seed))
     call.score.dropout_seed = checked_vector("dropout_seed", args.dropout_seed, DType::int64, 1, "since it is a single number");
+  require_within("key_block_size", args.key_block_size, 0, 1073741824);
+  call.lists.first.block_size = args.key_block_size;
+  require_within("extra_key_block_size", args.extra_key_block_size, 0, 1073741824);
+  call.lists.extra.block_size = args.extra_key_block_size;
   call.spec.max_scores = is_given(args.max_scores);
   call.spec.bidirectional_ranges = is_given(args.bidirectional_ranges);
   call.spec.softcap = args.softcap != 0;
@@ -95,6 +99,9 @@ void read_options(const attnjit_forward_args& args, Call& call) {
   call.spec.float_descales = is_given(args.q_descale) || is_given(args.k_descale) || is_given(args.v_descale) || is_given(args.out_descale);
   call.spec.block_descales = args.q_descale_block != 0 || args.k_descale_block != 0;
   call.spec.dropout = args.dropout_rate != 0;
+  call.spec.key_indices = is_given(args.key_indices);
+  call.spec.key_blocks = args.key_block_size != 0 || args.extra_key_block_size != 0;
+  call.spec.extra_key_indices = is_given(args.extra_key_indices);
 }
 
 void add_tensors(const Call& call, ViewList& list) {
@@ -141,6 +148,13 @@ void add_tensors(const Call& call, ViewList& list) {
   list.add(call.descales.v);
   list.add(call.descales.out);
   list.add(call.score.dropout_seed);
+  list.add(call.lists.first.indices);
+  list.add(call.lists.first.counts);
+  list.add(call.lists.last_keys);
+  list.add(call.lists.extra_k);
+  list.add(call.lists.extra_v);
+  list.add(call.lists.extra.indices);
+  list.add(call.lists.extra.counts);
 }
 
 void add_outputs(const Call& call, ViewList& list) {
@@ -245,6 +259,65 @@ void refuse_forward_only(const attnjit_forward_args& args) {
     fail(ErrorCode::unsupported, "probabilities", "given", "leave it out of a backward call, since it has no gradient");
   if (args.kv_format != 0)
     fail(ErrorCode::unsupported, "kv_format", "given", "pass K and V as plain or ragged tensors, since a cache has no gradient");
+  if (is_given(args.key_indices))
+    fail(ErrorCode::unsupported, "key_indices", "given", "attend with a mask, since sparse attention has no gradient");
+}
+
+void refuse_positional_options(const attnjit_forward_args& args) {
+  if (is_given(args.cu_seqlens_q)) refuse_beside_key_indices("cu_seqlens_q");
+  if (is_given(args.cu_seqlens_k)) refuse_beside_key_indices("cu_seqlens_k");
+  if (is_given(args.seqused_q)) refuse_beside_key_indices("seqused_q");
+  if (is_given(args.seqused_k)) refuse_beside_key_indices("seqused_k");
+  if (args.seqused_k_offset != 0) refuse_beside_key_indices("seqused_k_offset");
+  if (args.max_q != 0) refuse_beside_key_indices("max_q");
+  if (args.max_k != 0) refuse_beside_key_indices("max_k");
+  if (is_given(args.page_table)) refuse_beside_key_indices("page_table");
+  if (is_given(args.page_starts)) refuse_beside_key_indices("page_starts");
+  if (is_given(args.last_page_lengths)) refuse_beside_key_indices("last_page_lengths");
+  if (is_given(args.cache_batch_idx)) refuse_beside_key_indices("cache_batch_idx");
+  if (is_given(args.cache_leftpad)) refuse_beside_key_indices("cache_leftpad");
+  if (args.causal != 0) refuse_beside_key_indices("causal");
+  if (args.mask_alignment != 0) refuse_beside_key_indices("mask_alignment");
+  if (args.offset != 0) refuse_beside_key_indices("offset");
+  if (is_given(args.offsets)) refuse_beside_key_indices("offsets");
+  if (args.has_window != 0 ? args.window_left != -1 : args.window_left != 0) refuse_beside_key_indices("window_left");
+  if (args.has_window != 0 ? args.window_right != -1 : args.window_right != 0) refuse_beside_key_indices("window_right");
+  if (args.chunk != 0) refuse_beside_key_indices("chunk");
+  if (args.key_start != 0) refuse_beside_key_indices("key_start");
+  if (args.sink_tokens != 0) refuse_beside_key_indices("sink_tokens");
+  if (args.prefix != 0) refuse_beside_key_indices("prefix");
+  if (is_given(args.prefixes)) refuse_beside_key_indices("prefixes");
+  if (is_given(args.bidirectional_ranges)) refuse_beside_key_indices("bidirectional_ranges");
+  if (args.ranges_in_window != 0) refuse_beside_key_indices("ranges_in_window");
+  if (is_given(args.bias)) refuse_beside_key_indices("bias");
+  if (is_given(args.alibi_slopes)) refuse_beside_key_indices("alibi_slopes");
+  if (args.alibi_heads != 0) refuse_beside_key_indices("alibi_heads");
+  if (args.alibi_first_head != 0) refuse_beside_key_indices("alibi_first_head");
+  if (is_given(args.tree_mask)) refuse_beside_key_indices("tree_mask");
+  if (is_given(args.tree_positions)) refuse_beside_key_indices("tree_positions");
+  if (is_given(args.bit_mask)) refuse_beside_key_indices("bit_mask");
+  if (is_given(args.bit_mask_starts)) refuse_beside_key_indices("bit_mask_starts");
+  if (is_given(args.bool_mask)) refuse_beside_key_indices("bool_mask");
+  if (is_given(args.packed_mask)) refuse_beside_key_indices("packed_mask");
+  if (is_given(args.block_mask)) refuse_beside_key_indices("block_mask");
+  if (args.block_mask_queries != 0) refuse_beside_key_indices("block_mask_queries");
+  if (args.block_mask_keys != 0) refuse_beside_key_indices("block_mask_keys");
+  if (args.score_mod != nullptr) refuse_beside_key_indices("score_mod");
+  if (args.mask_mod != nullptr) refuse_beside_key_indices("mask_mod");
+  if (args.mod_input_count != 0) refuse_beside_key_indices("mod_input_count");
+  if (is_given(args.k_new)) refuse_beside_key_indices("k_new");
+  if (is_given(args.v_new)) refuse_beside_key_indices("v_new");
+  if (is_given(args.rotary_cos)) refuse_beside_key_indices("rotary_cos");
+  if (is_given(args.rotary_sin)) refuse_beside_key_indices("rotary_sin");
+  if (args.rotary_interleaved != 0) refuse_beside_key_indices("rotary_interleaved");
+  if (is_given(args.rotary_q_positions)) refuse_beside_key_indices("rotary_q_positions");
+  if (is_given(args.rotary_k_positions)) refuse_beside_key_indices("rotary_k_positions");
+  if (is_given(args.scores)) refuse_beside_key_indices("scores");
+  if (is_given(args.probabilities)) refuse_beside_key_indices("probabilities");
+  if (args.q_descale_block != 0) refuse_beside_key_indices("q_descale_block");
+  if (args.k_descale_block != 0) refuse_beside_key_indices("k_descale_block");
+  if (args.dropout_rate != 0) refuse_beside_key_indices("dropout_rate");
+  if (is_given(args.dropout_seed)) refuse_beside_key_indices("dropout_seed");
 }
 
 void add_mask_tensors(const Call& call, ViewList& list) {

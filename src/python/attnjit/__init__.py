@@ -27,6 +27,7 @@ from attnjit._merge import merge_states
 from attnjit._query import Support, query
 from attnjit._runtime import Event, configure, prepare
 from attnjit._sdpa import scaled_dot_product_attention
+from attnjit._sparse import sparse_attention
 from attnjit._transformers import register_transformers
 
 __version__ = version()
@@ -59,6 +60,7 @@ __all__ = [
     "query",
     "register_transformers",
     "scaled_dot_product_attention",
+    "sparse_attention",
     "stats",
 ]
 

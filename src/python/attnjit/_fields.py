@@ -206,6 +206,17 @@ class ForwardArgs(ctypes.Structure):
         ("kv_format", ctypes.c_char_p),
         ("k_scales", Tensor),
         ("v_scales", Tensor),
+        ("key_indices", Tensor),
+        ("key_counts", Tensor),
+        ("last_keys", Tensor),
+        ("extra_k", Tensor),
+        ("extra_v", Tensor),
+        ("extra_k_scales", Tensor),
+        ("extra_v_scales", Tensor),
+        ("extra_key_indices", Tensor),
+        ("extra_key_counts", Tensor),
+        ("key_block_size", ctypes.c_int32),
+        ("extra_key_block_size", ctypes.c_int32),
     )
 
 
@@ -393,6 +404,17 @@ KEYWORDS = {
     "v_scales": Keyword("tensor", ("v_scales",)),
     "dropout_p": Keyword("number", ("dropout_rate",)),
     "dropout_seed": Keyword("tensor", ("dropout_seed",)),
+    "key_indices": Keyword("tensor", ("key_indices",)),
+    "key_counts": Keyword("tensor", ("key_counts",)),
+    "key_block_size": Keyword("integer", ("key_block_size",)),
+    "last_keys": Keyword("tensor", ("last_keys",)),
+    "extra_k": Keyword("tensor", ("extra_k",)),
+    "extra_v": Keyword("tensor", ("extra_v",)),
+    "extra_k_scales": Keyword("tensor", ("extra_k_scales",)),
+    "extra_v_scales": Keyword("tensor", ("extra_v_scales",)),
+    "extra_key_indices": Keyword("tensor", ("extra_key_indices",)),
+    "extra_key_counts": Keyword("tensor", ("extra_key_counts",)),
+    "extra_key_block_size": Keyword("integer", ("extra_key_block_size",)),
     "score_mod_derivative": Keyword("text", ()),
     "deterministic": Keyword("flag", ()),
     "return_lse": Keyword("flag", ()),
@@ -465,6 +487,7 @@ FORWARD_ONLY = (
     "scores",
     "probabilities",
     "kv_format",
+    "key_indices",
     "out",
     "lse",
     "max_scores",
@@ -561,4 +584,30 @@ class Extras(CommonExtras, total=False):
     rotary_interleaved: bool
 
 
+class SparseExtras(TypedDict, total=False):
+    """What sparse_attention takes, beyond its own arguments."""
+
+    q_rope: torch.Tensor | None
+    out: torch.Tensor | None
+    lse: torch.Tensor | None
+    max_scores: torch.Tensor | None
+    workspace: torch.Tensor | None
+    fault: torch.Tensor | None
+    sm_margin: int
+    refuse_simt: bool
+    batch_invariant: bool
+    sinks: torch.Tensor | None
+    q_descale: float | torch.Tensor | None
+    k_descale: float | torch.Tensor | None
+    v_descale: float | torch.Tensor | None
+    out_descale: float | torch.Tensor | None
+    kv_format: str | None
+    k_scales: torch.Tensor | None
+    v_scales: torch.Tensor | None
+    return_lse: bool
+    return_max_scores: bool
+    out_dtype: torch.dtype | None
+
+
 EXTRAS = dict.fromkeys(Extras.__annotations__)  # Before 2.9, torch cannot trace a frozenset.
+SPARSE_EXTRAS = dict.fromkeys(SparseExtras.__annotations__)

@@ -6,6 +6,19 @@
 
 namespace attnjit::device {
 
+/// Key lists differ in length, so each tile divides its own blocks. A part that gets none visits
+/// the holes past their end, so that its partial result exists.
+ATTNJIT_INLINE void keep_share(Tile& tile, int parts, int part) {
+  if (parts == 1) return;
+  const int blocks = tile.blocks.count;
+  const int each = blocks / parts;
+  const int extra = blocks - each * parts;
+  const int count = each + (part < extra ? 1 : 0);
+  tile.blocks = count > 0 ? tile.blocks.slice(part * each + min(part, extra), count)
+                          : BlockList{blocks, 1, 1, 0};
+  tile.split = {parts, part, {}};
+}
+
 /// Neighbouring numbers have neighbouring heads of the same keys, which suits DRAM.
 template <class Traits>
 ATTNJIT_INLINE Tile even_piece(const ForwardParams& params, int number) {
@@ -19,7 +32,11 @@ ATTNJIT_INLINE Tile even_piece(const ForwardParams& params, int number) {
   const int m_blocks = tiling.m_blocks(sequence.q_rows);
   const int pack = m_blocks == 1 ? unit : unit / m_blocks;
   Tile tile = tiling.tile(sequence, pack, unit - pack * m_blocks);
-  keep_part<Traits>(tile, even.cut, part);
+  if constexpr (Traits::key_indices) {
+    keep_share(tile, even.cut.parts, part);
+  } else {
+    keep_part<Traits>(tile, even.cut, part);
+  }
   tile.split.row += index * sequence.q_rows * params.heads.value * even.cut.parts;
   return tile;
 }

@@ -1,6 +1,7 @@
 // Cuts a sequence into tiles. A tile is one head pack (see GqaPacking) by one M block of queries.
 #pragma once
 
+#include "attention/key_lists.hpp"
 #include "attention/mask.hpp"
 
 namespace attnjit::device {
@@ -21,6 +22,9 @@ class Tiling {
 
   ATTNJIT_INLINE Tile tile(const Sequence& sequence, int pack, int m_block) const {
     const Heads heads = heads_of(pack);
+    if constexpr (Traits::key_indices)
+      return tile_ending_at(1, KeyLists<Traits>::with_keys(params_, sequence, heads.kv_head),
+                            heads);
     return tile_ending_at((m_block + 1) * params_.packing.queries, sequence, heads);
   }
 

@@ -1,5 +1,6 @@
 // Copies rows of K or V that lie anywhere in a pool, by cp.async. TMA takes about as long for one
-// row as for eight, so small pages come this way. So do rows that scales have shifted off 16 bytes.
+// row as for eight, so small pages and listed keys come this way. So do rows that scales have
+// shifted off 16 bytes.
 #pragma once
 
 #include "abi/row_format.hpp"
@@ -16,7 +17,8 @@ ATTNJIT_INLINE bool gathers_words(const ForwardParams& params) {
 
 template <class Traits>
 ATTNJIT_INLINE bool gathers(const ForwardParams& params) {
-  return gathers_words<Traits>(params) || (Traits::paged && params.pages.keys_per_copy < 8);
+  return Traits::key_indices || gathers_words<Traits>(params) ||
+         (Traits::paged && params.pages.keys_per_copy < 8);
 }
 
 /// Unlike TMA, cp.async writes as a thread does. So whoever has waited for gathered rows calls this

@@ -32,10 +32,27 @@ ATTNJIT_INLINE void warm_descales(const DescaleParams& descales, const Tile& til
   if constexpr (is_quantised<typename Traits::Value>) warm(descales.v);
 }
 
-/// One lane can load K or V alone, unless there are pages to look up, a block mask to scan, or rows
+/// Pulls a tile's key indices into the L1 cache, in the order in which they are needed. While K and
+/// V stream at full speed, a read that misses takes longer than a block does.
+template <class Traits>
+ATTNJIT_INLINE void warm_key_lists(const ForwardParams& params, const Tile& tile) {
+  constexpr int sector_entries = 8;
+  constexpr int max_keys = 2048;
+  const KeyLists<Traits> lists(params, tile.sequence);
+  const int end = (tile.blocks.last + 1) * Traits::block_keys;
+  const int first = end - min(tile.blocks.count * Traits::block_keys, max_keys);
+  ATTNJIT_NO_UNROLL
+  for (int key = end - (lane_index() + 1) * sector_entries; key >= first;
+       key -= warp_lanes * sector_entries) {
+    if (lists.has_entry(key)) touch(lists.entry_address(key));
+  }
+}
+
+/// One lane can load K or V alone, unless there are keys to look up, a block mask to scan, or rows
 /// that may have to be gathered.
 template <class Traits>
-inline constexpr bool loads_by_warp = Traits::paged || Traits::sparse || Traits::scaled_rows;
+inline constexpr bool loads_by_warp =
+    looks_up_keys<Traits> || Traits::sparse || Traits::scaled_rows;
 
 /// Loads K, V or both.
 template <class Traits, bool Keys, bool Values>
@@ -52,7 +69,7 @@ class BlockLoader {
     if constexpr (Traits::scaled_rows) {
       if (gathers_words<Traits>(params_)) return gather<4>(tile);
     }
-    if constexpr (Traits::paged) {
+    if constexpr (looks_up_keys<Traits>) {
       if (gathers<Traits>(params_)) return gather<16>(tile);
     }
     copy_boxes(tile);
@@ -135,8 +152,8 @@ class BlockLoader {
           ready.arrive_after_copies();
         });
       };
-      if constexpr (Keys) fill(k_, params_.k, true);
-      if constexpr (Values) fill(v_, params_.v, false);
+      if constexpr (Keys) fill(k_, source.k(step.block * Traits::block_keys), true);
+      if constexpr (Values) fill(v_, source.v(step.block * Traits::block_keys), false);
     }
   }
 
@@ -177,7 +194,9 @@ template <class Traits, bool Queries, bool Keys, bool Values>
 ATTNJIT_INLINE void load(const HopperForwardParams& params, Storage<Traits>& storage) {
   constexpr bool own_values = Values && !Traits::values_in_keys;
   constexpr bool with_scales = Queries && Traits::scaled_rows;
-  constexpr bool by_warp = loads_by_warp<Traits> && (Keys || own_values || with_scales);
+  constexpr bool warms_lists = Queries && Traits::key_indices;
+  constexpr bool by_warp =
+      loads_by_warp<Traits> && (Keys || own_values || with_scales || warms_lists);
   if (!by_warp && lane_index() != 0) return;
   auto queries = storage.q();
   BlockLoader<Traits, Keys, own_values> blocks(params, storage);
@@ -190,6 +209,7 @@ ATTNJIT_INLINE void load(const HopperForwardParams& params, Storage<Traits>& sto
   if (Values && Traits::split_kv && !params.forward.has_sm_margin) let_next_kernel_start();
   ATTNJIT_NO_UNROLL
   for (auto tiles = storage.tiles(); !tiles.wait().is_end(); tiles.pop()) {
+    if constexpr (warms_lists) warm_key_lists<Traits>(params.forward, tiles.front());
     if (Queries && (!by_warp || lane_index() == 0))
       queries.push([&](auto& slot, Barrier& ready) { load_q(params, tiles.front(), slot, ready); });
     if constexpr (Queries && Traits::split_kv)
@@ -199,7 +219,7 @@ ATTNJIT_INLINE void load(const HopperForwardParams& params, Storage<Traits>& sto
     if constexpr (with_scales) scales.load(tiles.front());
   }
   if constexpr (Values) let_next_kernel_start();
-  if constexpr (Traits::paged || Traits::scaled_rows) wait_for_copies();
+  if constexpr (looks_up_keys<Traits> || Traits::scaled_rows) wait_for_copies();
 }
 
 }  // namespace attnjit::device::hopper

@@ -32,9 +32,9 @@ class ScaleLoader {
       ATTNJIT_UNROLL
       for (int pass = 0; pass < passes; ++pass)
         places[pass] = source.locate(key(pass), 1, entries[pass]);
-      fill(k_, storage_.k_scales.all, params_.scales.k, places, head);
+      fill(k_, storage_.k_scales.all, source.k_scales(first_key), places, head);
       if constexpr (!Traits::values_in_keys)
-        fill(v_, storage_.v_scales.all, params_.scales.v, places, head);
+        fill(v_, storage_.v_scales.all, source.v_scales(first_key), places, head);
     }
   }
 

@@ -98,7 +98,8 @@ ATTNJIT_INLINE void queue_dynamic(const ForwardParams& params, Storage<Traits>& 
 
 template <class Traits>
 ATTNJIT_INLINE void queue_tiles(const ForwardParams& params, Storage<Traits>& storage) {
-  if constexpr (Traits::dynamic_schedule || Traits::sparse || Traits::bidirectional_ranges)
+  if constexpr (Traits::dynamic_schedule || Traits::sparse || Traits::bidirectional_ranges ||
+                Traits::key_indices)
     wait_for_previous_kernel();
   if constexpr (Traits::dynamic_schedule) {
     queue_dynamic(params, storage);

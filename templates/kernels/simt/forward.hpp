@@ -48,8 +48,10 @@ class Loop {
       o.scale_rows(softmax.step(s).factor);      // S becomes P
       pipeline_.drop_out(tile_, step.block, s);
       // O += P V
+      const int first_key = step.block * Traits::block_keys;
+      const TensorRef& v = source().v(first_key);
       storage_.products.add_weighted_rows(
-          s, params_.v, [&](int key) { return kv_row<Value>(params_.v, params_.scales.v, key); },
+          s, v, [&](int key) { return kv_row<Value>(v, source().v_scales(first_key), key); },
           {first_column_, Traits::v_head_dim}, o);
     }
     const auto totals = softmax.finish();
@@ -60,9 +62,11 @@ class Loop {
   }
 
  private:
+  ATTNJIT_INLINE KvSource<Traits> source() const { return {params_, tile_.sequence}; }
+
   ATTNJIT_INLINE Fragment<ScoreLayout> masked_s(Step step) {
     locate_keys(step.block * Traits::block_keys);
-    Fragment<ScoreLayout> s = multiply_qk();
+    Fragment<ScoreLayout> s = multiply_qk(step.block * Traits::block_keys);
     pipeline_.prepare_block(tile_, step.block);
     pipeline_.modify_and_mask(tile_, step, s);
     return s;
@@ -77,11 +81,11 @@ class Loop {
   }
 
   ATTNJIT_INLINE void locate_keys(int first_key) {
-    const KvSource<Traits> source(params_, tile_.sequence);
     if (thread_index() < Traits::block_keys) {
       const int key = first_key + thread_index();
-      storage_.keys[thread_index()] =
-          key < tile_.sequence.kv_len ? source.locate(key, 1) : Origin{source.nowhere, 0};
+      storage_.keys[thread_index()] = key < tile_.sequence.kv_len
+                                          ? source().locate(key, 1)
+                                          : Origin{KvSource<Traits>::nowhere, 0};
     }
     sync_cta();
   }
@@ -104,15 +108,16 @@ class Loop {
                : tensor.row<Stored>(place.batch, place.row, tile_.kv_head);
   }
 
-  ATTNJIT_INLINE Fragment<ScoreLayout> multiply_qk() {
+  ATTNJIT_INLINE Fragment<ScoreLayout> multiply_qk(int first_key) {
+    const TensorRef& k = source().k(first_key);
     const auto query_row = [&](int index) {
       const Row row(tile_, params_.packing, index);
       return row.is_query() ? row.address<Element>(params_.q) : nullptr;
     };
     return storage_.products.multiply_rows(
-        params_.q, query_row, params_.k,
-        [&](int key) { return kv_row<Key>(params_.k, params_.scales.k, key); }, Traits::head_dim,
-        is_quantised<Key> ? 1 : params_.score.sign);
+        params_.q, query_row, k,
+        [&](int key) { return kv_row<Key>(k, source().k_scales(first_key), key); },
+        Traits::head_dim, is_quantised<Key> ? 1 : params_.score.sign);
   }
 
   ATTNJIT_INLINE void write(const Epilogue<Traits, OutputLayout>& epilogue,

@@ -161,8 +161,8 @@ struct QueriesInPlace {
   }
 };
 
-/// The keys of one block that a warp copies. With pages, each lane looks one up ahead of time.
-/// Without, their place is worked out at each use, which spares registers.
+/// The keys of one block that a warp copies. With pages or key lists, each lane looks one up ahead
+/// of time. Without, their place is worked out at each use, which spares registers.
 template <class Traits>
 class KeyBand {
   static constexpr int size = Traits::block_keys / Warps<Traits>::count;
@@ -172,17 +172,21 @@ class KeyBand {
  public:
   ATTNJIT_INLINE KeyBand(const ForwardParams& params, const Tile& tile, int block) : block_(block) {
     const int key = first_key() + lane_index() % size;
-    if (Traits::paged && key < tile.sequence.kv_len)
+    if (looks_up_keys<Traits> && key < tile.sequence.kv_len)
       page_ = KvSource<Traits>(params, tile.sequence).locate(key, 1);
   }
 
   /// These two return the function by which RowCopy::start() locates the rows.
   ATTNJIT_INLINE auto k_rows(const ForwardParams& params, const Tile& tile) const {
-    return with_scales(rows<typename Traits::Key>(params.k, tile), params, params.scales.k, tile);
+    const KvSource<Traits> source(params, tile.sequence);
+    return with_scales(rows<typename Traits::Key>(source.k(first_key()), tile), params,
+                       source.k_scales(first_key()), tile);
   }
 
   ATTNJIT_INLINE auto v_rows(const ForwardParams& params, const Tile& tile) const {
-    return with_scales(rows<typename Traits::Value>(params.v, tile), params, params.scales.v, tile);
+    const KvSource<Traits> source(params, tile.sequence);
+    return with_scales(rows<typename Traits::Value>(source.v(first_key()), tile), params,
+                       source.v_scales(first_key()), tile);
   }
 
  private:
@@ -202,7 +206,7 @@ class KeyBand {
 
   template <class Element>
   ATTNJIT_INLINE auto rows(const TensorRef& tensor, const Tile& tile) const {
-    if constexpr (Traits::paged) {
+    if constexpr (looks_up_keys<Traits>) {
       return [&tensor, page = page_, head = tile.kv_head](int own, int more) {
         const int index = shuffle(page.batch, own + more);
         return SourceRow{tensor.row<Element>(max(index, 0), shuffle(page.row, own + more), head),

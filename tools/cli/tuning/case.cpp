@@ -84,6 +84,7 @@ std::string find_candidates(TuningCase& tuning, Target target, const Forced& for
                        obstacle->what());
   }
   if (!family.is_tunable()) return fmt::format("the {} family has no other tiles", family.name());
+  if (spec.key_indices) return "its speed depends on its indices, which a shape does not say";
   if (spec.is_sparse() || !spec.mods.empty())
     return "its speed depends on what its masks or mods hold, which a shape does not say";
   if (pick_for_short_sequences(Call::checked(options_for(spec, tuning.workload).shapes().to_c()),

@@ -18,7 +18,7 @@ def autocast(call: Call) -> Call:
         return call
     dtype = torch.get_autocast_dtype(_gpu.DEVICE_TYPE)
     cast = dict(call)
-    for name in ("q", "q_rope", "k", "v", "bias"):
+    for name in ("q", "q_rope", "k", "v", "extra_k", "extra_v", "bias"):
         tensor: Any = call.get(name)
         is_float = isinstance(tensor, torch.Tensor) and tensor.dtype in _CAST
         if is_float and not (name == "bias" and tensor.dtype == torch.float32):

@@ -13,6 +13,7 @@ Kind: TypeAlias = Literal["batch", "head"]  # As the mods call these indices.
 
 _MASKS = ("bias", "bool_mask", "block_mask")
 _ROWS = ("q", "q_rope", "k", "v", "k_new", "v_new", "k_cache", "v_cache", "out", "outs", "d_out")
+_LISTS = ("key_indices", "extra_key_indices", "extra_k", "extra_v")  # With heads as the rows have.
 _LSES = ("lse", "lses", "d_lse")
 _PER_HEAD = ("sinks", "max_scores")
 _MAY_HAVE_BATCH = ("alibi_slopes", "q_descale", "k_descale", "v_descale", "out_descale")
@@ -42,8 +43,10 @@ def axis_of(kind: Kind, name: str, rank: int) -> int | None:
         return None if name in _SAME_FOR_ALL_SEQUENCES or rank == 0 else 0
     if name in (*_MASKS, "scores", "probabilities"):
         return 1 if rank == 4 else None
-    if name in (*_ROWS, *_LSES):
+    if name in (*_ROWS, *_LISTS, *_LSES):
         return rank - 2 if rank > 1 else None
+    if name in ("key_counts", "extra_key_counts"):
+        return 1 if rank == 2 else None
     return 0 if name in _PER_HEAD and rank == 1 else None
 
 

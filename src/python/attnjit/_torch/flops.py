@@ -30,6 +30,8 @@ def _count(operator: Operator, products_with_k: int, products_with_v: int) -> No
 def _scores_of_a_head(flat: Flat) -> Any:
     """By the lengths of the sequences where those can be read, and else by their bounds."""
     q = flat["q"]
+    if "key_indices" in flat:
+        return q.shape[0] * (_listed_keys(flat, "") + _listed_keys(flat, "extra_"))
     q_lens, kv_lens = _lengths(flat, "q"), _lengths(flat, "k")
     if kv_lens is not None and (q_lens is not None or q.dim() == 4):
         kv_lens = kv_lens + flat.get("seqused_k_offset", 0)
@@ -38,6 +40,12 @@ def _scores_of_a_head(flat: Flat) -> Any:
     max_k = flat.get("max_k", 0)
     has_bound = isinstance(max_k, torch.SymInt) or (isinstance(max_k, int) and max_k > 0)
     return q.shape[:-2].numel() * (max_k if has_bound else pages * flat["k"].shape[-3])
+
+
+def _listed_keys(flat: Flat, cache: str) -> Any:
+    indices = flat.get(f"{cache}key_indices")
+    block_size = max(flat.get(f"{cache}key_block_size", 1), 1)
+    return 0 if indices is None else indices.shape[-1] * block_size
 
 
 def _lengths(flat: Flat, side: str) -> torch.Tensor | None:
