@@ -238,6 +238,8 @@ typedef struct attnjit_forward_args {
   attnjit_tensor extra_key_counts;
   int32_t key_block_size; /* The consecutive keys that an index names; 0 for 1. */
   int32_t extra_key_block_size;
+
+  int64_t fast_softmax; /* FP8 prefill may make its weights by linear codes, with more error. */
 } attnjit_forward_args;
 
 /* Each gradient has the shape of its tensor, and all of it is written. docs/training.md has more.

@@ -205,6 +205,7 @@ struct ForwardArgs {
   Tensor q_rope{};      ///< The last columns of Q, as in MLA. `q` then has the others.
   Scales scales{};
   KeyLists key_lists{};
+  bool fast_softmax = false;  ///< FP8 prefill may make its weights by linear codes.
 
   /// It borrows from `mods` and `scales`.
   attnjit_forward_args to_c() const {
@@ -303,7 +304,8 @@ struct ForwardArgs {
             .extra_key_indices = key_lists.extra_indices.to_c(),
             .extra_key_counts = key_lists.extra_counts.to_c(),
             .key_block_size = key_lists.block_size,
-            .extra_key_block_size = key_lists.extra_block_size};
+            .extra_key_block_size = key_lists.extra_block_size,
+            .fast_softmax = fast_softmax ? 1 : 0};
   }
 };
 

@@ -18,6 +18,7 @@ enum class ShapeClass : std::uint8_t {
   paired_heads,   ///< As `few_rows`, for the groups of two KV heads that share a cache line.
   widened,        ///< So many queries see each 8-bit key that K and V are widened first.
   widened_large,  ///< The call is both `widened` and `large`.
+  transposed,     ///< So many queries see each key that an FP8 V is transposed first.
   staged_bias,    ///< The bias lies so that it can go through shared memory.
   staged_large,   ///< The call is both `staged_bias` and `large`.
   invariant,      ///< Any batch-invariant call. It takes the tiles of `plain`.
@@ -27,7 +28,7 @@ inline constexpr std::array all_shapes{
     ShapeClass::split_kv,     ShapeClass::few_rows,      ShapeClass::paired_heads,
     ShapeClass::widened,      ShapeClass::widened_large, ShapeClass::staged_bias,
     ShapeClass::staged_large, ShapeClass::tall,          ShapeClass::tall_split,
-    ShapeClass::invariant};
+    ShapeClass::transposed,   ShapeClass::invariant};
 
 inline constexpr int few_rows = 16;
 
@@ -53,8 +54,8 @@ inline constexpr std::string_view split_kv_reason =
 
 // The rules that the families with split-KV share.
 
-/// The `large`, `widened`, `paired_heads` and `staged` classes are left for the family to
-/// find.
+/// The `large`, `widened`, `transposed`, `paired_heads` and `staged` classes are left for the
+/// family to find.
 ShapeClass classify_shape(const Call& call);
 
 /// The most queries of a sequence in the class `split_kv` or `few_rows`, for a GQA group this

@@ -67,6 +67,7 @@ struct Arguments {
   View q_rope;                    ///< Not given if `q` has all the columns.
   device::BackwardParams params;  ///< A forward call uses only `params.forward`.
   View widened_k{}, widened_v{};  // NOLINT(readability-redundant-member-init)
+  device::TransposedValues transposed_v{};
 };
 
 /// All that a step needs in order to launch its kernel.

@@ -30,6 +30,7 @@ const KindNames& names_of(KernelKind kind) {
       {find_reaches, "find_reaches", "find_reaches", false},
       {repack, "repack", "repack", false},
       {widen_kv, "widen_kv", "widen_kv", true},
+      {transpose_v, "transpose_v", "transpose_v", true},
       {merge_states, "merge_states", "merge_states", false},
       {convert, "convert", "convert", false},
   });

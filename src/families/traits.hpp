@@ -27,6 +27,7 @@ enum class KernelKind : std::uint8_t {
   find_reaches,
   repack,
   widen_kv,
+  transpose_v,
   merge_states,
   convert
 };

@@ -253,6 +253,8 @@ DESCALES: list[Option] = [
             cpp="descales.q_block", call=None, via="--descale-blocks", sets=BLOCK_DESCALES),
     Integer("k_descale_block", "The keys that share a descale; a multiple of 16",
             cpp="descales.k_block", call=None, via="--descale-blocks", sets=BLOCK_DESCALES),
+    Flag("fast_softmax", "Let FP8 prefill make its weights by linear codes, with more error",
+         cli="--fast-softmax", sets=SpecFlag("fast_softmax")),
 ]
 
 SCALES: list[Option] = [

@@ -35,8 +35,9 @@ Pick pick_forward(const Call& call, const FamilyChoice& choice, const Forced& fo
     if (const Traits* tuned = find_tuned(call, choice.platform.target, forced, shape))
       pick = {*tuned, "the tuning file chose this plan for the shape"};
   }
-  // A workspace that was sized for fewer keys only costs the call its widened copy.
-  if (pick.traits.widened_first && !fits_given_workspace(call, pick.traits))
+  // A workspace that was sized for fewer keys only costs the call its copy of them.
+  const bool copies = pick.traits.widened_first || shape == ShapeClass::transposed;
+  if (copies && !fits_given_workspace(call, pick.traits))
     return family.forward(call.spec, choice.platform, ShapeClass::plain, false);
   return pick;
 }

@@ -102,6 +102,7 @@ constexpr auto flag_costs = std::to_array<FlagCost>({
     {&Spec::float_descales, add_nothing},  // See Demands::of.
     {&Spec::dump, [](Demands& demands) { demands.writes_scores = true; }},
     {&Spec::block_descales, [](Demands& demands) { demands.holds_state = true; }},
+    {&Spec::fast_softmax, add_nothing},
     {&Spec::dropout, add_dropout},
     {&Spec::key_indices, add_key_lists},
     {&Spec::key_blocks, [](Demands& demands) { demands.registers_per_patch += 4; }},

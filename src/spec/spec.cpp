@@ -45,6 +45,8 @@ void check_dtypes(const Spec& spec, const DtypeFields& fields) {
             "fp16, fp32, fp8_e4m3, fp8_e5m2 or int8");
     require(is_float(bias), fields.bias, bias, DType::bf16, "fp16 or fp32");
   }
+  if (spec.fast_softmax && (is_float(q) || !is_fp8(v)))
+    refuse("fast_softmax", "set", "use it with an 8-bit q and an FP8 v, whose weights have 8 bits");
   if (spec.block_descales && !is_quantised(k) && !fields.block_descales.empty())
     refuse(fields.block_descales, "given", "pass it only with an 8-bit k");
 }

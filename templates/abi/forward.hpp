@@ -132,12 +132,28 @@ struct ForwardParams {
   KeyListsParams key_lists;
 };
 
+/// The blocks of an FP8 V that was transposed beforehand. Each has rows of ones under its columns.
+inline constexpr int transposed_v_keys = 128;
+inline constexpr int sum_rows = 8;
+
+struct TransposedValues {
+  char* data;
+  int head_blocks;  ///< The room that each KV head has.
+};
+
+struct TransposeVParams {
+  ForwardParams forward;
+  TransposedValues values;
+  int kv_heads;
+};
+
 struct HopperForwardParams {
   TensorMap q, k, v;
   TensorMap q_rope;  ///< Set only if Q has chunks beyond `q_chunks`.
   ForwardParams forward;
   int q_chunks;    ///< The chunks of 128 bytes in a row of Q that come from `q`.
   TensorMap bias;  ///< Set only if the bias is staged. Its columns count 16 bits, in any dtype.
+  TransposedValues transposed_v;
 };
 
 }  // namespace attnjit::device

@@ -73,6 +73,26 @@ class ScoreDescale {
     }
   }
 
+  /// For a softmax that takes a positive factor for each row of a block. Where one descale of K
+  /// serves the whole block, it spares S the multiplication, and returns those factors.
+  ATTNJIT_INLINE Floats<rows> apply_or_leave(Fragment<Layout>& s) const {
+    Floats<rows> left;
+    if constexpr (Traits::block_descales && !changes_scores<Traits>) {
+      const float of_keys = fetched_by(0);
+      bool fails = Lanes::index() < Traits::block_keys / descale_keys && fetched_ != of_keys;
+      ATTNJIT_UNROLL
+      for (int r = 0; r < rows; ++r) {
+        left.at[r] = factor_[r] * of_keys;
+        fails |= left.at[r] < min_scale;
+      }
+      if (Lanes::count(fails) == 0) return left;
+    }
+    apply(s);
+    ATTNJIT_UNROLL
+    for (float& factor : left.at) factor = 1;
+    return left;
+  }
+
  private:
   static constexpr float min_scale = 1e-30F;
 
@@ -86,15 +106,17 @@ class ScoreDescale {
       s.for_row(r, [&](float& score, int) { score *= factor_[r] < 0 ? -1 : 1; });
   }
 
+  ATTNJIT_INLINE float fetched_by(int lane) const {
+    return __builtin_bit_cast(float, Lanes::from_lane(__builtin_bit_cast(int, fetched_), lane));
+  }
+
   /// In every layout, adding a lane's first column keeps a slot within its run of sixteen keys.
   ATTNJIT_INLINE void apply_by_block(Fragment<Layout>& s) const {
     float of_keys = 0;
     ATTNJIT_UNROLL
     for (int j = 0; j < Layout::slots; ++j) {
       const int lane = Layout::column(j) / descale_keys;
-      if (j == 0 || lane != Layout::column(j - 1) / descale_keys)
-        of_keys =
-            __builtin_bit_cast(float, Lanes::from_lane(__builtin_bit_cast(int, fetched_), lane));
+      if (j == 0 || lane != Layout::column(j - 1) / descale_keys) of_keys = fetched_by(lane);
       ATTNJIT_UNROLL
       for (int r = 0; r < rows; ++r) s(r, j) *= factor_[r] * of_keys;
     }

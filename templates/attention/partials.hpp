@@ -7,11 +7,6 @@
 
 namespace attnjit::device {
 
-template <int Count>
-struct alignas(4 * Count) Floats {
-  float at[Count];
-};
-
 template <class Traits>
 struct Partials {
   static constexpr int denominator_column = Traits::v_head_dim;

@@ -72,6 +72,15 @@ class ScorePipeline {
     mask(tile, step, !unmasked_.contains(step.block), s);
   }
 
+  /// This form may leave a factor for each row to the softmax. See ScoreDescale::apply_or_leave().
+  ATTNJIT_INLINE auto modify_and_mask_leaving_descale(const Tile& tile, Step step,
+                                                      Fragment<Layout>& s) const {
+    const auto left = descale_.apply_or_leave(s);
+    function_.apply(tile, step.block, s, [&] { function_.add_bias(tile, step.block, s); });
+    mask(tile, step, !unmasked_.contains(step.block), s);
+    return left;
+  }
+
   /// Sets the dropped elements of P to 0. The epilogue scales the others up.
   ATTNJIT_INLINE void drop_out(const Tile& tile, int block, Fragment<Layout>& p) const {
     dropout_.apply(tile, block, p, [](float) { return 0.F; });

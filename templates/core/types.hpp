@@ -58,4 +58,9 @@ struct alignas(Count < 4 ? 4 * Count : 16) Words {
   u32 at[Count];
 };
 
+template <int Count>
+struct alignas(4 * Count) Floats {
+  float at[Count];
+};
+
 }  // namespace attnjit::device

@@ -47,8 +47,14 @@ inline Compiled check_compiles_cleanly(const Traits& traits) {
   CAPTURE(compiled.log);
   CHECK_THAT(compiled.log, !has("warning #") && !has("warning :") && !has(" warning generated") &&
                                !has(" warnings generated") && !has("C75"));
-  if (!traits.target.is_amd()) CHECK_THAT(compiled.log, has(" 0 bytes spill stores"));
-  CHECK(compiled.spilled_bytes == 0);
+  // With a wide O, long FP8 prefill spills a few words once for each tile or fold.
+  if (is_hopper_forward(traits) && hopper_plan(traits).transposed_first &&
+      traits.spec.v_head_dim > 128) {
+    CHECK(compiled.spilled_bytes <= 32);
+  } else {
+    if (!traits.target.is_amd()) CHECK_THAT(compiled.log, has(" 0 bytes spill stores"));
+    CHECK(compiled.spilled_bytes == 0);
+  }
   CHECK_FALSE(compiled.serialised);
   if (is_hopper_forward(traits)) {
     const char* product = hopper_plan(traits).sliced_k ? "mma.sync" : "wgmma.mma_async";

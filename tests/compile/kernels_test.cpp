@@ -162,6 +162,14 @@ TEST_CASE("the usual 8-bit kernels compile cleanly, on 8-bit instructions where 
   check_usual_modes(Invariant::skipped);
 }
 
+TEST_CASE("linear codes compile cleanly, with no exponential for each score") {
+  Spec spec = modes[6].on({DType::bf16, 128, 128, MaskKind::causal});
+  spec.fast_softmax = true;
+  const Compiled compiled =
+      check_compiles_cleanly(usual_kernel(spec, {90}, ShapeClass::transposed));
+  CHECK_THAT(compiled.assembly, has("cvt.pack.sat.u8"));
+}
+
 TEST_CASE("rarer 8-bit kernels compile cleanly", "[.full]") {
   check_usual_modes(Invariant::checked);
   check_mode(4, {DType::bf16, 64, 64, MaskKind::window, Layout::ragged});

@@ -135,6 +135,39 @@ TEST_CASE("an 8-bit cache is widened first where many queries see each key") {
   CHECK_FALSE(is_widened(args));
 }
 
+TEST_CASE("an FP8 V is transposed first where many queries see each key, and no exact LSE is due") {
+  const auto is_transposed = [](const ForwardArgs& args) {
+    return hopper_plan(resolve(call_of(args), {90}).traits()).transposed_first;
+  };
+  ForwardArgs args = args_in(modes[0], {1, 8192, 8192, 32, 8});
+  args.lse = {};
+  CHECK(is_transposed(args));
+
+  ForwardArgs tight = args;
+  alignas(16) char memory[16]{};
+  tight.workspace = {memory, largest_workspace(call_of(args), resolve(call_of(args), {90}))};
+  CHECK(is_transposed(tight));
+  tight.workspace.bytes = 0x100000;
+  CHECK_FALSE(is_transposed(tight));
+
+  args.lse = {nullptr, DType::fp32, {1, 32, 8192}};
+  CHECK_FALSE(is_transposed(args));
+  args.fast_softmax = true;
+  CHECK(is_transposed(args));
+  args.batch_invariant = true;
+  CHECK_FALSE(is_transposed(args));
+
+  ForwardArgs chunk = args_in(modes[0], {16, 100, 8192, 32, 8});
+  chunk.fast_softmax = true;
+  CHECK_FALSE(is_transposed(chunk));
+}
+
+TEST_CASE("fast_softmax is refused where the weights cannot have 8 bits") {
+  ForwardArgs args = args_in(modes[GENERATE(1, 2, 3)], {});
+  args.fast_softmax = true;
+  CHECK(error_of([&] { call_of(args); }).field() == "fast_softmax");
+}
+
 TEST_CASE("a page table as wide as a model's limit leaves the widened copy bounded") {
   ForwardArgs args = args_in(modes[1], {256, 1, 16, 32, 8});
   args.q = args.out = {nullptr, DType::bf16, {8192, 32, 128}};

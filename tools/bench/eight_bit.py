@@ -40,8 +40,8 @@ def random(*shape: int) -> torch.Tensor:
     return torch.randn(shape, device="cuda", dtype=BF16)
 
 
-def quantize_blocks(tensor: torch.Tensor) -> Quantised:
-    blocks = tensor.float().unflatten(1, (-1, BLOCK))
+def quantize_blocks(tensor: torch.Tensor, rows: int = BLOCK) -> Quantised:
+    blocks = tensor.float().unflatten(1, (-1, rows))
     descale = blocks.abs().amax((2, 4), keepdim=True) / 127
     return (blocks / descale).round().to(INT8).flatten(1, 2), descale[:, :, 0, :, 0].transpose(1, 2)
 

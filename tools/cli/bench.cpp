@@ -80,6 +80,7 @@ Report bench(const CommonOptions& common, const CallOptions& call, const BenchOp
   harness::DeviceProblem device = call.upload(problem);
   const Runtime first(common.runtime());
   if (call.backward) first.forward(device.args);
+  if (!call.backward) device.args.lse = {};  // As in the call that `explain` describes.
   const Support support =
       call.backward ? first.query_backward(device.args, device.backward) : first.query(device.args);
   const harness::DeviceBuffer workspace(support.workspace_bytes + 16);

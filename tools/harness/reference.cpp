@@ -19,6 +19,7 @@ struct Row {
   double max_score = -HUGE_VAL;
   double score_slack = 0;  ///< How far an FP8 product or a rounded K may move a score,
   double out_slack = 0;    ///< and FP8 products and weights the output.
+  double lse_slack = 0;    ///< Linear codes move the LSE too.
 };
 
 /// Hopper's FP8 sums are cut to 14 bits at each step. This share of the terms' magnitudes covers
@@ -26,6 +27,11 @@ struct Row {
 constexpr double fp8_score_slack = 0x1p-10;
 constexpr double fp8_output_slack = 0x1p-7;
 constexpr double fp8_weight_rounding = 0x1p-4;
+
+/// A linear code is this far from its weight at most, and loses one that is so small beside the
+/// row's largest.
+constexpr double linear_code_rounding = 0.08;
+constexpr double linear_code_floor = 0x1p-10;
 
 /// The coarsest float that the products may pass through.
 DType working_dtype(const Problem& problem) {
@@ -44,7 +50,14 @@ double key_rounding(const Problem& problem, const float* q, const float* k) {
 /// `weights` are those of `keys`, and add up to at most 1.
 void add_output_slack(const Problem& problem, RowIndex kv, std::span<const std::int64_t> keys,
                       std::span<const double> weights, double descale, Row& row) {
+  const bool is_linear = problem.options.fast_softmax;
+  const double floor = is_linear ? linear_code_floor * std::ranges::max(weights) : 0;
+  const auto lost = [&](double weight) { return weight < floor ? weight : 0; };
+  const double all_lost =
+      std::transform_reduce(weights.begin(), weights.end(), 0.0, std::plus(), lost);
+  if (is_linear) row.lse_slack = -std::log((1 - linear_code_rounding) * (1 - all_lost));
   for (std::size_t column = 0; column < row.out.size(); ++column) {
+    double loss = 0;
     double sum = 0;
     double squares = 0;
     double spread = 0;
@@ -53,10 +66,13 @@ void add_output_slack(const Problem& problem, RowIndex kv, std::span<const std::
       sum += weights[i] * std::abs(value);
       squares += weights[i] * value * weights[i] * value;
       spread += weights[i] * std::abs(value - row.out[column]);
+      loss += lost(weights[i]) * std::abs(value - row.out[column]);
     }
     // The weights' errors are independent, so they add up as a random walk does.
-    const double rounding = fp8_weight_rounding * std::min(sum, 3 * std::sqrt(squares));
-    const double of_product = is_fp8(problem.v.dtype) ? rounding + fp8_output_slack * sum : 0;
+    const double rounding = (is_linear ? linear_code_rounding : fp8_weight_rounding) *
+                            std::min(sum, 3 * std::sqrt(squares));
+    const double of_product =
+        is_fp8(problem.v.dtype) ? rounding + loss + fp8_output_slack * sum : 0;
     row.out_slack = std::max(row.out_slack, of_product + std::min(row.score_slack, 1.0) * spread);
   }
 }
@@ -233,7 +249,8 @@ Verdict judge(const Problem& given, const Answer& answer, std::int64_t max_rows)
     if (exact.lse == -HUGE_VAL) {
       if (error != 0) ++verdict.blind_rows_not_zero;
       if (lse != exact.lse) ++verdict.wrong_lse;
-    } else if (distance(lse, exact.lse) > log_tolerance(exact.lse, exact.score_slack)) {
+    } else if (distance(lse, exact.lse) >
+               log_tolerance(exact.lse, exact.score_slack + exact.lse_slack)) {
       ++verdict.wrong_lse;
     }
   }

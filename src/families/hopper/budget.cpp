@@ -31,7 +31,7 @@ int tile_rows(const ForwardPlan& plan) {
 int tile_columns(const Spec& spec, const ForwardPlan& plan) {
   // The second warpgroup's columns must start a chunk.
   if (plan.wide_head) return ceil_div(spec.v_head_dim, 128) * 64;
-  if (!plan.two_level) return spec.v_head_dim;
+  if (!plan.two_level || plan.transposed_first) return spec.v_head_dim;
   const int slices = ceil_div(spec.v_head_dim, 64);
   return ceil_div(spec.v_head_dim, 8 * slices) * 8;
 }
@@ -56,6 +56,7 @@ bool skips_blocks(const Spec& spec, const Demands& demands, const ForwardPlan& p
 
 Operands Operands::of(const Spec& spec, const ForwardPlan& plan) {
   if (plan.widened_first) return {spec.dtype, spec.dtype, false, false};
+  if (plan.transposed_first) return {spec.dtype, DType::fp8_e4m3, false, false};
   // A code times its scale may lie anywhere in the range of Q's dtype.
   if (spec.has_scaled_rows() && !plan.sliced_k)
     return {spec.dtype, spec.dtype, true, !plan.values_in_keys};
@@ -81,6 +82,8 @@ Registers Registers::of(const Demands& demands, const ForwardPlan& plan) {
     return {.consumer = 208, .producer = 56, .converter = 40};
   }
   if (plan.wide_head) return {.consumer = 232, .follower = 216, .producer = 56};
+  // Only a wide O needs ping-pong there, and these registers.
+  if (plan.transposed_first && plan.ping_pong) return {.consumer = 240, .producer = 24};
   if (plan.warpgroups == 4) return {.consumer = 112, .producer = 32};
   if (plan.warpgroups == 3 && lean_producer) return {.consumer = 160, .producer = 32};
   if (plan.warpgroups == 3) return {.consumer = 152, .producer = 56};
@@ -117,6 +120,13 @@ bool has_fp8_p(const Spec& spec, const Demands& demands) {
   return is_quantised(spec.dtype) && is_fp8(spec.v_dtype()) && !demands.wide_head && has_registers;
 }
 
+bool can_transpose_first(const Spec& spec, const Demands& demands) {
+  // The sums of P come from P V, so dropout cannot go between them, and no lane knows its max.
+  return has_fp8_p(spec, demands) && spec.layout != Layout::paged && demands.one_band &&
+         !demands.random_bits && !spec.max_scores && !demands.loads_bands && !demands.user_code &&
+         !demands.loads_per_score && demands.row_terms == 0;
+}
+
 bool can_widen_first(const Spec& spec, const Demands& demands) {
   // Only one band says how many queries see a key. The copy takes the sign of K's descale by head.
   return is_float(spec.dtype) && is_quantised(spec.k_dtype()) && demands.one_band &&
@@ -142,9 +152,10 @@ int stage_bytes(const Spec& spec, const ForwardPlan& plan) {
                               device::round_up(spec.v_row_bytes(), plan.kv_swizzle));
   }
   const Operands used = Operands::of(spec, plan);
-  const int values = plan.two_level
-                         ? ceil_div(spec.v_head_dim, 64) * 64 * row_bytes(plan.block_keys, used.pv)
-                         : plan.block_keys * row_bytes(spec.v_head_dim, used.pv);
+  const int transposed_rows = plan.transposed_first ? spec.v_head_dim + device::sum_rows
+                                                    : device::round_up(spec.v_head_dim, 64);
+  const int values = plan.two_level ? transposed_rows * row_bytes(plan.block_keys, used.pv)
+                                    : plan.block_keys * row_bytes(spec.v_head_dim, used.pv);
   const int bias =
       plan.stages_bias && spec.bias ? tile_rows(plan) * row_bytes(plan.block_keys, *spec.bias) : 0;
   return plan.block_keys * row_bytes(spec.head_dim, used.qk) + (plan.values_in_keys ? 0 : values) +
@@ -177,7 +188,11 @@ int shared_bytes(const Spec& spec, const ForwardPlan& plan) {
                                  ? device::round_up(slice_exchange_bytes(spec, plan), 1024) +
                                        plan.kv_stages * scale_stage_bytes(spec, plan)
                                  : 0;
-  return plan.q_stages * tile_rows(plan) * row_bytes(spec.head_dim, spec.dtype) +
+  // A wide O is folded in bf16.
+  const int folded_bytes = plan.transposed_first
+                               ? tile_rows(plan) * spec.v_head_dim * (spec.v_head_dim > 128 ? 2 : 4)
+                               : 0;
+  return folded_bytes + plan.q_stages * tile_rows(plan) * row_bytes(spec.head_dim, spec.dtype) +
          plan.kv_stages * stage_bytes(spec, plan) + plan.raw_stages * raw_stage_bytes(spec, plan) +
          handover_bytes + sliced_k_bytes + (plan.raw_stages > 0 ? 2 : 1) * barrier_and_queue_bytes;
 }

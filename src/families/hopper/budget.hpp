@@ -45,6 +45,9 @@ bool fits_four_warpgroups(const Spec& spec, const Demands& demands);
 /// Whether prefill rounds P to FP8, and so runs both products in 8 bits.
 bool has_fp8_p(const Spec& spec, const Demands& demands);
 
+/// Whether such prefill can take the loop that reads a transposed copy of V.
+bool can_transpose_first(const Spec& spec, const Demands& demands);
+
 /// Whether prefill has a kernel that reads an 8-bit K and V from a copy in the dtype of Q.
 bool can_widen_first(const Spec& spec, const Demands& demands);
 

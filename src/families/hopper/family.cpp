@@ -5,6 +5,7 @@
 
 #include "families/common/kernels.hpp"
 #include "families/hopper/budget.hpp"
+#include "families/hopper/transpose_v.hpp"
 #include "families/limits.hpp"
 
 namespace attnjit::hopper {
@@ -96,6 +97,8 @@ ShapeClass HopperFamily::classify(const Call& call) const {
   if (shape != ShapeClass::plain) return shape;
   if (can_stage_bias(call.spec) && suits_tma(call.score.bias))
     return suits_three_warpgroups(call) ? ShapeClass::staged_large : ShapeClass::staged_bias;
+  if (can_transpose_first(call.spec, demands) && pays_to_transpose(call))
+    return ShapeClass::transposed;
   if (fits_four_warpgroups(call.spec, demands)) {
     if (const auto tall = class_of_four_warpgroups(call)) return *tall;
   }

@@ -27,11 +27,12 @@ struct ForwardPlan {
   bool sliced_k = false;   ///< Tiles have 16 rows, and each warp takes a slice of a block's keys.
   int raw_stages = 0;      ///< Blocks of 8-bit K and V that can wait to be converted.
   bool converter_warpgroup = false;  ///< A warpgroup converts them, not two warps of the producer.
-  bool mla = false;            ///< One warpgroup makes P from a Q in registers, and two hold O.
-  bool widened_first = false;  ///< An earlier kernel has widened an 8-bit K and V to Q's dtype.
-  bool paired_heads = false;   ///< A sliced-K tile has two KV heads, which are loaded as one.
-  bool stages_bias = false;    ///< TMA loads each block's bias together with its K.
-  int kv_swizzle = 128;        ///< The bytes of a row in the tiles that K and V are loaded into.
+  bool mla = false;               ///< One warpgroup makes P from a Q in registers, and two hold O.
+  bool widened_first = false;     ///< An earlier kernel has widened an 8-bit K and V to Q's dtype.
+  bool transposed_first = false;  ///< One has transposed an FP8 V, for the loop of long prefill.
+  bool paired_heads = false;      ///< A sliced-K tile has two KV heads, which are loaded as one.
+  bool stages_bias = false;       ///< TMA loads each block's bias together with its K.
+  int kv_swizzle = 128;           ///< The bytes of a row in the tiles that K and V are loaded into.
 
   auto operator<=>(const ForwardPlan&) const = default;
 };

@@ -137,8 +137,17 @@ Rule paired_heads_rule() {
           "two KV heads fill a cache line, and so few rows let one tile take both"};
 }
 
-/// Softmax bounds this loop, and a third warpgroup gains it nothing. Leaving the sums to the tensor
-/// cores is 20% faster at head dim 256, but their error then grows with the length.
+/// With a narrow O the warpgroups hide their own softmax, and need no ping-pong.
+Rule transposed_first_rule(const Spec& spec) {
+  ForwardPlan plan = ping_pong_plan(2, device::transposed_v_keys, 1, 4);
+  plan.ping_pong = spec.v_head_dim > 128;
+  plan.two_level = plan.transposed_first = true;
+  while (shared_bytes(spec, plan) > shared_memory_bytes) --plan.kv_stages;
+  return {plan,
+          "so many queries see each key that V is transposed beforehand, and the products overlap"};
+}
+
+/// Softmax bounds this loop, and a third warpgroup gains it nothing.
 Rule two_level_rule(const Spec& spec, const Demands& demands, ShapeClass shape) {
   const bool long_blocks =
       shape == ShapeClass::large && widest_dim(spec) <= 128 && !demands.holds_state;
@@ -227,6 +236,8 @@ Rule choose_rule(const Spec& spec, const Demands& demands, ShapeClass shape, boo
   values_in_keys = values_in_keys && is_float(spec.dtype);
   if (is_float(spec.v_dtype())) return direct_rule(spec, demands, shape, values_in_keys);
   if (is_widened(shape) && can_widen_first(spec, demands)) return widened_first_rule(spec, shape);
+  if (shape == ShapeClass::transposed && can_transpose_first(spec, demands))
+    return transposed_first_rule(spec);
   return with_raw_stages(spec, has_fp8_p(spec, demands) && !splits_kv(shape)
                                    ? two_level_rule(spec, demands, shape)
                                    : widening_rule(spec, demands, shape, values_in_keys));

@@ -20,6 +20,7 @@ std::vector<Constant> forward_constants(const Traits& traits, const ForwardPlan&
           Constant::flag("values_in_keys", plan.values_in_keys),
           Constant::flag("stages_bias", plan.stages_bias),
           Constant::flag("dynamic_schedule", traits.dynamic_schedule),
+          Constant::flag("transposed_first", plan.transposed_first),
           Constant::flag("converts_keys", operands.converts_keys),
           Constant::flag("converts_values", operands.converts_values),
           Constant::flag("converter_warpgroup", plan.converter_warpgroup),
@@ -59,6 +60,11 @@ std::string forward_products(const Traits& traits, const ForwardPlan& plan) {
   }
   if (plan.sliced_k) return members;
   const DType v = is_fp8(p) ? traits.spec.v_dtype() : p;
+  if (plan.transposed_first) {
+    const bool holds_q = traits.spec.v_head_dim <= 128;
+    return members + wgmma_struct("QkWgmma", {qk, qk, traits.block_keys, 256, holds_q}) +
+           wgmma_struct("PvWgmma", {p, v, traits.spec.v_head_dim + device::sum_rows, 256, true});
+  }
   // An instruction must fit the registers that a thread starts with: 128, among four warpgroups.
   const int widest = traits.threads > 3 * warpgroup_threads ? 128 : 256;
   members += wgmma_struct("QkWgmma", {qk, qk, traits.block_keys, widest, false});
@@ -99,9 +105,9 @@ std::string_view HopperFamily::name_suffix(const Traits& traits) const {
   if (traits.widened_first) return "_widened";
   if (traits.stores_ds) return "_stored";
   if (traits.tile_kv_heads == 2) return "_paired";
-  if (const auto* plan = std::get_if<ForwardPlan>(&traits.plan);
-      plan != nullptr && plan->stages_bias)
-    return "_staged";
+  const auto* plan = std::get_if<ForwardPlan>(&traits.plan);
+  if (plan != nullptr && plan->stages_bias) return "_staged";
+  if (plan != nullptr && plan->transposed_first) return "_transposed";
   return traits.split_kv && std::get<ForwardPlan>(traits.plan).wide_head ? "_split" : "";
 }
 

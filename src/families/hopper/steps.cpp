@@ -5,6 +5,7 @@
 #include "families/common/looping.hpp"
 #include "families/hopper/budget.hpp"
 #include "families/hopper/family.hpp"
+#include "families/hopper/transpose_v.hpp"
 #include "families/main_steps.hpp"
 #include "families/split_sums.hpp"
 #include "families/stored_ds.hpp"
@@ -39,7 +40,8 @@ void launch_forward(const Dispatch& dispatch) {
   const View& q = dispatch.arguments.q;
   const View& q_rope = dispatch.arguments.q_rope;
   const int q_chunks = device::ceil_div(row_bytes_of(q), tma_chunk_bytes);
-  device::HopperForwardParams params{{}, {}, {}, {}, pack_forward_step(dispatch), q_chunks, {}};
+  device::HopperForwardParams params{
+      {}, {}, {}, {}, pack_forward_step(dispatch), q_chunks, {}, dispatch.arguments.transposed_v};
   const device::ForwardParams& forward = params.forward;
   // Heads vary fastest in a tile, so they come before the rows in Q's descriptor.
   const auto map_queries = [&](device::TensorMap& map, const View& view) {
@@ -156,8 +158,8 @@ constexpr StepType dq_product_step{.serves = [](const Traits& main) { return mai
                                    .size = dq_product_size,
                                    .launch = launch_dq_product};
 
-constexpr std::array forward_steps{&common::reset_step, &common::early_plan_step, &tma_forward_step,
-                                   &common::early_merge_step};
+constexpr std::array forward_steps{&transpose_v_step, &common::reset_step, &common::early_plan_step,
+                                   &tma_forward_step, &common::early_merge_step};
 constexpr std::array backward_steps{&tma_backward_step, &common::sum_dkv_step, &postprocess_step,
                                     &dq_product_step};
 

@@ -77,6 +77,7 @@ void read_options(const attnjit_forward_args& args, Call& call) {
   call.descales.v.value = args.v_descale_value;
   require_within("out_descale_value", args.out_descale_value, 1e-30F, 1e+30F, "pass a positive number from 1e-30 to 1e30, or a tensor");
   call.descales.out.value = args.out_descale_value;
+  call.fast_softmax = args.fast_softmax != 0;
   require_within("dropout_rate", args.dropout_rate, 0.0, 0.9999999999999999, "pass at least 0, and less than 1");
   call.score.dropout_rate = args.dropout_rate;
   if (is_given(args.dropout_seed))
@@ -98,6 +99,7 @@ void read_options(const attnjit_forward_args& args, Call& call) {
   call.spec.dump = is_given(args.scores) || is_given(args.probabilities);
   call.spec.float_descales = is_given(args.q_descale) || is_given(args.k_descale) || is_given(args.v_descale) || is_given(args.out_descale);
   call.spec.block_descales = args.q_descale_block != 0 || args.k_descale_block != 0;
+  call.spec.fast_softmax = args.fast_softmax != 0;
   call.spec.dropout = args.dropout_rate != 0;
   call.spec.key_indices = is_given(args.key_indices);
   call.spec.key_blocks = args.key_block_size != 0 || args.extra_key_block_size != 0;

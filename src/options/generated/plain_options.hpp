@@ -13,6 +13,7 @@ struct PlainOptions {
   int sm_margin = 0;  ///< SMs to leave free.
   bool refuse_simt = false;  ///< Fail rather than take the slow family.
   bool batch_invariant = false;  ///< Make a sequence's bits independent of the batch.
+  bool fast_softmax = false;  ///< Let FP8 prefill make its weights by linear codes, with more error.
 };
 
 }  // namespace attnjit

@@ -13,6 +13,7 @@
 {"scores", &Spec::dump, false, false},
 {"float_descales", &Spec::float_descales, false, true},
 {"block_descales", &Spec::block_descales, false, false},
+{"fast_softmax", &Spec::fast_softmax, false, true},
 {"dropout", &Spec::dropout, false, false},
 {"key_indices", &Spec::key_indices, false, true},
 {"key_blocks", &Spec::key_blocks, false, true},

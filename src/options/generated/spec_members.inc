@@ -13,6 +13,7 @@ bool block_mask = false;  ///< Given alone. With an element mask there always is
 bool dump = false;  ///< The call writes scores or probabilities out.
 bool float_descales = false;  ///< A tensor of 16 or 32 bits has a descale, other than the number 1.
 bool block_descales = false;  ///< Q or K has a descale for each block of rows. It needs an 8-bit K.
+bool fast_softmax = false;
 bool dropout = false;
 bool key_indices = false;  ///< Sparse attention. It takes no mask and no layout.
 bool key_blocks = false;  ///< A block size of sparse attention is above 1.

@@ -217,6 +217,7 @@ class ForwardArgs(ctypes.Structure):
         ("extra_key_counts", Tensor),
         ("key_block_size", ctypes.c_int32),
         ("extra_key_block_size", ctypes.c_int32),
+        ("fast_softmax", ctypes.c_int64),
     )
 
 
@@ -399,6 +400,7 @@ KEYWORDS = {
     "out_descale": Keyword("number", ("out_descale_value",), array_field="out_descale"),
     "q_descale_block": Keyword("integer", ("q_descale_block",)),
     "k_descale_block": Keyword("integer", ("k_descale_block",)),
+    "fast_softmax": Keyword("flag", ("fast_softmax",)),
     "kv_format": Keyword("text", ("kv_format",)),
     "k_scales": Keyword("tensor", ("k_scales",)),
     "v_scales": Keyword("tensor", ("v_scales",)),
@@ -564,6 +566,7 @@ class CommonExtras(TypedDict, total=False):
     out_descale: float | torch.Tensor | None
     q_descale_block: int
     k_descale_block: int
+    fast_softmax: bool
     kv_format: str | None
     k_scales: torch.Tensor | None
     v_scales: torch.Tensor | None
@@ -601,6 +604,7 @@ class SparseExtras(TypedDict, total=False):
     k_descale: float | torch.Tensor | None
     v_descale: float | torch.Tensor | None
     out_descale: float | torch.Tensor | None
+    fast_softmax: bool
     kv_format: str | None
     k_scales: torch.Tensor | None
     v_scales: torch.Tensor | None

@@ -82,6 +82,18 @@ ATTNJIT_INLINE u32 pack(float low, float high) {
   return pair;
 }
 
+/// Four floats, each rounded to a whole number from 0 to 255. The assembler needs two instructions.
+ATTNJIT_INLINE u32 pack_bytes(const float (&x)[4]) {
+  u32 four = 0;
+  asm("{ .reg .s32 a, b, c, d; .reg .b32 high;\n"
+      "cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.rni.s32.f32 c, %3; cvt.rni.s32.f32 d, "
+      "%4;\n"
+      "cvt.pack.sat.u8.s32.b32 high, d, c, 0; cvt.pack.sat.u8.s32.b32 %0, b, a, high; }"
+      : "=r"(four)
+      : "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]));
+  return four;
+}
+
 /// Each hexadecimal digit of `choice` picks one of the eight bytes.
 ATTNJIT_INLINE u32 pick_bytes(u32 low, u32 high, u32 choice) {
   return __byte_perm(low, high, choice);

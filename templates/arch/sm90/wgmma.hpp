@@ -31,6 +31,12 @@ ATTNJIT_INLINE void pin(int (&registers)[N]) {
   for (int i = 0; i < N; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }
 
+template <int Steps>
+ATTNJIT_INLINE void pin(u32 (&operand)[Steps][4]) {
+  ATTNJIT_UNROLL
+  for (int i = 0; i < 4 * Steps; ++i) asm volatile("" : "+r"(operand[i / 4][i % 4])::"memory");
+}
+
 /// Waits for the product into `result`, after which `Later` others were committed.
 template <int Later, class Sum, int N>
 ATTNJIT_INLINE void wgmma_wait(Sum (&result)[N]) {

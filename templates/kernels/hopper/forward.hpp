@@ -6,6 +6,7 @@
 
 #include "kernels/hopper/converter.hpp"
 #include "kernels/hopper/decode_sliced_k.hpp"
+#include "kernels/hopper/long_fp8.hpp"
 #include "kernels/hopper/mla.hpp"
 #include "kernels/hopper/prefill.hpp"
 #include "kernels/hopper/prefill_fp8.hpp"
@@ -51,8 +52,8 @@ ATTNJIT_INLINE void produce(Producer role, const Params& params, Storage<Traits>
 template <class Traits>
 ATTNJIT_INLINE void consume(int warp, const ForwardParams& params, Storage<Traits>& storage) {
   if constexpr (!Traits::wide_head) {
-    using Prefill = Choose<is_quantised<typename Traits::PvOperand>, Fp8PrefillLoop<Traits>,
-                           PrefillLoop<Traits>>;
+    using Fp8 = Choose<Traits::transposed_first, LongFp8Loop<Traits>, Fp8PrefillLoop<Traits>>;
+    using Prefill = Choose<is_quantised<typename Traits::PvOperand>, Fp8, PrefillLoop<Traits>>;
     using Loop = Choose<Traits::sliced_k, SlicedKDecodeLoop<Traits>, Prefill>;
     set_registers<Traits, Traits::consumer_registers>();
     Loop(params, storage, warp).run();

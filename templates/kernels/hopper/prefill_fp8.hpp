@@ -2,9 +2,9 @@
 // of an FP8 sum, so a long one would lose its later terms. Each block's P V therefore starts from
 // zero, and is then added to O in fp32.
 //
-// P V borrows the registers of S, so there is no intra-warpgroup overlap. With that overlap and
-// only one level, head dim 256 would be a fifth faster, but its error would grow with the length.
-// Softmax bounds this loop, and neither a third warpgroup nor another order of its steps is faster.
+// P V borrows the registers of S, so there is no intra-warpgroup overlap. long_fp8.hpp has that,
+// but needs a copy of V, and its sums are too coarse for an LSE. Softmax bounds this loop, and
+// neither a third warpgroup nor another order of its steps is faster.
 #pragma once
 
 #include "kernels/hopper/fp8_softmax.hpp"

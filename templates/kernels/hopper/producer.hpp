@@ -112,8 +112,18 @@ class BlockLoader {
         if constexpr (loads_by_warp<Traits>) sync_warp();
       };
       if constexpr (Keys) fill(k_, maps_.k, true);
-      if constexpr (Values) fill(v_, maps_.v, false);
+      if constexpr (Values && Traits::transposed_first) {
+        copy_transposed_v(tile, step.block);
+      } else if constexpr (Values) {
+        fill(v_, maps_.v, false);
+      }
     }
+  }
+
+  ATTNJIT_INLINE void copy_transposed_v(const Tile& tile, int block) {
+    const char* image =
+        transposed_v_block<Traits>(params_, maps_.transposed_v, tile.sequence, tile.kv_head, block);
+    v_.push([&](auto& slot, Barrier& ready) { tma_load_bytes(&slot, image, sizeof slot, ready); });
   }
 
   /// Each block is looked up while the one before it is copied. A warp that loads all three tensors

@@ -5,6 +5,7 @@
 #include "arch/sm90/shared_tile.hpp"
 #include "attention/block_iterator.hpp"
 #include "attention/softmax.hpp"
+#include "kernels/hopper/long_fp8/storage.hpp"
 #include "kernels/hopper/pipeline.hpp"
 #include "kernels/hopper/scale_tile.hpp"
 
@@ -64,8 +65,10 @@ struct Storage {
              SharedTile<PvOperand, keys, Traits::v_head_dim>>;
   using KTile = Choose<Traits::converts_keys,
                        SharedTile<typename Traits::QkOperand, keys, Traits::head_dim>, RawKTile>;
+  using LoadedVTile = Choose<Traits::transposed_first, TransposedV<Traits>, RawVTile>;
   using VTile = Choose<Traits::values_in_keys, KTile,
-                       Choose<Traits::converts_values, ConvertedVTile, RawVTile>>;
+                       Choose<Traits::converts_values, ConvertedVTile, LoadedVTile>>;
+  using Folded = FoldedOutput<Traits::v_head_dim, Traits::warpgroups * warpgroup_threads>;
   using BiasTile = SharedTile<u16, Traits::tile_rows, keys * sizeof(typename Traits::Bias) / 2>;
   using TileCursor = Cursor<Tile, 4>;
   using QCursor = Cursor<QTile, Traits::q_stages>;
@@ -97,6 +100,7 @@ struct Storage {
   Slots<VTile, Traits::values_in_keys ? 0 : stages> v_slots;
   Slots<Handover<Traits::block_keys>, Traits::wide_head ? 1 : 0> handover_slots;
   [[no_unique_address]] Slots<Slices, Traits::sliced_k ? 1 : 0> slices;
+  [[no_unique_address]] Slots<Folded, Traits::transposed_first ? 1 : 0> folded;
   /// These share the barriers of the rings that K and V are loaded into.
   [[no_unique_address]] Slots<ScaleTile<Traits, Traits::head_dim>, scale_stages> k_scales;
   [[no_unique_address]] Slots<ScaleTile<Traits, Traits::v_head_dim>,

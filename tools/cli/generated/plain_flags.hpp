@@ -31,6 +31,7 @@ struct PlainFlags {
     command.add_option("--score-mod", forward.mods.score, "C++ that returns a new score");
     command.add_option("--mask-mod", forward.mods.mask, "C++ that returns whether a key is seen");
     command.add_flag("--rotary-interleaved", forward.append.rotary.interleaved, "Rotate pairs of neighbours, not one column from each half");
+    command.add_flag("--fast-softmax", forward.fast_softmax, "Let FP8 prefill make its weights by linear codes, with more error");
     command.add_option("--kv-format", forward.scales.format, "A cache with scales: token_scales, nvfp4, mla_656, mla_584 or mla_528");
     command.add_option("--dropout", forward.dropout.rate, "The share of the weights to drop");
     command.add_option("--score-mod-derivative", backward.score_mod_derivative, "C++ that returns the derivative of the score_mod by its score");
@@ -42,6 +43,7 @@ struct PlainFlags {
     if (spec.max_scores) max_scores = true;
     if (spec.softcap) forward.softcap = 30;
     if (spec.sinks) sinks = true;
+    if (spec.fast_softmax) forward.fast_softmax = true;
     if (spec.dropout) forward.dropout.rate = 0.1;
   }
 

@@ -67,6 +67,15 @@ Words<2> widen_to(u32 four) {
   return {{pack<Wide>(at(0), at(1)), pack<Wide>(at(2), at(3))}};
 }
 
+inline u32 pack_bytes(const float (&x)[4]) {
+  u32 four = 0;
+  for (int i = 0; i < 4; ++i) {
+    const float whole = __builtin_fminf(__builtin_fmaxf(__builtin_nearbyintf(x[i]), 0), 255);
+    four |= static_cast<u32>(whole) << 8 * i;
+  }
+  return four;
+}
+
 inline u32 pick_bytes(u32 low, u32 high, u32 choice) {
   const u64 both = u64{high} << 32 | low;
   u32 picked = 0;

@@ -1,0 +1,114 @@
+// The main loop for long prefill with an FP8 P and V. As in prefill.hpp, a block's Q K^T starts
+// together with the P V of the block before. V was transposed beforehand (transpose_v.hpp).
+//
+// The tensor cores keep only 14 bits of an FP8 sum, so they sum just a stretch of eight blocks.
+// That is then folded into an O in shared memory, and the next stretch takes a new reference.
+#pragma once
+
+#include "kernels/hopper/long_fp8/folded_pv.hpp"
+#include "kernels/hopper/long_fp8/held_q.hpp"
+#include "kernels/hopper/long_fp8/softmax.hpp"
+#include "kernels/hopper/ping_pong.hpp"
+#include "kernels/hopper/scorer.hpp"
+
+namespace attnjit::device::hopper {
+
+template <class Traits>
+class LongFp8Loop {
+  using Scores = WgmmaLayout<Traits::block_keys>;
+  using P = Fp8Operand<Traits::block_keys>;
+  static constexpr int stretch_blocks = 8;
+  /// A narrow O leaves registers for Q and for a second P, which is made under the first one's
+  /// product.
+  static constexpr bool is_roomy = Traits::v_head_dim <= 128;
+  using QkOfLoop = Choose<is_roomy, HeldQProduct<Traits>, QkProduct<Traits>>;
+
+ public:
+  ATTNJIT_INLINE LongFp8Loop(const ForwardParams& params, Storage<Traits>& storage, int warp)
+      : params_(params),
+        tiles_(storage.tiles()),
+        softmax_(params.score.scale_log2),
+        scorer_(params, storage, warp),
+        pv_(storage),
+        ping_pong_(warp / warpgroup_warps),
+        warpgroup_(warp / warpgroup_warps) {}
+
+  ATTNJIT_INLINE void run() {
+    for_each_tile<Traits>(params_, tiles_, [&](const Tile& tile) { attend(tile); });
+  }
+
+ private:
+  ATTNJIT_INLINE void attend(const Tile& tile) {
+    P p;
+    first_block(tile, p);
+    ATTNJIT_NO_UNROLL
+    for (int index = 1; index < scorer_.steps(); ++index) {
+      if constexpr (is_roomy) {
+        P other;
+        next_block(tile, index, false, p, other);
+        if (++index == scorer_.steps()) {
+          p = other;
+          break;
+        }
+        next_block(tile, index, starts_stretch(index), other, p);
+      } else {
+        next_block(tile, index, starts_stretch(index), p, p);
+      }
+    }
+    pv_.start(p);  // O += P V, for the last block
+    pv_.finish(p);
+    auto o = pv_.whole_o();
+    write_tile<Traits, 0>(params_, tile, softmax_.finish(pv_.sums()), o, [] {});
+  }
+
+  /// The warpgroups fold at different times, so that one's products run under the other's fold.
+  ATTNJIT_INLINE bool starts_stretch(int index) const {
+    return (index + stretch_blocks / 2 * warpgroup_) % stretch_blocks == 0;
+  }
+
+  ATTNJIT_INLINE void first_block(const Tile& tile, P& p) {
+    scorer_.start_first_qk(tile, softmax_, s_);  // S = Q K^T
+    pv_.clear();
+    finish_scores<0>(tile, 0);
+    softmax_.search(s_, true);
+    softmax_.weigh(s_, p);
+  }
+
+  ATTNJIT_INLINE void next_block(const Tile& tile, int index, bool folds, P& last, P& p) {
+    scorer_.wait_for_k();
+    ping_pong_.wait();
+    scorer_.start_qk(s_);  // S = Q K^T
+    pv_.start(last);       // O += P V, for the block before
+    ping_pong_.pass();
+    finish_scores<1>(tile, index);
+
+    const bool searches = folds || softmax_.wants_search();
+    Rescale<Scores::rows> rescale{};
+    if (searches) rescale = softmax_.search(s_, folds);
+    if constexpr (!is_roomy) pv_.finish(last);  // Until now, that product reads P.
+    if (Scores::any(softmax_.weigh(s_, p) && !searches)) {
+      rescale = softmax_.search(s_, false);
+      softmax_.weigh(s_, p);
+    }
+    if constexpr (is_roomy) pv_.finish(last);  // The branch keeps this wait behind the weights.
+    if (folds) pv_.fold();
+    if (rescale.needed) pv_.rescale(rescale.factor, folds);
+  }
+
+  template <int LaterProducts>
+  ATTNJIT_INLINE void finish_scores(const Tile& tile, int index) {
+    const Step step = scorer_.template finish_qk<LaterProducts>(tile, index, s_);
+    softmax_.enter_block(scorer_.modify_and_mask_leaving_descale(tile, step, s_).at);
+  }
+
+  const ForwardParams& params_;
+  typename Storage<Traits>::TileCursor tiles_;
+  Fragment<Scores> s_;
+  StretchSoftmax<Scores, Traits::fast_softmax> softmax_;
+  Scorer<Traits, QkOfLoop> scorer_;
+  FoldedPvProduct<Traits> pv_;
+  PingPong<Traits> ping_pong_;
+  int warpgroup_;
+};
+
+}  // namespace attnjit::device::hopper

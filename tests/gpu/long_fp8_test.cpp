@@ -1,0 +1,165 @@
+// Hopper's loop for long FP8 prefill, with exact exponentials and with linear codes.
+#include "gpu/fixture.hpp"
+#include "resolve/resolve.hpp"
+#include "support/eight_bit.hpp"
+#include "support/plans.hpp"
+
+namespace attnjit::test {
+namespace {
+
+class LongFp8 : public Gpu {
+ protected:
+  LongFp8() {
+    if (!target().is_hopper()) skip("the GPU is no Hopper");
+  }
+
+  static constexpr Mask causal{.is_causal = true};
+  static constexpr Mode in_e4m3 = modes[0];
+  static constexpr Mode int8_scores = modes[6];
+
+  /// Gives Q and K descales that differ from block to block. One of them is negative.
+  static void vary_descales(Problem& problem, int k_block) {
+    const auto vary = [](std::optional<Array>& descale, std::int64_t rows, int block) {
+      const std::int64_t blocks = (rows + block - 1) / block;
+      descale = Array::filled(DType::fp32, {1, 1, blocks}, descale.value().values[0]);
+      for (std::int64_t i = 0; i < blocks; ++i)
+        descale->values[i] *= i == 3 ? -1.F : 1 + static_cast<float>(i % 3) / 4;
+    };
+    vary(problem.descales.q, problem.sizes().q_len, problem.descales.q_block = 24);
+    vary(problem.descales.k, problem.sizes().kv_len, problem.descales.k_block = k_block);
+  }
+
+  /// Adds lift(key) to every score, through the first column.
+  template <class Lift>
+  static void lift_scores(Problem& problem, Lift lift) {
+    const Sizes sizes = problem.sizes();
+    for (std::size_t i = 0; i < problem.q.values.size(); i += sizes.head_dim)
+      problem.q.values[i] = 8;
+    for (std::size_t i = 0; i < problem.k.values.size(); i += sizes.head_dim) {
+      const auto key =
+          static_cast<std::int64_t>(i) / sizes.head_dim / sizes.kv_heads % sizes.kv_len;
+      problem.k.values[i] = static_cast<float>(lift(key) / 8 / problem.effective_scale());
+    }
+  }
+
+  /// With exact exponentials the loop gives no LSE, so that comes from a call of its own.
+  Answer answer_of(const Problem& problem, const Storage& storage = {}) const {
+    const DeviceProblem device(problem, storage);
+    const DeviceProblem spare(problem, storage);
+    ForwardArgs args = device.args;
+    if (!args.fast_softmax) {
+      ForwardArgs for_lse = args;
+      for_lse.out = spare.args.out;
+      runtime_.forward(for_lse);
+      args.lse = {};
+    }
+    REQUIRE(hopper_plan(resolve(call_of(args), target()).traits()).transposed_first);
+    runtime_.forward(args);
+    return device.answer();
+  }
+
+  void check(const Problem& problem, const Storage& storage = {}) const {
+    check_matches(problem, answer_of(problem, storage), 100);
+  }
+
+ private:
+  Runtime runtime_{shared_cache(Family::hopper)};
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches with exact exponentials", "[hopper]") {
+  Problem problem = Problem::random(DType::bf16, {1, 270, 2100, 6, 1, 32}, causal);
+  problem.options.scale = 0.5F;  // Some blocks then outgrow their reference.
+  problem.quantise(in_e4m3.on({}));
+  check(problem);
+}
+
+TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches with linear codes", "[hopper]") {
+  Problem ragged = Problem::random(DType::bf16, {3, 300, 1300, 4, 1, 32}, causal);
+  ragged.q_lens = {300, 20, 100};
+  ragged.kv_lens = {1300, 0, 300};
+  ragged.options.fast_softmax = true;
+  ragged.quantise(int8_scores.on({}));
+  vary_descales(ragged, 128);
+  Storage storage;
+  storage.ragged_q = storage.ragged_kv = true;
+  check(ragged, storage);
+
+  Problem wide = Problem::random(DType::bf16, {1, 128, 1200, 4, 1, 32, 256});
+  wide.options.fast_softmax = true;
+  wide.quantise(in_e4m3.on({}));
+  check(wide);
+}
+
+TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches on scores of every shape") {
+  const bool is_linear = GENERATE(false, true);
+  const std::int64_t head_dim = GENERATE(128, 256);
+  const std::string shape =
+      GENERATE("normal", "peaked", "rising", "falling", "sink", "self", "huge");
+  CAPTURE(is_linear, head_dim, shape);
+  constexpr std::int64_t keys = 4200;
+  Problem problem = Problem::random(DType::bf16, {1, 540, keys, 8, 2, head_dim}, causal);
+  problem.options.fast_softmax = is_linear;
+  if (shape == "peaked") problem.options.scale = -0.4F;
+  if (shape == "huge") problem.options.scale = 1e9F;
+  if (shape == "rising") lift_scores(problem, [](std::int64_t key) { return key / 20.0; });
+  if (shape == "falling") lift_scores(problem, [](std::int64_t key) { return -key / 20.0; });
+  if (shape == "sink") lift_scores(problem, [](std::int64_t key) { return key == 0 ? 9 : 0; });
+  if (shape == "self") lift_scores(problem, [](std::int64_t key) { return key == 3980 ? 11 : 0; });
+  // Only exact products leave no doubt which of a row's huge scores is the largest.
+  const Mode exact_scores{DType::int8, DType::int8, e4m3, DType::bf16};
+  problem.quantise((shape == "huge" ? exact_scores : in_e4m3).on({}));
+  check(problem);
+}
+
+TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches in each mode, and with each feature it takes") {
+  const bool is_linear = GENERATE(false, true);
+  const auto [mode, head_dim, v_head_dim, k_block] =
+      GENERATE(std::tuple(4, 64, 64, 0), std::tuple(6, 128, 128, 128), std::tuple(6, 128, 128, 64),
+               std::tuple(7, 192, 128, 0), std::tuple(0, 80, 176, 0));
+  CAPTURE(is_linear, mode, head_dim, k_block);
+  const bool is_narrow = v_head_dim <= 128;
+  // More queries than keys leave the first rows with none.
+  Problem problem = Problem::random(DType::bf16, {2, 2500, 2300, 4, 2, head_dim, v_head_dim},
+                                    head_dim == 64 ? Mask::window(1900, 30) : causal);
+  problem.options.fast_softmax = is_linear;
+  if (head_dim == 64) problem.options.softcap = 4;
+  if (head_dim == 192) problem.sinks = Array::normal(DType::fp32, {4}, 3);
+  Storage storage;
+  if (is_narrow && k_block != 64) {
+    problem.q_lens = {2500, 2111};
+    problem.kv_lens = {2300, 2049};
+    storage.ragged_q = storage.ragged_kv = true;
+  }
+  problem.quantise(modes[mode].on({}));
+  if (k_block > 0) vary_descales(problem, k_block);
+  check(problem, storage);
+}
+
+TEST_CASE_METHOD(LongFp8, "the error of long FP8 prefill does not grow with the length",
+                 "[hardware]") {
+  const bool is_linear = GENERATE(false, true);
+  const std::int64_t head_dim = GENERATE(128, 256);
+  const bool has_spike = GENERATE(false, true);
+  std::vector<double> errors;
+  for (const std::int64_t keys : {2048, 65536}) {
+    Problem problem = Problem::random(DType::bf16, {1, 130, keys, 64, 1, head_dim});
+    problem.options.fast_softmax = is_linear;
+    for (float& value : problem.v.values) value = 1 + value / 8;
+    if (has_spike) {
+      // The last key is visited first. It holds the same share of the weight at each length.
+      const double lift = std::log(static_cast<double>(keys));
+      lift_scores(problem, [&](std::int64_t key) { return key == keys - 1 ? lift : 0; });
+      std::fill_n(problem.v.row(0, keys - 1, 0), head_dim, 0);
+    }
+    problem.quantise(Mode{e4m3, e4m3, e4m3, DType::fp16}.on({}));
+    errors.push_back(judge(problem, answer_of(problem), 8).error);
+  }
+  CAPTURE(is_linear, head_dim, has_spike, errors);
+  // A spike's own stretch may be flushed, which is half of the shortest row.
+  CHECK(errors[1] <= (has_spike ? 0.03 : errors[0] + 0x1p-8));
+  if (!has_spike) CHECK(errors[0] < 0.015);
+}
+
+}  // namespace attnjit::test
