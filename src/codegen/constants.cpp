@@ -36,6 +36,7 @@ std::vector<Constant> constants(const Traits& traits) {
   add_spec_flags(spec, all);
   all.insert(all.end(), {flag("biased", spec.bias.has_value()),
                          flag("sparse", spec.is_sparse()),
+                         flag("reads_mask_bits", traits.reads_mask_bits),
                          flag("mask_mod", !spec.mods.mask.empty()),
                          flag("score_mod", !spec.mods.score.empty()),
                          flag("mod_gradients", !spec.mods.statements().empty()),

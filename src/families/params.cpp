@@ -268,7 +268,8 @@ device::BlockMaskParams pack_block_mask(const Call& call, const View& cells, int
           .queries = device::Divisor::of(queries),
           .keys = device::Divisor::of(keys),
           .distinct_heads = call.masks_heads_apart() ? call.heads() : 1,
-          .derived = !call.mask.cells.given()};
+          .derived = !call.mask.cells.given(),
+          .bits = nullptr};
 }
 
 device::ForwardParams pack_params(const Call& call, const Tiles& tiles, int block_keys) {

@@ -16,6 +16,15 @@ bool suits_split_kv(const Call& call) {
          batch.max_k / 8 >= batch.max_q && cut_tiles(call, decode_rows).count <= 128;
 }
 
+/// Whether a tile of 128 rows by 128 keys would meet several cells of a given block mask.
+bool has_fine_cells(const Call& call) {
+  constexpr int usual_size = 128;
+  const Masking& mask = call.mask;
+  if (!mask.cells.given() || call.spec.bias) return false;  // A bias has tiles of its own.
+  const std::int64_t sharing_heads = mask.cells.shape[head_axis] > 1 ? 1 : call.group();
+  return mask.cell_keys < usual_size || mask.cell_queries * sharing_heads < usual_size;
+}
+
 }  // namespace
 
 ShapeClass classify_shape(const Call& call) {
@@ -27,7 +36,8 @@ ShapeClass classify_shape(const Call& call) {
   const bool narrow_window =
       mask.left >= 0 && mask.right >= 0 && mask.left <= narrow_keys - mask.right;
   const bool narrow_chunks = mask.chunk > 0 && mask.chunk <= narrow_keys;
-  return narrow_window || narrow_chunks ? ShapeClass::narrow : ShapeClass::plain;
+  return narrow_window || narrow_chunks || has_fine_cells(call) ? ShapeClass::narrow
+                                                                : ShapeClass::plain;
 }
 
 int max_decode_queries(int group, ShapeClass shape) {

@@ -36,6 +36,7 @@ struct Pass {
   int min_q_rows = 0;
   int max_q_rows = View::max_extent;
   int number = 0;  ///< Its place among the call's passes, each of which has its own trace records.
+  bool evaluates_mask = false;  ///< A kernel before it evaluates the element masks for all heads.
   int sum_parts = 0;  ///< The CTAs that share a block of keys, if the kernel splits its sums.
   Rounds rounds{};    // NOLINT(readability-redundant-member-init)
 };

@@ -25,6 +25,7 @@ const KindNames& names_of(KernelKind kind) {
       {plan, "plan", "plan", false},
       {merge, "merge", "merge", true},
       {derive_block_mask, "derive_block_mask", "survey", false},
+      {evaluate_mask, "evaluate_mask", "evaluate_mask", false},
       {reset, "reset", "reset", false},
       {append, "append", "append", false},
       {find_reaches, "find_reaches", "find_reaches", false},

@@ -22,6 +22,7 @@ enum class KernelKind : std::uint8_t {
   plan,
   merge,
   derive_block_mask,
+  evaluate_mask,
   reset,
   append,
   find_reaches,
@@ -48,6 +49,7 @@ struct Traits {
   bool values_in_keys = false;    ///< V is the first columns of K, and is loaded with it.
   bool dynamic_schedule = false;  ///< CTAs draw their tiles from a counter, which must start at 0.
   bool skips_blocks = false;      ///< Some rows pass over the blocks that only later rows see.
+  bool reads_mask_bits = false;   ///< It can take element masks from `evaluate_mask`.
   bool one_block = false;         ///< It serves only sequences whose keys fit one block.
   bool widened_first = false;     ///< It reads a 16-bit copy of an 8-bit K and V, in the workspace.
   int tile_kv_heads = 1;  ///< The neighbouring KV heads whose GQA groups share a tile: 1 or 2.

@@ -82,6 +82,10 @@ Resolution forward_passes(const Call& call, FamilyChoice& choice, const Forced& 
   Resolution resolution = in_one_pass(call, std::move(pick), tiles, choice);
   add_unwidened_pass(call, choice, resolution);
   add_decode_pass(call, choice, resolution);
+  // A workspace that has no room for the masks' bits only costs the call some time.
+  resolution.passes[0].evaluates_mask =
+      resolution.passes.size() == 1 && resolution.traits().reads_mask_bits &&
+      common::pays_to_evaluate_mask(call) && fits_given_workspace(call, resolution.traits());
   return resolution;
 }
 

@@ -14,8 +14,9 @@ using StepTypes = std::span<const StepType* const>;
 /// The steps that prepare a call for any family. They run once, however many passes follow.
 StepTypes leading_steps(const Traits& main) {
   static constexpr std::array forward{
-      &common::append_step,   &common::repack_inputs_step,     &common::find_reaches_step,
-      &common::widen_kv_step, &common::derive_block_mask_step, &common::reset_max_scores_step};
+      &common::append_step,          &common::repack_inputs_step,     &common::find_reaches_step,
+      &common::widen_kv_step,        &common::derive_block_mask_step, &common::evaluate_mask_step,
+      &common::reset_max_scores_step};
   static constexpr std::array backward{
       &common::repack_inputs_step, &common::backward_preprocess_step, &common::sink_gradient_step,
       &common::find_reaches_step, &common::derive_block_mask_step};

@@ -52,6 +52,21 @@ struct ElementMaskParams {
 /// element masks decide.
 enum class Cell : u8 { hidden, partial, full };
 
+/// A cell of the block mask that the kernel `evaluate_mask` makes. A partial one has a slot of bits
+/// with the element masks' answers, as long as there is room.
+struct alignas(4) EvaluatedCell {
+  static constexpr int size = 64;  ///< Its queries, and its keys.
+  static constexpr int max_slots = 1 << 16;
+
+  Cell kind;
+  u16 slot;  ///< 0 for none.
+};
+
+/// For each query, a bit for each key.
+struct alignas(8) CellBits {
+  u32 words[EvaluatedCell::size][EvaluatedCell::size / 32];
+};
+
 struct BlockMaskParams {
   TensorRef cells;
   int batches;  ///< The extents of `cells`. Its last row and column stand for all beyond them.
@@ -64,6 +79,9 @@ struct BlockMaskParams {
   int distinct_heads;
   /// The call derived it from its element masks, so it hides nothing that they show.
   bool derived;
+  /// Null unless the cells are EvaluatedCells. In a ragged batch their rows then follow those of Q,
+  /// with a spare one for each sequence.
+  CellBits* bits;
 };
 
 }  // namespace attnjit::device

@@ -34,13 +34,15 @@ class PackedMask {
   const u8* first_;
 };
 
+/// Whether there is a mask that is tested score by score.
+template <class Traits>
+inline constexpr bool has_element_mask = Traits::bit_mask || Traits::bool_mask || Traits::mask_mod;
+
 /// The other element masks of one row of S. Indices are clamped to the masks' tensors, and
 /// Sequences reports a length that those do not cover.
 template <class Traits>
 class ElementMask {
  public:
-  static constexpr bool exists = Traits::bit_mask || Traits::bool_mask || Traits::mask_mod;
-
   ATTNJIT_INLINE ElementMask(const ForwardParams& params, const Sequence& sequence, int query,
                              int head)
       : params_(params), given_(params.elements) {
@@ -84,5 +86,15 @@ class ElementMask {
   const u8* booleans_ = nullptr;
   ModRow row_{};
 };
+
+/// Whether all element masks, a packed one too, show a query this key.
+template <class Traits>
+ATTNJIT_INLINE bool elements_keep(const ForwardParams& params, const Sequence& sequence, int query,
+                                  int head, int key) {
+  bool kept = ElementMask<Traits>(params, sequence, query, head).keeps(key);
+  if constexpr (Traits::packed_mask)
+    kept &= (PackedMask(params.elements, sequence.index, head).bits_from(query, key) & 1) != 0;
+  return kept;
+}
 
 }  // namespace attnjit::device

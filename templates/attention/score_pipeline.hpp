@@ -58,6 +58,9 @@ class ScorePipeline {
     dropout_.draw(tile, block);
   }
 
+  /// Only for `Masks` that load something ahead. Call it before the block's Q K^T starts.
+  ATTNJIT_INLINE void fetch_masks(const Tile& tile, Step step) { masks_.fetch(tile, step); }
+
   /// Takes a block of Q K^T to the S that softmax wants, in which hidden scores are -inf.
   ATTNJIT_INLINE void modify_and_mask(const Tile& tile, Step step, Fragment<Layout>& s) const {
     modify_and_mask_with(tile, step, s, [&] { function_.add_bias(tile, step.block, s); });

@@ -43,35 +43,46 @@ class TileMask {
   ATTNJIT_INLINE void apply_cells(const Tile& tile, Step step, Fragment<Layout>& s) const {
     if (!Traits::sparse || step.cells == Step::full) return;
     const BlockMaskParams& blocks = params_.block_mask;
-    const auto head = [&](int r) { return lane_row<Layout>(params_, tile, r).head(); };
     if ((step.cells & Step::hidden) != 0 && !blocks.derived) {
       keep_only<4>(s, step.block, [&](int r, int key) {
-        const CellRow cells(blocks, tile.sequence.index, CellRow::row_of(blocks, query(tile, r)),
-                            head(r));
-        return cells[CellRow::column_of(blocks, key)] != Cell::hidden;
+        return cells(tile, r)[CellRow::column_of(blocks, key)] != Cell::hidden;
       });
     }
     if constexpr (Traits::packed_mask) apply_packed(tile, step.block, s);
+    apply_elements(tile, step.block, s);
+  }
+
+ protected:
+  /// Applies the masks that are tested score by score.
+  ATTNJIT_INLINE void apply_elements(const Tile& tile, int block, Fragment<Layout>& s) const {
     if constexpr (Traits::bool_mask && !Traits::bit_mask && !Traits::mask_mod) {
       const TensorRef& booleans = params_.elements.booleans;
-      if (booleans.row_stride == 0 && booleans.head_stride == 0)
-        return mask_keys(tile, step.block, s);
+      if (booleans.row_stride == 0 && booleans.head_stride == 0) return mask_keys(tile, block, s);
     }
-    if constexpr (ElementMask<Traits>::exists) {
-      keep_only<Traits::mask_loads>(s, step.block, [&](int r, int key) {
-        return ElementMask<Traits>(params_, tile.sequence, query(tile, r), head(r)).keeps(key);
+    if constexpr (has_element_mask<Traits>) {
+      keep_only<Traits::mask_loads>(s, block, [&](int r, int key) {
+        return ElementMask<Traits>(params_, tile.sequence, query(tile, r), head(tile, r))
+            .keeps(key);
       });
     }
   }
 
- protected:
-  const ForwardParams& params_;
-
- private:
   ATTNJIT_INLINE int query(const Tile& tile, int r) const {
     return lane_row<Layout>(params_, tile, r).query();
   }
+  ATTNJIT_INLINE int head(const Tile& tile, int r) const {
+    return lane_row<Layout>(params_, tile, r).head();
+  }
 
+  ATTNJIT_INLINE CellRow cells(const Tile& tile, int r) const {
+    const BlockMaskParams& blocks = params_.block_mask;
+    return CellRow::of<Traits>(blocks, tile.sequence, CellRow::row_of(blocks, query(tile, r)),
+                               head(tile, r));
+  }
+
+  const ForwardParams& params_;
+
+ private:
   /// The query that would have this row's position if there were no tree.
   ATTNJIT_INLINE int stand_in(const Tile& tile, int r) const {
     if (!Mask<Traits>(params_.mask, tile.sequence).by_position()) return query(tile, r);

@@ -45,6 +45,7 @@ concept KernelTraits = requires {
   Traits::packed_mask;           // There is a mask of words, each for 32 keys of a row.
   Traits::mask_mod;              // There is a mask in the user's code.
   Traits::sparse;                // There is a block mask, given or derived from the last three.
+  Traits::reads_mask_bits;       // The kernel `evaluate_mask` may have made that block mask.
 
   // The scores.
   Traits::softcap;        // S is capped with a tanh.

@@ -3,6 +3,7 @@
 
 #include "compile/compile.hpp"
 #include "resolve/choice.hpp"
+#include "resolve/resolve.hpp"
 #include "support/eight_bit.hpp"
 #include "support/mixed_mods.hpp"
 
@@ -69,7 +70,8 @@ void check_shaped(int kind, bool wide, Invariant invariant) {
                          : Spec{DType::bf16, 128, 128, MaskKind::causal};
   for (const Traits& traits : hopper_kernels(with_shaped_mask(spec, kind))) {
     if (traits.batch_invariant && invariant == Invariant::skipped) continue;
-    if (is_hopper_forward(traits) || traits.kind == KernelKind::derive_block_mask)
+    if (is_hopper_forward(traits) || traits.kind == KernelKind::derive_block_mask ||
+        traits.kind == KernelKind::evaluate_mask)
       check_compiles_cleanly(traits);
   }
 }
@@ -156,6 +158,14 @@ TEST_CASE("each shaped mask and mod compiles cleanly, for prefill and for decode
 TEST_CASE("each shaped mask and mod compiles cleanly at either head dim", "[.full]") {
   const int kind = GENERATE(range(0, shaped_kinds));
   check_shaped(kind, GENERATE(false, true), Invariant::checked);
+}
+
+TEST_CASE("three warpgroups take long blocks under a block mask, and compile cleanly", "[.full]") {
+  Spec spec = with_shaped_mask({DType::bf16, 64, 64, MaskKind::causal}, GENERATE(0, 2, 3, 4));
+  spec.packed_mask = std::exchange(spec.tree_mask, false);
+  const Traits traits = usual_kernel(spec, {90}, ShapeClass::large);
+  CHECK((traits.tile_rows == 192 && traits.block_keys == 128));
+  check_compiles_cleanly(traits);
 }
 
 TEST_CASE("the usual 8-bit kernels compile cleanly, on 8-bit instructions where Q has 8 bits") {

@@ -175,6 +175,41 @@ TEST_CASE_METHOD(HopperLoops, "prefill matches under a mask that hides whole blo
   CHECK(check_forward(problem).spec.is_sparse());
 }
 
+TEST_CASE_METHOD(HopperLoops, "each warpgroup takes its own blocks of small cells", "[hopper]") {
+  const auto [queries, keys] = GENERATE(std::pair(64, 64), std::pair(96, 24));
+  Problem problem = Problem::random(DType::bf16, {1, 400, 1500, 2, 2, 64});
+  problem.shaped = {.cells = Array::coins({1, 2, 400 / queries + 1, 1500 / keys + 1}, 1, 0.25),
+                    .cell_queries = queries,
+                    .cell_keys = keys};
+  CHECK(hopper_plan(check_forward(problem)).warpgroups == 3);
+}
+
+TEST_CASE_METHOD(HopperLoops, "a mask matches whose bits overflow their room", "[hopper]") {
+  // Its 576 cells are all partial, and there are slots for about 500.
+  Problem problem = Problem::random(DType::bf16, {1, 1536, 1536, 1, 1, 64});
+  problem.shaped.booleans = Array::coins({1, 1, 1536, 1536}, 1, 0.01);
+  CHECK(check_forward(problem).reads_mask_bits);
+}
+
+TEST_CASE_METHOD(HopperLoops, "a given block mask is refined by the bits of its partial cells") {
+  const bool ragged = GENERATE(false, true);
+  Problem problem = Problem::random(DType::bf16, {2, 1100, 2100, 16, 4, 64});
+  if (ragged) {
+    problem.q_lens = {1100, 970};
+    problem.kv_lens = {1300, 2100};
+  }
+  Spec spec;
+  add_shared_mask_mod(spec);
+  problem.mods = host_mods(spec, problem.sizes(), 2);
+  Array cells = Array::coins({ragged ? 2 : 1, 1, 9, 9}, 1, 0.7);
+  cells.dtype = DType::uint8;
+  cells.values[0] = ATTNJIT_CELL_FULL;
+  problem.shaped = {.cells = cells, .cell_queries = 128, .cell_keys = 256};
+  const Storage storage = ragged ? back_to_back() : Storage{};
+  check_forward(problem, storage);
+  CHECK(resolve(call_of(DeviceProblem(problem, storage).args), target()).passes[0].evaluates_mask);
+}
+
 TEST_CASE_METHOD(HopperLoops, "prefill matches with a bias from shared memory", "[hopper]") {
   // Each axis is broadcast in some case. Groups of three leave the last rows of a tile unused.
   const auto [dtype, batches, heads, queries] =

@@ -345,6 +345,10 @@ void RandomCases::draw_shaped_masks(const Spec& spec, Problem& problem) {
   if (spec.bool_mask)
     shaped.booleans =
         draw_booleans(broadcast({sizes.batch, sizes.heads, sizes.q_len, sizes.kv_len}));
+  if (spec.packed_mask) {
+    shaped.packed = draw_booleans(
+        {one_in(2) ? 1 : sizes.batch, one_in(3) ? sizes.heads : 1, sizes.q_len, sizes.kv_len});
+  }
   if (spec.block_mask || (spec.has_element_mask() && one_in(3))) {
     const int queries = shaped.cell_queries = pick({128, 64, 16, between(5, 300)});
     const int keys = shaped.cell_keys = pick({128, 64, 256, between(5, 300)});

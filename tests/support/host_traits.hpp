@@ -22,6 +22,7 @@ struct HostTraits {
   static constexpr bool bit_mask = false;
   static constexpr bool bool_mask = false;
   static constexpr bool packed_mask = false;
+  static constexpr bool reads_mask_bits = false;
   static constexpr bool sparse = Sparse;
   static constexpr bool splits_sums = false;
   static constexpr bool stores_ds = false;

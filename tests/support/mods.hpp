@@ -77,6 +77,12 @@ return (query / span + key / span) % 3 != 0;)";
   spec.mods.add_input("", {"span", DType::int32, 0});
 }
 
+/// It is the same for all heads and sequences, so it is evaluated once for them.
+inline void add_shared_mask_mod(Spec& spec) {
+  spec.mods.mask = "return query / span == key / span || (key < position && key % 500 < 3);";
+  spec.mods.add_input("", {"span", DType::int32, 0});
+}
+
 inline harness::HostMods host_mods(const Spec& spec, const harness::Sizes& sizes,
                                    std::uint32_t seed) {
   using harness::Array;
@@ -97,7 +103,13 @@ inline harness::HostMods host_mods(const Spec& spec, const harness::Sizes& sizes
       return std::pow(std::cosh(score / 6), -2);
     };
   }
-  if (!mods.mask.empty()) {
+  if (!mods.mask.empty() && !spec.mods.mask_names_head()) {
+    const std::int64_t span = std::array{50, 128, 300}[seed % 3];
+    mods.inputs["span"] = {DType::int32, {}, {static_cast<float>(span)}};
+    mods.keeps = [span](const Place& at) {
+      return at.query / span == at.key / span || (at.key < at.position && at.key % 500 < 3);
+    };
+  } else if (!mods.mask.empty()) {
     const std::int64_t span = std::array{5, 128, 200}[seed % 3];
     Array ids = Array::coins({sizes.batch, sizes.kv_len}, seed, seed % 2 == 0 ? 0.8 : 0.998);
     ids.dtype = DType::int64;

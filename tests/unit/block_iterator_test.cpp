@@ -70,4 +70,30 @@ TEST_CASE("a tile visits exactly the blocks in which a cell shows one of its row
   }
 }
 
+TEST_CASE("each group of a tile's rows is told the cells that it meets") {
+  using Traits = HostTraits<MaskKind::none, 192, 64, false, true>;
+  std::mt19937 random(10);
+  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+  for (int trial = 0; trial < 300; ++trial) {
+    const Sizes sizes{1, up_to(500), 64, up_to(7), 1, 8};
+    const int queries = up_to(130);
+    const harness::Shape shape{1, 1, (sizes.q_len + queries - 1) / queries, 1};
+    std::vector<std::uint8_t> cells(harness::element_count(shape));
+    for (std::uint8_t& cell : cells) cell = up_to(3) - 1;
+    ForwardArgs args = args_for(sizes);
+    args.mask.blocks = {{cells.data(), DType::uint8, shape}, queries, 64};
+    const Call call = call_of(args);
+    const device::ForwardParams params = pack_params(call, cut_tiles(call, 192), 64);
+    const device::Tiling<Traits> tiling(params);
+    const device::Tile tile = tiling.tile(device::Sequences<Traits>(params)[0], 0,
+                                          up_to(tiling.m_blocks(params.sequences.q_rows)) - 1);
+    int expected = 0;
+    for (int i = 0; i < 192; ++i) {
+      const device::Row row(tile, params.packing, i);
+      if (row.exists()) expected |= 1 << cells[row.query() / queries] << i / 64 * 4;
+    }
+    REQUIRE(device::cells_met<Traits, 3>(params, tile, 0) == expected);
+  }
+}
+
 }  // namespace attnjit::test

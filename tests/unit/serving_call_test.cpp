@@ -111,6 +111,23 @@ TEST_CASE("the workspace that a query gives holds any derived block mask, and ro
   }
 }
 
+TEST_CASE("a mask is evaluated once if heads share it, and the workspace has room") {
+  const auto evaluates = [](const ForwardArgs& args) {
+    const Call call = call_of(args);
+    const Resolution resolution = resolve(call, {90});
+    CHECK(plan_steps({call, nullptr, 144, 144}, resolution).workspace_bytes <=
+          largest_workspace(call, resolution));
+    return resolution.passes[0].evaluates_mask;
+  };
+  ForwardArgs args = args_for({1, 1 << 17, 1 << 17, 32, 8, 128});
+  args.mods.mask = "return key > head;";
+  CHECK_FALSE(evaluates(args));
+  args.mods.mask = "return key > query;";
+  CHECK(evaluates(args));
+  args.workspace = shaped(DType::uint8, {2 << 20});
+  CHECK_FALSE(evaluates(args));
+}
+
 TEST_CASE("a q_rope that does not go with its call is refused by its field") {
   const auto refused = [](const std::function<void(ForwardArgs&)>& change) {
     ForwardArgs args = with_q_rope(64);

@@ -35,18 +35,17 @@ int cell_ctas(int cells, int sms) {
   return looping_ctas(device::ceil_div(cells, threads / min_warp_lanes), sms);
 }
 
-/// The kernel passes over the cells that the interval masks hide. Bidirectional ranges may reach
-/// into any of those, so with them it is told of no such mask.
 void launch_over_cells(const Launcher& launcher, const Call& call, device::ForwardParams params) {
-  if (call.spec.bidirectional_ranges) params.mask = {~0U, ~0U, 0, 0, 0, false, false, 0, nullptr};
+  params.mask = bounds_of_cells(call, params.mask);
   const device::BlockMaskParams& mask = params.block_mask;
   const int cells = mask.batches * mask.heads * mask.rows * mask.columns;
   launcher.launch(cell_ctas(cells, launcher.queue.context.multiprocessors), &params);
 }
 
-std::optional<StepSize> derived_mask_size(const Job& job, const Pass& /*pass*/) {
+std::optional<StepSize> derived_mask_size(const Job& job, const Pass& pass) {
   const Call& call = job.call;
-  if (!call.spec.has_element_mask() || call.mask.cells.given()) return std::nullopt;
+  if (!call.spec.has_element_mask() || call.mask.cells.given() || pass.evaluates_mask)
+    return std::nullopt;
   if (job.backward != nullptr && !job.backward->has_scores()) return std::nullopt;
   const int cells = choose_cells(call).count();
   return StepSize{{cell_ctas(cells, job.all_sms)}, workspace_aligned(cells)};
@@ -66,6 +65,12 @@ void launch_derived_mask(const Dispatch& dispatch) {
 }
 
 }  // namespace
+
+/// Bidirectional ranges may reach into any cell.
+device::MaskParams bounds_of_cells(const Call& call, const device::MaskParams& mask) {
+  if (call.spec.bidirectional_ranges) return {~0U, ~0U, 0, 0, 0, false, false, 0, nullptr};
+  return mask;
+}
 
 constinit const StepType derive_block_mask_step{
     // A spec with only a block mask never takes the step, but its users may derive that mask.

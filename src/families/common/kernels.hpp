@@ -13,6 +13,7 @@ namespace attnjit::common {
 
 extern const StepType append_step;
 extern const StepType derive_block_mask_step;
+extern const StepType evaluate_mask_step;
 extern const StepType find_reaches_step;
 extern const StepType repack_inputs_step;
 extern const StepType repack_outputs_step;
@@ -32,6 +33,12 @@ bool pays_to_widen(const Call& call);
 
 /// Otherwise the device picks the sequences to widen, and another main kernel must take the rest.
 bool widens_every_sequence(const Call& call);
+
+/// Whether a call's element masks are the same for several heads, and have room for their answers.
+bool pays_to_evaluate_mask(const Call& call);
+
+/// The interval masks, whose hidden cells a kernel may pass over unseen.
+device::MaskParams bounds_of_cells(const Call& call, const device::MaskParams& mask);
 
 // Those that are calls of their own.
 

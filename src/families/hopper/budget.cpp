@@ -85,7 +85,8 @@ Registers Registers::of(const Demands& demands, const ForwardPlan& plan) {
   // Only a wide O needs ping-pong there, and these registers.
   if (plan.transposed_first && plan.ping_pong) return {.consumer = 240, .producer = 24};
   if (plan.warpgroups == 4) return {.consumer = 112, .producer = 32};
-  if (plan.warpgroups == 3 && lean_producer) return {.consumer = 160, .producer = 32};
+  if (plan.warpgroups == 3 && (lean_producer || plan.block_keys > 64))
+    return {.consumer = 160, .producer = 32};
   if (plan.warpgroups == 3) return {.consumer = 152, .producer = 56};
   if (lean_producer && plan.raw_stages == 0) return {.consumer = 232, .producer = 40};
   return {.consumer = 224, .producer = 56};
@@ -100,8 +101,8 @@ bool is_short_of_registers(const Spec& spec, const Demands& demands) {
 
 bool fits_three_warpgroups(const Spec& spec, const Demands& demands) {
   return std::max(spec.head_dim, spec.v_head_dim) <= 128 && !is_short_of_registers(spec, demands) &&
-         !is_quantised(spec.k_dtype()) && demands.one_band && !demands.random_bits &&
-         (has_plain_schedule(demands) || !demands.user_code);
+         !is_quantised(spec.k_dtype()) && !demands.two_intervals && !spec.tree_mask &&
+         !demands.random_bits && (has_plain_schedule(demands) || spec.mods.score.empty());
 }
 
 bool fits_four_warpgroups(const Spec& spec, const Demands& demands) {
@@ -212,6 +213,8 @@ Traits forward_traits(const Spec& spec, const Demands& demands, Target target,
       .values_in_keys = plan.values_in_keys,
       .dynamic_schedule = demands.uneven_tiles && (spec.layout != Layout::dense || !plan.split_kv),
       .skips_blocks = skips_blocks(spec, demands, plan),
+      .reads_mask_bits =
+          demands.element_masks > 0 && !plan.split_kv && !plan.wide_head && !plan.two_level,
       .widened_first = plan.widened_first,
       .tile_kv_heads = plan.paired_heads ? 2 : 1,
       .output_threads = plan.warpgroups * warpgroup_threads,

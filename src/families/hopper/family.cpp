@@ -31,6 +31,14 @@ bool suits_three_warpgroups(const Call& call) {
   return count_waves(call, 192) > 4 || 1.35 * count_waves(call, 192) < count_waves(call, 128);
 }
 
+/// Three warpgroups straddle the cells of a given block mask. That costs little where element masks
+/// draw its outline, since neighbouring rows of cells are then alike. Blocks that were chosen row
+/// by row are loaded for one or two warpgroups alone, which only narrow heads can afford.
+bool suits_straddled_cells(const Call& call) {
+  const Spec& spec = call.spec;
+  return !spec.block_mask || std::max(spec.head_dim, spec.v_head_dim) <= 64;
+}
+
 /// Up to head dim 64, tiles of 192 and of 256 rows take 1.2 and 1.66 times as long as those of 128.
 /// On short keys the tallest do better, since they hide the start of a tile.
 std::optional<ShapeClass> class_of_four_warpgroups(const Call& call) {
@@ -89,8 +97,11 @@ Spec HopperFamily::padded(const Spec& spec) const {
 
 /// `large` means tiles of 192 rows or, where P is FP8, blocks of 256 keys.
 ShapeClass HopperFamily::classify(const Call& call) const {
-  const ShapeClass shape = classify_shape(call);
+  ShapeClass shape = classify_shape(call);
   const Demands demands = Demands::of(call.spec);
+  // Each warpgroup has only 64 rows, so cells that are small but wide need no smaller blocks.
+  if (shape == ShapeClass::narrow && !demands.windowed && call.mask.cell_keys >= 128)
+    shape = ShapeClass::plain;
   if (shape == ShapeClass::few_rows && can_pair_heads(call.spec, demands) &&
       suits_paired_heads(call))
     return ShapeClass::paired_heads;
@@ -102,8 +113,9 @@ ShapeClass HopperFamily::classify(const Call& call) const {
   if (fits_four_warpgroups(call.spec, demands)) {
     if (const auto tall = class_of_four_warpgroups(call)) return *tall;
   }
-  const bool large =
-      has_fp8_p(call.spec, demands) ? call.batch.max_k >= 1024 : suits_three_warpgroups(call);
+  const bool large = has_fp8_p(call.spec, demands)
+                         ? call.batch.max_k >= 1024
+                         : suits_three_warpgroups(call) && suits_straddled_cells(call);
   if (can_widen_first(call.spec, demands) && common::pays_to_widen(call))
     return large ? ShapeClass::widened_large : ShapeClass::widened;
   return large ? ShapeClass::large : ShapeClass::plain;

@@ -75,6 +75,17 @@ Rule three_warpgroup_rule(const Spec& spec, const Demands& demands) {
           "a third warpgroup hides softmax, and leaves the registers for blocks of this size"};
 }
 
+/// Among small cells, blocks have 64 keys. Each warpgroup then sees only some of them, and the deep
+/// ring lets it run on while the others are busy.
+Rule block_mask_rule(const Spec& spec, const Demands& demands, bool small_cells) {
+  const bool narrow_heads = widest_dim(spec) <= 64;
+  const bool lean = spec.layout == Layout::dense && !demands.windowed && demands.row_terms == 0 &&
+                    !demands.loads_bands;
+  const int keys = narrow_heads && lean && !small_cells ? 128 : 64;
+  return {ping_pong_plan(3, keys, 2, narrow_heads && keys == 64 ? 8 : 4),
+          "a third warpgroup hides softmax, and each takes only the blocks that its own rows see"};
+}
+
 /// The exponentials bound narrow heads, and this many warps keep that unit busy.
 Rule four_warpgroup_rule(bool split_kv) {
   ForwardPlan plan = ping_pong_plan(4, 64, 2, 4);
@@ -86,16 +97,18 @@ Rule prefill_rule(const Spec& spec, const Demands& demands, ShapeClass shape) {
   if ((shape == ShapeClass::tall || shape == ShapeClass::tall_split) &&
       fits_four_warpgroups(spec, demands))
     return four_warpgroup_rule(shape == ShapeClass::tall_split);
-  const bool narrow = shape == ShapeClass::narrow && demands.windowed;
+  const bool narrow = shape == ShapeClass::narrow && (demands.windowed || demands.block_list);
   if ((narrow || shape == ShapeClass::large) && fits_three_warpgroups(spec, demands))
-    return three_warpgroup_rule(spec, demands);
+    return demands.block_list ? block_mask_rule(spec, demands, narrow)
+                              : three_warpgroup_rule(spec, demands);
   const bool narrow_heads = widest_dim(spec) <= 128;
   if (is_short_of_registers(spec, demands)) {
     return {narrow_heads ? ping_pong_plan(2, 64, 2, 4) : ping_pong_plan(2, 32, 1, 4),
             "smaller blocks leave registers for the call's features"};
   }
   if (narrow_heads && narrow)
-    return {ping_pong_plan(2, 64, 2, 4), "smaller blocks waste less at a narrow window's edges"};
+    return {ping_pong_plan(2, 64, 2, 4),
+            "smaller blocks waste less at the edges of a narrow window or of small cells"};
   // Blocks of 144 to 176 keys are no faster than these.
   if (narrow_heads) return {ping_pong_plan(2, 128, 2, 2), "taller tiles do not suit this call"};
   if (spec.head_dim <= 192 && spec.v_head_dim <= 128)

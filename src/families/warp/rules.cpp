@@ -53,6 +53,9 @@ bool suits(const Plan& plan, const Spec& spec, const Demands& demands, const Har
   if (spec.dtype == DType::fp32 && plan.block_keys > (has_few_rows(shape) ? 64 : 32)) return false;
   // Smaller tiles waste less at a window's edges.
   if (shape == ShapeClass::narrow && demands.windowed && rows > 64) return false;
+  // So they do among small cells, of which a larger block would have some hidden and some not.
+  if (shape == ShapeClass::narrow && demands.block_list && std::max(rows, plan.block_keys) > 64)
+    return false;
   // Memory is fed best by several CTAs that each have about 16 KB in flight. But rows of 512 bytes
   // gain 7% from 64 keys in place of 32.
   const int key_bytes = spec.k_row_bytes();

@@ -30,11 +30,7 @@ class CellClassifier {
         ATTNJIT_UNROLL
         for (int i = 0; i < batch; ++i) {
           const int query = min(first + i, queries.end - 1);
-          bool keeps = ElementMask<Traits>(params_, sequence, query, head).keeps(key);
-          if constexpr (Traits::packed_mask) {
-            const PackedMask packed(params_.elements, sequence.index, head);
-            keeps &= (packed.bits_from(query, key) & 1) != 0;
-          }
+          const bool keeps = elements_keep<Traits>(params_, sequence, query, head, key);
           kept |= keeps;
           hidden |= !keeps;
         }

@@ -45,8 +45,4 @@ class BandMask : public TileMask<Traits, Layout> {
   Interval slots_[Layout::rows];  ///< The slots that each row sees, counted through all blocks.
 };
 
-/// The fastest masks that a kernel can use.
-template <class Traits, class Layout>
-using Masks = Choose<HasBands<Traits, Layout>, BandMask<Traits, Layout>, TileMask<Traits, Layout>>;
-
 }  // namespace attnjit::device::hopper

@@ -23,7 +23,7 @@ class PrefillLoop {
   static constexpr int range = is_same<PvOperand, fp16> ? 15 : 48;
   static constexpr int headroom = true_max ? 0 : range;
   /// The rarer masks need the registers that speculation takes.
-  static constexpr bool speculates = !Traits::leading_keys && !Traits::tree && !Traits::sparse;
+  static constexpr bool speculates = !Traits::leading_keys && !Traits::tree;
   using Speculative = SpeculativeSoftmax<Scores, headroom, PvOperand, speculates>;
 
  public:
@@ -42,24 +42,85 @@ class PrefillLoop {
     for (int first = 0; (first = await_tile()) >= 0; tiles_.pop()) {
       const Tile& tile = tiles_.front();
       tracer.start(tile);
-      if constexpr (!Traits::skips_blocks) first = 0;
-      ATTNJIT_NO_UNROLL
-      for (int index = 0; index < first; ++index) skip_block();
-      first_block(tile, first);
-      ATTNJIT_NO_UNROLL
-      for (int index = first + 1; index < scorer_.steps(); ++index) next_block(tile, index);
-      pv_.start(o_);  // O += P V, for the last block
-      pv_.template write<true>(tile, softmax_.finish(), o_);
+      if constexpr (Traits::sparse) {
+        attend_in_runs(tile);
+      } else {
+        attend(tile, Traits::skips_blocks ? first : 0);
+      }
       tracer.stop();
     }
   }
 
  private:
+  ATTNJIT_INLINE void attend(const Tile& tile, int first) {
+    ATTNJIT_NO_UNROLL
+    for (int index = 0; index < first; ++index) skip_block();
+    first_block(tile, first);
+    ATTNJIT_NO_UNROLL
+    for (int index = first + 1; index < scorer_.steps(); ++index) next_block(tile, index);
+    pv_.start(o_);  // O += P V, for the last block
+    pv_.template write<true>(tile, softmax_.finish(), o_);
+  }
+
+  /// Under a block mask, the ring brings the blocks that any warpgroup sees, and each passes over
+  /// those hidden from its own rows. It ends the P V of a run before that, so that it holds no slot
+  /// that the others wait for.
+  ATTNJIT_INLINE void attend_in_runs(const Tile& tile) {
+    Step step = scorer_.enter_tile(tile, softmax_);
+    softmax_.begin_tile();
+    o_.clear();
+    ATTNJIT_NO_UNROLL
+    for (int index = 0;; step = skip_step(index++)) {
+      if (Step::shows_keys(own(step).cells)) {
+        step = take_step<false>(tile, step, index++);
+        ATTNJIT_NO_UNROLL
+        while (Step::shows_keys(own(step).cells)) step = take_step<true>(tile, step, index++);
+        pv_.start(o_);  // O += P V, for the run's last block
+        pv_.finish(o_);
+        // One lane has freed the slot. If the others met it only where the two paths join, the
+        // assembler would take the whole loop for divergent, and keep nothing in uniform registers.
+        sync_warp();
+      }
+      if (index == scorer_.steps()) break;
+    }
+    pv_.template write<false>(tile, softmax_.finish(), o_);
+  }
+
+  /// Returns the next step, as does skip_step(). The warpgroups take turns only in the blocks that
+  /// they all see.
+  template <bool InRun>
+  ATTNJIT_INLINE Step take_step(const Tile& tile, Step step, int index) {
+    const bool in_turn = step.is_seen_by_all<Traits::warpgroups>();
+    scorer_.fetch_masks(tile, own(step));
+    scorer_.wait_for_k();
+    if (in_turn) ping_pong_.wait();
+    scorer_.start_qk(s_);                // S = Q K^T
+    if constexpr (InRun) pv_.start(o_);  // O += P V, for the block before
+    if (in_turn) ping_pong_.pass();
+    const Step next = scorer_.next_step();
+    scorer_.template finish_qk<InRun ? 1 : 0>(tile, step.block, index, s_);
+    scorer_.modify_and_mask(tile, own(step), s_);
+    online_softmax(tile, step.block, false, InRun);
+    if constexpr (Traits::device_lengths && !InRun)
+      pv_.clear_v_from(uniform(tile.sequence.kv_len) - step.block * Traits::block_keys, warp_);
+    return next;
+  }
+
+  ATTNJIT_INLINE Step skip_step(int index) {
+    scorer_.wait_for_k();
+    const Step next = scorer_.next_step();
+    scorer_.drop_k(index);
+    pv_.skip_v();
+    return next;
+  }
+
+  ATTNJIT_INLINE Step own(Step step) const { return step.of_group(warp_ / warpgroup_warps); }
+
   ATTNJIT_INLINE void first_block(const Tile& tile, int index) {
     scorer_.start_first_qk(tile, softmax_, s_, index);  // S = Q K^T
     const Step step = scorer_.template finish_qk<0>(tile, index, s_);
     scorer_.modify_and_mask(tile, step, s_);
-    online_softmax(tile, step.block, true);
+    online_softmax(tile, step.block, true, false);
     o_.clear();
     if constexpr (Traits::device_lengths) pv_.clear_v_from(scorer_.keys_left(tile), warp_);
   }
@@ -72,11 +133,11 @@ class PrefillLoop {
     ping_pong_.pass();
     const Step step = scorer_.template finish_qk<1>(tile, index, s_);
     scorer_.modify_and_mask(tile, step, s_);
-    online_softmax(tile, step.block, false);
+    online_softmax(tile, step.block, false, true);
   }
 
   /// Rescales O, and makes P from S. The loop repeats only if the stale row max was too low.
-  ATTNJIT_INLINE void online_softmax(const Tile& tile, int block, bool first) {
+  ATTNJIT_INLINE void online_softmax(const Tile& tile, int block, bool first, bool pv_runs) {
     const auto rescale_o = [&](const auto& factors) {
       if (!first) o_.scale_rows(factors);
     };
@@ -84,7 +145,7 @@ class PrefillLoop {
     if (first) softmax_.begin_tile();
     bool searched = !speculates || first || softmax_.wants_search();
     if (searched) find_lane_max(s_, attempt.lane_max);
-    if (!first) pv_.finish(o_);  // Until now, that product reads P and writes O.
+    if (pv_runs) pv_.finish(o_);  // Until now, that product reads P and writes O.
     ATTNJIT_NO_UNROLL
     while (true) {
       if (searched) softmax_.update_max(s_, first, attempt, rescale_o);

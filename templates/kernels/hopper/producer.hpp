@@ -57,6 +57,8 @@ inline constexpr bool loads_by_warp =
 /// Loads K, V or both.
 template <class Traits, bool Keys, bool Values>
 class BlockLoader {
+  using Blocks = BlockIterator<Traits, WarpLanes, Storage<Traits>::row_groups>;
+
  public:
   ATTNJIT_INLINE BlockLoader(const HopperForwardParams& params, Storage<Traits>& storage)
       : maps_(params),
@@ -72,7 +74,11 @@ class BlockLoader {
     if constexpr (looks_up_keys<Traits>) {
       if (gathers<Traits>(params_)) return gather<16>(tile);
     }
-    copy_boxes(tile);
+    if constexpr (Traits::sparse) {
+      copy_shown_blocks(tile);
+    } else {
+      copy_boxes(tile);
+    }
   }
 
  private:
@@ -81,7 +87,7 @@ class BlockLoader {
   /// of each block then start their copies when its slot is free.
   ATTNJIT_INLINE void copy_boxes(const Tile& tile) {
     const KvSource<Traits> source(params_, tile.sequence);
-    BlockIterator<Traits, WarpLanes> blocks(params_, tile);
+    Blocks blocks(params_, tile);
     const int steps = step_count<Traits>(tile);
     const int kv_head = tile.kv_head;
     Origin place{};
@@ -90,33 +96,60 @@ class BlockLoader {
       const Step step = blocks.next();
       const int batch_index = index & (batch_size_ - 1);
       if (batch_index == 0 && own_index_ < min(batch_size_, steps - index)) {
-        const int block = Traits::sparse ? step.block : blocks.listed(index + own_index_);
+        const int block = blocks.listed(index + own_index_);
         place = source.locate(block * Traits::block_keys + own_row_, piece_);
       }
-      const auto fill = [&](auto& ring, const TensorMap& map, bool announces) {
-        ring.push([&](auto& slot, Barrier& ready) {
-          if (!loads_by_warp<Traits> || lane_index() == 0) {
-            if (announces) announce(step, index, steps);
-            slot.expect_rows(Traits::block_keys, ready);
-          }
-          if constexpr (loads_by_warp<Traits>) sync_warp();
-          const bool read_once = Traits::split_kv && !Traits::wide_head && params_.reads_kv_once;
-          if (batch_index == own_index_)
-            slot.load(map, {place.row, kv_head, place.batch}, own_row_, read_once, ready);
-          if constexpr (Traits::stages_bias) {
-            if (announces && batch_index == own_index_)
-              load_bias<Traits>(maps_, tile, step.block, storage_.bias_slots.all[k_.stage()],
-                                ready);
-          }
-        });
-        if constexpr (loads_by_warp<Traits>) sync_warp();
-      };
-      if constexpr (Keys) fill(k_, maps_.k, true);
-      if constexpr (Values && Traits::transposed_first) {
-        copy_transposed_v(tile, step.block);
-      } else if constexpr (Values) {
-        fill(v_, maps_.v, false);
+      copy_block(tile, step.block, batch_index == own_index_, {place.row, kv_head, place.batch},
+                 [&] { announce(tile, {}, index, steps); });
+    }
+  }
+
+  /// Under a block mask, the warp finds each block while the one before it waits for its slot. The
+  /// scan takes most of its registers, so all else is read from the tile again for each block.
+  ATTNJIT_INLINE void copy_shown_blocks(const Tile& tile) {
+    Blocks blocks(params_, tile);
+    Step next{};
+    ATTNJIT_NO_UNROLL
+    for (int index = -1; index < tile.sparse_steps; ++index) {
+      const Step step = next;
+      next = index + 1 < tile.sparse_steps ? blocks.next() : Step{};
+      if (index < 0) continue;
+      Origin place{};
+      if (own_index_ == 0) {
+        place = KvSource<Traits>(params_, tile.sequence)
+                    .locate(step.block * Traits::block_keys + own_row_, piece_);
       }
+      copy_block(tile, step.block, own_index_ == 0, {place.row, tile.kv_head, place.batch},
+                 [&] { announce(tile, {step, next}, index, tile.sparse_steps); });
+    }
+    sync_warp();  // Every lane has read the tile, so its slot may go.
+  }
+
+  /// Each lane that `has_box` copies the one at its `corner`.
+  template <class Announce>
+  ATTNJIT_INLINE void copy_block(const Tile& tile, int block, bool has_box, const int (&corner)[3],
+                                 Announce announce_block) {
+    const auto fill = [&](auto& ring, const TensorMap& map, bool announces) {
+      ring.push([&](auto& slot, Barrier& ready) {
+        if (!loads_by_warp<Traits> || lane_index() == 0) {
+          if (announces) announce_block();
+          slot.expect_rows(Traits::block_keys, ready);
+        }
+        if constexpr (loads_by_warp<Traits>) sync_warp();
+        const bool read_once = Traits::split_kv && !Traits::wide_head && params_.reads_kv_once;
+        if (has_box) slot.load(map, corner, own_row_, read_once, ready);
+        if constexpr (Traits::stages_bias) {
+          if (announces && has_box)
+            load_bias<Traits>(maps_, tile, block, storage_.bias_slots.all[k_.stage()], ready);
+        }
+      });
+      if constexpr (loads_by_warp<Traits>) sync_warp();
+    };
+    if constexpr (Keys) fill(k_, maps_.k, true);
+    if constexpr (Values && Traits::transposed_first) {
+      copy_transposed_v(tile, block);
+    } else if constexpr (Values) {
+      fill(v_, maps_.v, false);
     }
   }
 
@@ -133,7 +166,7 @@ class BlockLoader {
     constexpr bool looks_ahead = !Storage<Traits>::one_loader;
     constexpr int stretch = looks_ahead ? Traits::block_keys : warp_lanes;
     const KvSource<Traits> source(params_, tile.sequence);
-    BlockIterator<Traits, WarpLanes> blocks(params_, tile);
+    Blocks blocks(params_, tile);
     const int steps = step_count<Traits>(tile);
     const int kv_head = tile.kv_head * Traits::tile_kv_heads;
     Step next{};
@@ -150,7 +183,7 @@ class BlockLoader {
       const auto fill = [&](auto& ring, const TensorRef& pool, bool announces) {
         ring.push([&](auto& slot, Barrier& ready) {
           if (lane_index() == 0) {
-            if (announces) announce(step, index, steps);
+            if (announces) announce(tile, {step, index + 1 < steps ? next : Step{}}, index, steps);
             ready.arrive();
           }
           ATTNJIT_NO_UNROLL
@@ -168,11 +201,13 @@ class BlockLoader {
   }
 
   /// Tells the consumers which block a slot holds, and the scheduler when to take the next tile.
-  ATTNJIT_INLINE void announce(Step step, int index, int steps) {
-    // The next tile is asked for early enough that its Q is loaded when this one ends.
-    constexpr int steps_ahead = Traits::split_kv ? 4 : 2;
+  ATTNJIT_INLINE void announce(const Tile& tile, Announcement blocks, int index, int steps) {
+    // The next tile is asked for early enough that its Q is loaded when this one ends. Under a
+    // block mask its cells must be scanned before that, which takes about a step for 32 blocks.
+    int steps_ahead = Traits::split_kv ? 4 : 2;
+    if constexpr (Traits::sparse) steps_ahead += 1 + tile.sequence.kv_len / 32 / Traits::block_keys;
     const bool wants_tile = index == max(steps - 1 - steps_ahead, 0);
-    if constexpr (Traits::sparse) storage_.loaded_steps()[k_.stage()] = step;
+    if constexpr (Traits::sparse) storage_.loaded_steps()[k_.stage()] = blocks;
     if (Traits::dynamic_schedule && wants_tile) storage_.tile_wanted.arrive();
   }
 
@@ -182,8 +217,7 @@ class BlockLoader {
   typename Storage<Traits>::LoadedKCursor k_;
   typename Storage<Traits>::LoadedVCursor v_;
   int piece_ = Traits::paged ? params_.pages.keys_per_copy : Traits::block_keys;
-  int batch_size_ =
-      Traits::paged && !Traits::sparse ? max(warp_lanes * piece_ / Traits::block_keys, 1) : 1;
+  int batch_size_ = Traits::paged ? max(warp_lanes * piece_ / Traits::block_keys, 1) : 1;
   int own_index_ = loads_by_warp<Traits> ? lane_index() * piece_ / Traits::block_keys : 0;
   int own_row_ = Traits::paged ? lane_index() * piece_ % Traits::block_keys : 0;
 };

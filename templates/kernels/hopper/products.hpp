@@ -53,6 +53,12 @@ class QkProduct {
     k_.pop();
   }
 
+  /// Frees the K that wait_for_k() has waited for, with no product.
+  ATTNJIT_INLINE void drop_k(bool last_of_tile) {
+    k_.pop();
+    if (last_of_tile) q_.pop();
+  }
+
   /// With a staged bias, finish() leaves K's slot to be freed by free_k(), once the bias is read.
   ATTNJIT_INLINE u32 k_stage() const { return k_.stage(); }
   ATTNJIT_INLINE void free_k() {
@@ -61,7 +67,7 @@ class QkProduct {
   }
 
   /// Under a block mask, tells which block wait_for_k() has waited for.
-  ATTNJIT_INLINE Step step() const { return storage_.k_steps[k_.stage()]; }
+  ATTNJIT_INLINE const Announcement& announced() const { return storage_.k_steps[k_.stage()]; }
 
   ATTNJIT_INLINE void start(Fragment<Layout>& s) {
     using Wgmma = typename Traits::QkWgmma;

@@ -41,9 +41,16 @@ ATTNJIT_INLINE void count_idle_steps(const ForwardParams& params, Tile& tile) {
     idle_steps(tile, group) = min(shuffle(idle, group), 0xffff);
 }
 
-template <class Ring>
-ATTNJIT_INLINE void push_tile(Ring& tiles, const Tile& tile) {
-  if (lane_index() == 0) {
+/// Under a block mask the tile's steps are counted once it is in its slot, which spares registers.
+template <class Traits, class Ring>
+ATTNJIT_INLINE void push_tile(const ForwardParams& params, Ring& tiles, const Tile& tile) {
+  if constexpr (Traits::sparse) {
+    Tile& slot = tiles.wait_for_room();
+    if (lane_index() == 0) slot = tile;
+    sync_warp();
+    count_sparse_steps<Traits, WarpLanes>(params, slot);
+    tiles.publish();
+  } else if (lane_index() == 0) {
     tiles.push([&](Tile& slot, Barrier& ready) {
       slot = tile;
       ready.arrive();
@@ -59,10 +66,8 @@ ATTNJIT_INLINE void queue_all(const ForwardParams& params, Storage<Traits>& stor
   ATTNJIT_NO_UNROLL
   for (int round = 0;; ++round) {
     Tile tile = next(round);
-    if constexpr (Traits::sparse)
-      tile.sparse_steps = BlockIterator<Traits, WarpLanes>(params, tile).count();
     if constexpr (Traits::skips_blocks) count_idle_steps<Traits>(params, tile);
-    push_tile(tiles, tile);
+    push_tile<Traits>(params, tiles, tile);
     if (tile.is_end()) return;
     if constexpr (Traits::paged) warm_page_table<Traits>(params, tile);
   }

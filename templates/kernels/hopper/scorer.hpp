@@ -4,6 +4,7 @@
 #include "arch/warp_lanes.hpp"
 #include "attention/score_pipeline.hpp"
 #include "kernels/hopper/band_mask.hpp"
+#include "kernels/hopper/cell_mask.hpp"
 #include "kernels/hopper/products.hpp"
 #include "kernels/hopper/staged_bias.hpp"
 #include "kernels/tracer.hpp"
@@ -23,6 +24,12 @@ ATTNJIT_INLINE void for_each_tile(const ForwardParams& params, Ring& tiles, Atte
   }
 }
 
+/// The fastest masks that a kernel can use.
+template <class Traits, class Layout>
+using Masks =
+    Choose<Storage<Traits>::skips_hidden, CellMask<Traits, Layout>,
+           Choose<HasBands<Traits, Layout>, BandMask<Traits, Layout>, TileMask<Traits, Layout>>>;
+
 /// A warpgroup's score pipeline, together with the Q K^T that feeds it and the tile's list of
 /// blocks.
 template <class Traits, class Product = QkProduct<Traits>, class Layout = typename Product::Layout>
@@ -40,28 +47,35 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
   template <class Softmax>
   ATTNJIT_INLINE void start_first_qk(const Tile& tile, Softmax& softmax, Fragment<Layout>& s,
                                      int first_step = 0) {
-    const int first_row = Product::first_row(warp_);
-    this->find_unmasked_blocks(tile, {first_row, first_row + Layout::warp_rows});
-    blocks_ = {uniform(tile.blocks.last), uniform(step_count<Traits>(tile)), tile.blocks.gap_step,
-               tile.blocks.gap};
-    if constexpr (Traits::tile_kv_heads == 2) qk_.enter(params_, tile);
-    qk_.prepare_q(params_.score.sign);
-    this->enter_features(tile);
-    softmax.reset();
+    enter_rows(tile, softmax);
     wait_for_k();
     first_block_ = current_step(first_step).block;
     start_qk(s);
-    this->enter_descales(tile, softmax, [&](int r) { return qk_.q_unit(r); });
+    enter_scales(tile, softmax);
+  }
+
+  /// This form starts no product, since the warpgroup may see none of the tile's blocks. It returns
+  /// the first of them.
+  template <class Softmax>
+  ATTNJIT_INLINE Step enter_tile(const Tile& tile, Softmax& softmax) {
+    enter_rows(tile, softmax);
+    enter_scales(tile, softmax);
+    wait_for_k();
+    return current_step(0);
   }
 
   ATTNJIT_INLINE int steps() const { return blocks_.count; }
 
   ATTNJIT_INLINE void skip_k() { qk_.skip_k(); }
+  ATTNJIT_INLINE void drop_k(int index) { qk_.drop_k(index + 1 == steps()); }
 
   ATTNJIT_INLINE void wait_for_k() {
     qk_.wait_for_k();
     if constexpr (!Traits::converts_keys) fence_gathered_rows<Traits>(params_);
   }
+
+  /// Under a block mask, tells which block follows the one that wait_for_k() has waited for.
+  ATTNJIT_INLINE Step next_step() const { return uniform_step(qk_.announced().next); }
 
   ATTNJIT_INLINE void start_qk(Fragment<Layout>& s) { qk_.start(s); }
 
@@ -70,9 +84,14 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
   template <int Later>
   ATTNJIT_INLINE Step finish_qk(const Tile& tile, int index, Fragment<Layout>& s) {
     const Step step = current_step(index);
-    this->prepare_block(tile, step.block);
-    qk_.template finish<Later>(s, index + 1 == steps());
+    finish_qk<Later>(tile, step.block, index, s);
     return step;
+  }
+
+  template <int Later>
+  ATTNJIT_INLINE void finish_qk(const Tile& tile, int block, int index, Fragment<Layout>& s) {
+    this->prepare_block(tile, block);
+    qk_.template finish<Later>(s, index + 1 == steps());
   }
 
   ATTNJIT_INLINE void modify_and_mask(const Tile& tile, Step step, Fragment<Layout>& s) {
@@ -95,10 +114,30 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
   }
 
  private:
+  template <class Softmax>
+  ATTNJIT_INLINE void enter_rows(const Tile& tile, Softmax& softmax) {
+    const int first_row = Product::first_row(warp_);
+    this->find_unmasked_blocks(tile, {first_row, first_row + Layout::warp_rows});
+    blocks_ = {uniform(tile.blocks.last), uniform(step_count<Traits>(tile)), tile.blocks.gap_step,
+               tile.blocks.gap};
+    if constexpr (Traits::tile_kv_heads == 2) qk_.enter(params_, tile);
+    qk_.prepare_q(params_.score.sign);
+    this->enter_features(tile);
+    softmax.reset();
+  }
+
+  template <class Softmax>
+  ATTNJIT_INLINE void enter_scales(const Tile& tile, Softmax& softmax) {
+    this->enter_descales(tile, softmax, [&](int r) { return qk_.q_unit(r); });
+  }
+
+  ATTNJIT_INLINE static Step uniform_step(Step step) {
+    return {uniform(step.block), uniform(step.cells)};
+  }
+
   ATTNJIT_INLINE Step current_step(int index) const {
     if constexpr (!Traits::sparse) return {block_at<Traits>(blocks_, index), Step::full};
-    const Step step = qk_.step();
-    return {uniform(step.block), uniform(step.cells)};
+    return uniform_step(qk_.announced().step);
   }
 
   const ForwardParams& params_;

@@ -33,6 +33,13 @@ struct alignas(16) SliceExchange {
   float q_units[Rows];
 };
 
+/// Under a block mask, what a K slot holds, and what the slot after it will. After a tile's last
+/// block, that meets no cell.
+struct alignas(16) Announcement {
+  Step step;
+  Step next;
+};
+
 /// An array that may have no elements.
 template <class Slot, int Count>
 struct Slots {
@@ -83,6 +90,10 @@ struct Storage {
   static constexpr int warps = Traits::threads / warp_lanes;
   static constexpr int consumer_warps = Traits::warpgroups * warpgroup_warps;
   static constexpr int scoring_warps = Traits::wide_head ? warpgroup_warps : consumer_warps;
+  /// Under a block mask, each warpgroup of the usual loop takes only the blocks that it sees.
+  static constexpr bool skips_hidden =
+      Traits::sparse && !Traits::wide_head && !Traits::sliced_k && !is_quantised<PvOperand>;
+  static constexpr int row_groups = skips_hidden ? Traits::warpgroups : 1;
   /// With no warpgroup of their own, the converters take the places of two of the loaders.
   static constexpr bool one_loader = Traits::raw_stages > 0 && !Traits::converter_warpgroup;
   static constexpr int loader_warps = one_loader ? 1 : 3;
@@ -106,14 +117,14 @@ struct Storage {
   [[no_unique_address]] Slots<ScaleTile<Traits, Traits::v_head_dim>,
                               Traits::values_in_keys ? 0 : scale_stages> v_scales;
   Tile tile_slots[4];
-  Step k_steps[stages];  ///< Under a block mask, what each K slot holds.
+  Announcement k_steps[stages];
   RingBarriers<4> tile_barriers;
   RingBarriers<Traits::q_stages> q_barriers;
   RingBarriers<stages> k_barriers;
   RingBarriers<stages> v_barriers;
   RingBarriers<1> handover_barriers;
   Barrier tile_wanted;
-  Step raw_k_steps[raw_stages];
+  Announcement raw_k_steps[raw_stages];
   RingBarriers<raw_stages> raw_k_barriers;
   RingBarriers<raw_stages> raw_v_barriers;
 
@@ -163,7 +174,9 @@ struct Storage {
     }
   }
 
-  ATTNJIT_INLINE Step* loaded_steps() { return Traits::converts_keys ? raw_k_steps : k_steps; }
+  ATTNJIT_INLINE Announcement* loaded_steps() {
+    return Traits::converts_keys ? raw_k_steps : k_steps;
+  }
 };
 
 }  // namespace attnjit::device::hopper

@@ -43,8 +43,7 @@ ATTNJIT_INLINE void take_tile(const Params& params, Storage<Traits>& storage, bo
     storage.chunks.template take<Traits>(storage.tile, params.schedule.chunk_blocks);
   if constexpr (Traits::sparse) {
     sync_warp();
-    const int steps = BlockIterator<Traits, WarpLanes>(params, storage.tile).count();
-    if (lane_index() == 0) storage.tile.sparse_steps = steps;
+    count_sparse_steps<Traits, WarpLanes>(params, storage.tile);
   }
 }
 
