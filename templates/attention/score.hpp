@@ -63,9 +63,8 @@ class ScoreFunction {
         const Row row = lane_row<Layout>(params_, tile, r);
         position_[r] = Tree<Traits>(params_, tile.sequence).query_position(row.query()) -
                        Layout::first_column();
-        slope_[r] = score_.slopes.data != nullptr
-                        ? *score_.slopes.row<float>(tile.sequence.index, 0, row.head())
-                        : default_slope(score_.first_head + row.head(), score_.slope_base);
+        // The compiler would load the same slope again for each row, one after the other.
+        slope_[r] = has_one_head<Layout> && r > 0 ? slope_[0] : slope_of(tile, head_of(tile, row));
       }
     }
   }
@@ -123,6 +122,17 @@ class ScoreFunction {
   }
 
  private:
+  /// What depends only on a tile's one head is then worked out once, and not for each row.
+  ATTNJIT_INLINE static int head_of(const Tile& tile, const Row& row) {
+    return has_one_head<Layout> ? tile.heads.begin : row.head();
+  }
+
+  ATTNJIT_INLINE float slope_of(const Tile& tile, int head) const {
+    return score_.slopes.data != nullptr
+               ? *score_.slopes.row<float>(tile.sequence.index, 0, head)
+               : default_slope(score_.first_head + head, score_.slope_base);
+  }
+
   ATTNJIT_INLINE const auto* bias_row(const Tile& tile, int r) const {
     using Bias = typename Traits::Bias;
     if constexpr (has_one_head<Layout>) {
@@ -149,7 +159,7 @@ class ScoreFunction {
   template <class Mod>
   ATTNJIT_INLINE void modify(const Tile& tile, int block, Fragment<Layout>& s, int r) const {
     const Row row = lane_row<Layout>(params_, tile, r);
-    const ModRow at = mod_row<Traits>(params_, tile.sequence, row.query(), row.head());
+    const ModRow at = mod_row<Traits>(params_, tile.sequence, row.query(), head_of(tile, row));
     const int origin = block * Traits::block_keys + Layout::first_column();
     const float to_natural = unit_before_mod();
     s.for_row(r, [&](float& score, int j) {
