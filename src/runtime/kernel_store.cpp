@@ -155,7 +155,8 @@ std::unique_ptr<Claim> KernelStore::claim(Request& request) {
     auto claim = cache_.claim(request.query.key, request.variant());
     wait_seconds_ += wait.seconds();
     if (!claim->is_exclusive()) {
-      settings_.log.warn(fmt::format("gave up after {:.0f} s of waiting for another to compile {}",
+      settings_.log.warn(fmt::format("gave up after {:.0f} s of waiting for another to compile {}, "
+                                     "which it began too long ago",
                                      wait.seconds(), request.name()),
                          request.program.entry);
     }
