@@ -167,6 +167,27 @@ struct Maths {
   ATTNJIT_OF_ANY_NUMBERS(tgamma)
   ATTNJIT_OF_ANY_NUMBERS(trunc)
 
+  ATTNJIT_INLINE static float quick_exp(float x) {
+    return Precise ? exp(x) : device::exp2(x * device::log2_e);
+  }
+  ATTNJIT_INLINE static float quick_log(float x) {
+    return Precise ? log(x) : device::log2(x) * device::ln_2;
+  }
+  ATTNJIT_INLINE static float quick_divide(float x, float y) {
+    return Precise ? x / y : x * device::reciprocal(y);
+  }
+
+  /// The polynomial is a fit to log2(erfc(x)), which leaves erf within 1e-6.
+  ATTNJIT_INLINE static float quick_erf(float x) {
+    if constexpr (Precise) return erf(x);
+    const float size = device::abs(x);
+    float sum = device::fma(size, -0.00294415864F, 0.0295900451F);
+    sum = device::fma(size, sum, -0.148665632F);
+    sum = device::fma(size, sum, -0.918509363F);
+    sum = device::fma(size, sum, -1.62788901F);
+    return copysign(1 - device::exp2(size * sum), x);
+  }
+
   template <class A, class B>
   ATTNJIT_INLINE static auto min(A a, B b) -> decltype(a + b) {
     return b < a ? b : a;

@@ -85,10 +85,10 @@ def by_head(functions, head, *operands):
     return result
 
 
-def results(score_mod, scores):
-    """For scores of [heads, queries]. This head dim takes simt, which has few copies of a mod."""
-    q = F.pad(scores[None, ..., None], (0, 3))
-    k = torch.ones(1, len(scores), 1, 4, device=DEVICE)
+def results(score_mod, scores, dim=4):
+    """For scores of [heads, queries]. That head dim takes simt, which has few copies of a mod."""
+    q = F.pad(scores[None, ..., None], (0, dim - 1))
+    k = scores.new_ones(1, len(scores), 1, dim)
     return attnjit.flex_attention(q, k, k, score_mod, scale=1.0, return_lse=True)[1][0]
 
 
@@ -122,3 +122,11 @@ def test_functions_of_floats_have_torchs_values_and_derivatives():
     )
     for ours, truth in pairs:
         torch.testing.assert_close(ours, truth.float(), rtol=1e-4, atol=1e-4)
+
+
+def test_the_quick_functions_of_16_bits_have_five_digits():
+    functions = [torch.erf, torch.exp, lambda x: (x.abs() + 0.01).log(), lambda x: x / (x * x + 1)]
+    x = torch.linspace(-7, 7, 500, device=DEVICE).bfloat16().repeat(len(functions), 1)
+    found = results(lambda s, _b, head, _i, _j: by_head(functions, head, s), x, dim=64)
+    expected = torch.stack([f(row.double()) for f, row in zip(functions, x, strict=True)])
+    torch.testing.assert_close(found, expected.float(), rtol=1e-5, atol=2e-6)

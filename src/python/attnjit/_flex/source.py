@@ -20,7 +20,11 @@ _SIGNS = {
 }
 _NARROW = {"uint8": "unsigned char", "int8": "signed char", "int16": "short", "int32": "int"}
 # Where a score is on its way to a 16-bit weight, these are exact enough.
-_QUICK = {"exp": "__expf", "log": "__logf", "div": "__fdividef", "tanh": "tanh"}
+_QUICK = {
+    **{op: f"quick_{op}" for op in ("exp", "log", "erf")},
+    "div": "quick_divide",
+    "tanh": "tanh",
+}
 
 
 class Setting(NamedTuple):
