@@ -50,7 +50,7 @@ class Race:
             self.error = _distance(self._results(self.model, self.inputs), exact)
         self.calls = launches.call_count
         logged = [call.args[0] for call in reasons.call_args_list]
-        self.passes = bool(self.calls or logged)
+        self.passes = (self.calls == 0) == case.is_small
         self.passes &= all(str(TOO_SMALL) in line for line in logged)
         self.passes &= self.error <= ALLOWED * self.torchs_error
 

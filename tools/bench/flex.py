@@ -4,7 +4,7 @@
 Run it as: PYTHONPATH=build/python tools/bench/flex.py
 Both get the same mods and the same BlockMask, in eager calls. Each result is checked against the
 other's. FlexAttention compiles slowly, so several processes prepare a few cases each, and then
-take turns to time them.
+take turns to time them. It fails if a result differs, or if attnjit gives none.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import argparse
 import multiprocessing
 import queue
 import statistics
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -25,12 +26,15 @@ from gym_cases import CASES, Size, inputs
 from timing import BackwardContender, EagerContender, Timed, race
 
 SIZE = Size(batch=4, heads=16, length=8192, dim=64)
-GRAPH_NODES = 1024  # Graphormer's tensors have an element for each score.
-# The first reads two vectors for each score in FlexAttention. The second equals the case "VSA".
-LEFT_OUT = ("MLA rotary parts", "VSA by its mod")
+# These read an element of a tensor, or in FlexAttention two vectors, for each score.
+SHORT_CASES, SHORT_LENGTH = ("Graphormer distances", "Graphormer edges", "MLA rotary parts"), 1024
 TOLERANCE = 0.02
 CALLS = 3
 ROUNDS = 5
+
+
+class NoPeer(Exception):
+    """FlexAttention cannot run a case that attnjit has run."""
 
 
 class Row(NamedTuple):
@@ -38,6 +42,7 @@ class Row(NamedTuple):
     seconds: tuple[float, ...] = ()  # Ours and FlexAttention's forward, then the same backward.
     distance: float = 0.0
     failure: str = ""
+    lacks_peer: bool = False
 
     def ratios(self) -> tuple[float, float]:
         return self.seconds[1] / self.seconds[0], self.seconds[3] / self.seconds[2]
@@ -46,15 +51,25 @@ class Row(NamedTuple):
 def prepare(name: str, size: Size) -> tuple[list[Timed], float]:
     """The contenders in the order of Row.seconds, and the largest distance between results."""
     torch.manual_seed(0)
-    size = replace(size, length=min(size.length, GRAPH_NODES)) if "Graphormer" in name else size
+    size = replace(size, length=min(size.length, SHORT_LENGTH)) if name in SHORT_CASES else size
     mods = CASES[name](size)
     qkv = [tensor.requires_grad_() for tensor in inputs(size, mods)]
     d_out = torch.randn_like(qkv[0])
-    peers: list[Callable[..., Any]] = [attnjit.flex_attention]
-    peers.append(torch.compile(flex_attention, dynamic=False, fullgraph=True))
-    attends = [lambda _, peer=peer: peer(*qkv, *mods[:2]) for peer in peers]
-    forward = [EagerContender(attend, CALLS) for attend in attends]
-    backward = [BackwardContender(attend, [*qkv, *mods.learned], d_out) for attend in attends]
+
+    def contenders(function: Callable[..., Any]) -> tuple[EagerContender, BackwardContender]:
+        def attend(_: int) -> Any:
+            return function(*qkv, *mods[:2])
+
+        return EagerContender(attend, CALLS), BackwardContender(
+            attend, [*qkv, *mods.learned], d_out
+        )
+
+    own = contenders(attnjit.flex_attention)
+    try:
+        peers = contenders(torch.compile(flex_attention, dynamic=False, fullgraph=True))
+    except Exception as error:
+        raise NoPeer(error) from None
+    forward, backward = zip(own, peers, strict=True)
     pairs = [[x.fresh_result().detach() for x in field] for field in (forward, backward)]
     distances = torch.stack([(ours - theirs).norm() / theirs.norm() for ours, theirs in pairs])
     return [*forward, *backward], float(distances.max())
@@ -69,7 +84,7 @@ def work(names: list[str], size: Size, start: Any, turn: Any, rows: Any) -> None
             fields[name] = prepare(name, size)
             torch.cuda.empty_cache()
         except Exception as error:
-            rows.put(Row(name, failure=f"{error!r:.300}"))
+            rows.put(Row(name, failure=f"{error!r:.200}", lacks_peer=isinstance(error, NoPeer)))
     rows.put(None)
     start.wait()
     with turn:
@@ -99,23 +114,25 @@ def measure(names: list[str], size: Size, jobs: int) -> Iterator[Row]:
             yield row
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--match", nargs="+", default=[], help="only cases with such names")
+    parser.add_argument("--match", nargs="+", default=[""], help="only cases with such names")
     parser.add_argument("--head-dim", type=int, default=SIZE.dim)
     parser.add_argument("--length", type=int, default=SIZE.length, help="a power of two")
     parser.add_argument("--jobs", type=int, default=6)
     options = parser.parse_args()
-    names = [name for name in CASES if name not in LEFT_OUT]
-    names = [name for name in CASES if any(part in name for part in options.match)] or names
+    names = [name for name in CASES if any(part in name for part in options.match)]
+    if not names:
+        parser.error(f"no name has such a part; they are {'; '.join(CASES)}")
     size = replace(SIZE, dim=options.head_dim, length=options.length)
 
     columns = "Forward, ms | FlexAttention | Ratio | Backward, ms | FlexAttention | Ratio"
     print(f"| Case | {columns} | Distance |\n" + "|---" * 8 + "|")
-    counted = []
+    counted, without_peer = [], 0
     for row in measure(names, size, options.jobs):
         if row.failure:
             print(f"| {row.name} | {row.failure} |", flush=True)
+            without_peer += row.lacks_peer
             continue
         ms, (forward, backward) = [f"{x * 1e3:.3f}" for x in row.seconds], row.ratios()
         agrees = row.distance < TOLERANCE
@@ -124,9 +141,11 @@ def main() -> None:
         print(f"| {' | '.join(cells)} |", flush=True)
         counted += [row.ratios()] if agrees else []
     for way, ratios in zip(("Forward", "Backward"), zip(*counted, strict=True), strict=False):
-        mean = statistics.geometric_mean(ratios)
-        print(f"{way}: {mean:.2f} over {len(ratios)} of {len(names)}, at worst {min(ratios):.2f}")
+        mean, median = statistics.geometric_mean(ratios), statistics.median(ratios)
+        spread = f"median {median:.2f}, at worst {min(ratios):.2f}"
+        print(f"{way}: {mean:.2f} over {len(ratios)} of {len(names)}, {spread}")
+    return 0 if counted and len(counted) + without_peer == len(names) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -17,6 +17,7 @@ class ModelCase:
     name: str
     build: Callable[[], Built]
     trains: bool = False  # A forward and a backward pass, where the others take only the first.
+    is_small: bool = False  # Its calls stay with torch, so it shows what that costs.
 
 
 def vit(name: str, batch: int, **config: Any) -> Built:
@@ -85,7 +86,10 @@ _DINOV2 = "vit_large_patch14_dinov2"
 CASES = [
     ModelCase("timm ViT-B/16, 256 x 197", partial(vit, "vit_base_patch16_224", 256)),
     ModelCase("timm DINOv2-L, 16 x 1370", partial(vit, _DINOV2, 16)),
-    ModelCase("timm DINOv2-L, 4 x 1370, training", partial(vit, _DINOV2, 4), trains=True),
+    ModelCase("timm DINOv2-L, 16 x 1370, training", partial(vit, _DINOV2, 16), trains=True),
+    ModelCase(
+        "timm DINOv2-L, 4 x 1370, training", partial(vit, _DINOV2, 4), trains=True, is_small=True
+    ),
     ModelCase("diffusers SD 1.5 UNet, 8 x 4096", unet),
     ModelCase("diffusers FLUX.1, 4608", flux),
     ModelCase("diffusers Wan 2.1, 32760", wan),
