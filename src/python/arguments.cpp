@@ -172,6 +172,7 @@ class Filler {
         return false;
       }
     }
+    room_ = room_.subspan(std::min(count, room_.size()));
     return true;
   }
 
@@ -231,12 +232,15 @@ std::optional<void*> fill(const Reader& reader, PyObject* places, PyObject* valu
   return filler.stream();
 }
 
-std::optional<void*> fill_forward(const Reader& reader, PyObject* places, PyObject* call,
-                                  attnjit_forward_args& args, std::span<attnjit_mod_input> room) {
+std::optional<void*> fill_attention(const Reader& reader, PyObject* places, PyObject* call,
+                                    Arguments& arguments, std::span<attnjit_mod_input> room) {
   constexpr int not_given = -1;
+  auto& [args, backward] = arguments;
   args.size = sizeof args;
+  backward.size = sizeof backward;
+  backward.forward = &args;
   args.rotary_interleaved = not_given;
-  Filler filler(reader, &args, room);
+  Filler filler(reader, &arguments, room);
   if (!filler.set_all(places, call)) return give_up();
 
   // FlashAttention interleaves by default. It takes a negative softcap for none, and likewise a
@@ -248,9 +252,11 @@ std::optional<void*> fill_forward(const Reader& reader, PyObject* places, PyObje
     if (*side < 0 || *side >= View::max_extent) *side = -1;
   }
   if (filler.heads_first()) {
-    for (attnjit_tensor* tensor : {&args.q, &args.k, &args.v, &args.out}) {
-      std::swap(tensor->shape[1], tensor->shape[2]);
-      std::swap(tensor->strides[1], tensor->strides[2]);
+    for (attnjit_tensor* tensor : {&args.q, &args.k, &args.v, &args.out, &backward.d_out,
+                                   &backward.d_q, &backward.d_k, &backward.d_v}) {
+      const int heads = tensor->rank == 3 ? 0 : 1;  // A ragged tensor has no batch axis.
+      std::swap(tensor->shape[heads], tensor->shape[heads + 1]);
+      std::swap(tensor->strides[heads], tensor->strides[heads + 1]);
     }
   }
   return filler.stream();

@@ -29,8 +29,14 @@ struct Reader {
 /// the first tensor's device, or nothing if a value is not plain. The caller holds the GIL.
 std::optional<void*> fill(const Reader& reader, PyObject* places, PyObject* values, void* args);
 
-/// As `fill`, with FlashAttention's conventions. The mods' inputs go in `room`.
-std::optional<void*> fill_forward(const Reader& reader, PyObject* places, PyObject* call,
-                                  attnjit_forward_args& args, std::span<attnjit_mod_input> room);
+/// The structs of a call of attention. Only a backward call uses the second.
+struct Arguments {
+  attnjit_forward_args forward;
+  attnjit_backward_args backward;
+};
+
+/// As `fill`, with FlashAttention's conventions. `room` takes the mods' inputs and their gradients.
+std::optional<void*> fill_attention(const Reader& reader, PyObject* places, PyObject* call,
+                                    Arguments& arguments, std::span<attnjit_mod_input> room);
 
 }  // namespace attnjit::python

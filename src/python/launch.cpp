@@ -2,6 +2,7 @@
 // of the library, so the attnjit_python_ functions are no part of the C ABI, and may change in any
 // release. These are entered with the GIL.
 #include <array>
+#include <concepts>
 
 #include "abi/mods.hpp"
 #include "python/arguments.hpp"
@@ -18,9 +19,14 @@ std::intptr_t stream_or_not_plain(std::optional<void*> stream) {
 }
 
 /// 0 for a call that the query refuses, whose launch then gives the reason.
-std::size_t needed_workspace(const Engine& engine, const Call& call, const char* target) {
+template <class Checked>
+std::size_t needed_workspace(const Engine& engine, const Checked& call, const char* name) {
   try {
-    return engine.needed_workspace(call, Target::parse("target", target));
+    const Target target = Target::parse("target", name);
+    if constexpr (std::same_as<Checked, Call>)
+      return engine.needed_workspace(call, target);
+    else
+      return engine.support(call, target).workspace_bytes;
   } catch (const Error&) {
     return 0;
   }
@@ -48,6 +54,70 @@ class WithoutGil {
   PyThreadState* thread_ = PyEval_SaveThread();
 };
 
+/// A whole call of attention, since a query and a launch through the C ABI would each copy and
+/// check it. ctypes is slow over each argument, so they come in one tuple, which `_abi.attend`
+/// explains.
+class Launch {
+ public:
+  explicit Launch(PyObject* tuple) : tuple_(tuple) {}
+
+  /// Returns a status or `not_plain`, or leaves a Python exception set.
+  int run() {
+    Arguments arguments{};
+    std::array<attnjit_mod_input, 2 * std::size_t{device::max_mod_inputs}> room;
+    const std::optional<void*> found =
+        fill_attention(*address<const Reader>(reader), item(places), item(call), arguments, room);
+    if (!found) return not_plain;
+    void* queue = item(stream) == &_Py_NoneStruct ? *found : address<void>(stream);
+    attnjit_runtime& engine = *address<attnjit_runtime>(runtime);
+
+    const attnjit_status status = guarded([&] {
+      if (PyObject_IsTrue(item(is_backward)) != 0) {
+        BackwardCall checked = BackwardCall::checked(arguments.backward, arguments.forward);
+        with_workspace(checked, checked.forward, [&] { engine.backward(checked, queue); });
+      } else {
+        Call checked = Call::checked(arguments.forward);
+        with_workspace(checked, checked, [&] { engine.forward(checked, queue); });
+      }
+    });
+    return has_memory_ ? status : not_plain;
+  }
+
+ private:
+  enum Item : std::uint8_t {
+    runtime,
+    is_backward,
+    reader,
+    places,
+    call,
+    stream,
+    target,
+    new_workspace
+  };
+
+  PyObject* item(Item index) const { return PyTuple_GetItem(tuple_, index); }
+
+  template <class T>
+  T* address(Item index) const {
+    return static_cast<T*>(PyLong_AsVoidPtr(item(index)));
+  }
+
+  /// `forward` is the part of `checked` that holds the workspace.
+  void with_workspace(const auto& checked, Call& forward, auto launch) {
+    if (item(target) != &_Py_NoneStruct && forward.workspace.empty()) {
+      const std::size_t bytes = needed_workspace(*address<attnjit_runtime>(runtime), checked,
+                                                 PyBytes_AsString(item(target)));
+      has_memory_ = bytes == 0 || add_workspace(forward, bytes, item(new_workspace));
+    }
+    if (!has_memory_) return;
+    const WithoutGil released;
+    launch();
+  }
+
+  PyObject* tuple_;
+  bool has_memory_ = true;
+};
+
 }  // namespace
 
 extern "C" {
@@ -57,44 +127,14 @@ ATTNJIT_API std::intptr_t attnjit_python_fill(const Reader* reader, PyObject* pl
   return stream_or_not_plain(fill(*reader, places, values, args));
 }
 
-ATTNJIT_API std::intptr_t attnjit_python_fill_forward(const Reader* reader, PyObject* places,
-                                                      PyObject* call, attnjit_forward_args* args,
-                                                      attnjit_mod_input* room, std::size_t count) {
-  return stream_or_not_plain(fill_forward(*reader, places, call, *args, {room, count}));
+ATTNJIT_API std::intptr_t attnjit_python_fill_attention(const Reader* reader, PyObject* places,
+                                                        PyObject* call, Arguments* arguments,
+                                                        attnjit_mod_input* room,
+                                                        std::size_t count) {
+  return stream_or_not_plain(fill_attention(*reader, places, call, *arguments, {room, count}));
 }
 
-/// A whole forward call. It returns a status or `not_plain`, or leaves a Python exception set.
-/// ctypes is slow over each argument, so they come in one tuple, which `_abi.forward` explains.
-ATTNJIT_API int attnjit_python_forward(PyObject* arguments) {
-  const auto argument = [&](int index) { return PyTuple_GetItem(arguments, index); };
-  auto* runtime = static_cast<attnjit_runtime*>(PyLong_AsVoidPtr(argument(0)));
-  const auto& reader = *static_cast<const Reader*>(PyLong_AsVoidPtr(argument(1)));
-  PyObject* places = argument(2);
-  PyObject* call = argument(3);
-  PyObject* given_stream = argument(4);
-  PyObject* target = argument(5);
-  PyObject* new_workspace = argument(6);
-
-  attnjit_forward_args args{};
-  std::array<attnjit_mod_input, device::max_mod_inputs> room;
-  const std::optional<void*> found = fill_forward(reader, places, call, args, room);
-  if (!found) return not_plain;
-  void* stream = given_stream == &_Py_NoneStruct ? *found : PyLong_AsVoidPtr(given_stream);
-
-  // A query and a launch through the C ABI would each copy and check the call.
-  bool has_memory = true;
-  const attnjit_status status = guarded([&] {
-    Call checked = Call::checked(args);
-    const bool allocates = target != &_Py_NoneStruct && checked.workspace.empty();
-    const std::size_t bytes =
-        allocates ? needed_workspace(*runtime, checked, PyBytes_AsString(target)) : 0;
-    has_memory = bytes == 0 || add_workspace(checked, bytes, new_workspace);
-    if (!has_memory) return;
-    const WithoutGil released;
-    runtime->forward(checked, stream);
-  });
-  return has_memory ? status : not_plain;
-}
+ATTNJIT_API int attnjit_python_attend(PyObject* tuple) { return Launch(tuple).run(); }
 
 }  // extern "C"
 }  // namespace attnjit::python

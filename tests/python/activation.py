@@ -1,6 +1,7 @@
 """What the tests of activate() share."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -12,22 +13,20 @@ from attnjit import _abi
 def launches(monkeypatch):
     """Counts the forward and the backward calls that the library has run.
 
-    Tests cannot afford calls of the size from which activate() takes them, so here it takes all.
+    Tests cannot afford calls of the size from which activate() takes them, so here it takes all,
+    and the masked ones of narrow heads too.
     """
     monkeypatch.setattr("attnjit.integrations.pytorch.rule.LEAST_FLOPS", 0)
-    counts, forward, launch = Counter(), _abi.forward, _abi.launch
+    monkeypatch.setattr("attnjit.integrations.pytorch.rule.SLOW_MASKED_GRADIENTS", 0)
+    counts = Counter()
 
-    def counted_forward(*args):
-        has_run = forward(*args)
-        counts["forward"] += has_run
+    def counted(name, launch, *args):
+        has_run = launch(*args)
+        counts[name] += has_run
         return has_run
 
-    def counted_launch(function, *args):
-        launch(function, *args)
-        counts[function.removeprefix("attnjit_")] += 1
-
-    monkeypatch.setattr(_abi, "forward", counted_forward)
-    monkeypatch.setattr(_abi, "launch", counted_launch)
+    for name in ("forward", "backward"):
+        monkeypatch.setattr(_abi, name, partial(counted, name, getattr(_abi, name)))
     yield counts
     attnjit.deactivate()
 

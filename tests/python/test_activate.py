@@ -97,13 +97,17 @@ def test_only_a_mask_that_varies_by_query_becomes_a_bias_with_aligned_rows():
     assert bias.stride() == (0, 0, 80, 1)
 
 
-def test_a_small_call_stays_with_torch_unless_it_is_captured(launches, reasons, monkeypatch):
-    inputs, flops = qkv(), 2 * 4 * 128 * 88 * (64 + 64)
-    attnjit.activate()
-    for least, captures, count in ((flops + 1, False, 0), (flops, False, 1), (flops + 1, True, 2)):
+@pytest.mark.parametrize(("trains", "factor"), [(False, 1), (True, 4)])
+def test_a_small_call_stays_with_torch_unless_it_is_captured(
+    trains, factor, launches, reasons, monkeypatch
+):
+    inputs = [tensor.requires_grad_(trains) for tensor in qkv()]
+    size = 2 * 4 * 128 * 88 * (64 + 64) // factor
+    for least, captures, count in ((size + 1, False, 0), (size, False, 1), (size + 1, True, 2)):
         monkeypatch.setattr("attnjit.integrations.pytorch.rule.LEAST_FLOPS", least)
         monkeypatch.setattr(_gpu, "is_capturing", partial(bool, captures))
-        sdpa(*inputs)
+        with attnjit.activate():
+            sdpa(*inputs)
         assert launches["forward"] == count
     assert ["the call is small" in message for message in reasons] == [True]
 
@@ -226,7 +230,7 @@ def test_a_backward_pass_that_fails_falls_back(launches, reasons, monkeypatch):
     def fail(*_):
         raise attnjit.Error("unsupported", "the compiler", "missing", "install one")
 
-    monkeypatch.setattr(_abi, "launch", fail)
+    monkeypatch.setattr(_abi, "backward", fail)
     inputs, upstream = [*qkv(), random(1, 2, 70, 88)], [random(2, 2, 70, 64)]
     with attnjit.activate():
         found = with_gradients(sdpa, inputs, upstream)
@@ -276,6 +280,19 @@ def test_a_call_stays_with_torch_and_the_log_says_why_once(reason, launches, rea
         assert found is None if wanted is None else torch.equal(found, wanted)
     assert launches["forward"] == 0
     assert [reason in message for message in reasons] == [True], reasons
+
+
+@pytest.mark.parametrize(
+    ("mask_rows", "trains", "count"), [(70, True, 0), (70, False, 1), (1, True, 1)]
+)
+def test_narrow_heads_under_a_mask_train_on_cudnn(mask_rows, trains, count, launches, monkeypatch):
+    from attnjit.integrations.pytorch import rule
+
+    monkeypatch.setattr(rule, "SLOW_MASKED_GRADIENTS", 64)
+    inputs = [tensor.requires_grad_(trains) for tensor in qkv()]
+    with attnjit.activate():
+        sdpa(*inputs, seen(mask_rows, 88))
+    assert launches["forward"] == (count if rule.has_masked_cudnn(inputs[0].device) else 1)
 
 
 def test_a_gpu_for_which_torch_has_better_instructions(launches, reasons, monkeypatch):

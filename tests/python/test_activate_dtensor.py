@@ -50,9 +50,7 @@ def test_each_rank_attends_over_its_own_sequences_or_heads(mesh, axis, compiles,
     assert launches == {"forward": 1, "backward": 1}
 
 
-@pytest.mark.full  # There the newest torch tries every placement of every tensor.
 @pytest.mark.skipif(torch.__version__ < "2.11", reason="torch itself may have no rule for it")
-@pytest.mark.xfail(torch.__version__ >= "2.14", reason="torch gathers the heads first", strict=True)
 @torch.inference_mode()
 def test_inference_mode(mesh, launches):
     q = random(2, 2, 72, 64)

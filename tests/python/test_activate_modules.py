@@ -54,6 +54,19 @@ def test_the_fast_path_of_multihead_attention(masks, launches):
 
 
 @needs_get_kernel
+@pytest.mark.parametrize("captures", [False, True])
+@torch.no_grad()
+def test_a_small_call_of_the_fast_path_is_taken_only_in_a_graph(captures, launches, monkeypatch):
+    monkeypatch.setattr("attnjit.integrations.pytorch.rule.LEAST_FLOPS", 2**34)
+    monkeypatch.setattr("attnjit._gpu.is_capturing", lambda: captures)
+    module, _ = with_twin(torch.nn.MultiheadAttention(128, 2, batch_first=True).eval())
+    x = random(3, LENGTH, 128)
+    with attnjit.activate():
+        module(x, x, x, need_weights=False)
+    assert launches["forward"] == captures
+
+
+@needs_get_kernel
 @torch.no_grad()
 def test_weights_come_from_torch(launches, reasons):
     module, _ = with_twin(torch.nn.MultiheadAttention(128, 2, batch_first=True).eval())

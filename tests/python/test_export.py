@@ -40,14 +40,9 @@ def test_the_schemas_are_those_that_saved_programs_hold():
 
 
 def test_flex_attentions_schemas_are_those_that_cached_graphs_hold():
-    ops, call = torch.ops.attnjit, f"Tensor[] lists, Tensor[] inputs, int[] size, str mask, {CALL}"
-    upstream = "Tensor out, Tensor lse, Tensor d_out, Tensor d_lse, str wanted"
-    assert [
-        str(op.default._schema) for op in (ops.flex_attention, ops.flex_attention_backward)
-    ] == [
-        f"attnjit::flex_attention({call}) -> (Tensor, Tensor)",
-        f"attnjit::flex_attention_backward({upstream}, {call}) -> Tensor[]",
-    ]
+    for name in ("attention", "attention_backward"):
+        schema = getattr(torch.ops.attnjit, f"flex_{name}").default._schema
+        assert str(schema) == f"attnjit::flex_{name}{SCHEMAS[name]}"
 
 
 def test_a_text_can_stand_in_a_comment_or_a_literal_of_inductors_code():

@@ -38,7 +38,10 @@ def options(call):
         (lambda b, h, i, j: i >= 0, (128, 256), {"window_size"}),
         (lambda b, h, i, j: i // 48 == j // 48, (200, 200), {"window_size", "attention_chunk"}),
         pytest.param(
-            lambda b, h, i, j: (j < 33) | (j <= i), (150, 210), {"causal", "prefix"}, marks=full
+            lambda b, h, i, j: (j < 33) | (j <= i),
+            (150, 210),
+            {"causal", "bidirectional_ranges"},
+            marks=full,
         ),
     ],
 )
@@ -92,6 +95,33 @@ def test_documents_run_as_a_ragged_batch_where_that_needs_no_copy(layout, cuts, 
     out, lse = attnjit.flex_attention(*inputs, None, block_mask, enable_gqa=True, return_lse=True)
     assert out.stride() == inputs[0].stride()
     assert distance(lse, plain(*(x.double() for x in inputs), None, block_mask)[1]) < 1e-3
+
+
+@pytest.mark.parametrize("by_head", [False, True])
+def test_blocks_whose_halves_differ_are_cut_in_two(by_head, calls):
+    def mod(_b, h, i, j):
+        return ((i // 64 + j // 128 + (h if by_head else 0)) % 2 == 0) & ((i < 64) | (j % 3 > 0))
+
+    assert_matches(qkv(150, 256), None, blocks(mod, 150, 256, heads=2 if by_head else None))
+    assert calls[0]["block_mask_size"] == (64, 128)
+    assert calls[0]["block_mask"][0, 0].tolist() == [[2, 0], [0, 1], [1, 0]]
+
+
+def test_documents_may_have_values_of_another_width(calls):
+    q, k, v = qkv(300, 300)
+    block_mask = blocks(lambda b, h, i, j: (i < 130) == (j < 130), 300, 300)
+    assert_matches([q, k, v[..., :32].contiguous()], None, block_mask, backward=False)
+    assert "cu_seqlens_q" in calls[0]
+
+
+def test_a_small_table_that_each_score_picks_from_sums_its_gradient_in_copies(calls):
+    table, picks = random(2, 5, dtype=torch.float32).requires_grad_(), integers(2, 40, 210, high=5)
+
+    def mod(score, b, h, i, j):
+        return score * table[h, 0] + table[h, picks[b, i, j] - 2]
+
+    assert_matches(qkv(40, 210), mod, None, learned=[table])
+    assert [x.shape for x in calls[0]["mod_inputs"].values() if x.requires_grad] == [(64, 2, 5)]
 
 
 def test_a_decode_step_runs_its_mask_in_the_kernel_and_one_kernel_serves_all_offsets(calls):

@@ -259,12 +259,11 @@ def test_a_selective_checkpoint_may_keep_the_result(monkeypatch):
     inputs, upstream = qkv(), [random(2, 150, 4, 64)]
     wanted = with_gradients(attend, inputs, upstream)
     kept = partial(create_selective_checkpoint_contexts, [torch.ops.attnjit.attention.default])
-    spies = {name: Mock(wraps=getattr(attnjit._abi, name)) for name in ("forward", "launch")}
+    spies = {name: Mock(wraps=getattr(attnjit._abi, name)) for name in ("forward", "backward")}
     for name, spy in spies.items():
         monkeypatch.setattr(attnjit._abi, name, spy)
     found = with_gradients(
         partial(checkpoint, attend, use_reentrant=False, context_fn=kept), inputs, upstream
     )
     assert all(map(torch.equal, found, wanted))
-    assert spies["forward"].call_count == 1
-    assert [call.args[0] for call in spies["launch"].mock_calls] == ["attnjit_backward"]
+    assert spies["forward"].call_count == spies["backward"].call_count == 1

@@ -15,6 +15,7 @@ from ctypes import (
     c_void_p,
     py_object,
 )
+from functools import partial
 from pathlib import Path
 
 from attnjit._fields import (
@@ -56,6 +57,12 @@ class Extents(ctypes.Structure):
     )
 
 
+class Arguments(ctypes.Structure):
+    """The structs of a call of attention. Only a backward call uses the second."""
+
+    _fields_ = (("forward", ForwardArgs), ("backward", BackwardArgs))
+
+
 class AlreadyRead(bytes):
     """An attnjit_tensor, which stands in a call for an array that was read in Python."""
 
@@ -85,7 +92,6 @@ _library.attnjit_runtime_create.argtypes = (POINTER(RuntimeOptions), POINTER(c_v
 _library.attnjit_python_replace_runtime.restype = None
 _library.attnjit_prepare.argtypes = (c_void_p, POINTER(PrepareArgs), c_void_p)
 _library.attnjit_forward.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
-_library.attnjit_backward.argtypes = (c_void_p, POINTER(BackwardArgs), c_void_p)
 _library.attnjit_derive_block_mask.argtypes = (c_void_p, POINTER(ForwardArgs), c_void_p)
 _library.attnjit_append_kv.argtypes = (c_void_p, POINTER(AppendArgs), c_void_p)
 _library.attnjit_merge_states.argtypes = (c_void_p, POINTER(MergeArgs), c_void_p)
@@ -109,12 +115,12 @@ xla_handler = _library.attnjit_python_xla_handler  # Only XLA calls it.
 
 # These are entered with the GIL, and raise any exception that is set when they return.
 _with_gil = ctypes.PyDLL(_PATH)
-fill, fill_forward = _with_gil.attnjit_python_fill, _with_gil.attnjit_python_fill_forward
+fill, fill_attention = _with_gil.attnjit_python_fill, _with_gil.attnjit_python_fill_attention
 fill.argtypes = (POINTER(Reader), py_object, py_object, c_void_p)
-fill_forward.argtypes = (*fill.argtypes, c_void_p, c_size_t)
-fill.restype = fill_forward.restype = c_ssize_t
-_forward = _with_gil.attnjit_python_forward
-_forward.argtypes = (py_object,)
+fill_attention.argtypes = (*fill.argtypes, c_void_p, c_size_t)
+fill.restype = fill_attention.restype = c_ssize_t
+_attend = _with_gil.attnjit_python_attend
+_attend.argtypes = (py_object,)
 
 _open_capsule = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -150,7 +156,8 @@ def replace_runtime(options: RuntimeOptions) -> None:
     _options_in_use.append(options)
 
 
-def forward(
+def attend(
+    is_backward: bool,
     reader: Reader,
     places: dict[str, bytes],
     call: dict[str, object],
@@ -164,10 +171,14 @@ def forward(
     that GPU gets its address from `new_workspace(bytes)`.
     """
     runtime = (_shared.get("runtime") or _runtime()).value
-    status = _forward((runtime, addressof(reader), places, call, stream, target, new_workspace))
+    arguments = runtime, is_backward, addressof(reader), places, call, stream, target, new_workspace
+    status: int = _attend(arguments)
     if status > 0:
         _check(status)
-    return bool(status != NOT_PLAIN)
+    return status != NOT_PLAIN
+
+
+forward, backward = partial(attend, False), partial(attend, True)
 
 
 def query(args: ForwardArgs | BackwardArgs, target: bytes | None) -> Support:

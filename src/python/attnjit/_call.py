@@ -12,13 +12,13 @@ import itertools
 import math
 import numbers
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from ctypes import Structure, byref, c_double, c_float, c_int32, c_int64
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attnjit import _abi
-from attnjit._abi import NO_TABLE, NOT_PLAIN, Error, Reader
-from attnjit._fields import KEYWORDS, WRITTEN, ForwardArgs, Keyword, ModInput, Tensor
+from attnjit._abi import NO_TABLE, NOT_PLAIN, Arguments, Error, Reader
+from attnjit._fields import KEYWORDS, WRITTEN, BackwardArgs, ForwardArgs, Keyword, ModInput, Tensor
 from attnjit._options import descale_number, int32, settle
 from attnjit._tensors import is_array, may_be_scalar
 
@@ -32,11 +32,19 @@ WRITES = {**{name: name for name in WRITTEN}, "k_new": "k", "v_new": "v"}
 _SCALES = {"k": "k_scales", "v": "v_scales"}  # They are written with their cache.
 # Where one name must stand for a tensor among the mods' inputs, it is this and the input's own.
 MOD_INPUT = "mod_inputs."
-_KEYWORDS = {
+FORWARD_KEYWORDS = {
     **KEYWORDS,
-    "heads_first": Keyword("heads_first", ()),  # q, k, v and out are [batch, heads, length, dim].
+    "heads_first": Keyword("heads_first", ()),  # q, k, v and out are [..., heads, length, dim].
     "out_like_q": Keyword("flag", ()),  # The output has its axes in memory in the order of q's.
 }
+_GRADIENTS = [name for name, field_type, *_ in BackwardArgs._fields_ if field_type is Tensor]
+_BACKWARD_KEYWORDS = {
+    **{name: Keyword("tensor", (name,)) for name in _GRADIENTS},
+    "d_mod_inputs": Keyword("inputs", ("d_mod_inputs", "d_mod_input_count")),
+    "score_mod_derivative": Keyword("text", ("score_mod_derivative",)),
+    "deterministic": Keyword("flag", ("deterministic",)),
+}
+_KEYWORDS = FORWARD_KEYWORDS | _BACKWARD_KEYWORDS
 _KINDS = (
     "tensor",
     "flag",
@@ -52,8 +60,8 @@ _KINDS = (
 )
 
 
-def _place(args: type[Structure], name: str, keyword: Keyword) -> bytes:
-    """A Place of arguments.cpp."""
+def _place(args: type[Structure], name: str, keyword: Keyword, start: int = 0) -> bytes:
+    """A Place of arguments.cpp, in a struct that lies `start` bytes into those that it fills."""
     kind, fields, array_field, marker = keyword
     types: dict[str, Any] = {field: field_type for field, field_type, *_ in args._fields_}
     if kind == "tensor":
@@ -65,12 +73,17 @@ def _place(args: type[Structure], name: str, keyword: Keyword) -> bytes:
     elif kind in ("integer", "pair"):
         assert all(types[field] is c_int32 for field in fields)
     parts = *(*fields, "", "")[:2], array_field, marker
-    offsets = (getattr(args, field).offset if field else -1 for field in parts)
+    offsets = (start + getattr(args, field).offset if field else -1 for field in parts)
     least = 1 if name == "block_mask_size" else -(2**31)  # The library takes 0 for the default.
     return struct.pack("B?5i", _KINDS.index(kind), may_be_scalar(name), least, *offsets)
 
 
-PLACES = {name: _place(ForwardArgs, name, keyword) for name, keyword in _KEYWORDS.items()}
+PLACES = {
+    name: _place(ForwardArgs, name, keyword) for name, keyword in FORWARD_KEYWORDS.items()
+} | {
+    name: _place(BackwardArgs, name, keyword, Arguments.backward.offset)
+    for name, keyword in _BACKWARD_KEYWORDS.items()
+}
 
 
 def plainer_forms(framework: Framework, call: Call) -> Iterator[tuple[Reader, Call, int | None]]:
@@ -84,14 +97,20 @@ def plainer_forms(framework: Framework, call: Call) -> Iterator[tuple[Reader, Ca
 
 def describe(framework: Framework, call: Call) -> tuple[ForwardArgs, int]:
     """The call's struct and its stream."""
+    arguments, stream = describe_both(framework, call)
+    return arguments.forward, stream
+
+
+def describe_both(framework: Framework, call: Call) -> tuple[Arguments, int]:
     as_it_is = [(framework.reader, call, None)] if framework.reader else []
     forms = itertools.chain(as_it_is, plainer_forms(framework, call))
     while True:
         reader, form, stream = next(forms)
         inputs = form.get("mod_inputs")
-        args, room = ForwardArgs(), (ModInput * (len(inputs) if type(inputs) is dict else 0))()
-        args.kept = form, room  # The struct points into them.
-        found = _abi.fill_forward(reader, PLACES, form, byref(args), room, len(room))
+        count = 2 * len(inputs) if type(inputs) is dict else 0  # Each may have a gradient.
+        args, room = Arguments(), (ModInput * count)()
+        args.kept = form, room  # The structs point into them.
+        found = _abi.fill_attention(reader, PLACES, form, byref(args), room, len(room))
         if found != NOT_PLAIN:
             return args, found if stream is None else stream
 
@@ -167,11 +186,13 @@ def _with_arrays_read(call: Call, read: Callable[[str, Any], bytes]) -> Call:
     }
     if "workspace" in call:
         arrays["workspace"] = _contiguous("workspace", read("workspace", call["workspace"]))
-    inputs: Mapping[str, Any] = call.get("mod_inputs", {})
-    mod_inputs = {
-        k: v if type(v) in (int, float) else read(_label(k), v) for k, v in inputs.items()
+    inputs = {
+        name: {k: v if type(v) in (int, float) else read(_label(k), v) for k, v in value.items()}
+        or None
+        for name, value in call.items()
+        if _KEYWORDS[name].kind == "inputs"
     }
-    return {**call, **arrays, "mod_inputs": mod_inputs or None}
+    return {**call, **arrays, **inputs}
 
 
 def _contiguous(name: str, read: bytes) -> bytes:

@@ -11,7 +11,7 @@ def stream(ordinal: int) -> int:
     """The driver's handle of torch's current stream."""
     import torch
 
-    return int(torch.cuda.current_stream(ordinal).cuda_stream)
+    return torch._C._cuda_getCurrentRawStream(ordinal)  # The public way takes microseconds.
 
 
 def is_capturing() -> bool:

@@ -10,12 +10,17 @@ from types import ModuleType
 from typing import Any
 
 
-def after_import(name: str, action: Callable[[], object]) -> None:
-    """Runs `action` once the module is imported, which may be now or never."""
+def after_import(name: str, action: Callable[[], object]) -> Callable[[], None]:
+    """Runs `action` once the module is imported, which may be now or never.
+
+    It returns a function that ends the wait.
+    """
+    watch = _Watch(name, action)
     if sys.modules.get(name) is not None:
         action()
     else:
-        sys.meta_path.insert(0, _Watch(name, action))
+        sys.meta_path.insert(0, watch)
+    return watch.end
 
 
 class _Watch:
@@ -37,9 +42,12 @@ class _Watch:
             spec.loader = _Loader(spec.loader, self._finish)  # type: ignore[assignment]
         return spec
 
-    def _finish(self) -> None:
+    def end(self) -> None:
         # Another thread may be walking the list, so it is replaced and not changed.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+
+    def _finish(self) -> None:
+        self.end()
         self._action()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctypes import pointer, sizeof
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from attnjit import _abi
@@ -13,12 +13,12 @@ from attnjit._call import (
     WRITES,
     Call,
     describe,
-    fill,
+    describe_both,
     plainer_forms,
     tensor_named,
     written_names,
 )
-from attnjit._fields import RETURNED, BackwardArgs, ForwardArgs, ModInput, Tensor
+from attnjit._fields import RETURNED, BackwardArgs, ForwardArgs
 from attnjit._tensors import extent
 
 # A call's results by the names of their fields: "out", then those of RETURNED that it asks for.
@@ -65,15 +65,47 @@ class Framework(Protocol):
 
 def forward(framework: Framework, call: Call, only_by: Reader | None = None) -> Results:
     """With `only_by`, a call that is not plain to that reader does not run, and returns {}."""
-    q = call["q"]
     try:
-        results, target = new_results(framework, call), framework.target(q)
+        results, target = new_results(framework, call), framework.target(call["q"])
     except Exception:
         describe(framework, call)  # Nothing is checked yet. If an argument is at fault, name it.
         raise
-    whole = {**call, **results}
-    if type(whole.get("mod_inputs")) is dict:
-        whole["mod_inputs"] = whole["mod_inputs"].copy()  # Other threads run during the launch.
+    if not _run(_abi.forward, framework, {**call, **results}, target, only_by):
+        return {}
+    is_writing = not WRITES.keys().isdisjoint(call)
+    framework.finish([call[name] for name in written_names(call)] if is_writing else [])
+    return results
+
+
+def backward(framework: Framework, call: Call, upstream: Upstream, wanted: list[str]) -> list[Any]:
+    """The gradients of q, k and v, then those of the optional tensors that `wanted` names."""
+    whole, gradients = _backward_call(framework, call, upstream, wanted)
+    _run(_abi.backward, framework, whole, framework.target(call["q"]))
+    framework.finish([])
+    for place, name in enumerate(wanted, 3):
+        gradients[place] = framework.sum_like(gradients[place], tensor_named(call, name))
+    return gradients
+
+
+def describe_backward(
+    framework: Framework, call: Call, upstream: Upstream, wanted: list[str]
+) -> tuple[BackwardArgs, dict[str, Any]]:
+    """The call's struct, and new arrays for the gradients."""
+    whole, gradients = _backward_call(framework, call, upstream, wanted)
+    names = (f"d_{name}" for name in ("q", "k", "v", *wanted))
+    return describe_both(framework, whole)[0].backward, dict(zip(names, gradients, strict=True))
+
+
+def _run(
+    launch: Callable[..., bool],
+    framework: Framework,
+    call: Call,
+    target: bytes | None,
+    only_by: Reader | None = None,
+) -> bool:
+    """Whether it has run. The call has its results, and is used up."""
+    if type(call.get("mod_inputs")) is dict:
+        call["mod_inputs"] = call["mod_inputs"].copy()  # Other threads run during the launch.
     workspace: Any = None
 
     def new_workspace(size: int) -> int:
@@ -82,63 +114,42 @@ def forward(framework: Framework, call: Call, only_by: Reader | None = None) -> 
         if call.get("workspace") is not None:
             remedy = f"pass {size} bytes, as query() says, or no workspace"
             raise Error("invalid_argument", "workspace", "empty", remedy)
-        workspace = framework.empty(q, size, "uint8")
+        workspace = framework.empty(call["q"], size, "uint8")
         return int(workspace.data_ptr())
 
     reader = only_by or framework.reader
-    if not (reader and _abi.forward(reader, PLACES, whole, None, target, new_workspace)):
-        if only_by:
-            return {}
-        for reader, form, stream in plainer_forms(framework, whole):
-            if _abi.forward(reader, PLACES, form, stream, target, new_workspace):
-                break
-    is_writing = not WRITES.keys().isdisjoint(call)
-    framework.finish([call[name] for name in written_names(call)] if is_writing else [])
-    return results
+    if reader and launch(reader, PLACES, call, None, target, new_workspace):
+        return True
+    return not only_by and any(
+        launch(reader, PLACES, form, stream, target, new_workspace)
+        for reader, form, stream in plainer_forms(framework, call)
+    )
 
 
-def backward(framework: Framework, call: Call, upstream: Upstream, wanted: list[str]) -> list[Any]:
-    """The gradients of q, k and v, then those of the optional tensors that `wanted` names."""
-    args, stream, gradients = describe_backward(framework, call, upstream, wanted)
-    q, forward_args = call["q"], args.forward.contents
-    if target := framework.target(q):
-        forward_args.workspace_bytes = _abi.query(args, target).workspace_bytes
-        workspace = framework.empty(q, forward_args.workspace_bytes, "uint8")
-        forward_args.workspace = workspace.data_ptr()
-    _abi.launch("attnjit_backward", args, stream)
-    framework.finish([])
-    for name in wanted:
-        gradients[f"d_{name}"] = framework.sum_like(
-            gradients[f"d_{name}"], tensor_named(call, name)
-        )
-    return list(gradients.values())
-
-
-def describe_backward(
+def _backward_call(
     framework: Framework, call: Call, upstream: Upstream, wanted: list[str]
-) -> tuple[BackwardArgs, int, dict[str, Any]]:
-    """The call's struct, its stream, and new arrays for the gradients."""
-    forward_args, stream = describe(framework, {**call, "out": upstream.out, "lse": upstream.lse})
-    q, deterministic = call["q"], bool(call.get("deterministic"))
-    gradients = {f"d_{name}": framework.empty_like(q, call[name]) for name in ("q", "k", "v")}
+) -> tuple[Call, list[Any]]:
+    """The whole call, and the new arrays in it that take the gradients."""
+    q, like = call["q"], framework.empty_like
+    whole = call.copy()
+    whole["out"], whole["lse"], whole["d_out"], whole["d_lse"] = upstream
+    try:
+        gradients = [like(q, q), like(q, call["k"]), like(q, call["v"])]
+    except Exception:
+        describe(framework, whole)  # If an argument is at fault, name it.
+        raise
     for name in wanted:
         shape = tensor_named(call, name).shape
         # The kernel would sum a broadcast bias's gradient with atomics, in no fixed order.
-        if name == "bias" and deterministic:
-            shape = _every_score(forward_args)
-        gradients[f"d_{name}"] = framework.empty(q, shape, "float32")
-
-    args = BackwardArgs(sizeof(BackwardArgs), pointer(forward_args), deterministic=deterministic)
-    if call.get("score_mod_derivative") is not None:
-        args.score_mod_derivative = call["score_mod_derivative"].encode()
-    fields = {"d_out": upstream.d_out, "d_lse": upstream.d_lse, **gradients}
-    if inputs := [name for name in wanted if name.startswith(MOD_INPUT)]:
-        args.d_mod_input_count = len(inputs)
-        args.d_mod_inputs = (ModInput * len(inputs))(
-            *(_mod_input(framework, name, fields.pop(f"d_{name}")) for name in inputs)
-        )
-    fill(framework, args, fields)
-    return args, stream, gradients
+        if name == "bias" and call.get("deterministic"):
+            shape = _every_score(describe(framework, whole)[0])
+        gradients.append(framework.empty(q, shape, "float32"))
+        if name.startswith(MOD_INPUT):
+            whole.setdefault("d_mod_inputs", {})[name.removeprefix(MOD_INPUT)] = gradients[-1]
+        else:
+            whole[f"d_{name}"] = gradients[-1]
+    whole["d_q"], whole["d_k"], whole["d_v"] = gradients[:3]
+    return whole, gradients
 
 
 def result_names(call: Call) -> list[str]:
@@ -164,18 +175,13 @@ def output_shape(call: Call) -> tuple[int, ...]:
     return *q.shape[:-1], extent("v", call["v"], -1) * columns_in_an_element
 
 
-def _mod_input(framework: Framework, name: str, array: Any) -> ModInput:
-    tensor = Tensor.from_buffer_copy(framework.read(name, array))
-    return ModInput(name.removeprefix(MOD_INPUT).encode(), tensor)
-
-
 def _shape_of(axes: tuple[str, ...], q: Any, heads_first: bool) -> tuple[int, ...]:
     """A ragged q has no batch axis, and then neither has the result."""
     shape = q.shape
     if len(shape) < 3:
         extent("q", q, -3)
     if heads_first:
-        shape = shape[0], shape[2], shape[1], shape[3]
+        shape = *shape[:-3], shape[-2], shape[-3], shape[-1]
     return tuple([shape[_AXES[axis]] for axis in axes if axis != "batch" or len(shape) > 3])
 
 

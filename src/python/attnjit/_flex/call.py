@@ -43,7 +43,8 @@ def may_keep(q: torch.Tensor) -> bool:
     """
     is_traced = type(q) not in PLAIN_TENSORS or torch._C._len_torch_dispatch_stack()
     is_traced = is_traced or torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
-    return not is_traced and q.device.type == _gpu.DEVICE_TYPE and not _gpu.is_capturing()
+    is_on_gpu = q.is_cuda or q.device.type == _gpu.DEVICE_TYPE
+    return not is_traced and is_on_gpu and not _gpu.is_capturing()
 
 
 def scored_call(
@@ -73,7 +74,7 @@ def run(call: Call, mask: Mask | None, wants_lse: bool, may_keep: bool) -> tuple
     out, lse = results if wants_lse else (results, None)
     if not documents:
         return out, lse
-    lse = documents.unfolded_lse(lse, batch).contiguous() if lse is not None else None
+    lse = documents.unfolded(lse, batch).contiguous() if lse is not None else None
     return documents.unfolded(out, batch), lse
 
 

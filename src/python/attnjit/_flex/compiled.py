@@ -20,7 +20,7 @@ from attnjit._flex import call as calls
 from attnjit._flex import masks, ops
 from attnjit._flex.mods import Mod
 from attnjit._flex.trace import Trace
-from attnjit._flex.tracer import trace
+from attnjit._flex.tracer import outline, trace
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
@@ -68,7 +68,9 @@ class _Graph(fx.Interpreter):
             if isinstance(value, torch.Tensor):
                 captured.append(value)
                 users = x.users.keys() - self._skipped.keys()
-                self.known[x] = _outline(value, is_only_read=all(map(_reads_element, users)))
+                # To read a symbolic extent would fix it in the caller's graph.
+                is_only_read = all(map(_reads_element, users))
+                self.known[x] = outline(value, [2] * value.dim() if is_only_read else value.shape)
                 outlines.append(self.known[x])
         traces = _traces.setdefault(self.module, {})
         key = tuple((x.dtype, x.shape, x.requires_grad) for x in outlines)
@@ -85,14 +87,6 @@ def _reads_element(x: fx.Node) -> bool:
     is_element = x.meta["example_value"].dim() == 0
     goes_on = is_element or all(map(_reads_element, x.users))
     return goes_on and all(isinstance(at, fx.Node) for at in index)
-
-
-def _outline(tensor: torch.Tensor, is_only_read: bool) -> torch.Tensor:
-    """To read a symbolic extent would fix it in the caller's graph."""
-    shape = [2 if is_only_read else int(extent) for extent in tensor.shape]
-    with torch.utils._python_dispatch._disable_current_modes(), torch._C._DisableFuncTorch():
-        learns = tensor.requires_grad
-        return torch.empty(shape, dtype=tensor.dtype, device="meta", requires_grad=learns)
 
 
 def _are_inputs(tensors: Sequence[torch.Tensor]) -> bool:

@@ -17,15 +17,12 @@ class Documents(NamedTuple):
     @staticmethod
     def folding(call: Call) -> str | None:
         """The axis that the batch axis can join without a copy."""
-        tensors = call["q"], call["k"], call["v"]
-        if tensors[0].shape[0] == 1:
-            return "rows"
-        for into, axis in (("rows", 2), ("heads", 1)):
-            if all(
-                x.shape[axis] == 1 or x.stride(0) == x.shape[axis] * x.stride(axis) for x in tensors
-            ):
-                return into
-        return None
+        can_join_rows = can_join_heads = True
+        for name in "qkv":
+            (batch, heads, rows, _), strides = call[name].shape, call[name].stride()
+            can_join_rows &= batch == 1 or rows == 1 or strides[0] == rows * strides[2]
+            can_join_heads &= heads == 1 or strides[0] == heads * strides[1]
+        return "rows" if can_join_rows else "heads" if can_join_heads else None
 
     @staticmethod
     def of(
@@ -41,24 +38,16 @@ class Documents(NamedTuple):
         return Documents(starts.to(device, torch.int32), int(starts.diff().max()), into)
 
     def fold(self, call: Call) -> None:
-        call["out_like_q"] = call.pop("heads_first")
-        call.update({name: self.folded(call[name]) for name in "qkv"})
+        for name in "qkv":
+            call[name] = self.folded(call[name])
         call["cu_seqlens_q"] = call["cu_seqlens_k"] = self.starts
         call["max_q"] = call["max_k"] = self.longest
 
     def folded(self, tensor: torch.Tensor) -> torch.Tensor:
-        """From [batch, heads, length, dim] to [total, heads, dim]."""
-        if self.into == "rows":
-            return tensor.transpose(1, 2).flatten(0, 1)
-        return tensor.flatten(0, 1).transpose(0, 1)
+        """From [batch, heads, length, ...] to [heads, total, ...]."""
+        return tensor.transpose(0, 1).flatten(1, 2) if self.into == "rows" else tensor.flatten(0, 1)
 
     def unfolded(self, tensor: torch.Tensor, batch: int) -> torch.Tensor:
         if self.into == "rows":
-            return torch.unflatten(tensor, 0, (batch, -1)).transpose(1, 2)
-        return torch.unflatten(tensor.transpose(0, 1), 0, (batch, -1))
-
-    def folded_lse(self, lse: torch.Tensor) -> torch.Tensor:
-        return self.folded(lse).T.contiguous()
-
-    def unfolded_lse(self, lse: torch.Tensor, batch: int) -> torch.Tensor:
-        return self.unfolded(lse.T, batch)
+            return torch.unflatten(tensor, 1, (batch, -1)).transpose(0, 1)
+        return torch.unflatten(tensor, 0, (batch, -1))

@@ -16,6 +16,7 @@ class Intervals(NamedTuple):
     keywords: Call
     # Where documents start, counting through all of the survey's batch. Each is a sequence then.
     starts: torch.Tensor | None = None
+    prefix: int = 0  # The first keys, which all queries see beside those of the keywords.
 
 
 def recognise(rows: Rows, kv_len: int, keeps_positions: bool) -> Intervals | None:
@@ -27,7 +28,7 @@ def recognise(rows: Rows, kv_len: int, keeps_positions: bool) -> Intervals | Non
         return Intervals(band)
     prefix = int(end[0, 0])
     if _sees(rows, start, (query + 1).clamp(prefix, kv_len)):
-        return Intervals({"causal": True, "offset": 0, "prefix": prefix})
+        return Intervals({"causal": True, "offset": 0}, prefix=prefix)
     if begin.shape[1] != kv_len:
         return None
 

@@ -15,14 +15,14 @@ from attnjit._flex.documents import Documents
 from attnjit._flex.expression import Node
 from attnjit._flex.intervals import recognise
 from attnjit._flex.programs import MOST_INPUTS, Program, add_program
-from attnjit._flex.survey import FULL, PARTIAL, Survey
+from attnjit._flex.survey import FINE_QUERIES, FULL, PARTIAL, Survey
 
 # With fewer queries, as in decode, a call is shorter than a survey and seldom has its mask again.
 LEAST_SURVEYED_QUERIES = 128
 _MOST_FORMS = 8  # Of one BlockMask.
 
-# By the storage of a BlockMask's indices, since a backward pass may get another view of them.
-_forms: dict[StorageWeakRef, dict[Hashable, Any]] = {}
+# By the address of a BlockMask's indices, since a backward pass may get another view of them.
+_forms: dict[int, dict[Hashable, Any]] = {}
 
 
 class Mask(NamedTuple):
@@ -43,12 +43,12 @@ class _Form(NamedTuple):
 
 def add_mask(call: Call, mask: Mask, may_keep: bool) -> Documents | None:
     """If the mask is one of documents, the call must still be folded by what this returns."""
-    q, k = call["q"], call["k"]
+    tensors = *mask.lists, *mask.captured
     # Nothing counts the changes of a tensor that was made in inference mode.
-    if may_keep and not any(x.is_inference() for x in (*mask.lists, *mask.captured)):
-        form = _kept_form(call, mask)
+    if may_keep and not any(map(torch.Tensor.is_inference, tensors)):
+        form = _kept_form(call, mask, tensors)
     else:
-        form = _blockwise(mask, _cells(mask, q.shape[2], k.shape[2]))
+        form = _blockwise(mask, _cells(mask, call["q"].shape[2], call["k"].shape[2]))
     call.update(form.keywords)
     if form.needs_mod:
         room = MOST_INPUTS - len(call.get("mod_inputs", ()))
@@ -56,21 +56,22 @@ def add_mask(call: Call, mask: Mask, may_keep: bool) -> Documents | None:
     return form.documents
 
 
-def _kept_form(call: Call, mask: Mask) -> _Form:
-    q, tensors = call["q"], (*mask.lists, *mask.captured)
-    extents = (*q.shape[:3], call["k"].shape[2])
+def _kept_form(call: Call, mask: Mask, tensors: Sequence[torch.Tensor]) -> _Form:
+    q, indices = call["q"], mask.lists[1]
+    batch, heads, q_len, _ = q.shape
+    extents = batch, heads, q_len, call["k"].shape[2]
     has_alibi = "alibi_slopes" in call
     by_index = has_alibi or "score_mod" in call or "bias" in call
     folding = None if by_index else Documents.folding(call)
     key = mask.identity, mask.size, extents, has_alibi, folding, _gpu.stream(q.get_device())
     stamps = [(x.data_ptr(), x._version, x.shape, x.stride()) for x in tensors]
-    storage = StorageWeakRef(mask.lists[1].untyped_storage())
-    forms = _forms.get(storage)
+    address = indices.data_ptr()
+    forms = _forms.get(address)
     if forms is None:
-        forms = _forms[storage] = {}
-        weakref.finalize(mask.lists[1], _forms.pop, storage, None)
+        forms = _forms[address] = {}
+        weakref.finalize(indices, _forms.pop, address, None)
     kept: tuple[Any, Any, _Form] | None = forms.get(key)
-    if kept and kept[0] == stamps and not any(old.expired() for old in kept[1]):
+    if kept and kept[0] == stamps and not any(map(StorageWeakRef.expired, kept[1])):
         return kept[2]
     with torch.inference_mode(False), torch.no_grad():
         form = _best_form(mask, extents, has_alibi, folding)
@@ -95,12 +96,19 @@ def _best_form(
     survey = Survey(cells, (queries, keys), mask.expression, mask.inputs(), extents)
     rows = survey.rows()
     if rows and (intervals := recognise(rows, kv_len, has_alibi)):
+        if intervals.prefix:
+            # As a range it takes the causal kernel's tiles, which saves a quarter of the time.
+            ranges = cells.new_tensor([[[0, intervals.prefix]]], dtype=torch.int32)
+            return _Form({**intervals.keywords, "bidirectional_ranges": ranges})
         if intervals.starts is None:
             return _Form(intervals.keywords)
         if documents := Documents.of(intervals.starts, folding, batch, q_len, cells.device):
             return _Form(intervals.keywords, documents=documents)
-    form = _blockwise(mask, survey.cells)
-    if not (survey.has_partial_blocks and form.needs_mod):
+    cells = survey.cells
+    if queries == mask.size[0] and (finer := survey.finer_cells()) is not None:
+        cells, mask = finer, mask._replace(size=(FINE_QUERIES, mask.size[1]))
+    form = _blockwise(mask, cells)
+    if not (form.needs_mod and (cells == PARTIAL).any()):
         return _Form(form.keywords)
     packed = survey.packed()
     return form if packed is None else _Form({**form.keywords, "packed_mask": packed})

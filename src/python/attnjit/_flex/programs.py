@@ -11,7 +11,7 @@ import torch
 
 from attnjit._call import Call
 from attnjit._flex import source
-from attnjit._flex.expression import Node, apply, constant, in_order, node, reads, rewritten
+from attnjit._flex.expression import Node, apply, constant, in_order, name, node, reads, rewritten
 
 MOST_INPUTS = 8
 _MOST_AXES = 4
@@ -20,6 +20,8 @@ _READABLE = (
     *(torch.int64, torch.int32, torch.uint8, torch.bool),
 )
 _BY_CONSTANT = ("floordiv", "mod", "shl", "shr")  # These are much faster with one.
+_MOST_CONTENDED = 4096  # The elements of a table on whose gradient all SMs would wait in turn.
+_COPIES = 64
 
 _first_constants: dict[object, list[float | None]] = {}
 
@@ -43,6 +45,12 @@ def add_program(call: Call, program: Program, inputs: Sequence[torch.Tensor], ro
     q, prefix = call["q"], program.role.replace("mod", "input")
     is_precise = program.role == "mask_mod" or q.dtype == torch.float32
     setting = source.Setting.of((*q.shape[:3], call["k"].shape[2]), is_precise)
+    for place in _scattered(program):
+        table = inputs[place]
+        size = table.numel()
+        if table.dim() < _MOST_AXES and type(size) is int and size <= _MOST_CONTENDED:
+            program = _learning_copies(program, place, len(inputs))
+            inputs = [*inputs, table.float().expand(_COPIES, *table.shape)]
     places, learned = _places(program)
     tensors = {place: _readable(inputs[place], place in learned) for place in places}
     pools = _pools(tensors, room)
@@ -59,6 +67,34 @@ def add_program(call: Call, program: Program, inputs: Sequence[torch.Tensor], ro
 def _places(program: Program) -> tuple[list[int], set[int]]:
     """Those of the inputs that it reads, and of those that it learns."""
     return reads(program.roots()), {read.value[0] for read, _ in program.slopes}
+
+
+@functools.lru_cache(maxsize=512)
+def _scattered(program: Program) -> list[int]:
+    """The learned inputs whose element is read for each score, so that each costs an atomic."""
+    return sorted(
+        {
+            read.value[0]
+            for read, _ in program.slopes
+            if any(x.op == "read" and {"query", "key"} <= x.names for x in in_order(read.args))
+        }
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def _learning_copies(program: Program, place: int, copies: int) -> Program:
+    """The gradient of one input goes to another, of copies that blocks of keys take in turn.
+
+    Each sequence starts at another copy.
+    """
+    block = apply("floordiv", name("key"), 128)
+    copy = apply("mod", apply("add", block, apply("mul", name("batch"), 9)), _COPIES)
+
+    def moved(read: Node) -> Node:
+        return node("read", read.kind, copy, *read.args, value=(copies, "float32"))
+
+    slopes = tuple((moved(x) if x.value[0] == place else x, slope) for x, slope in program.slopes)
+    return program._replace(slopes=slopes)
 
 
 def _readable(tensor: torch.Tensor, is_learned: bool) -> torch.Tensor:

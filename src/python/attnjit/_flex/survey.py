@@ -11,6 +11,7 @@ from attnjit._flex.evaluation import evaluate
 from attnjit._flex.expression import Node
 
 PARTIAL, FULL = 1, 2
+FINE_QUERIES = 64  # Those of a warpgroup, which skips what is hidden from it alone.
 _SCORES_AT_ONCE = 2**24
 _MOST_PACKED_BYTES = 2**28
 
@@ -43,7 +44,6 @@ class Survey:
         self.cells = cells
         self._shape = (*planes, *cells.shape[2:])
         self._blocks = is_partial.expand(self._shape).nonzero()
-        self.has_partial_blocks = len(self._blocks) > 0
         chunks = self._blocks.split(max(_SCORES_AT_ONCE // (size[0] * size[1]), 1))
         found = [self._look_at(chunk, mask, inputs) for chunk in chunks]
         self._words, self._spans = (torch.cat(parts) for parts in zip(*found, strict=True))
@@ -82,6 +82,21 @@ class Survey:
         is_shared = bool(((begin == begin[0]) & (end == end[0])).all())
         return Rows(begin[:1], end[:1]) if is_shared else Rows(begin, end)
 
+    def finer_cells(self) -> torch.Tensor | None:
+        """Cells of FINE_QUERIES queries, if enough parts of partial blocks are hidden or full."""
+        (batch, heads, rows, columns), (queries, keys) = self._shape, self._size
+        if queries % FINE_QUERIES or len(self._blocks) == 0:
+            return None
+        counts = self._spans[..., 2].unflatten(1, (-1, FINE_QUERIES)).sum(2)
+        found = torch.where(counts == FINE_QUERIES * keys, FULL, PARTIAL) * (counts > 0)
+        parts = self.cells.new_zeros(batch, heads, rows, columns, found.shape[1])
+        parts[self._blocks.unbind(1)] = found.to(parts.dtype)
+        whole = self.cells[..., None]
+        finer = torch.where(whole == PARTIAL, parts, whole)
+        if _cost(finer) > 0.95 * _cost(whole):
+            return None
+        return finer.mT.flatten(2, 3)[:, :, : -(-self._lengths[0] // FINE_QUERIES)].contiguous()
+
     def packed(self) -> torch.Tensor | None:
         """The `packed_mask`, unless it would take too much memory."""
         (batch, heads, rows, columns), (queries, keys) = self._shape, self._size
@@ -92,6 +107,11 @@ class Survey:
         words.permute(0, 1, 4, 2, 5, 3)[self._blocks.unbind(1)] = self._words
         words = words.view(batch, heads, -1, rows * queries).mT
         return words[:, :, : self._lengths[0], : -(-self._lengths[1] // 32)]
+
+
+def _cost(cells: torch.Tensor) -> float:
+    """That of the mean cell. A partial one takes a third longer than a full one."""
+    return float((4 * (cells == PARTIAL) + 3 * (cells == FULL)).float().mean())
 
 
 def _spans(seen: torch.Tensor, begin: torch.Tensor, end: torch.Tensor, kv_len: int) -> torch.Tensor:

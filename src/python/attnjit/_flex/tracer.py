@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from attnjit._abi import Error
@@ -34,9 +35,11 @@ def trace(
         return thread.submit(tracer.run, mod, role).result(), tracer.captured
 
 
-def _outline(tensor: torch.Tensor) -> torch.Tensor:
-    shape = [int(extent) for extent in tensor.shape]
-    return torch.empty(shape, dtype=tensor.dtype, device="meta", requires_grad=tensor.requires_grad)
+def outline(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """What a mod sees in place of the tensor. No mode or transform of the caller's sees it."""
+    extents, learns = [int(extent) for extent in shape], tensor.requires_grad
+    with _disable_current_modes(), torch._C._DisableFuncTorch():
+        return torch.empty(extents, dtype=tensor.dtype, device="meta", requires_grad=learns)
 
 
 class _Tracer(TorchFunctionMode):
@@ -237,7 +240,9 @@ class _Tracer(TorchFunctionMode):
 
 
 def _as_outline(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor if tensor.is_meta and type(tensor) is torch.Tensor else _outline(tensor)
+    return (
+        tensor if tensor.is_meta and type(tensor) is torch.Tensor else outline(tensor, tensor.shape)
+    )
 
 
 def _without_ellipsis(index: list[Any], rank: int) -> list[Any]:

@@ -43,17 +43,9 @@ def forward(call: Call) -> Results:
         return launch.forward(call)
 
     settle(call, is_traced)
-    heads_first = call.pop("heads_first", False)
-    if heads_first:
-        call["out_like_q"] = True
-        for name in ("q", "k", "v"):
-            call[name] = call[name].transpose(1, 2)
     if needs_gradients:
         call = gradients.differentiable(call)
-    results = ops.forward(call) if is_traced else gradients.forward_with_autograd(call)
-    if heads_first:
-        results["out"] = results["out"].transpose(1, 2)
-    return results
+    return ops.forward(call) if is_traced else gradients.forward_with_autograd(call)
 
 
 def _forward_of_a_copy(call: Call) -> Results:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import torch
 from torch.autograd import forward_ad
@@ -16,6 +17,9 @@ from attnjit._options import is_mapping
 from attnjit._tensors import is_torch, no_gradient, require_no_tangent
 from attnjit._torch import launch, ops, tracing
 
+BackwardPass: TypeAlias = Callable[[Call, Upstream, list[str]], Sequence[Any]]
+
+_QKV = ["q", "k", "v"]
 # The library's answers are kept in tables because torch.compile cannot trace a call to it.
 _WITHOUT_GRADIENTS = tuple(
     getattr(torch, name)
@@ -115,62 +119,70 @@ def upstream_of(
     return Upstream(out, lse, torch.zeros_like(out) if d_out is None else d_out, d_lse)
 
 
-def wanted_among(names: list[str], needed: list[bool]) -> list[str]:
-    """The needed gradients beyond those of q, k and v. `needed` has a flag for each of `names`."""
-    pairs = zip(names, needed, strict=False)
-    wanted = [name for name, is_needed in pairs if is_needed]
-    return [name for name in wanted if name in DIFFERENTIABLE[3:] or name.startswith(MOD_INPUT)]
+def backward_pass(call: Call, upstream: Upstream, wanted: list[str]) -> list[torch.Tensor]:
+    """That of an eager call. With create_graph, the operator records that it has no derivative."""
+    is_traced = torch.is_grad_enabled() or tracing.is_gradient_traced(upstream)
+    return (ops.backward if is_traced else launch.backward)(call, upstream, wanted)
 
 
-def in_order_of(
-    names: list[str], wanted: list[str], gradients: list[torch.Tensor]
+def of_inputs(
+    run: BackwardPass, call: Call, names: Sequence[str], needed: Sequence[bool], upstream: Upstream
 ) -> list[torch.Tensor | None]:
-    by_name = dict(zip(("q", "k", "v", *wanted), gradients, strict=True))
+    """What autograd wants for the tensors of these names."""
+    if names == _QKV:
+        return [*run(call, upstream, [])]
+    wanted = [
+        name
+        for name, is_needed in zip(names, needed, strict=True)
+        if is_needed and (name in DIFFERENTIABLE[3:] or name.startswith(MOD_INPUT))
+    ]
+    by_name = dict(zip((*_QKV, *wanted), run(call, upstream, wanted), strict=True))
     return [by_name.get(name) for name in names]
 
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: Call, names: list[str], *tensors: torch.Tensor) -> Any:
-        ctx.returns_lse = call.get("return_lse")
+    def forward(ctx: Any, how: tuple[Call, list[str], BackwardPass], *tensors: torch.Tensor) -> Any:
+        call, names, _ = ctx.how = how
+        ctx.returns_lse = returns_lse = call.get("return_lse")
         call["return_lse"] = True
         out, lse, *others = launch.forward(call).values()
         # Only saved tensors can be dropped by a checkpoint, and are watched for changes.
-        for name in names:
+        for name in ("out", *names):
             call.pop(name, None)
-        ctx.names, ctx.options = names, call
         ctx.save_for_backward(out, lse, *tensors)
-        if not (ctx.returns_lse or others):
+        if not (returns_lse or others):
             return out  # Autograd takes microseconds over each further output.
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*others)
-        return (out, lse, *others) if ctx.returns_lse else (out, *others)
+        return (out, lse, *others) if returns_lse else (out, *others)
 
     @staticmethod
     def backward(ctx: Any, d_out: torch.Tensor | None, *d_others: torch.Tensor | None) -> Any:
+        options, names, run = ctx.how
         out, lse, *tensors = ctx.saved_tensors
-        saved = zip(ctx.names, tensors, strict=True)
-        call = {**ctx.options, **{n: t for n, t in saved if not n.startswith(MOD_INPUT)}}
-        wanted = wanted_among(ctx.names, ctx.needs_input_grad[2:])
+        call = options.copy()
+        for name, tensor in zip(names, tensors, strict=True):
+            if not name.startswith(MOD_INPUT):
+                call[name] = tensor
         upstream = upstream_of(out, lse, d_out, d_others[0] if ctx.returns_lse else None)
-        # With create_graph, the operator records that there is no second derivative.
-        is_traced = torch.is_grad_enabled() or tracing.is_gradient_traced(upstream)
-        found = (ops.backward if is_traced else launch.backward)(call, upstream, wanted)
-        return None, None, *in_order_of(ctx.names, wanted, found)
+        return None, *of_inputs(run, call, names, ctx.needs_input_grad[1:], upstream)
 
 
-def forward_with_autograd(call: Call) -> Results:
-    """The call must be a result of `differentiable`, and is used up."""
+def forward_with_autograd(call: Call, run: BackwardPass = backward_pass) -> Results:
+    """The call must be one that `differentiable` would take, and is used up."""
     names, tensors = [], []
     for name, value in call.items():
         kind = type(value)
-        if kind is torch.Tensor or (kind not in _NO_TENSORS and is_torch(value)):
+        is_tensor = kind is torch.Tensor or (kind not in _NO_TENSORS and is_torch(value))
+        if is_tensor and name != "out":
             names.append(name)
             tensors.append(value)
-    for name, value in (call.get("mod_inputs") or {}).items():
-        if is_torch(value):
-            names.append(MOD_INPUT + name)
-            tensors.append(value)
+    if mod_inputs := call.get("mod_inputs"):
+        for name, value in mod_inputs.items():
+            if is_torch(value):
+                names.append(MOD_INPUT + name)
+                tensors.append(value)
     fields = ["out"] if RETURNED.keys().isdisjoint(call) else result_names(call)
-    results = _Attention.apply(call, names, *tensors)
+    results = _Attention.apply((call, names, run), *tensors)
     return {"out": results} if len(fields) == 1 else dict(zip(fields, results, strict=True))

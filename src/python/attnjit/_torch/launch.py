@@ -84,7 +84,10 @@ def backward(call: Call, upstream: Upstream, wanted: list[str]) -> list[torch.Te
     if torch.are_deterministic_algorithms_enabled():
         call = {**call, "deterministic": True}
     out, lse, d_out, d_lse = upstream
-    return _launch.backward(TORCH, call, Upstream(out, lse, _with_dense_rows(d_out), d_lse), wanted)
+    # Autograd hands over any layout: the gradient of a sum is one element, expanded.
+    if d_out.stride() != out.stride() or d_out.storage_offset() or d_out.is_neg():
+        upstream = Upstream(out, lse, _with_dense_rows(d_out), d_lse)
+    return _launch.backward(TORCH, call, upstream, wanted)
 
 
 def fill_constants(args: Structure, tensors: Call, **own_names: str) -> int:
@@ -121,12 +124,12 @@ def _laid_out_like(q: torch.Tensor, dim: int, dtype: torch.dtype) -> torch.Tenso
     strides = q.stride()
     if strides[-1] == 1 and q.shape[-1] == dim:
         return torch.empty_like(q) if dtype == q.dtype else torch.empty_like(q, dtype=dtype)
-    order = [*sorted(range(3), key=lambda axis: -strides[axis]), 3]
+    last = len(strides) - 1
+    order = [*sorted(range(last), key=lambda axis: -strides[axis]), last]
     return torch.empty_permuted((*q.shape[:-1], dim), order, dtype=dtype, device=q.device)
 
 
 def _with_dense_rows(tensor: torch.Tensor) -> torch.Tensor:
-    """Autograd hands over any layout: the gradient of a sum is one element, expanded."""
     tensor = tensor.resolve_neg()
     is_as_new = tensor.is_contiguous() and tensor.storage_offset() == 0  # A copy would be the same.
     if is_as_new or _abi.has_dense_rows(reader.read("d_out", tensor)):

@@ -20,7 +20,9 @@ from attnjit._torch.operator import LIBRARY, Operator
 from attnjit._torch.packing import label, nest, tensors_in, with_lists
 
 
-def register(operator: Operator) -> None:
+def register(operator: Operator, backward: Operator | None = None) -> None:
+    """`backward` is the operator that gives its gradients, if it has any."""
+
     def record(keys: torch.DispatchKeySet, *args: Any) -> Any:
         if forward_ad._current_level >= 0:
             for name, tensor in tensors_in(operator.unpack(args)).items():
@@ -34,7 +36,7 @@ def register(operator: Operator) -> None:
                 next(label(n) for n, tensor in tensors.items() if tensor.requires_grad)
             )
         with enable_single_level_autograd_function():
-            return list(_Recorded.apply((operator, keys, args), *tensors.values()))  # type: ignore[attr-defined]
+            return list(_Recorded.apply(backward, (operator, keys, args), *tensors.values()))  # type: ignore[attr-defined]
 
     LIBRARY.impl(operator.name, record, "Autograd", with_keyset=True)
 
@@ -58,7 +60,9 @@ class _Recorded(_SingleLevelFunction):
     """
 
     @staticmethod
-    def forward(ctx: Any, dispatched: tuple[Any, ...], *tensors: torch.Tensor) -> Any:
+    def forward(
+        ctx: Any, backward: Operator | None, dispatched: tuple[Any, ...], *tensors: torch.Tensor
+    ) -> Any:
         operator, _, args = dispatched
         with contextlib.ExitStack() as modes:
             if torch._C._are_functorch_transforms_active():  # The levels below record too.
@@ -66,8 +70,8 @@ class _Recorded(_SingleLevelFunction):
                 modes.enter_context(forward_ad._set_fwd_grad_enabled(True))
             results = _below_autograd(*dispatched)
         flat = operator.unpack(args)
-        ctx.operator, ctx.names = operator, list(tensors_in(flat))
-        if operator is ops.ATTENTION:
+        ctx.gradients, ctx.names = backward, list(tensors_in(flat))
+        if backward:
             ctx.options = {name: value for name, value in flat.items() if name not in ctx.names}
             ctx.save_for_backward(*results[:2], *tensors)
             ctx.mark_non_differentiable(*results[2:])
@@ -76,15 +80,18 @@ class _Recorded(_SingleLevelFunction):
 
     @staticmethod
     def backward(ctx: Any, *d_results: torch.Tensor | None) -> Any:
-        needed = ctx.needs_input_grad[1:]
-        if ctx.operator is ops.ATTENTION_BACKWARD:
+        needed = ctx.needs_input_grad[2:]
+        if "d_out" in ctx.names:
             raise gradients.no_second_derivative()
-        if ctx.operator is not ops.ATTENTION:
+        if not ctx.gradients:
             raise no_gradient(label(ctx.names[needed.index(True)]))
         out, lse, *tensors = ctx.saved_tensors
         call = gradients.differentiable(
             nest(ctx.options | dict(zip(ctx.names, tensors, strict=True)))
         )
-        wanted = gradients.wanted_among(ctx.names, needed)
-        found = ops.backward(call, gradients.upstream_of(out, lse, *d_results[:2]), wanted)
-        return None, *gradients.in_order_of(ctx.names, wanted, found)
+
+        def run(*arguments: Any) -> Any:
+            return ctx.gradients(ops.flat_backward(*arguments))
+
+        upstream = gradients.upstream_of(out, lse, *d_results[:2])
+        return None, None, *gradients.of_inputs(run, call, ctx.names, needed, upstream)

@@ -46,7 +46,7 @@ def _register_flops() -> None:
 
 
 for _operator in OPERATORS:
-    op_gradients.register(_operator)
+    op_gradients.register(_operator, ops.ATTENTION_BACKWARD if _operator is ops.ATTENTION else None)
     vmap.register(_operator)
 vmap.register_for_batched_gradients(ops.ATTENTION_BACKWARD)
 _register_autocast("AutocastCUDA")

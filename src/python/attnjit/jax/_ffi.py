@@ -89,7 +89,7 @@ def backward(options: Options, wants_bias: bool, arrays: Arrays) -> Arrays:
     outlines: Any = _Outlines()
     call = {**dict(options), **arrays}
     upstream = Upstream(call.pop("out"), call.pop("lse"), call.pop("d_out"), None)
-    args, _, results = describe_backward(outlines, call, upstream, ["bias"] if wants_bias else [])
+    args, results = describe_backward(outlines, call, upstream, ["bias"] if wants_bias else [])
     forward_args = ForwardArgs.from_buffer_copy(args.forward.contents)
     forward_args.workspace_bytes = _abi.query(args, gpu_target()).workspace_bytes
     args.forward = POINTER(ForwardArgs)()  # An address would make each trace another program.

@@ -12,20 +12,23 @@ import warnings
 from contextlib import ExitStack
 from functools import partial
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch.nn import attention
 
 from attnjit import _abi, _gpu
-from attnjit.integrations.pytorch import multihead, rule, sdpa, varlen
+from attnjit._imports import after_import
+from attnjit.integrations.pytorch import multihead, obstacles, sdpa, varlen
 
 _NAME = "attnjit"
 
 
 def install(undo: ExitStack) -> None:
-    rule.forget()
+    obstacles.forget()
     device = _gpu.DEVICE_TYPE.upper()
     _replace_sdpa(undo, device)
+    _replace_dtensors_rule(undo)
     has_fast_path = multihead.OPERATOR.has_kernel_for_dispatch_key(
         getattr(torch.DispatchKey, device)
     )
@@ -56,6 +59,21 @@ def _replace_sdpa(undo: ExitStack, device: str) -> None:
     sdpa.OPERATOR.py_impl(sdpa.TORCHS_KEY)(kernel)
     undo.callback(sdpa.OPERATOR._dispatch_cache.clear)
     undo.callback(sdpa.OPERATOR.py_kernels.pop, sdpa.TORCHS_KEY)
+
+
+def _replace_dtensors_rule(undo: ExitStack) -> None:
+    """In inference mode DTensor sees the call first, and the newest would gather its shards."""
+    library = _library(undo, "aten")
+
+    def rule(_class: type, _op: Any, _types: Any, args: Any, keywords: Any) -> Any:
+        return sdpa.attention(*args, **(keywords or {}))
+
+    def register() -> None:
+        from torch.distributed.tensor import DTensor
+
+        torch.library.register_torch_dispatch(sdpa.OPERATOR, DTensor, rule, lib=library)
+
+    undo.callback(after_import("torch.distributed.tensor", register))
 
 
 def _replace_multihead(undo: ExitStack, device: str) -> None:

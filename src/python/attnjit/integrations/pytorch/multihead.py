@@ -7,10 +7,18 @@ from typing import Any
 import torch
 from torch.nn.functional import linear, pad
 
+from attnjit import _gpu
 from attnjit._abi import Error
 from attnjit._flash import flash_attn_varlen_func
-from attnjit.integrations.pytorch import sdpa
-from attnjit.integrations.pytorch.rule import TOO_SMALL, declined, is_small, report, require_gain
+from attnjit.integrations.pytorch import obstacles, sdpa
+from attnjit.integrations.pytorch.rule import (
+    TOO_SMALL,
+    declined,
+    is_small,
+    report,
+    require_gain,
+    require_none,
+)
 
 OPERATOR = torch.ops.aten._native_multi_head_attention.default
 
@@ -46,12 +54,13 @@ def _ours(
         raise declined("query", "not the key and value", "attnjit takes a batch of self-attention")
     if query.numel() == 0 or (mask is not None and (query.is_nested or mask_type is None)):
         raise declined("query", "empty, or its mask of no known kind", "attnjit takes neither")
-    sdpa.require_usual_context()
+    require_none(obstacles.in_context())
     sizes = query._nested_tensor_size() if query.is_nested else None
     tokens = query if sizes is None else query.contiguous().values().view(-1, embed_dim)
     batch = query.size(0)
     length = query.numel() // (batch * embed_dim)  # The mean, if the lengths differ.
-    if is_small(batch * heads, length, length, 2 * embed_dim // heads, query.dtype):
+    size = batch * heads, length, length, 2 * embed_dim // heads
+    if is_small(*size, query.dtype, trains=False) and not _gpu.is_capturing():
         raise Error(*TOO_SMALL.args)
     one_head = tokens[..., : embed_dim // heads]
     require_gain(one_head, one_head, tokens.shape[-2], has_backward=False)
@@ -59,7 +68,9 @@ def _ours(
     q, k, v = linear(tokens, qkv_weight, qkv_bias).unflatten(-1, (3, heads, -1)).unbind(-3)
     if sizes is None:
         q, k, v = (tensor.transpose(1, 2) for tensor in (q, k, v))
-        out = sdpa.ours(q, k, v, _seen(mask, mask_type)).transpose(1, 2)
+        seen = _seen(mask, mask_type)
+        require_none(obstacles.obstacle(q, k, v, seen))
+        out = sdpa.ours(q, k, v, seen).transpose(1, 2)
         return linear(out.flatten(-2), out_weight, out_bias)
 
     lengths = sizes[:, 0]
