@@ -26,8 +26,10 @@ from gym_cases import CASES, Size, inputs
 from timing import BackwardContender, EagerContender, Timed, race
 
 SIZE = Size(batch=4, heads=16, length=8192, dim=64)
-# These read an element of a tensor, or in FlexAttention two vectors, for each score.
-SHORT_CASES, SHORT_LENGTH = ("Graphormer distances", "Graphormer edges", "MLA rotary parts"), 1024
+# Graphormer's tensors have an element for each score. For the others, FlexAttention and
+# create_block_mask read vectors for each.
+SHORT_CASES = ("Graphormer distances", "Graphormer edges", "MLA rotary parts", "VSA by its mod")
+SHORT_LENGTH = 1024
 TOLERANCE = 0.02
 CALLS = 3
 ROUNDS = 5
@@ -60,16 +62,15 @@ def prepare(name: str, size: Size) -> tuple[list[Timed], float]:
         def attend(_: int) -> Any:
             return function(*qkv, *mods[:2])
 
-        return EagerContender(attend, CALLS), BackwardContender(
-            attend, [*qkv, *mods.learned], d_out
-        )
+        leaves = [*qkv, *mods.learned]
+        return EagerContender(attend, CALLS), BackwardContender(attend, leaves, d_out)
 
     own = contenders(attnjit.flex_attention)
     try:
         peers = contenders(torch.compile(flex_attention, dynamic=False, fullgraph=True))
     except Exception as error:
         raise NoPeer(error) from None
-    forward, backward = zip(own, peers, strict=True)
+    forward, backward = [own[0], peers[0]], [own[1], peers[1]]
     pairs = [[x.fresh_result().detach() for x in field] for field in (forward, backward)]
     distances = torch.stack([(ours - theirs).norm() / theirs.norm() for ours, theirs in pairs])
     return [*forward, *backward], float(distances.max())
