@@ -17,12 +17,22 @@ inline constexpr bool converts_e4m3 = false;
 inline constexpr float e2m1_unit = 0x1p14F;
 inline constexpr float e4m3_unit = 0x1p8F;
 
+/// The top bit of each byte of `signs`, and the other bits of `rest`. The compiler would narrow the
+/// two masks to the bits that are used, and then need two instructions.
+ATTNJIT_INLINE u32 with_signs(u32 rest, u32 signs) {
+#ifdef __CUDA_ARCH__
+  asm("lop3.b32 %0, %0, %1, 0x80808080, 0xd8;" : "+r"(rest) : "r"(signs));
+  return rest;
+#else
+  return (rest & 0x7f7f7f7f) | (signs & 0x80808080);
+#endif
+}
+
 /// Eight e2m1 as fp16 in that unit. Word i has columns i and i + 4.
 ATTNJIT_INLINE Words<4> spread_e2m1(u32 eight) {
-  constexpr u32 signs = 0x80808080;
   constexpr u32 kept = 0x8e008e00;
-  const u32 even = (eight << 4 & signs) | (eight << 1 & ~signs);
-  const u32 odd = (eight & signs) | (eight >> 3 & ~signs);
+  const u32 even = with_signs(eight << 1, eight << 4);
+  const u32 odd = with_signs(eight >> 3, eight);
   return {{even << 8 & kept, odd << 8 & kept, even & kept, odd & kept}};
 }
 
