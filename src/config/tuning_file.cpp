@@ -31,8 +31,10 @@ Choice read_choice(const JsonNode& node) {
                 node.require("plan", R"("hopper-128x128-q2-kv2")").text(),
                 {},
                 {}};
-  for (const DType dtype : {spec.dtype, spec.k_dtype(), spec.v_dtype(), spec.out_dtype()})
-    require_on_target(attention.field(), dtype, choice.target);
+  for (const DType dtype : {spec.dtype, spec.k_dtype(), spec.v_dtype(), spec.out_dtype()}) {
+    const bool is_own_code = has_own_codes(spec.kv_format) && dtype == spec.k_dtype();
+    if (!is_own_code) require_on_target(attention.field(), dtype, choice.target);
+  }
   if (const auto gpu = node.find("gpu")) choice.gpu = gpu->text();
   if (const auto speedup = node.find("speedup")) choice.speedup = speedup->number();
   return choice;

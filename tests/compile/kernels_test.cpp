@@ -189,6 +189,18 @@ TEST_CASE("rarer 8-bit kernels compile cleanly", "[.full]") {
   check_mode(6, {DType::bf16, 128, 128, MaskKind::causal});
 }
 
+TEST_CASE("the kernels over caches with scales compile cleanly", "[.full]") {
+  const auto paged = [](int dim, int v_dim) {
+    return Spec{DType::bf16, dim, v_dim, MaskKind::causal, Layout::paged};
+  };
+  for (const Spec& spec :
+       {in_format(KvFormat::token_scales, paged(128, 128)),
+        in_format(KvFormat::token_scales, paged(64, 64), DType::int8),
+        in_format(KvFormat::nvfp4, paged(128, 128)), in_format(KvFormat::nvfp4, paged(256, 256)),
+        in_format(KvFormat::mla_656, paged(576, 512))})
+    check_hopper(spec);
+}
+
 TEST_CASE("every FP8 head dim compiles cleanly", "[.full]") {
   for (int dim = 16; dim <= 256; dim += 16)
     check_hopper(modes[0].on({DType::bf16, dim, dim, MaskKind::causal}));

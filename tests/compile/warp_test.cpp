@@ -93,6 +93,17 @@ TEST_CASE("the warp family compiles cleanly for gfx950") { check_target("gfx950"
 TEST_CASE("the warp family compiles cleanly for gfx1100") { check_target("gfx1100"); }
 TEST_CASE("the warp family compiles cleanly for gfx1201") { check_target("gfx1201"); }
 
+TEST_CASE("caches with scales compile cleanly for every instruction set", "[.full]") {
+  const Target target = Target::parse("", GENERATE("sm_70", "sm_80", "sm_89", "gfx942", "gfx1201"));
+  if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
+  const Spec paged{DType::bf16, 128, 128, MaskKind::causal, Layout::paged};
+  for (const KvFormat format : {KvFormat::token_scales, KvFormat::nvfp4}) {
+    const Spec spec = nearest_on(target, in_format(format, paged));
+    check_compiles_cleanly(warp_kernel(target, spec, ShapeClass::few_rows));
+    check_compiles_cleanly(common::append_traits(Layout::paged, spec, target));
+  }
+}
+
 TEST_CASE("fp32 compiles cleanly to products in TF32") {
   const Target target{80};
   Spec spec{DType::fp32, 64, 64, MaskKind::causal};

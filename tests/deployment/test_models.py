@@ -339,6 +339,13 @@ def test_an_8_bit_cache_is_covered_beside_unpaged_calls_without_it(derive):
     assert covered == quantised | {("dense", None), ("ragged", None)}
 
 
+def test_a_format_applies_to_what_a_model_caches(derive):
+    config = {"model_type": "deepseek_v3", "dtype": "bfloat16"}
+    entries, _ = derive("--caller", "vllm", "--kv-format", "mla_656", config=config)
+    calls = {(entry["layout"], entry["head_dim"], entry.get("kv_format")) for entry in entries}
+    assert calls == {("paged", 576, "mla_656"), ("ragged", 192, None)}
+
+
 @pytest.mark.parametrize(
     ("flags", "config", "field"),
     [
@@ -349,6 +356,7 @@ def test_an_8_bit_cache_is_covered_beside_unpaged_calls_without_it(derive):
             "--tensor-parallel",
         ),
         ("--kv-dtype fp4", {}, "--kv-dtype"),
+        ("--kv-format fp4", {}, "--kv-format"),
         ("--dtype int8 --kv-dtype fp8", {}, "--kv-dtype"),
         ("--kv-dtype fp16", {"dtype": "bfloat16"}, "--kv-dtype"),
         ("--layout dense --page-size 16", {}, "--page-size"),

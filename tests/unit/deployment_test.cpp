@@ -42,6 +42,18 @@ TEST_CASE("a deployment file of version 1 stays readable") {
   CHECK(std::ranges::count(deployment.specs, Spec{DType::bf16, 192, 128, MaskKind::none}) == 1);
 }
 
+TEST_CASE("an entry names a cache with scales by its format, and codes that it leaves open") {
+  for (const Spec& spec : {in_format(KvFormat::token_scales, {DType::fp16, 64, 64}, DType::int8),
+                           in_format(KvFormat::mla_656, {DType::bf16, 576, 512})})
+    CHECK(parse(with_entry(config_entry(spec))).specs == std::vector{spec});
+  const auto refusal = [](const std::string& keys) {
+    const std::string entry = R"({"dtype": "bf16", "kv_format": "nvfp4", )" + keys + "}";
+    return std::string(error_of([&] { parse(with_entry(entry)); }).field());
+  };
+  CHECK_THAT(refusal(R"("head_dim": 72)"), has("head_dim"));
+  CHECK_THAT(refusal(R"("head_dim": 64, "kv_dtype": "int8")"), has("kv_dtype"));
+}
+
 TEST_CASE("the entry that an error prints reads back as its spec") {
   Spec spec{DType::fp16, 576, 512, MaskKind::window, Layout::paged};
   for (const Mode& mode : modes) {

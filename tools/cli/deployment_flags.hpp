@@ -31,6 +31,7 @@ inline void add_deployment_flags(CLI::App& command, DeploymentOptions& options) 
   for (CLI::Option* option :
        {add_list("--dtype", keys["dtype"], "In place of the model's own"),
         add_list("--kv-dtype", keys["kv_dtype"], "Of the KV cache"),
+        add_list("--kv-format", keys["kv_format"], "Of a KV cache that has scales"),
         add_list(
             "--layout", keys["layout"],
             "Of the calls: dense, ragged (any with lengths) or paged; by default all that suit"),

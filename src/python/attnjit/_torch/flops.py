@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import register_flop_formula
 
+from attnjit._launch import output_shape
 from attnjit._torch import ops
 from attnjit._torch.operator import Operator
 from attnjit._torch.packing import Flat
@@ -21,7 +22,8 @@ def register() -> None:
 def _count(operator: Operator, products_with_k: int, products_with_v: int) -> None:
     def formula(*args: Any, **_: Any) -> int:
         flat = operator.unpack(args)
-        columns = products_with_k * flat["k"].shape[-1] + products_with_v * flat["v"].shape[-1]
+        head_dim = sum(flat[name].shape[-1] for name in ("q", "q_rope") if name in flat)
+        columns = products_with_k * head_dim + products_with_v * output_shape(flat)[-1]
         return 2 * _scores_of_a_head(flat) * flat["q"].shape[-2] * columns  # type: ignore[no-any-return]
 
     register_flop_formula(operator.overload.overloadpacket, get_raw=True)(formula)

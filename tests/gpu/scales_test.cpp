@@ -1,0 +1,51 @@
+// What caches with scales must get right beyond the random cases.
+#include "gpu/fixture.hpp"
+
+namespace attnjit::test {
+
+TEST_CASE_METHOD(Gpu, "tokens of any size keep their digits under scales of their own") {
+  // The last keys, which are visited first, are far larger or smaller than all others, and have
+  // no weight. The rest lie outside fp16's range too.
+  const float size = GENERATE(0x1p-50F, 0x1p50F);
+  const float outlier = GENERATE(0x1p-30F, 0x1p30F);
+  Problem problem = Problem::random(DType::bf16, {1, 1, 700, 2, 1, 32});
+  problem.options.scale = 0.2F / size;
+  problem.options.batch_invariant = GENERATE(false, true);
+  for (std::int64_t key = 0; key < 700; ++key) {
+    float* k = problem.k.row(0, key, 0);
+    k[0] = key < 500 ? 0 : -256;
+    for (int i = 0; i < 32; ++i) {
+      k[i] *= size;
+      problem.v.row(0, key, 0)[i] *= key < 500 ? size : size * outlier;
+    }
+  }
+  for (const int head : {0, 1}) problem.q.row(0, 0, head)[0] = 1;
+  problem.quantise(native(in_format(KvFormat::token_scales, {DType::bf16, 32, 32})));
+  check_each_family(problem);
+}
+
+TEST_CASE_METHOD(Gpu, "every NVFP4 number reaches the output exactly") {
+  // Each head has one key, whose groups go through all positive scales and all codes.
+  constexpr std::array codes{6.F,  -6.F,  4.F, -4.F, 3.F,  -3.F,  2.F, -2.F,
+                             1.5F, -1.5F, 1.F, -1.F, 0.5F, -0.5F, 0.F, 6.F};
+  Problem problem = Problem::random(DType::fp16, {1, 1, 1, 16, 16, 128});
+  problem.quantise(in_format(KvFormat::nvfp4, {DType::fp16, 128, 128}));
+  problem.descales.v.reset();
+  for (std::size_t i = 0; i < problem.v.values.size(); ++i) {
+    const auto scale = static_cast<char>(i / 16 % 127);
+    problem.v.values[i] = codes.at((i + i / 16) % 16) * load(e4m3, &scale);
+  }
+  for_each_family(
+      [&](const Runtime& runtime) { CHECK(run(runtime, problem).out.values == problem.v.values); },
+      DType::fp16);
+}
+
+TEST_CASE_METHOD(Gpu, "prefill matches over NVFP4 rows that lie between their scales", "[hopper]") {
+  Problem problem = Problem::random(DType::bf16, {1, 70, 150, 2, 1, 80, 64}, Mask::causal());
+  problem.quantise(in_format(KvFormat::nvfp4, {DType::bf16, 80, 64}));
+  Storage storage;
+  storage.scales_follow_rows = true;
+  check_matches(problem, run(Runtime(shared_cache()), problem, storage));
+}
+
+}  // namespace attnjit::test
