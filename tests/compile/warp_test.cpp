@@ -2,6 +2,7 @@
 #include <random>
 
 #include "compile/assembly.hpp"
+#include "families/common/kernels.hpp"
 #include "support/eight_bit.hpp"
 
 namespace attnjit::test {
