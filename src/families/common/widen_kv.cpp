@@ -16,6 +16,10 @@ constexpr float min_rows_per_key = 3072;
 /// Below this many multiply-adds, the added launches cost more than is gained.
 constexpr double min_products = 16e9;
 
+/// Converters that apply scales run at a third of the speed of 16-bit tiles, so far less work
+/// repays a copy of such a cache.
+double share_of_work(const Spec& spec) { return spec.has_scaled_rows() ? 1.0 / 12 : 1; }
+
 /// It holds 64k keys of eight KV heads at head dim 128.
 constexpr std::int64_t usual_room_bytes = 256 << 20;
 
@@ -24,8 +28,9 @@ device::WideningRule widening_rule_of(const Call& call) {
   std::int64_t reach = mask.chunk > 0 ? mask.chunk : View::max_extent;
   if (mask.left >= 0 && mask.right >= 0)
     reach = std::min(reach, std::int64_t{mask.left} + 1 + mask.right);
-  return {min_rows_per_key / static_cast<float>(call.group()), static_cast<int>(reach),
-          mask.causal};
+  return {static_cast<float>(min_rows_per_key * share_of_work(call.spec)) /
+              static_cast<float>(call.group()),
+          static_cast<int>(reach), mask.causal};
 }
 
 /// The bytes of one head's row of K and V once they are widened, and also of one of Q and O.
@@ -129,7 +134,7 @@ bool pays_to_widen(const Call& call) {
   const double products = static_cast<double>(call.total_rows()) *
                           rule.mean_seen_keys(batch.max_q, keys) *
                           (call.spec.head_dim + call.spec.v_head_dim);
-  return products >= min_products && room_keys(call) > 0 &&
+  return products >= min_products * share_of_work(call.spec) && room_keys(call) > 0 &&
          (rule.pays(batch.max_q, batch.max_k) || rule.pays(batch.max_q, keys));
 }
 

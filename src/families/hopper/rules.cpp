@@ -129,13 +129,17 @@ Rule sliced_k_rule(const Spec& spec, const Demands& demands) {
   const bool takes_long_blocks =
       row_bytes <= 64 && demands.one_band && !is_short_of_registers(spec, demands);
   const int keys = row_bytes <= 128 ? 128 : 64;
-  return {with_kv_stages(spec, {.warpgroups = 1,
-                                .block_keys = takes_long_blocks ? 256 : keys,
-                                .q_stages = 2,
-                                .split_kv = true,
-                                .sliced_k = true,
-                                .kv_swizzle = row_bytes <= 64 ? 64 : 128}),
-          "so few rows let each warp take keys of its own, with narrow products"};
+  // Widening bounds NVFP4, and a second warpgroup makes it up to a fifth faster.
+  const bool doubled = spec.kv_format == KvFormat::nvfp4 && widest_dim(spec) > 64;
+  ForwardPlan plan = with_kv_stages(spec, {.warpgroups = doubled ? 2 : 1,
+                                           .block_keys = takes_long_blocks ? 256 : keys,
+                                           .q_stages = 2,
+                                           .split_kv = true,
+                                           .sliced_k = true,
+                                           .kv_swizzle = row_bytes <= 64 ? 64 : 128});
+  // Scales pass through the L1 cache, which has only what shared memory leaves.
+  if (doubled && takes_long_blocks) plan.kv_stages = std::min(plan.kv_stages, 3);
+  return {plan, "so few rows let each warp take keys of its own, with narrow products"};
 }
 
 /// TMA takes as long over a row of 64 bytes as over one of 128.

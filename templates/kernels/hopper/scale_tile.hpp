@@ -16,17 +16,19 @@ struct alignas(16) ScaleTile {
   u32 words[Traits::block_keys][Traits::tile_kv_heads * head_words];
 
   /// Starts to copy one key's scales, or to write zeros without reading any.
-  ATTNJIT_INLINE void copy(int key, const u8* scales, i64 head_stride, bool reads) {
+  ATTNJIT_INLINE void copy(int key, u64 scales, i64 head_stride, bool reads) {
     ATTNJIT_UNROLL
     for (int i = 0; i < Traits::tile_kv_heads * head_words; ++i) {
       const int first = i % head_words * 4;
-      const u8* source = scales + i / head_words * head_stride + first;
+      const u64 source = scales + i / head_words * head_stride + first;
       if constexpr (bytes % 4 == 0) {
-        gather_piece<4>(shared_address(&words[key][i]), reinterpret_cast<u64>(source), reads);
+        gather_piece<4>(shared_address(&words[key][i]), source, reads);
       } else {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        const auto* each = reinterpret_cast<const u8*>(source);
         u32 word = 0;
         ATTNJIT_UNROLL
-        for (int j = 0; j < min(bytes - first, 4); ++j) word |= reads ? u32{source[j]} << 8 * j : 0;
+        for (int j = 0; j < min(bytes - first, 4); ++j) word |= reads ? u32{each[j]} << 8 * j : 0;
         words[key][i] = word;
       }
     }
