@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Times 8-bit attention against attnjit's bf16 and cuDNN's FP8, and measures its error.
 
-Run it as: PYTHONPATH=build/python tools/bench/eight_bit.py
+Run it as: PYTHONPATH=build/python tools/bench/eight_bit.py [--scales]
 """
 
 from __future__ import annotations
 
+import argparse
 import importlib.util
 from typing import Any
 
@@ -86,14 +87,33 @@ def dense(keywords: dict[str, Any], causal: bool) -> Attend:
     return lambda _: attnjit.flash_attn_func(causal=causal, **keywords)
 
 
-def paged(keywords: dict[str, Any], page: int) -> Attend:
+def with_heads_first(pools: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {name: pool.transpose(1, 2).contiguous().transpose(1, 2) for name, pool in pools.items()}
+
+
+def with_scales_after_rows(pools: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """As in vLLM, where each head of a token is K, its scale, V and its scale."""
+    if "k_scales" not in pools:
+        return pools
+    dtypes = {name: pools[name].dtype for name in ("k", "k_scales", "v", "v_scales")}
+    parts = [pools[name].view(*pools["k"].shape[:3], -1).view(torch.uint8) for name in dtypes]
+    records = with_heads_first({"all": torch.cat(parts, -1)})["all"]
+    views = zip(dtypes, records.split([part.shape[-1] for part in parts], -1), strict=True)
+    return {name: view.view(dtypes[name]).squeeze(-1) for name, view in views}
+
+
+LAYOUTS = {"heads first": with_heads_first, "a scale after each row": with_scales_after_rows}
+
+
+def paged(keywords: dict[str, Any], page: int, layout: str = "") -> Attend:
     """Pages are shuffled over the pool."""
-    rest = dict(keywords)
-    q, k, v = (rest.pop(name) for name in "qkv")
-    batch, length = k.shape[:2]
-    k_pool, v_pool = (tensor.view(-1, page, *tensor.shape[2:]) for tensor in (k, v))
-    for name in {"k_scales", "v_scales"} & rest.keys():
-        rest[name] = rest[name].view(-1, page, *rest[name].shape[2:])
+    batch, length = keywords["k"].shape[:2]
+    pools = {
+        name: keywords[name].view(-1, page, *keywords[name].shape[2:])
+        for name in keywords.keys() & {"k", "v", "k_scales", "v_scales"}
+    }
+    rest = keywords | (LAYOUTS[layout](pools) if layout else pools)
+    q, k_pool, v_pool = (rest.pop(name) for name in "qkv")
     table = torch.randperm(len(k_pool), device="cuda", dtype=torch.int32).view(batch, -1)
     used = torch.full((batch,), length, device="cuda", dtype=torch.int32)
     return lambda _: attnjit.flash_attn_with_kvcache(
@@ -157,9 +177,8 @@ def report_cached_prefill() -> None:
 
 
 def report_decode() -> None:
-    modes = ("e4m3 cache", "int8 cache", "e4m3", *SCALED)
-    print(f"\n| Decode, over bf16 | 8-bit KV, MB | {' | '.join(modes)} |")
-    print("|---" * (2 + len(modes)) + "|")
+    modes = ("e4m3 cache", "int8 cache", "e4m3")
+    print(f"\n| Decode, over bf16 | 8-bit KV, MB | {' | '.join(modes)} |\n|---|---|---|---|---|")
     for batch, length, page, dim in (
         (1, 131072, 0, 128),
         (64, 8192, 0, 128),
@@ -177,6 +196,26 @@ def report_decode() -> None:
         ratios = " | ".join(f"{field[0].seconds() / entry.seconds():.2f}" for entry in field[1:])
         name = f"d{dim}, {batch} x {length // 1024}k, {f'pages of {page}' if page else 'dense'}"
         print(f"| {name} | {2 * qkv[1].numel() / 1e6:.0f} | {ratios} |")
+
+
+def report_scaled_decode() -> None:
+    modes = ("e4m3 by token", "NVFP4")
+    print(f"\n| Decode, over bf16 | {' | '.join(modes)} |\n|---|---|---|")
+    for batch, length, page, dim, layout in (
+        (32, 4096, 16, 128, ""),
+        (64, 8192, 16, 128, ""),
+        (64, 8192, 16, 128, "heads first"),
+        (64, 8192, 4, 128, ""),
+        (64, 8192, 64, 64, ""),
+        (64, 4096, 64, 256, ""),
+        (64, 8192, 16, 128, "a scale after each row"),
+    ):
+        qkv = random(batch, 1, 32, dim), *(random(batch, length, 8, dim) for _ in range(2))
+        field = [Contender(paged(stored(mode, *qkv), page, layout), 8) for mode in ("bf16", *modes)]
+        race(field)
+        ratios = " | ".join(f"{field[0].seconds() / entry.seconds():.2f}" for entry in field[1:])
+        name = f"d{dim}, {batch} x {length // 1024}k, pages of {page}, {layout}".removesuffix(", ")
+        print(f"| {name} | {ratios} |")
 
 
 def true_size(keywords: dict[str, Any], name: str) -> torch.Tensor:
@@ -239,13 +278,18 @@ def report_conversion() -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scales", action="store_true", help="only the caches that have scales")
+    only_scales = parser.parse_args().scales
     if not torch.cuda.is_available():
         raise SystemExit("the benchmark needs a GPU")
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}\n")
-    report_prefill()
-    report_cached_prefill()
-    report_decode()
-    report_modes()
+    report_scaled_decode()
     report_formats()
-    report_conversion()
+    report_cached_prefill()
+    if not only_scales:
+        report_prefill()
+        report_decode()
+        report_modes()
+        report_conversion()
