@@ -40,10 +40,18 @@ DeviceProblem::ScaledCache DeviceProblem::add_scaled(const Array& floats, const 
   const std::int64_t bytes = data.shape[3];
   const bool by_token = kind == KvFormat::token_scales;
   const bool is_mla = !by_token && kind != KvFormat::nvfp4;
-  if (kind == KvFormat::mla_656 || (is_mla && !storage.mla_scales_apart)) {
-    const bool by_page = kind == KvFormat::mla_584;
-    return {add(joined(data, scales, by_page ? bytes : 512, by_page ? data.shape[1] : 1)), {}};
+  if (kind == KvFormat::mla_584 && !storage.mla_scales_apart) {
+    // Each page is padded to whole rows.
+    Array pages = joined(data, scales, bytes, data.shape[1]);
+    const Shape shape = pages.shape;
+    const std::int64_t page_bytes = shape[1] * shape[2] * shape[3];
+    pages.shape = {shape[0], 1, 1, page_bytes};
+    const Tensor pool = add(pages, {.padding = bytes - page_bytes % bytes});
+    const Shape strides{pool.strides()[0], shape[3], 0, 1};
+    return {{pool.data(), DType::uint8, shape, strides}, {}};
   }
+  if (kind == KvFormat::mla_656 || (is_mla && !storage.mla_scales_apart))
+    return {add(joined(data, scales, 512)), {}};
   const auto views = [&](const Tensor& of_data, const Tensor& of_scales, std::int64_t first) {
     return ScaledCache{
         byte_columns(of_data, by_token ? format_.codes : DType::uint8, 0, bytes),
