@@ -32,6 +32,11 @@ class LoneDraws {
     }
   }
 
+  ATTNJIT_INLINE void enter_stream(u32 stream) {
+    ATTNJIT_UNROLL
+    for (u32& own : stream_) own = stream;
+  }
+
   ATTNJIT_INLINE void draw(const Tile& /*tile*/, int /*block*/) {}
 
   /// Replaces each dropped element x with mark(x).
@@ -84,6 +89,8 @@ class SharedDraws {
     stream_ = dropout_stream(params_, tile, tile.heads.begin);
   }
 
+  ATTNJIT_INLINE void enter_stream(u32 stream) { stream_ = stream; }
+
   /// It needs no S, so it can fill the wait for that.
   ATTNJIT_INLINE void draw(const Tile& tile, int block) {
     const int first_key = block * Traits::block_keys;
@@ -97,6 +104,7 @@ class SharedDraws {
       const u32 line = first_line + (odd ? Lines::row(i + 1) : Lines::row(i));
       ATTNJIT_UNROLL
       for (int j = Lines::slots - 2; j >= 0; j -= 2) add_draw(bits, stream_, line, first_slot, j);
+      bits = {dropped_of(bits.first), dropped_of(bits.second)};
       if constexpr (transposed)
         bits = {(bits.first & 0xffff) | bits.second << 16,
                 bits.first >> 16 | (bits.second & ~0xffffU)};
@@ -106,21 +114,23 @@ class SharedDraws {
     }
   }
 
-  /// Replaces each dropped element x with mark(x).
-  template <class Mark>
+  /// Replaces each dropped element x with mark(x). If it does so `Again` for the same draws, it
+  /// tests them in other places of the word, or the assembler would keep every predicate until
+  /// then.
+  template <bool Again = false, class Mark>
   ATTNJIT_INLINE void apply(const Tile& /*tile*/, int /*block*/, Fragment<Layout>& p,
                             Mark mark) const {
     ATTNJIT_UNROLL
     for (int i = 0; i < Lines::rows; ++i) {
       // The GPU turns bits into predicates a byte at a time, if their tests stay together and in
       // order.
-      u32 dropped = dropped_[i];
+      u32 dropped = Again ? dropped_[i] << 16 | dropped_[i] >> 16 : dropped_[i];
 #ifdef __CUDA_ARCH__
       asm volatile("" : "+r"(dropped));
 #endif
       ATTNJIT_UNROLL
       for (int bit = 0; bit < 32; ++bit) {
-        const int j = bit % 16 * 2 + bit / 16;
+        const int j = bit % 16 * 2 + (Again ? 1 - bit / 16 : bit / 16);
         if (j >= Lines::slots) continue;
         float& weight = p.values[Lines::index(i, j)];
         if ((dropped & 1U << bit) != 0) weight = mark(weight);
@@ -139,7 +149,7 @@ class SharedDraws {
 #pragma unroll 4
       for (int j = Lines::slots - 2; j >= 0; j -= 2)
         add_draw(bits, stream, row.query(), first_key + Lines::first_column(), j);
-      keep(r, row.query() % 2 == 1 ? bits.second : bits.first);
+      keep(r, dropped_of(row.query() % 2 == 1 ? bits.second : bits.first));
     }
   }
 
@@ -148,9 +158,7 @@ class SharedDraws {
     const u32 pair = first_slot / 2 + Lines::column(j) / 2;
     const WordPair draw =
         philox(transposed ? WordPair{pair, line / 2} : WordPair{line / 2, pair}, stream);
-    const u32 limit = min(params_.dropout.threshold, 0xffffU);
-    bits = {2 * bits.first + halves_below(draw.first, limit),
-            2 * bits.second + halves_below(draw.second, limit)};
+    bits = {2 * bits.first + compare(draw.first), 2 * bits.second + compare(draw.second)};
   }
 
   /// A rate may be rounded to 1, which 16 bits cannot express.
@@ -158,19 +166,30 @@ class SharedDraws {
     dropped_[line] = params_.dropout.threshold > 0xffff ? ~0U : bits;
   }
 
-  /// Sets the lowest bit of each half that is below the limit, and no other.
-  ATTNJIT_INLINE static u32 halves_below(u32 word, u32 limit) {
+  ATTNJIT_INLINE u32 limit() const { return min(params_.dropout.threshold, 0xffffU); }
+
+  // compare() tells which halves of a word are below the limit. Once its results are shifted
+  // together, dropped_of() gives a bit for each of those.
 #if __CUDA_ARCH__ >= 900
-    constexpr u32 ones = 0x10001;
-    const auto smaller = [](u32 a, u32 b) {
-      asm("min.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-      return a;
-    };
-    return smaller(limit * ones - smaller(word, limit * ones), ones);
-#else
-    return (word << 16 < limit << 16 ? 1 : 0) | (word < limit << 16 ? 1 << 16 : 0);
-#endif
+  static constexpr u32 halves = 0x10001;
+
+  /// Clamps each half, to the limit less 1 if it is below. The limit is taken off once for all.
+  ATTNJIT_INLINE u32 compare(u32 word) const {
+    asm("min.u16x2 %0, %0, %1;" : "+r"(word) : "r"(limit() * halves));
+    asm("max.u16x2 %0, %0, %1;" : "+r"(word) : "r"((limit() > 0 ? limit() - 1 : 0) * halves));
+    return word;
   }
+
+  ATTNJIT_INLINE u32 dropped_of(u32 bits) const {
+    return ((1U << Lines::slots / 2) - 1) * halves * limit() - bits;
+  }
+#else
+  ATTNJIT_INLINE u32 compare(u32 word) const {
+    return (word << 16 < limit() << 16 ? 1 : 0) | (word < limit() << 16 ? 1 << 16 : 0);
+  }
+
+  ATTNJIT_INLINE static u32 dropped_of(u32 bits) { return bits; }
+#endif
 
   const ForwardParams& params_;
   u32 stream_;
@@ -180,7 +199,8 @@ class SharedDraws {
 template <class Traits, class Lines>
 concept SharesDraws = Traits::dropout && Lines::slots <= 32 && requires { Lines::swap_rows(0U); };
 
-/// Call enter() for each tile, and draw() and then apply() for each block.
+/// Call enter() for each tile, or enter_stream() with the dropout_stream() of its one head. Then
+/// call draw() and apply() for each block.
 template <class Traits, FragmentLayout Layout>
 using Dropout = Choose<SharesDraws<Traits, Untransposed<Layout>>, SharedDraws<Traits, Layout>,
                        LoneDraws<Traits, Layout>>;

@@ -67,10 +67,12 @@ Traits lockstep(const Spec& spec, Target target) {
   // At head dim 64, tiles of 64 queries are no faster than these.
   const int rows = leanest && widest <= 64 && !demands.windowed && !demands.loads_bands ? 128 : 64;
   const bool spare_registers = keys == 128 && rows == 64;
+  Spec undropped = spec;
+  undropped.dropout = false;
   return traits_of(spec, target, {rows, keys},
                    {.loads_ahead = rows == 64 && !spec.alibi && !demands.loads_bands,
                     .early_dv = spare_registers,
-                    .overlaps_steps = spare_registers && leanest,
+                    .overlaps_steps = spare_registers && is_leanest(Demands::of(undropped)),
                     .producer_registers = lean ? 24 : 40});
 }
 

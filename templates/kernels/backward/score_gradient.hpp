@@ -28,7 +28,7 @@ template <class Traits>
 ATTNJIT_INLINE float softmax_gradient(const ForwardParams& params, float weight, float d_p,
                                       float delta) {
   if constexpr (!Traits::dropout) return weight * (d_p - delta);
-  return weight * (weight < 0 ? delta : fma(d_p, params.dropout.keep_scale, -delta));
+  return abs(weight) * fma(weight < 0 ? 0 : d_p, params.dropout.keep_scale, -delta);
 }
 
 /// Does nothing unless the call wants the gradient of its bias.
@@ -56,20 +56,31 @@ class ScoreGradient {
   static constexpr int rows = Layout::rows;
   /// Beside a huge added term, the rounding of the LSE alone could make P overflow.
   static constexpr bool bounds_p = adds_to_scores<Traits> || Traits::precise;
+  /// Draws that are kept as bits are cheaper to test again than a sign in P. But other lanes have
+  /// only P, where they make dS.
+  static constexpr bool tests_bits =
+      SharesDraws<Traits, Untransposed<Layout>> && !Traits::stores_ds;
 
  public:
   /// It draws the dropout, so make it before the wait for S.
   ATTNJIT_INLINE ScoreGradient(const BackwardParams& params, const Tile& tile, Step step)
+      : ScoreGradient(
+            params, tile, step,
+            Traits::dropout ? dropout_stream(params.forward, tile, tile.heads.begin) : 0) {}
+
+  /// This form is for a loop in which another warp has found the tile's dropout_stream().
+  ATTNJIT_INLINE ScoreGradient(const BackwardParams& params, const Tile& tile, Step step,
+                               u32 stream)
       : params_(params),
         forward_(params.forward),
         tile_(tile),
         step_(step),
         dropout_(params.forward) {
-    dropout_.enter(tile);
+    dropout_.enter_stream(stream);
     dropout_.draw(tile, step.block);
   }
 
-  /// Turns Q K^T into P, in place. An element that dropout has dropped is negative.
+  /// Turns Q K^T into P, in place. An element that dropout has dropped may be negative.
   ATTNJIT_INLINE void recompute_p(Fragment<Layout>& s, bool at_edge, const auto& lse_log2) {
     if (forward_.score.sign != 1) s.scale(forward_.score.sign);
     ScorePipeline<Traits, Layout, WarpLanes> pipeline(forward_);
@@ -82,12 +93,14 @@ class ScoreGradient {
         score = exp2(bounds_p && exponent > 0 ? 0 : exponent);
       });
     }
-    dropout_.apply(tile_, step_.block, s, [](float x) { return -x; });
+    if constexpr (!tests_bits) dropout_.apply(tile_, step_.block, s, [](float x) { return -x; });
   }
 
   /// The P that the forward pass multiplied V by, apart from dropout's scale.
-  ATTNJIT_INLINE static Fragment<Layout> kept(Fragment<Layout> p) {
-    if constexpr (Traits::dropout) {
+  ATTNJIT_INLINE Fragment<Layout> kept(Fragment<Layout> p) const {
+    if constexpr (tests_bits) {
+      clear_dropped<false>(p);
+    } else if constexpr (Traits::dropout) {
       ATTNJIT_UNROLL
       for (float& weight : p.values) weight = weight < 0 ? 0 : weight;
     }
@@ -99,12 +112,14 @@ class ScoreGradient {
   /// and adds to the gradients of the bias and of the mod's inputs.
   ATTNJIT_INLINE void to_d_s(const Fragment<Layout>& p, Fragment<Layout>& d_p, const auto& deltas,
                              bool owns) const {
+    if constexpr (tests_bits) clear_dropped<true>(d_p);
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       const float delta = deltas(r);
       d_p.for_row(r, [&](float& gradient, int j) {
         const float weight = p(r, j);
-        gradient = softmax_gradient<Traits>(forward_, weight, gradient, delta);
+        gradient = tests_bits ? weight * fma(gradient, forward_.dropout.keep_scale, -delta)
+                              : softmax_gradient<Traits>(forward_, weight, gradient, delta);
         slopes_.template back_to_bias<Traits>(gradient, weight, r, j);
       });
     }
@@ -133,6 +148,11 @@ class ScoreGradient {
   }
 
  private:
+  template <bool Again>
+  ATTNJIT_INLINE void clear_dropped(Fragment<Layout>& values) const {
+    dropout_.template apply<Again>(tile_, step_.block, values, [](float) { return 0.F; });
+  }
+
   const BackwardParams& params_;
   const ForwardParams& forward_;
   const Tile& tile_;

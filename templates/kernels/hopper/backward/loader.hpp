@@ -4,6 +4,7 @@
 
 #include "arch/warp_lanes.hpp"
 #include "attention/backward/records.hpp"
+#include "attention/dropout.hpp"
 #include "kernels/hopper/backward/storage.hpp"
 
 namespace attnjit::device::hopper {
@@ -95,6 +96,8 @@ class BackwardLoader {
         send_destination(queries_.position(),
                          {record.dq_accum(), record.semaphore(), visits.rank(tile)});
       }
+      if constexpr (Traits::dropout)
+        note.dropout_stream = dropout_stream(params_.forward, tile, tile.heads.begin);
       note.at_edge = is_at_edge<Traits>(params_.forward, tile, visit.step.block);
       tma_load_bytes(note.lse_log2, record.lse_log2(), sizeof note.lse_log2 + sizeof note.deltas,
                      ready);

@@ -44,7 +44,8 @@ class LockstepLoop : public HalvedKeyBlock<Traits> {
     if (Traits::overlaps_steps && !first) finish_step<1>(true);
     const auto lse_log2 = by_row<Scores, Traits::loads_ahead>(note.lse_log2);
     products_.template start_scores<Traits::v_head_dim>(d_p, keys.pv, queries.pv);  // dP^T = V dO^T
-    ScoreGradient<Traits, Scores> gradient(this->params_, note.visit.tile, note.visit.step);
+    ScoreGradient<Traits, Scores> gradient(this->params_, note.visit.tile, note.visit.step,
+                                           note.dropout_stream);
     wgmma_wait<1>(p.values);
     gradient.recompute_p(p, at_edge, lse_log2);
 

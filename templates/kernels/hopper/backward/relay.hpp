@@ -56,7 +56,8 @@ class RelayLoop : public KeyBlock<Traits> {
     wgmma_wait<1>(sums_.values);
     if (!first) free_d_out(now - 1);
     const auto lse_log2 = by_row<Scores, Traits::loads_ahead>(note.lse_log2);
-    ScoreGradient<Traits, Scores> gradient(this->params_, note.visit.tile, note.visit.step);
+    ScoreGradient<Traits, Scores> gradient(this->params_, note.visit.tile, note.visit.step,
+                                           note.dropout_stream);
     wgmma_wait<0>(p.values);
     gradient.recompute_p(p, at_edge, lse_log2);
     const Rounded kept_p(gradient.kept(p));

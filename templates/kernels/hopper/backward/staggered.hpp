@@ -56,7 +56,8 @@ class StaggeredLoop : public HalvedKeyBlock<Traits> {
     products_.template start_scores<Traits::head_dim>(p, keys.qk, queries.qk);  // S^T = K Q^T
     const auto lse_log2 = by_row<Scores, Traits::loads_ahead>(note.lse_log2);
     if constexpr (Traits::early_dp) start_dp();
-    ScoreGradient<Traits, Scores> gradient(this->params_, note.visit.tile, note.visit.step);
+    ScoreGradient<Traits, Scores> gradient(this->params_, note.visit.tile, note.visit.step,
+                                           note.dropout_stream);
     wgmma_wait<Traits::early_dp ? 1 : 0>(p.values);
     gradient.recompute_p(p, at_edge, lse_log2);
     if constexpr (!Traits::early_dp) {

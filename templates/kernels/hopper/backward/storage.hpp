@@ -30,7 +30,8 @@ struct alignas(16) QueryNote {
   float deltas[Rows];  ///< One copy brings both, as they lie in a record.
   Visit visit;
   bool at_edge;
-  char* d_s;  ///< Set only in a kernel that stores dS.
+  u32 dropout_stream;  ///< Its chain of 20 multiplications would hold the consumers up.
+  char* d_s;           ///< Set only in a kernel that stores dS.
 };
 
 template <class Traits>
