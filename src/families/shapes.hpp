@@ -11,7 +11,7 @@ enum class ShapeClass : std::uint8_t {
   plain,
   large,          ///< There is enough work for the family's largest tiles.
   tall,           ///< The heads are narrow, and there is enough work for still taller tiles.
-  tall_split,     ///< Those tiles would fill only a part of the GPU, so their keys are split.
+  tall_split,     ///< Those tiles, or those of fp32, would leave SMs idle, so their keys are split.
   narrow,         ///< Each query sees few keys, or a block mask has small cells.
   split_kv,       ///< There are too few queries to fill the GPU, so the keys are split.
   few_rows,       ///< The keys are split, and a GQA group's queries fit `few_rows` rows.

@@ -11,9 +11,9 @@ namespace attnjit {
 namespace {
 
 /// There is room for about three pieces of full tiles on each SM. More would level the load no
-/// better.
+/// better. Wide heads have lower tiles, but in fp32 their prefill is split too.
 int max_partial_rows(const Spec& spec, int sms) {
-  return 3 * sms * (spec.v_head_dim > 256 ? 64 : 128);
+  return 3 * sms * (spec.v_head_dim > 256 && spec.dtype != DType::fp32 ? 64 : 128);
 }
 
 std::size_t partial_bytes(const Spec& spec, int rows) {
@@ -28,9 +28,10 @@ device::BlockList dense_blocks(const Call& call, const Traits& traits) {
   return device::coarsened(list_dense_keys(call), split_block_keys(traits));
 }
 
-/// Tries the cuts that just fill one wave of CTAs, or a few. A piece costs about one block more
-/// than it has, and so does the merge.
-int choose_dense_parts(std::int64_t tiles, int blocks, int ctas, std::int64_t max_parts) {
+/// Tries the cuts that just fill up to `max_waves` waves of CTAs. A piece costs about one block
+/// more than it has, and so does the merge.
+int choose_dense_parts(std::int64_t tiles, int blocks, int ctas, std::int64_t max_parts,
+                       int max_waves) {
   const auto time = [&](int parts) {
     const std::int64_t waves = (tiles * parts + ctas - 1) / ctas;
     return waves * (device::ceil_div(blocks, parts) + 1) + (parts > 1 ? 1 : 0);
@@ -38,7 +39,7 @@ int choose_dense_parts(std::int64_t tiles, int blocks, int ctas, std::int64_t ma
   int best = 1;
   // Equal tiles that keep most CTAs busy saturate the memory as they are.
   if (10 * tiles >= 9 * ((tiles + ctas - 1) / ctas) * ctas) return best;
-  for (std::int64_t waves = 1; waves <= 4; ++waves) {
+  for (std::int64_t waves = 1; waves <= max_waves; ++waves) {
     const auto parts =
         static_cast<int>(std::min({waves * ctas / tiles, std::int64_t{blocks}, max_parts}));
     if (parts > 1 && 21 * time(parts) < 20 * time(best)) best = parts;
@@ -64,7 +65,8 @@ Grid split_kv_grid(const Job& job, const Pass& pass) {
   if (traits.is_planned()) return {.ctas = ctas, .partial_rows = room};
 
   const std::int64_t rows = call.total_rows();
-  const int parts = choose_dense_parts(tiles, dense_blocks(call, traits).count, ctas, room / rows);
+  const int parts = choose_dense_parts(tiles, dense_blocks(call, traits).count, ctas, room / rows,
+                                       call.spec.dtype == DType::fp32 ? 8 : 4);
   return {at_most_ctas(tiles * parts), parts, parts == 1 ? 0 : static_cast<int>(rows * parts)};
 }
 

@@ -469,6 +469,10 @@ TEST_CASE_METHOD(Random, "random cases match in fp32 with wide heads", "[fp32]")
   check({DType::fp32, 256, 256, MaskKind::causal}, 10);
   check({DType::fp32, 512, 512, MaskKind::none, Layout::paged}, 10);
 }
+TEST_CASE_METHOD(Random, "prefill in fp32 matches where its keys are split", "[fp32]") {
+  const auto [head_dim, mask] = GENERATE(std::pair(64, Mask::causal()), std::pair(512, Mask{}));
+  check_each_family(Problem::random(DType::fp32, {1, 270, 300, 2, 1, head_dim}, mask));
+}
 TEST_CASE_METHOD(Random, "random steps and 8-bit outputs match in fp32", "[fp32]") {
   check_steps({DType::fp32, 64, 64, MaskKind::causal}, 8);
   check(Mode{DType::fp32, DType::fp32, DType::fp32, e4m3}.on({DType::fp32, 32, 32}), 10);

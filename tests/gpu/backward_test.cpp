@@ -253,6 +253,10 @@ TEST_CASE_METHOD(Backward, "random gradients match in fp32 with wide heads", "[f
   check({DType::fp32, 256, 192, MaskKind::window}, 4, 100'000);
   check({DType::fp32, 512, 512, MaskKind::causal}, 3, 50'000);
 }
+TEST_CASE_METHOD(Backward, "gradients of random features match in fp32 with wide heads", "[fp32]") {
+  check_features(320, 264, 6, 2, 4, 60'000, DType::fp32);
+  check_features(456, 512, 9, 1, 4, 40'000, DType::fp32);
+}
 TEST_CASE_METHOD(Backward, "gradients of random features match in fp32, set 1", "[fp32]") {
   check_features(64, 64, 0, 4, 6, 100'000, DType::fp32);
 }

@@ -56,6 +56,22 @@ TEST_CASE("aligned calls take the warp family on every other target with matrix 
   }
 }
 
+TEST_CASE("prefill in fp32 keeps its tiles, and splits their keys where SMs would idle") {
+  const auto kernel = [](const Sizes& sizes, const Mask& mask = {}) {
+    ForwardArgs args = args_for(sizes, DType::fp32);
+    args.mask = mask;
+    return resolve(call_of(args), hopper).traits();
+  };
+  for (const std::int64_t dim : {64, 256, 512}) {
+    const Traits few = kernel({1, 4096, 4096, 1, 1, dim});
+    const Traits many = kernel({16, 4096, 4096, 1, 1, dim});
+    CHECK((few.split_kv && !many.split_kv));
+    CHECK((few.tile_rows == many.tile_rows && few.block_keys == many.block_keys));
+  }
+  CHECK(kernel({1, 4096, 4096, 2, 2, 64}, Mask::causal()).split_kv);
+  CHECK_FALSE(kernel({1, 4096, 4096, 4, 4, 64}, Mask::causal()).split_kv);
+}
+
 TEST_CASE("the warp family can take another target's tiles and instructions, if the GPU has them") {
   const Call call = call_of(args_for({.q_len = 700, .kv_len = 999}, DType::fp16));
   Forced forced;

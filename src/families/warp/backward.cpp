@@ -9,6 +9,11 @@
 namespace attnjit::warp {
 namespace {
 
+/// The head dims of one pass are padded so that each warp has a patch of dQ.
+int padded_for_one_pass(int dim, int rows) {
+  return device::round_up(dim, std::max(2048 / rows, 32));
+}
+
 struct BackwardBudget {
   int shared_bytes = 0;
   int registers = 0;  ///< An estimate of those of a lane.
@@ -25,6 +30,7 @@ BackwardBudget backward_budget(const Spec& spec, const Demands& demands, const H
     const int streamed = std::max(terms, columns);
     bytes += hardware.tile_bytes(plan.holds_queries ? 1 : rows, terms, spec.dtype) +
              hardware.tile_bytes(rows, streamed, spec.dtype);
+    if (plan.splits_terms) bytes += 4 * 16 * rows * plan.warps();
     words += 16 * columns / plan.column_warps;
     if (plan.holds_queries) words += 16 * terms / 2;
     if (plan.prefetches) words += 16 * streamed / 2 / plan.column_warps;
@@ -70,12 +76,17 @@ Pick WarpFamily::backward(const Spec& spec, Platform platform) const {
             .operands = {spec.dtype, spec.dtype}};
   // The pairs are warps along the rows and along the columns. The last always fits shared memory.
   for (const auto& [row_warps, column_warps] :
-       {std::pair(4, 1), {2, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}}) {
+       {std::pair(4, 1), {2, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 8}, {1, 4}}) {
     if (16 * row_warps < hardware.pv_depth()) break;
     plan.row_warps = row_warps;
     plan.column_warps = column_warps;
     plan.block_keys = 16 * row_warps;
     plan.holds_queries = false;
+    // Products in fp32 are too dear for each warp to repeat, so eight divide the terms of S. Only
+    // the last plan goes without, for want of room.
+    plan.splits_terms = spec.dtype == DType::fp32 && column_warps > 1 && plan.warps() == 8;
+    if (column_warps == 8 && !plan.splits_terms) continue;
+    if (spec.dtype == DType::fp32 && row_warps == 2 && column_warps == 2) continue;
     // CDNA has registers to spare, so they take the held rows where those would keep a second CTA
     // out of shared memory.
     plan.holds_queries =
@@ -99,21 +110,29 @@ std::optional<Pick> WarpFamily::unordered_backward(const Spec& spec, Platform pl
   const Hardware hardware = Hardware::of(platform.model).value();
   if (hardware.unit != MatrixUnit::ampere) return std::nullopt;
   const Demands demands = Demands::of(spec);
-  const int qk = device::round_up(spec.head_dim, 32);
-  const int pv = device::round_up(spec.v_head_dim, 32);
   const int others =
       spec.dtype == DType::fp32 || demands.heavy_backward || demands.row_terms > 0 ? 96 : 56;
-  for (const auto& [rows, keys] : {std::pair(128, 128), {64, 128}, {64, 64}}) {
+  for (const auto& [rows, keys] :
+       {std::pair(128, 128), {64, 128}, {64, 64}, {32, 64}, {32, 32}, {16, 32}}) {
+    // Only fp32 has products long enough for the barriers and atomics of the least tiles.
+    if (rows < 64 && spec.dtype != DType::fp32) break;
     constexpr int threads = 256;
+    const int qk = padded_for_one_pass(spec.head_dim, rows);
+    const int pv = padded_for_one_pass(spec.v_head_dim, rows);
+    // With fewer patches of S than warps, each lane shares its eight floats of S and of dP.
+    const int shares = rows * keys < 8 * threads ? 2 * 8 * 4 * threads : 0;
     const int floats =
         keys * (qk + pv) + std::max((2 + demands.score_copies) * rows * keys, rows * qk);
+    // The least tiles keep no dQ for the next step.
+    const int registers = floats / threads + others - (rows < 64 ? 8 : 0);
     const int bytes = hardware.tile_bytes(rows + keys, qk, spec.dtype) +
                       hardware.tile_bytes(rows + keys, pv, spec.dtype) +
-                      hardware.tile_bytes(2 * rows, keys, spec.dtype);
-    if (floats / threads + others > max_registers || bytes > hardware.cta_kilobytes << 10) continue;
-    const Plan plan{.row_warps = 4,
-                    .column_warps = 2,
-                    .row_patches = rows / 64,
+                      hardware.tile_bytes(2 * rows, keys, spec.dtype) + shares;
+    if (registers > max_registers || bytes > hardware.cta_kilobytes << 10) continue;
+    const int row_warps = std::min(rows / 16, 4);
+    const Plan plan{.row_warps = row_warps,
+                    .column_warps = 8 / row_warps,
+                    .row_patches = device::ceil_div(rows, 64),
                     .block_keys = keys,
                     .one_pass = true,
                     .unit = hardware.unit,
@@ -134,7 +153,8 @@ std::optional<Pick> WarpFamily::unordered_backward(const Spec& spec, Platform pl
 
 DqAccumulator WarpFamily::dq_accumulator(const Traits& backward) const {
   if (!std::get<Plan>(backward.plan).one_pass) return {};
-  return {.floats = backward.tile_rows * device::round_up(backward.spec.head_dim, 32)};
+  return {.floats =
+              backward.tile_rows * padded_for_one_pass(backward.spec.head_dim, backward.tile_rows)};
 }
 
 /// An SM holds one CTA of one pass. Of two passes it holds about two, but that over the queries

@@ -27,6 +27,16 @@ std::optional<Error> fp32_obstacle(const Spec& spec, const Hardware& hardware) {
   return std::nullopt;
 }
 
+/// A tile in fp32 takes so long that a merge costs less than the idle SMs of a few waves. The parts
+/// are dealt out in turn, so unequal tiles must fit one wave as they are.
+bool suits_split_prefill(const Call& call) {
+  const Spec& spec = call.spec;
+  if (spec.dtype != DType::fp32 || spec.layout != Layout::dense || call.batch.max_k < 256)
+    return false;
+  const bool equal_tiles = spec.mask == MaskKind::none && !spec.is_sparse();
+  return equal_tiles ? call.total_rows() <= 24 << 10 : cut_tiles(call, 64).count <= 128;
+}
+
 Traits postprocess_traits(const Traits& main) {
   Traits traits = common::backward_helper_traits(KernelKind::backward_postprocess, main,
                                                  main.spec.dtype, main.spec.head_dim);
@@ -78,7 +88,10 @@ Spec WarpFamily::padded(const Spec& spec) const {
   return spec.dtype == DType::fp32 ? spec : with_whole_pieces(spec);
 }
 
-ShapeClass WarpFamily::classify(const Call& call) const { return classify_shape(call); }
+ShapeClass WarpFamily::classify(const Call& call) const {
+  const ShapeClass shape = classify_shape(call);
+  return shape == ShapeClass::plain && suits_split_prefill(call) ? ShapeClass::tall_split : shape;
+}
 
 /// Its tiles for prefill take as long for one query as for all that they hold.
 std::optional<ShapeClass> WarpFamily::separate_decodes(const Call& call) const {

@@ -23,6 +23,7 @@ constexpr auto usual_plans = std::to_array<Plan>({{4, 1, 2, 128},
                                                   {8, 1, 1, 32},
                                                   {4, 2, 1, 32},
                                                   {4, 1, 1, 16},
+                                                  {2, 4, 2, 16},
                                                   {4, 2, 1, 16},
                                                   {2, 2, 1, 32},
                                                   {2, 2, 1, 16},
@@ -97,7 +98,11 @@ std::vector<Fit> list_fits(const Spec& spec, const Hardware& hardware, ShapeClas
       plan.splits_terms = spec.dtype == DType::fp32 && plan.column_warps > 1 && !values_in_keys;
       if (plan.splits_terms && fit(spec, demands, hardware, plan).resident == 0)
         plan.splits_terms = false;
+      // Two patches halve the work of splitting K and V, which never pays for repeating S.
+      if (plan.column_warps > 1 && plan.row_patches > 1 && !plan.splits_terms) continue;
       fits.push_back(fit(spec, demands, hardware, plan));
+      // Prefill keeps its tiles when its keys are split.
+      fits.back().plan.split_kv |= shape == ShapeClass::tall_split && spec.dtype == DType::fp32;
     }
   }
   return fits;

@@ -53,10 +53,14 @@ class Operands {
   using Sums = OutputLayout<AsForward>;
   static constexpr int slices = 1;
 
-  struct Tiles {
+  struct Matrices {
     typename Storage<AsForward>::Queries held;
     typename Storage<AsForward>::Keys streamed;
   };
+  struct WithShares : Matrices {
+    typename Storage<AsForward>::ScoreShares shares;
+  };
+  using Tiles = Choose<Traits::splits_terms, WithShares, Matrices>;
 
   ATTNJIT_INLINE explicit Operands(Tiles& tiles) : tiles_(tiles), product_(tiles.held) {}
 
@@ -86,7 +90,13 @@ class Operands {
   }
 
   ATTNJIT_INLINE Fragment<Scores> multiply() {
-    return product_.multiply(tiles_.streamed).template as<Scores>();
+    auto scores = product_.multiply(tiles_.streamed);
+    if constexpr (Traits::splits_terms) {
+      tiles_.shares.put(scores);
+      sync_cta();
+      scores = tiles_.shares.sum();
+    }
+    return scores.template as<Scores>();
   }
 
   ATTNJIT_INLINE void add(Fragment<Scores> factors, int /*slice*/, Fragment<Sums>& sums) {

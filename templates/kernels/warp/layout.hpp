@@ -8,13 +8,20 @@
 
 namespace attnjit::device::warp {
 
+/// So many neighbouring warps count as one. Only the shape of a shared product may have several.
+template <class Shape>
+ATTNJIT_INLINE constexpr int count_twins() {
+  if constexpr (requires { Shape::twins; }) return Shape::twins;
+  return 1;
+}
+
 template <class Traits>
 struct Warps {
   static constexpr int count = Traits::threads / warp_lanes;
   static constexpr int rows = Traits::row_patches * patch_size;
   static_assert(count / Traits::column_warps * rows == Traits::tile_rows);
 
-  ATTNJIT_INLINE static int own() { return thread_index() / warp_lanes; }
+  ATTNJIT_INLINE static int own() { return thread_index() / (count_twins<Traits>() * warp_lanes); }
   ATTNJIT_INLINE static int first_row() { return own() / Traits::column_warps * rows; }
   ATTNJIT_INLINE static int first_column() {
     return own() % Traits::column_warps * Traits::tile_columns;

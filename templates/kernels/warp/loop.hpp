@@ -84,7 +84,7 @@ class Loop {
       // Beside a quantised K, the descale carries the sign of the scale.
       if (!is_quantised<Key> && params_.score.sign != 1) s.scale(params_.score.sign);
       pipeline_.modify_and_mask(tile_, step, s);
-      softmax_.step(s, false, [&](const auto& factors) { o.scale_rows(factors); });  // S becomes P
+      softmax_.step(s, false, [&](const auto& factors) { rescale(o, factors); });  // S becomes P
       pipeline_.drop_out(tile_, step.block, s);
       // O += P V. The last step copies its own K again, which costs less than a branch here.
       add_pv<Traits>(s, v(index), o, spread(k_copy_, k(index + 1), band.k_rows(params_, tile_)));
@@ -147,6 +147,18 @@ class Loop {
       qk_.hold_q(queries);
       meanwhile();
     }
+  }
+
+  /// Under the true row max each block has factors. In the shortest ones nearly all are 1, and
+  /// would take a tenth of the instructions.
+  ATTNJIT_INLINE static void rescale(Fragment<Output>& o, const float (&factors)[Output::rows]) {
+    if constexpr (Traits::precise && Traits::block_keys == patch_size) {
+      bool changes = false;
+      ATTNJIT_UNROLL
+      for (const float factor : factors) changes |= factor != 1;
+      if (!Scores::any(changes)) return;
+    }
+    o.scale_rows(factors);
   }
 
   ATTNJIT_INLINE void write(Fragment<Output>& o) const {

@@ -21,18 +21,26 @@ class OnePass {
   using Visits = QueryIterator<Traits, WarpLanes>;
   static constexpr int rows = Traits::tile_rows;
   static constexpr int keys = Traits::block_keys;
-  using Scores = SharedProduct<Traits, rows, keys>;
+  using Scores = SharedProduct<Traits, rows, keys, keys>;
   using Dq = DqProduct<Traits>;
   using Dk = SharedProduct<Traits, keys, Traits::head_dim>;
   using Dv = SharedProduct<Traits, keys, Traits::v_head_dim>;
+  static constexpr int twins = Scores::Shape::twins;
+  /// A burst of atomics would hold up the loads of operands, so they are spread over the next S.
+  /// In the least tiles, its steps are too short for that to pay.
+  static constexpr bool spreads_atomics = rows >= 64;
 
-  struct Shared {
+  struct Tiles {
     PaddedTile<Unit, keys, Dk::Shape::padded> k;
     PaddedTile<Unit, keys, Dv::Shape::padded> v;
     PaddedTile<Unit, rows, Dk::Shape::padded> q;
     PaddedTile<Unit, rows, Dv::Shape::padded> d_out;
     PaddedTile<Unit, rows, keys> p, d_s;
   };
+  struct WithShares : Tiles {
+    Shares<Scores, Traits::threads, twins> s_shares, d_p_shares;
+  };
+  using Shared = Choose<(twins > 1), WithShares, Tiles>;
 
  public:
   ATTNJIT_INLINE explicit OnePass(const BackwardParams& params)
@@ -77,7 +85,6 @@ class OnePass {
     }
   };
 
-  /// A burst of atomics would hold up the loads of operands, so they are spread over the next S.
   ATTNJIT_INLINE void sum_stretch(const KeyTile& tile, Visits& visits, Stretch stretch, int steps) {
     Fragment<Dk> d_k{};
     Fragment<Dv> d_v{};
@@ -86,7 +93,11 @@ class OnePass {
     if (steps > 0) load_queries(visit = visits.next());
     ATTNJIT_NO_UNROLL
     for (; steps > 0; --steps) {
-      share_p_and_d_s(visit, d_q);
+      if constexpr (spreads_atomics) {
+        share_p_and_d_s(visit, d_q);
+      } else {
+        share_p_and_d_s(visit, Idle{});
+      }
       sync_cta();
       Dv::template add<rows, Terms::both>(d_v.values, shared_.p, shared_.d_out);  // dV += P^T dO
       Dk::template add<rows, Terms::both>(d_k.values, shared_.d_s, shared_.q);    // dK += dS^T Q
@@ -95,8 +106,9 @@ class OnePass {
       sync_cta();
       if (steps > 1) load_queries(visit);
       Dq::template add<keys, Terms::right>(d_q.sums.values, shared_.d_s, shared_.k);  // dQ = dS K
+      if constexpr (!spreads_atomics) d_q(0, 1);
     }
-    d_q(0, 1);
+    if constexpr (spreads_atomics) d_q(0, 1);
     Unit::wait_for_copies();  // With no step, the keys are still on their way.
     d_k.scale(params_.scale);
     d_v.scale(d_v_scale<Traits>(params_));
@@ -111,7 +123,7 @@ class OnePass {
   }
 
   /// P is stored only after the product for dP, so that its exponentials can run under that.
-  ATTNJIT_INLINE void share_p_and_d_s(const Visit& visit, const PartialDq& add_last_d_q) {
+  ATTNJIT_INLINE void share_p_and_d_s(const Visit& visit, const auto& add_last_d_q) {
     const Record record(params_, visit.tile);
     const auto lse_log2 = by_row<Scores, true>(record.lse_log2());
     const auto deltas = by_row<Scores, true>(record.deltas());
@@ -122,9 +134,18 @@ class OnePass {
     Fragment<Scores> p{};  // S = Q K^T
     Scores::template add<Traits::head_dim, Terms::neither>(p.values, shared_.q, shared_.k,
                                                            add_last_d_q);
-    gradient.recompute_p(p, at_edge, lse_log2);
+    if constexpr (twins == 1) gradient.recompute_p(p, at_edge, lse_log2);
     Fragment<Scores> d_p{};  // dP = dO V^T
     Scores::template add<Traits::v_head_dim, Terms::neither>(d_p.values, shared_.d_out, shared_.v);
+    if constexpr (twins > 1) {
+      shared_.s_shares.put(p);
+      shared_.d_p_shares.put(d_p);
+      sync_cta();
+      if (Scores::twin() > 0) return;
+      p = shared_.s_shares.sum();
+      d_p = shared_.d_p_shares.sum();
+      gradient.recompute_p(p, at_edge, lse_log2);
+    }
     Scores::share(gradient.kept(p).values, shared_.p);
     gradient.to_d_s(p, d_p, deltas, true);  // dS = P (dP - delta)
     Scores::share(d_p.values, shared_.d_s);

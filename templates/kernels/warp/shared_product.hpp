@@ -7,13 +7,16 @@
 namespace attnjit::device::warp {
 
 /// The rectangles are as square as may be, so that each operand that a warp loads serves several
-/// patches. Columns are padded to a multiple of 32.
-template <class Traits, int Rows, int Columns>
+/// patches. With fewer patches than warps, `twins` have the same one, and divide its terms.
+template <class Traits, int Rows, int Columns, int Padding>
 struct Rectangles {
   using PvUnit = typename Traits::PvUnit;
-  static constexpr int padded = round_up(Columns, 32);
-  static constexpr int threads = Traits::threads;
-  static constexpr int column_warps = padded > Rows&& padded % 64 == 0 ? 4 : 2;
+  static constexpr int padded = round_up(Columns, Padding);
+  static constexpr int twins =
+      max(Traits::threads / warp_lanes * patch_size * patch_size / (Rows * padded), 1);
+  static constexpr int threads = Traits::threads / twins;
+  static constexpr bool is_flat = Rows <= 32 && padded % 128 == 0;
+  static constexpr int column_warps = is_flat ? 8 : (padded % 64 == 0 && Rows < padded ? 4 : 2);
   static constexpr int row_patches = Rows / patch_size / (threads / warp_lanes / column_warps);
   static constexpr int tile_rows = Rows;
   static constexpr int tile_columns = padded / column_warps;
@@ -23,22 +26,27 @@ struct Rectangles {
 /// Which of the factors has the terms of the sum along its rows.
 enum class Terms : u8 { neither, right, both };
 
-template <class Traits, int Rows, int Columns>
-struct SharedProduct : OutputLayout<Rectangles<Traits, Rows, Columns>> {
-  using Shape = Rectangles<Traits, Rows, Columns>;
+/// Head dims are padded so that each warp has a patch of dQ.
+template <class Traits, int Rows, int Columns, int Padding = max(2048 / Traits::tile_rows, 32)>
+struct SharedProduct : OutputLayout<Rectangles<Traits, Rows, Columns, Padding>> {
+  using Shape = Rectangles<Traits, Rows, Columns, Padding>;
   using Base = OutputLayout<Shape>;
   static constexpr bool one_head = true;
+
+  ATTNJIT_INLINE static int twin() { return thread_index() / warp_lanes % Shape::twins; }
 
   /// It calls meanwhile(i, n) after the i-th of its n steps.
   template <int Depth, Terms Down, class Left, class Right, class Meanwhile = Idle>
   ATTNJIT_INLINE static void add(typename Base::Values& sums, Left& left, Right& right,
                                  const Meanwhile& meanwhile = {}) {
-    constexpr int steps = ceil_div(Depth, Unit::value_depth);
-    // A step in fp32 is long. Given several at once, the assembler mixes them and spills.
-    constexpr int unrolled_steps = is_same<Element, fp32> ? 1 : steps;
+    constexpr int steps = ceil_div(Depth, Shape::twins * Unit::value_depth);
+    // A step in fp32 is long. Given several at once, the assembler mixes them and spills. But one
+    // of a single patch is a chain of waits, which a second fills.
+    constexpr bool one_patch = Shape::row_patches == 1 && Shape::tile_columns == patch_size;
+    constexpr int unrolled_steps = is_same<Element, fp32> ? 1 + one_patch : steps;
     ATTNJIT_UNROLL_BY(unrolled_steps)
     for (int step = 0; step < steps; ++step) {
-      const int term = step * Unit::value_depth;
+      const int term = (step * Shape::twins + twin()) * Unit::value_depth;
       decltype(Unit::to_p_operand(nullptr)) rows[Shape::row_patches];
       ATTNJIT_UNROLL
       for (int i = 0; i < Shape::row_patches; ++i)

@@ -1,39 +1,46 @@
 // The shared memory of a CTA.
 #pragma once
 
+#include "attention/partials.hpp"
 #include "attention/schedule/chunks.hpp"
 #include "kernels/warp/layout.hpp"
 
 namespace attnjit::device::warp {
 
-/// The shares of S that warps with the same rows have summed. A barrier comes between the two
-/// calls.
-template <class Traits>
-class ScoreShares {
-  using Scores = Fragment<ScoreLayout<Traits>>;
+/// The shares of a sum, whose terms `Sharers` neighbouring warps have divided. A barrier comes
+/// between the two calls.
+template <class Layout, int Threads, int Sharers>
+class Shares {
+  using Sums = Fragment<Layout>;
 
  public:
-  ATTNJIT_INLINE void put(const Scores& s) {
+  ATTNJIT_INLINE void put(const Sums& own) {
     ATTNJIT_UNROLL
-    for (int i = 0; i < s.size; ++i) values_[i][thread_index()] = s.values[i];
+    for (int i = 0; i < Sums::size; i += 4) {
+      const float* four = own.values + i;
+      pieces_[i / 4][thread_index()] = {{four[0], four[1], four[2], four[3]}};
+    }
   }
 
   /// Each warp adds them in the same order, and so gets the same bits.
-  ATTNJIT_INLINE Scores sum() const {
-    constexpr int sharers = Traits::column_warps;
-    const int first = Warps<Traits>::own() / sharers * sharers * warp_lanes + lane_index();
-    Scores s{};
+  ATTNJIT_INLINE Sums sum() const {
+    const int first = thread_index() / (Sharers * warp_lanes) * Sharers * warp_lanes + lane_index();
+    Sums all;
     ATTNJIT_UNROLL
-    for (int i = 0; i < s.size; ++i) {
+    for (int i = 0; i < Sums::size; i += 4) {
       ATTNJIT_UNROLL
-      for (int warp = 0; warp < sharers; ++warp)
-        s.values[i] += values_[i][first + warp * warp_lanes];
+      for (int warp = 0; warp < Sharers; ++warp) {
+        const Floats<4> piece = pieces_[i / 4][first + warp * warp_lanes];
+        ATTNJIT_UNROLL
+        for (int j = 0; j < 4; ++j)
+          all.values[i + j] = warp == 0 ? piece.at[j] : all.values[i + j] + piece.at[j];
+      }
     }
-    return s;
+    return all;
   }
 
  private:
-  float values_[Scores::size][Traits::threads];
+  Floats<4> pieces_[Sums::size / 4][Threads];
 };
 
 template <class Traits>
@@ -49,6 +56,8 @@ struct Storage {
   using Values = Choose<Traits::values_in_keys, Keys,
                         PaddedTile<typename Traits::PvUnit, Traits::block_keys, columns>>;
 
+  using ScoreShares = Shares<ScoreLayout<Traits>, Traits::threads, Traits::column_warps>;
+
   struct Apart {
     Queries q;
     Values v;
@@ -63,7 +72,7 @@ struct Storage {
   Tile tile;
   int tile_number;
   ChunkCursor chunks;
-  Choose<Traits::splits_terms, ScoreShares<Traits>, char> shares;
+  Choose<Traits::splits_terms, ScoreShares, char> shares;
   Keys k;
   Choose<Traits::holds_queries, InTurn, Apart> rest;
 };
