@@ -40,7 +40,7 @@ bool reads_all_keys(const Call& call) {
 }  // namespace
 
 Repacking::Repacking(const Call& call, const BackwardCall* backward, const KernelFamily& family,
-                     const Spec& padded) {
+                     const Spec& padded, bool leaves_keys) {
   if (backward != nullptr) call_ = *backward;
   Call& forward = call_.forward = call;
   const int qk = padded.head_dim;
@@ -50,7 +50,7 @@ Repacking::Repacking(const Call& call, const BackwardCall* backward, const Kerne
   for (std::size_t i = 0; i < columns.size(); ++i) {
     View& view = *matrices().at(i);
     const bool holds_keys = &view == &forward.k || &view == &forward.v;
-    if (holds_keys && call.spec.has_scaled_rows()) continue;
+    if (holds_keys && (leaves_keys || call.spec.has_scaled_rows())) continue;
     if (!view.given() || (view.shape[column_axis] == columns.at(i) && !family.obstacle(view)))
       continue;
     view = contiguous_like(view, columns.at(i), holds_keys);

@@ -8,9 +8,10 @@ namespace attnjit {
 
 class Repacking {
  public:
-  /// `padded` has the head dims of the copies. `backward` is null in a forward call.
+  /// `padded` has the head dims of the copies. `backward` is null in a forward call. With
+  /// `leaves_keys`, K and V stay as they are.
   Repacking(const Call& call, const BackwardCall* backward, const KernelFamily& family,
-            const Spec& padded);
+            const Spec& padded, bool leaves_keys = false);
 
   /// The call that the kernels get. Its workspace is what the copies leave of the caller's. Until
   /// they are placed, their addresses only show that they are aligned and apart.

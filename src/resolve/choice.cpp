@@ -1,6 +1,7 @@
 #include "resolve/choice.hpp"
 
 #include "families/warp/family.hpp"
+#include "spec/demands.hpp"
 
 namespace attnjit {
 namespace {
@@ -100,6 +101,35 @@ std::vector<Traits> list_short_kernels(const Spec& spec, const FamilyChoice& cho
       kernels.push_back(*std::move(traits));
   }
   return kernels;
+}
+
+std::optional<Traits> loose_kernel(const Spec& spec, Target target, const Forced& forced,
+                                   bool invariant) {
+  const KernelFamily& family = warp::family();
+  const Platform platform{target, forced.warp_target.value_or(target)};
+  const bool may_read_little = spec.layout != Layout::dense || spec.key_indices;
+  const bool is_needed = invariant ? !binds_to_fast_family(spec, target, forced) : may_read_little;
+  if (!is_needed || spec.backward || spec.dtype == DType::fp32 || spec.has_scaled_rows() ||
+      forced.family.value_or(Family::warp) != Family::warp ||
+      family.obstacle(family.padded(spec), platform.model))
+    return std::nullopt;
+  return warp::loose_kernel(spec, platform, invariant && !spec.key_indices);
+}
+
+Spec listing_spec(const Traits& traits) {
+  Spec spec = traits.spec;
+  if (const auto* plan = std::get_if<warp::Plan>(&traits.plan);
+      plan != nullptr && plan->loose.k > 0) {
+    spec.head_dim = plan->loose.k;
+    spec.v_head_dim = plan->loose.v;
+  }
+  return spec;
+}
+
+/// Programs rely on wide heads and fp32 being taken however they lie.
+bool binds_to_fast_family(const Spec& spec, Target target, const Forced& forced) {
+  return !Demands::of(spec).wide_head && spec.dtype != DType::fp32 &&
+         !choose_family(spec, target, forced).obstacle;
 }
 
 Traits fallback_kernel(const Spec& spec, Target target) {

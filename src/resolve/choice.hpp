@@ -56,6 +56,18 @@ std::optional<Pick> pick_for_short_sequences(const Call& call, const FamilyChoic
 std::vector<Traits> list_short_kernels(const Spec& spec, const FamilyChoice& choice,
                                        const Forced& forced);
 
+/// The kernel that reads K and V as they lie, for a forward call that can have no copies of them.
+/// Only caches and pools have one, and the batch-invariant calls that no other fast kernel is bound
+/// to take.
+std::optional<Traits> loose_kernel(const Spec& spec, Target target, const Forced& forced,
+                                   bool invariant);
+
+/// A spec among whose kernels this one is listed. A loose kernel's own has the padded head dims.
+Spec listing_spec(const Traits& traits);
+
+/// Whether a batch-invariant forward call must have the kernel of aligned tensors, or else fail.
+bool binds_to_fast_family(const Spec& spec, Target target, const Forced& forced);
+
 /// The forward kernel that takes any call of the spec on any target, and is quick to compile.
 Traits fallback_kernel(const Spec& spec, Target target);
 

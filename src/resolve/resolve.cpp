@@ -7,7 +7,6 @@
 #include "families/split_sums.hpp"
 #include "resolve/backward.hpp"
 #include "resolve/steps.hpp"
-#include "spec/demands.hpp"
 
 namespace attnjit {
 namespace {
@@ -123,12 +122,11 @@ Resolution resolve_in(FamilyChoice& choice, std::shared_ptr<const Repacking> rep
 
 /// A batch-invariant forward call's family must follow from its spec, and whether a call can have
 /// copies depends on more. So it keeps the fast family or fails where its spec has that one, and
-/// otherwise keeps simt. So do wide heads and fp32, because programs rely on simt taking them.
+/// otherwise takes no copies of K and V.
 bool is_bound_to_family(const Call& call) { return call.batch_invariant && !call.spec.backward; }
 
 bool is_bound_to_fast_family(const Call& call, Target target, const Forced& forced) {
-  return is_bound_to_family(call) && !Demands::of(call.spec).wide_head &&
-         call.spec.dtype != DType::fp32 && !choose_family(call.spec, target, forced).obstacle;
+  return is_bound_to_family(call) && binds_to_fast_family(call.spec, target, forced);
 }
 
 /// For a call that the fast family cannot take as it lies. Where copies are no way out, it returns
@@ -159,12 +157,32 @@ std::optional<Resolution> resolve_on_copies(const Call& call, const BackwardCall
   return resolution;
 }
 
+/// For a call that can have no copies of K and V. Q and O still get theirs.
+std::optional<Resolution> resolve_loosely(const Call& call, Target target, const Forced& forced) {
+  std::optional<Traits> traits = loose_kernel(call.spec, target, forced, call.batch_invariant);
+  if (!traits) return std::nullopt;
+  FamilyChoice choice{family_of(*traits), {target, target}, {}};
+  auto repacking = std::make_shared<const Repacking>(call, nullptr, choice.family,
+                                                     choice.family.padded(call.spec), true);
+  const Tiles tiles = cut_tiles(repacking->call(), traits->tile_rows);
+  Resolution resolution = in_one_pass(
+      call, {*std::move(traits), "K and V can have no copies, and so are read as they lie"}, tiles,
+      choice);
+  resolution.repacking = std::move(repacking);
+  // The workspace may have been sized for another family, so only what the call uses counts.
+  constexpr int most_sms = 1 << 10;
+  const Steps steps = plan_steps({call, nullptr, most_sms, most_sms}, resolution);
+  if (!fits_given_workspace(call, steps.workspace_bytes)) return std::nullopt;
+  return resolution;
+}
+
 Resolution resolve_any(const Call& call, const BackwardCall* backward,
                        std::span<const View* const> matrices, Target target, const Forced& forced) {
   FamilyChoice choice = choose_family(call, matrices, target, forced);
   if (choice.obstacle) {
     if (auto resolution = resolve_on_copies(call, backward, target, forced, *choice.obstacle))
       return *std::move(resolution);
+    if (auto resolution = resolve_loosely(call, target, forced)) return *std::move(resolution);
     if (forced.family || call.refuse_simt || is_bound_to_fast_family(call, target, forced))
       throw Error(*choice.obstacle);
   }
@@ -229,6 +247,10 @@ std::vector<Traits> list_main_kernels(const Spec& spec, Target target, const For
     add_main_kernels(choice.family.padded(spec), choice, forced, kernels);
   std::ranges::move(list_short_kernels(padded, families.front(), forced),
                     std::back_inserter(kernels));
+  for (const bool invariant : {false, true}) {
+    auto loose = loose_kernel(spec, target, forced, invariant);
+    if (loose && std::ranges::count(kernels, *loose) == 0) kernels.push_back(*std::move(loose));
+  }
   return kernels;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "backend/driver.hpp"
+#include "resolve/choice.hpp"
 
 namespace attnjit {
 namespace {
@@ -19,7 +20,7 @@ std::string how_to_warm(const Traits& traits, const CacheFinding& finding,
   const std::optional<Error>& trouble = finding.fault ? finding.fault : finding.damage;
   return fmt::format(
       R"(add {} to "attention" and "{}" to "targets" in the deployment file, unless it covers them, then run `attnjit warm` of this release. {})",
-      config_entry(traits.spec), traits.target.name(),
+      config_entry(listing_spec(traits)), traits.target.name(),
       trouble ? trouble->what() : places_searched(cache));
 }
 

@@ -153,6 +153,10 @@ concept WarpTraits = KernelTraits<Traits> && requires {
   Traits::holds_queries;   // Q stays in registers.
   Traits::spreads_copies;  // The copies of K and V are started part by part, among the products.
   Traits::values_in_keys;  // V is the first columns of K, as in MLA, and is loaded with it.
+
+  // Unless these are 0, K and V have any strides and alignment, and only so many columns.
+  Traits::loose_head_dim;
+  Traits::loose_v_head_dim;
 };
 
 }  // namespace attnjit::device

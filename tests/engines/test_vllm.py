@@ -247,7 +247,6 @@ def test_mla_expands_long_queries_and_attends_to_the_latent_for_short_ones(cache
     ("backend", "flags", "head_dim", "reason"),
     [
         ("ATTNJIT", {}, 1024, "head"),
-        ("ATTNJIT", {}, 100, "too large to copy"),
         ("ATTNJIT", {"dtype": "float32"}, 64, "dtype not supported"),
         ("ATTNJIT", {"kv_cache_dtype": "int8_per_token_head"}, 64, "kv_cache_dtype not supported"),
         ("ATTNJIT_MLA", {}, 64, "use --attention-backend ATTNJIT'"),

@@ -47,26 +47,27 @@ class Invariance : public Gpu {
   }
 
   /// One SM leaves every tile whole. More of them split the keys ever more finely.
-  static void check_steps(const Problem& problem, Storage storage) {
+  static void check_steps(const Problem& problem, const Storage& storage) {
+    for_each_family([&](const Runtime& runtime) { check_steps(runtime, problem, storage); },
+                    problem.q.dtype);
+  }
+
+  static void check_steps(const Runtime& runtime, const Problem& problem, Storage storage) {
     const std::int64_t queries = problem.sequence(0).q_len;
     const int all = driver().current_device().multiprocessors;
-    for_each_family(
-        [&](const Runtime& runtime) {
-          storage.page_size = 16;
-          const Answer whole = run_on(1, runtime, problem, storage);
-          check_matches(problem, whole, 200);
-          for (const auto& [count, left, sms, page_size] : {std::array{37, 3, all, 16},
-                                                            {1, 0, all, 1},
-                                                            {1, 20, 3, 64},
-                                                            {4, 9, std::min(9, all), 16}}) {
-            CAPTURE(count, left, sms);
-            const std::int64_t end = queries - left;
-            storage.page_size = page_size;
-            const Problem step = step_of(problem, end - count, end);
-            CHECK(has_same_bits(run_on(sms, runtime, step, storage), whole, end - count));
-          }
-        },
-        problem.q.dtype);
+    storage.page_size = 16;
+    const Answer whole = run_on(1, runtime, problem, storage);
+    check_matches(problem, whole, 200);
+    for (const auto& [count, left, sms, page_size] : {std::array{37, 3, all, 16},
+                                                      {1, 0, all, 1},
+                                                      {1, 20, 3, 64},
+                                                      {4, 9, std::min(9, all), 16}}) {
+      CAPTURE(count, left, sms);
+      const std::int64_t end = queries - left;
+      storage.page_size = page_size;
+      const Problem step = step_of(problem, end - count, end);
+      CHECK(has_same_bits(run_on(sms, runtime, step, storage), whole, end - count));
+    }
   }
 };
 
@@ -119,6 +120,11 @@ TEST_CASE_METHOD(Invariance, "steps of MLA give the same bits", "[hardware]") {
   Storage storage;
   storage.values_in_keys = true;
   check_steps(problem, storage);
+}
+
+TEST_CASE_METHOD(Invariance, "steps give the same bits at a head dim that needs padding") {
+  check_steps(unforced_runtime(),
+              Problem::random(native(DType::bf16), {1, 70, 2060, 2, 1, 20}, Mask::causal()), {});
 }
 
 TEST_CASE_METHOD(Invariance, "a request has the same bits among 63 others") {

@@ -1,5 +1,7 @@
-// Tensors that the fast families take through copies in the workspace.
+// Tensors that the fast families take through copies in the workspace, and caches that get none.
 #include "gpu/fixture.hpp"
+#include "gpu/random_cases.hpp"
+#include "support/plans.hpp"
 
 namespace attnjit::test {
 namespace {
@@ -8,7 +10,53 @@ Problem small_problem(DType dtype, std::int64_t head_dim, std::int64_t v_head_di
   return Problem::random(dtype, {2, 37, 70, 4, 2, head_dim, v_head_dim}, Mask::causal());
 }
 
+class Loose : public Gpu {
+ protected:
+  /// A workspace just too small for copies keeps a small cache where it lies, as if it were large.
+  static void check(const Spec& wanted, int count) {
+    const Spec spec = native(wanted);
+    if (warp::family().obstacle(warp::family().padded(spec), warp_target())) return;
+    const RuntimeOptions options = shared_cache(Family::warp);
+    const Runtime runtime(options);
+    RandomCases cases(seed_of(spec));
+    for (int index = 0; index < count; ++index) {
+      RandomCase drawn = index % 3 == 2 && spec.layout == Layout::paged ? cases.draw_step(spec)
+                                                                        : cases.draw(spec, 1);
+      drawn.problem.options.batch_invariant = false;
+      // Words of four bytes stay aligned in every second case.
+      if (index % 2 == 0) drawn.storage.k = drawn.storage.v = {.offset = 4};
+      if (index % 2 == 1) drawn.storage.k.offset = 1;
+      CAPTURE(config_entry(spec), index, drawn.describe());
+      DeviceProblem device(drawn.problem, drawn.storage);
+      if (call_of(device.args).k.empty()) continue;
+      const std::size_t bytes = runtime.query(device.args).workspace_bytes - 16;
+      const DeviceBuffer workspace(bytes);
+      device.args.workspace = {workspace.data(), bytes};
+      const Resolution resolution =
+          resolve(call_of(device.args), target(), Settings::gather(options).forced);
+      REQUIRE(warp_plan(resolution.traits()).loose.k == spec.head_dim);
+      runtime.forward(device.args);
+      check_matches(drawn.problem, device.answer(), 200);
+    }
+  }
+};
+
 }  // namespace
+
+TEST_CASE_METHOD(Loose, "a few pools with no copy match", "[features]") {
+  check({DType::bf16, 36, 13, MaskKind::causal, Layout::paged}, 4);
+}
+
+TEST_CASE_METHOD(Loose, "caches with no copy match in 16 bits") {
+  check({DType::bf16, 100, 100, MaskKind::window, Layout::paged}, 12);
+  check({DType::fp16, 128, 128, MaskKind::causal, Layout::ragged}, 12);
+  check({DType::bf16, 571, 510, MaskKind::none, Layout::paged}, 3);
+}
+
+TEST_CASE_METHOD(Loose, "caches with no copy match in 8 bits") {
+  check(modes[1].on({DType::bf16, 72, 37, MaskKind::causal, Layout::paged}), 8);
+  check(modes[2].on({DType::bf16, 50, 64, MaskKind::causal, Layout::ragged}), 8);
+}
 
 TEST_CASE_METHOD(Gpu, "a tensor gives the same bits however it lies", "[features]") {
   const Problem problem = small_problem(native(DType::bf16), 16, 8);

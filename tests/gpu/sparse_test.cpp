@@ -128,6 +128,16 @@ TEST_CASE_METHOD(Sparse, "random key lists for GQA") {
   check_random(kind, 8);
 }
 
+TEST_CASE_METHOD(Sparse, "random key lists with a second cache at odd head dims") {
+  const Kind kind{native(listed({DType::bf16, 36, 21}, {extra})), 1, 24};
+  ListedCases random(kind);
+  for (int number = 0; number < 6; ++number) {
+    const RandomCase drawn = random.draw(600);
+    CAPTURE(number, drawn.describe());
+    check_matches(drawn.problem, run(unforced_runtime(), drawn.problem, drawn.storage));
+  }
+}
+
 TEST_CASE_METHOD(Sparse, "random key lists for MLA") {
   const Kind kind = GENERATE(
       Kind{listed({DType::bf16, 576, 512}), 8, 128, true},

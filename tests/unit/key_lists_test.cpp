@@ -67,8 +67,8 @@ TEST_CASE("key lists take listed kernels, need no plan, and are split only if th
   CHECK(plan_steps({call, nullptr, 132, 132}, resolution).list.size() == (tokens == 1 ? 2 : 1));
 }
 
-TEST_CASE("a second cache that would need a copy takes simt") {
-  CHECK(resolve(call_of(listed_args(5, 8, 36)), {90}, {}).traits().family() == Family::simt);
+TEST_CASE("a second cache that would need a copy is read as it lies") {
+  CHECK(resolve(call_of(listed_args(5, 8, 36)), {90}, {}).traits().family() == Family::warp);
 }
 
 }  // namespace attnjit::test

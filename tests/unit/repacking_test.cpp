@@ -1,6 +1,7 @@
 // Which calls run on copies, and of which tensors.
 #include "resolve/steps.hpp"
 #include "support/helpers.hpp"
+#include "support/plans.hpp"
 #include "support/shapes.hpp"
 
 namespace attnjit::test {
@@ -19,6 +20,13 @@ Resolution checked_resolution(const Call& call, Target target,
 
 Family family_taking(const ForwardArgs& args) {
   return family_of(checked_resolution(call_of(args), {90}).traits()).id();
+}
+
+/// Whether the call gets the kernel that reads K and V as they lie.
+bool reads_loosely(const ForwardArgs& args, Target target = {90}) {
+  const Traits traits = checked_resolution(call_of(args), target).traits();
+  CHECK(std::ranges::count(list_kernels(listing_spec(traits), target), traits) == 1);
+  return traits.family() == Family::warp && warp_plan(traits).loose.k > 0;
 }
 
 std::size_t bytes_copied(const ForwardArgs& args) {
@@ -71,15 +79,19 @@ TEST_CASE("a cache is copied only if it is small beside Q or beside its longest 
     return args;
   };
   CHECK(family_taking(over_cache(1, 1 << 17)) == Family::hopper);
-  CHECK(family_taking(over_cache(1, 1 << 18)) == Family::simt);
+  CHECK(reads_loosely(over_cache(1, 1 << 18)));
   CHECK(family_taking(over_cache(1 << 17, 1 << 18)) == Family::hopper);
-  CHECK(family_taking(over_cache(1 << 16, 1 << 18)) == Family::simt);
+  CHECK(reads_loosely(over_cache(1 << 16, 1 << 18)));
   ForwardArgs args = over_cache(1, 1 << 14);
   args.lengths.max_k = 512;
   CHECK(family_taking(args) == Family::hopper);
   args.lengths.max_k = 256;
   args.refuse_simt = true;
-  CHECK_THAT(error_of([&] { resolve(call_of(args), {90}); }).what(), has("too large to copy"));
+  for (const Target target : {Target{90}, Target{80}, Target{.gfx = 0x942}})
+    CHECK(reads_loosely(args, target));
+  CHECK(bytes_copied(args) == std::size_t{2} * 8 * 104 * 2);  // Q and O alone.
+  CHECK_THAT(error_of([&] { resolve(call_of(args), {90}, Family::hopper); }).what(),
+             has("too large to copy"));
 
   ForwardArgs only_q = args_for({1, 1, 1 << 20, 8, 8, 64});
   only_q.lengths.seqused_k = args.lengths.seqused_k;
@@ -87,8 +99,10 @@ TEST_CASE("a cache is copied only if it is small beside Q or beside its longest 
   CHECK(family_taking(only_q) == Family::hopper);
 }
 
-TEST_CASE("a workspace that was sized with no pointers keeps a misaligned call on simt") {
+TEST_CASE("a workspace that was sized with no pointers has no room for copies") {
   ForwardArgs args = args_for({2, 300, 500, 4, 2, 64});
+  const bool is_cache = GENERATE(false, true);
+  if (is_cache) args.lengths.seqused_k = {nullptr, DType::int32, {2}};
   const auto size_workspace = [&] {
     args.workspace = {};
     const Call call = call_of(args);
@@ -98,8 +112,8 @@ TEST_CASE("a workspace that was sized with no pointers keeps a misaligned call o
   size_workspace();
   args.k = misaligned(args.k);
   const Resolution slow = checked_resolution(call_of(args), {90});
-  CHECK(slow.traits().family() == Family::simt);
-  CHECK_THAT(slow.obstacle ? slow.obstacle->what() : "", has("no room for copies"));
+  CHECK(slow.traits().family() == (is_cache ? Family::warp : Family::simt));
+  if (!is_cache) CHECK_THAT(slow.obstacle ? slow.obstacle->what() : "", has("no room for copies"));
   size_workspace();
   CHECK(family_taking(args) == Family::hopper);
 }
@@ -107,7 +121,12 @@ TEST_CASE("a workspace that was sized with no pointers keeps a misaligned call o
 TEST_CASE("a batch-invariant call keeps the family of its spec") {
   ForwardArgs args = args_for({.head_dim = 59});
   args.batch_invariant = true;
-  CHECK(family_taking(args) == Family::simt);
+  CHECK(reads_loosely(args));
+  args = args_for({.head_dim = 512});
+  args.batch_invariant = true;
+  CHECK(family_taking(args) == Family::hopper);
+  args.v = misaligned(args.v);
+  CHECK(reads_loosely(args));
   args = args_for({1, 1, 1 << 20, 8, 8, 64});
   args.batch_invariant = true;
   args.k = misaligned(args.k);

@@ -173,7 +173,8 @@ TEST_CASE("every kernel fits the shared memory of its targets") {
   for (int dim = 8; dim <= 600; dim += 8) {
     for (int v_dim = 8; v_dim <= 600; v_dim += 8) {
       for (const Traits& traits : list_kernels({DType::bf16, dim, v_dim, MaskKind::none}, hopper)) {
-        REQUIRE(traits.shared_bytes <= (traits.family() == Family::hopper ? 227 : 64) * 1024);
+        const bool is_fast = traits.family().value_or(Family::simt) != Family::simt;
+        REQUIRE(traits.shared_bytes <= (is_fast ? 227 : 64) * 1024);
         REQUIRE((!is_hopper_forward(traits) || hopper_plan(traits).kv_stages > 0));
       }
     }

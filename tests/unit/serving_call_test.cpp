@@ -168,9 +168,8 @@ TEST_CASE("q and q_rope are joined in the workspace unless Hopper can read them 
   CHECK(is_joined(misaligned, {90}));
 }
 
-TEST_CASE("misaligned wide heads and fp32 stay batch-invariant on simt") {
-  ForwardArgs args = GENERATE(args_for({.head_dim = 512}, DType::bf16, at_gigabyte(1) + 2),
-                              args_for({}, DType::fp32, at_gigabyte(1) + 4));
+TEST_CASE("misaligned fp32 stays batch-invariant on simt") {
+  ForwardArgs args = args_for({}, DType::fp32, at_gigabyte(1) + 4);
   args.batch_invariant = true;
   CHECK(resolve(call_of(args), {90}).traits().family() == Family::simt);
 }

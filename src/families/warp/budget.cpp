@@ -63,6 +63,7 @@ Budget Budget::of(const Spec& spec, const Demands& demands, const Hardware& hard
       plan.holds_queries ? repeats * warp_rows * terms * element_bytes(used.qk) / 4 / lanes : 0;
   // Without cp.async, K and V pass through the same registers, one after the other.
   const auto copied = [&](DType stored, DType operand, int width) {
+    if (plan.loose.k > 0) return 32;
     if (hardware.unit == MatrixUnit::ampere && stored == operand) return 0;
     int words = plan.block_keys * device::round_up(width * element_bytes(stored), 64) / 4;
     // Each run of codes comes with its scale, and their product is made in fp32.

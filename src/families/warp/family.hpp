@@ -48,6 +48,10 @@ inline constexpr std::array short_lengths{16, 32, 64};
 /// or backward as the spec says. Not every spec and target have one.
 std::optional<Traits> short_kernel(const Spec& spec, Platform platform, int length);
 
+/// The forward kernel that reads K and V as they lie, for a spec whose head dims may need padding.
+/// Q and O must have the padded ones. Unless it is batch-invariant, it has the tiles of decode.
+Traits loose_kernel(const Spec& spec, Platform platform, bool invariant);
+
 /// Throws `unsupported` unless the target can run the model's kernels for this spec.
 void require_stand_in(const Spec& spec, Platform platform);
 

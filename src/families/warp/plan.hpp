@@ -25,6 +25,14 @@ struct Operands {
   auto operator<=>(const Operands&) const = default;
 };
 
+/// The head dims of a K and a V that are read as they lie, with any strides and alignment.
+struct LooseDims {
+  int k = 0;
+  int v = 0;
+
+  auto operator<=>(const LooseDims&) const = default;
+};
+
 /// The choices in the main loops, forward and backward.
 struct Plan {
   static constexpr auto family = warp::family;
@@ -43,6 +51,7 @@ struct Plan {
   bool one_pass = false;        ///< The backward pass adds to dQ as it goes, with atomics.
   MatrixUnit unit{};
   Operands operands{};
+  LooseDims loose{};  ///< They are 0 in a kernel that needs aligned rows.
 
   int warps() const { return row_warps * column_warps; }
 

@@ -80,11 +80,12 @@ Fit fit(const Spec& spec, const Demands& demands, const Hardware& hardware, cons
 
 /// The plans that suit the shape, the better first.
 std::vector<Fit> list_fits(const Spec& spec, const Hardware& hardware, ShapeClass shape,
-                           bool values_in_keys) {
+                           bool values_in_keys, LooseDims loose = {}) {
   const Demands demands = Demands::of(spec);
   std::vector<Fit> fits;
   for (Plan plan : has_few_rows(shape) ? std::span<const Plan>(few_row_plans) : usual_plans) {
     plan.split_kv = splits_kv(shape);
+    plan.loose = loose;
     plan.values_in_keys = values_in_keys;
     plan.unit = hardware.unit;
     if (!suits(plan, spec, demands, hardware, shape)) continue;
@@ -124,7 +125,7 @@ Fit best_of(const std::vector<Fit>& fits) {
 bool gains_from_spread_copies(const Spec& spec, Target target, const Plan& plan) {
   if (spec.dtype == DType::fp32) return false;  // Its loop over Q K^T is not unrolled.
   const bool copies_directly = plan.unit == MatrixUnit::ampere && !is_quantised(spec.k_dtype()) &&
-                               !is_quantised(spec.v_dtype());
+                               !is_quantised(spec.v_dtype()) && plan.loose.k == 0;
   return copies_directly && !plan.split_kv && !plan.values_in_keys &&
          spec.layout != Layout::paged && !Demands::of(spec).block_list && target.sm != 100;
 }
@@ -175,6 +176,17 @@ Pick WarpFamily::forward(const Spec& given, Platform platform, ShapeClass shape,
           splits_kv(shape)
               ? split_kv_reason
               : "these are the best tiles that the registers and the shared memory hold"};
+}
+
+Traits loose_kernel(const Spec& spec, Platform platform, bool invariant) {
+  const Spec padded = family().padded(invariant ? planned_spec(spec) : spec);
+  const Hardware hardware = Hardware::of(platform.model).value();
+  const ShapeClass shape = invariant ? ShapeClass::invariant : ShapeClass::split_kv;
+  const Fit chosen =
+      best_of(list_fits(padded, hardware, shape, false, {spec.head_dim, spec.v_head_dim}));
+  Traits traits = traits_of(padded, platform.target, hardware, chosen);
+  traits.batch_invariant = invariant;
+  return traits;
 }
 
 /// The first few plans that fit an SM.

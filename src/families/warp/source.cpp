@@ -33,6 +33,7 @@ std::string WarpFamily::plan_suffix(const Traits& traits) const {
 std::string_view WarpFamily::name_suffix(const Traits& traits) const {
   if (traits.one_block) return "_short";
   if (std::get<Plan>(traits.plan).one_pass) return "_one_pass";
+  if (std::get<Plan>(traits.plan).loose.k > 0) return "_loose";
   return traits.split_kv ? "_split" : "";
 }
 
@@ -40,6 +41,8 @@ std::vector<Constant> WarpFamily::constants(const Traits& traits) const {
   const auto& plan = std::get<Plan>(traits.plan);
   std::vector<Constant> all{{"column_warps", plan.column_warps},
                             {"row_patches", plan.row_patches},
+                            {"loose_head_dim", plan.loose.k},
+                            {"loose_v_head_dim", plan.loose.v},
                             Constant::flag("holds_queries", plan.holds_queries),
                             Constant::flag("spreads_copies", plan.spreads_copies),
                             Constant::flag("splits_terms", plan.splits_terms),

@@ -78,7 +78,8 @@ struct AmpereUnit {
   ATTNJIT_INLINE static void pin(Sum& /*sum*/) {}
 
   /// Has the compiler take an address as it is, so that small steps from it become immediates.
-  ATTNJIT_INLINE static const Words<4>* opaque(const Words<4>* address) {
+  template <class Word>
+  ATTNJIT_INLINE static const Word* opaque(const Word* address) {
 #ifdef __CUDA_ARCH__
     asm("" : "+l"(address));
 #endif

@@ -11,6 +11,7 @@ namespace attnjit::device::warp {
 struct SourceRow {
   const void* data;
   bool present;
+  const TensorRef* tensor = nullptr;  ///< LooseCopy needs its strides.
   const void* scales = nullptr;
   bool aligned = true;  ///< Only a row with scales may lack alignment to 16 bytes.
 };
@@ -196,7 +197,7 @@ class KeyBand {
     if constexpr (Traits::scaled_rows) {
       return [locate, locate_scales = rows<u8>(scales, tile), &params](int own, int more) {
         const SourceRow row = locate(own, more);
-        return SourceRow{row.data, row.present, locate_scales(own, more).data,
+        return SourceRow{row.data, row.present, row.tensor, locate_scales(own, more).data,
                          params.scales.aligned};
       };
     } else {
@@ -210,14 +211,14 @@ class KeyBand {
       return [&tensor, page = page_, head = tile.kv_head](int own, int more) {
         const int index = shuffle(page.batch, own + more);
         return SourceRow{tensor.row<Element>(max(index, 0), shuffle(page.row, own + more), head),
-                         index != nowhere};
+                         index != nowhere, &tensor};
       };
     } else {
       return [&tensor, origin = tile.sequence.kv, head = tile.kv_head, first = first_key(),
               end = tile.sequence.kv_len](int own, int more) {
         return SourceRow{tensor.row<Element>(origin.batch, origin.row + first + own, head) +
                              more * tensor.row_stride,
-                         more < end - first - own};
+                         more < end - first - own, &tensor};
       };
     }
   }

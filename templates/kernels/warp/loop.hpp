@@ -9,7 +9,7 @@
 #include "attention/score_pipeline.hpp"
 #include "kernels/chunk_epilogue.hpp"
 #include "kernels/max_scores.hpp"
-#include "kernels/warp/copy.hpp"
+#include "kernels/warp/loose_copy.hpp"
 #include "kernels/warp/products.hpp"
 
 namespace attnjit::device::warp {
@@ -175,8 +175,9 @@ class Loop {
   const ForwardParams& params_;
   Shared& storage_;
   const Tile& tile_;
-  RowCopy<Traits, StoredAs<Traits, Key>, Traits::head_dim, typename Shared::Keys> k_copy_;
-  RowCopy<Traits, StoredAs<Traits, Value>, Traits::v_head_dim, typename Shared::Values> v_copy_;
+  KvCopy<Traits, Key, Traits::head_dim, Traits::loose_head_dim, typename Shared::Keys> k_copy_;
+  KvCopy<Traits, Value, Traits::v_head_dim, Traits::loose_v_head_dim, typename Shared::Values>
+      v_copy_;
   QkProduct<Traits> qk_;
   ScorePipeline<Traits, Scores, WarpLanes> pipeline_;
   Softmax<Scores, headroom, typename Traits::PvUnit::Element> softmax_;
