@@ -192,7 +192,7 @@ def test_dropout_follows_torchs_seed_through_a_checkpoint(launches):
     assert not torch.equal(attend(*inputs), results[0][0])
 
 
-@pytest.mark.parametrize(("dim", "dtype"), [(64, torch.bfloat16), (256, torch.float32)])
+@pytest.mark.parametrize(("dim", "dtype"), [(64, torch.bfloat16), (512, torch.float32)])
 def test_dropout_that_trains_on_torch_stays_there_without_gradients(dim, dtype, launches, reasons):
     """The first pass of a reentrant checkpoint has none, and must drop what the second drops."""
     with attnjit.activate(), torch.no_grad():
@@ -257,7 +257,6 @@ class Subclass(torch.Tensor):
 # By what the log says: a function, and its inputs.
 LEFT = {
     "query.dtype is torch.float64": lambda: (sdpa, qkv(dtype=torch.float64)),
-    "fp32 gradients is 256": lambda: (sdpa, with_leaves(qkv(dim=256, dtype=torch.float32))),
     "fp32 prefill is 512": lambda: (sdpa, qkv(dim=512, dtype=torch.float32)),
     "640": lambda: (sdpa, qkv(dim=640)),
     "sdpa_kernel": lambda: (plain, qkv()),

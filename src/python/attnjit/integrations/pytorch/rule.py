@@ -22,8 +22,7 @@ TOO_SMALL = Error("unsupported", "the call", "small", "torch launches it sooner"
 _FP32_COST = 8  # Of a product, beside one in 16 bits.
 _MEMORY_BOUND_ROWS = 128  # Fewer queries take as long, since they read the same keys.
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
-# In fp32, torch's memory-efficient kernel is the faster from these head dims on.
-_SLOW_FP32_GRADIENTS = 129
+# In fp32, torch's memory-efficient kernel is as fast at some sizes from this head dim on.
 _SLOW_FP32_PREFILL = 257
 _DECODE_ROWS = 16
 _SLOW_DROPOUT = 64  # Up to this head dim, in 16 bits and without a mask.
@@ -119,11 +118,9 @@ def _reason(
         if target in _TORCHS_TARGETS:
             return declined("the GPU", target, "torch has kernels made for it")
         if only_drops and max(dims) <= _SLOW_DROPOUT:
-            return declined("the head dim of dropout without a mask", max(dims), "torch is faster")
-    elif has_backward and max(dims) >= _SLOW_FP32_GRADIENTS:
-        return declined("the head dim of fp32 gradients", max(dims), "torch may be faster")
+            return declined("the head dim of dropout without a mask", max(dims), "it gains little")
     elif is_slow_prefill:
-        return declined("the head dim of fp32 prefill", max(dims), "torch is faster")
+        return declined("the head dim of fp32 prefill", max(dims), "torch may be as fast")
     with _disable_current_modes():  # A tracer must not see these tensors.
         q, v = (torch.empty(1, 128, 1, dim, dtype=dtype, device="meta") for dim in dims)
         return query(q, q, v, target=target, backward=has_backward, refuse_simt=True).refusal
