@@ -84,6 +84,16 @@ class KeyLists {
     return {own.page_size.quotient(found), own.page_size.remainder(found)};
   }
 
+  /// Finds the block that starts at a key, if it has no hole and is one run of rows in a page of
+  /// the first cache. `entry` may be that of any of its keys.
+  ATTNJIT_INLINE Origin locate_run(int key, int entry) const {
+    const Divisor& size = list(key).block_size;
+    if (is_extra(key) || size.remainder(key) + Traits::block_keys > size.value) return {nowhere, 0};
+    const Origin first = locate(key, 1, entry);
+    const Origin last = locate(key + Traits::block_keys - 1, 1, entry);
+    return first.batch == last.batch ? first : Origin{nowhere, 0};
+  }
+
  private:
   ATTNJIT_INLINE static int extra_begin(int first_keys) {
     return round_up(first_keys, Traits::block_keys);

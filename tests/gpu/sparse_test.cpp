@@ -156,18 +156,14 @@ TEST_CASE_METHOD(Sparse, "random key lists in 8 bits") {
 }
 
 TEST_CASE_METHOD(Sparse, "random key lists over caches with scales") {
-  const auto in = [](KvFormat format, Spec spec) {
-    spec.kv_format = format;
-    return spec;
-  };
-  const Kind kind = GENERATE_REF(
-      Kind{in(KvFormat::mla_656, listed({DType::bf16, 576, 512})), 8, 128, true},
-      Kind{in(KvFormat::mla_584, listed({DType::bf16, 512, 512}, {extra, &Spec::sinks})), 8, 70,
-           true},
-      Kind{in(KvFormat::mla_528, listed({DType::bf16, 512, 512}, {extra})), 33, 64, true},
-      Kind{in(KvFormat::token_scales, listed({DType::bf16, 128, 128}, {key_blocks, extra})), 8, 24},
-      Kind{in(KvFormat::nvfp4, listed({DType::fp16, 128, 128}, {extra})), 1, 16});
-  if (!warp_target().has_fp8() || warp_target().has_fnuz()) skip("these formats need OCP's FP8");
+  const Kind kind = GENERATE(
+      Kind{in_format(KvFormat::mla_656, listed({DType::bf16, 576, 512})), 8, 128, true},
+      Kind{in_format(KvFormat::mla_584, listed({DType::bf16, 512, 512}, {extra, &Spec::sinks})), 8,
+           70, true},
+      Kind{in_format(KvFormat::mla_528, listed({DType::bf16, 512, 512}, {extra})), 33, 64, true},
+      Kind{in_format(KvFormat::token_scales, listed({DType::bf16, 128, 128}, {key_blocks, extra})),
+           8, 24},
+      Kind{in_format(KvFormat::nvfp4, listed({DType::fp16, 128, 128}, {extra})), 1, 16});
   check_random(kind, 6);
 }
 

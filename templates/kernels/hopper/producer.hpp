@@ -160,7 +160,8 @@ class BlockLoader {
   }
 
   /// Each block is looked up while the one before it is copied. A warp that loads all three tensors
-  /// lacks the registers for that, and goes through a block in stretches.
+  /// lacks the registers for that, and goes through a block in stretches. A block that a key list
+  /// names whole comes by TMA.
   template <int Bytes>
   ATTNJIT_INLINE void gather(const Tile& tile) {
     constexpr bool looks_ahead = !Storage<Traits>::one_loader;
@@ -180,14 +181,23 @@ class BlockLoader {
         if (looks_ahead) next_rows.look_up(source, next.block * Traits::block_keys);
       }
       if (index < 0) continue;
-      const auto fill = [&](auto& ring, const TensorRef& pool, bool announces) {
+      Origin run{source.nowhere, 0};
+      if constexpr (Traits::key_blocks && looks_ahead && Bytes == 16)
+        run = source.locate_run(step.block * Traits::block_keys, rows.entries[0]);
+      const bool is_run = run.batch != source.nowhere;
+      const auto fill = [&](auto& ring, const TensorRef& pool, const TensorMap& map,
+                            bool announces) {
         ring.push([&](auto& slot, Barrier& ready) {
           if (lane_index() == 0) {
             if (announces) announce(tile, {step, index + 1 < steps ? next : Step{}}, index, steps);
-            ready.arrive();
+            if (is_run) {
+              slot.load_whole(map, {run.row, kv_head, run.batch}, ready);
+            } else {
+              ready.arrive();
+            }
           }
           ATTNJIT_NO_UNROLL
-          for (int top = 0; top < Traits::block_keys; top += stretch) {
+          for (int top = 0; top < Traits::block_keys && !is_run; top += stretch) {
             const int first_key = step.block * Traits::block_keys + top;
             if (!looks_ahead) rows.look_up(source, first_key);
             rows.template start<Bytes>(source, first_key, pool, kv_head, slot, top);
@@ -195,8 +205,8 @@ class BlockLoader {
           ready.arrive_after_copies();
         });
       };
-      if constexpr (Keys) fill(k_, source.k(step.block * Traits::block_keys), true);
-      if constexpr (Values) fill(v_, source.v(step.block * Traits::block_keys), false);
+      if constexpr (Keys) fill(k_, source.k(step.block * Traits::block_keys), maps_.k, true);
+      if constexpr (Values) fill(v_, source.v(step.block * Traits::block_keys), maps_.v, false);
     }
   }
 
