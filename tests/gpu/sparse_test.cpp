@@ -40,7 +40,7 @@ class ListedCases : RandomCases {
     storage.scales_follow_rows = one_in(3);
     if (spec.head_dim == 576 && one_in(2)) storage.q_rope_dim = 64;
 
-    const int block_size = spec.key_blocks ? pick({2, 5, 16, 64, 128}) : 1;
+    const int block_size = spec.key_blocks ? pick({2, 5, 16, 64, 128, 256}) : 1;
     HostLists lists{draw_list(sizes, storage.page_size, block_size, most_keys)};
     if (spec.key_blocks && !one_in(4)) lists.draw_last_keys(between(0, 999));
     if (spec.extra_key_indices) {
@@ -118,14 +118,14 @@ TEST_CASE_METHOD(Sparse, "random key lists with blocks and a second cache", "[fe
 }
 
 TEST_CASE_METHOD(Sparse, "random key lists for GQA") {
-  const Kind kind = GENERATE(
-      Kind{listed({DType::bf16, 128, 128}), 1, 16}, Kind{listed({DType::fp16, 128, 128}), 17, 80},
-      Kind{listed({DType::bf16, 128, 128}, {key_blocks}), 8, 32},
-      Kind{listed({DType::bf16, 192, 128}, {extra, &Spec::max_scores}), 1, 4},
-      Kind{listed({DType::fp16, 256, 256}, {extra, &Spec::softcap, &Spec::sinks}), 12, 20},
-      Kind{listed({DType::fp32, 32, 48}, {key_blocks, extra}), 1, 8},
-      Kind{listed({DType::bf16, 36, 20}), 1, 8});
-  check_random(kind, 8);
+  for (const Kind& kind :
+       {Kind{listed({DType::bf16, 128, 128}), 1, 16}, Kind{listed({DType::fp16, 128, 128}), 17, 80},
+        Kind{listed({DType::bf16, 128, 128}, {key_blocks}), 8, 32},
+        Kind{listed({DType::bf16, 192, 128}, {extra, &Spec::max_scores}), 1, 4},
+        Kind{listed({DType::fp16, 256, 256}, {extra, &Spec::softcap, &Spec::sinks}), 12, 20},
+        Kind{listed({DType::fp32, 32, 48}, {key_blocks, extra}), 1, 8},
+        Kind{listed({DType::bf16, 36, 20}), 1, 8}})
+    check_random(kind, 8);
 }
 
 TEST_CASE_METHOD(Sparse, "random key lists with a second cache at odd head dims") {
@@ -139,32 +139,33 @@ TEST_CASE_METHOD(Sparse, "random key lists with a second cache at odd head dims"
 }
 
 TEST_CASE_METHOD(Sparse, "random key lists for MLA") {
-  const Kind kind = GENERATE(
-      Kind{listed({DType::bf16, 576, 512}), 8, 128, true},
-      Kind{listed({DType::bf16, 512, 512}, {extra, &Spec::sinks}), 8, 128, true},
-      Kind{listed({DType::fp16, 576, 512}, {key_blocks, extra, &Spec::max_scores}), 33, 70, true});
-  check_random(kind, 8);
+  for (const Kind& kind :
+       {Kind{listed({DType::bf16, 576, 512}), 8, 128, true},
+        Kind{listed({DType::bf16, 512, 512}, {extra, &Spec::sinks}), 8, 128, true},
+        Kind{listed({DType::fp16, 576, 512}, {key_blocks, extra, &Spec::max_scores}), 33, 70,
+             true}})
+    check_random(kind, 8);
 }
 
 TEST_CASE_METHOD(Sparse, "random key lists in 8 bits") {
-  const Kind kind =
-      GENERATE(Kind{modes[1].on(listed({DType::bf16, 128, 128}, {key_blocks})), 8, 32},
-               Kind{modes[0].on(listed({DType::bf16, 128, 128}, {extra})), 8, 32},
-               Kind{modes[5].on(listed({DType::bf16, 64, 64})), 1, 8},
-               Kind{modes[1].on(listed({DType::bf16, 576, 512})), 17, 64, true});
-  check_random(kind, 6);
+  for (const Kind& kind : {Kind{modes[1].on(listed({DType::bf16, 128, 128}, {key_blocks})), 8, 32},
+                           Kind{modes[0].on(listed({DType::bf16, 128, 128}, {extra})), 8, 32},
+                           Kind{modes[5].on(listed({DType::bf16, 64, 64})), 1, 8},
+                           Kind{modes[1].on(listed({DType::bf16, 576, 512})), 17, 64, true}})
+    check_random(kind, 6);
 }
 
 TEST_CASE_METHOD(Sparse, "random key lists over caches with scales") {
-  const Kind kind = GENERATE(
-      Kind{in_format(KvFormat::mla_656, listed({DType::bf16, 576, 512})), 8, 128, true},
-      Kind{in_format(KvFormat::mla_584, listed({DType::bf16, 512, 512}, {extra, &Spec::sinks})), 8,
-           70, true},
-      Kind{in_format(KvFormat::mla_528, listed({DType::bf16, 512, 512}, {extra})), 33, 64, true},
-      Kind{in_format(KvFormat::token_scales, listed({DType::bf16, 128, 128}, {key_blocks, extra})),
-           8, 24},
-      Kind{in_format(KvFormat::nvfp4, listed({DType::fp16, 128, 128}, {extra})), 1, 16});
-  check_random(kind, 6);
+  for (const Kind& kind :
+       {Kind{in_format(KvFormat::mla_656, listed({DType::bf16, 576, 512})), 8, 128, true},
+        Kind{in_format(KvFormat::mla_584, listed({DType::bf16, 512, 512}, {extra, &Spec::sinks})),
+             8, 70, true},
+        Kind{in_format(KvFormat::mla_528, listed({DType::bf16, 512, 512}, {extra})), 33, 64, true},
+        Kind{
+            in_format(KvFormat::token_scales, listed({DType::bf16, 128, 128}, {key_blocks, extra})),
+            8, 24},
+        Kind{in_format(KvFormat::nvfp4, listed({DType::fp16, 128, 128}, {extra})), 1, 16}})
+    check_random(kind, 6);
 }
 
 TEST_CASE_METHOD(Sparse, "a prefill of many tokens takes its lists in turn", "[hardware]") {
