@@ -104,7 +104,7 @@ class KeyLists {
   }
 
   ATTNJIT_INLINE const KeyListParams& list(int key) const {
-    return params_.key_lists.of[is_extra(key) ? 1 : 0];
+    return is_extra(key) ? params_.key_lists.of[1] : params_.key_lists.of[0];
   }
 
   /// Counted within the key's own list.

@@ -66,6 +66,7 @@ TEST_CASE("the entry that an error prints reads back as its spec") {
     // Training takes neither 8 bits nor pages.
     if (flag.member == &Spec::dropout)
       spec = {DType::fp16, 64, 64, MaskKind::window, Layout::ragged};
+    if (flag.name.find("key_") != std::string_view::npos) continue;
     spec.*flag.member = true;
     spec.block_mask = spec.block_mask && !spec.has_element_mask();
     CHECK(parse(with_entry(config_entry(spec))).specs == std::vector{spec});
@@ -75,6 +76,13 @@ TEST_CASE("the entry that an error prints reads back as its spec") {
   spec.mods.mask += R"(// "Quotes", a \ and /* comments */ stay.)";
   spec.mods.add_input("", {"UpperCase", DType::boolean, 4});
   CHECK(parse(with_entry(config_entry(spec))).specs == std::vector{spec});
+
+  // Sparse attention takes few of the others.
+  spec = {DType::bf16, 512, 512};
+  spec.key_indices = spec.key_blocks = spec.extra_key_indices = spec.sinks = true;
+  CHECK(parse(with_entry(config_entry(spec))).specs == std::vector{spec});
+  spec.mask = MaskKind::causal;
+  CHECK(error_of([&] { parse(with_entry(config_entry(spec))); }).field().ends_with("/mask"));
 }
 
 TEST_CASE("a mod's inputs are read as people write them, or refused by their place") {

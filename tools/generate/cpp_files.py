@@ -64,8 +64,8 @@ def spec_flags() -> str:
     def entry(flag: SpecFlag) -> str:
         is_returned = any(r.sets == flag and Role.RETURNED in r.roles for r in table.FORWARD.rows)
         suits_lists = any(row.sets == flag for row in table.WITH_KEY_INDICES)
-        booleans = f"{is_returned}, {suits_lists}".lower()
-        return f'{{"{flag.key}", &Spec::{_member(flag)}, {booleans}}},'
+        booleans = f", {is_returned}, true".lower() if suits_lists else ", true" * is_returned
+        return f'{{"{flag.key}", &Spec::{_member(flag)}{booleans}}},'
 
     return _file(*map(entry, all_spec_flags()))
 
