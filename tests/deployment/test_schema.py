@@ -52,7 +52,13 @@ NEED_ANOTHER_KEY = [
     ("v_dtype", "int8"),
     *(
         (key, value)
-        for key in ("block_descales", "key_indices", "key_blocks", "extra_key_indices")
+        for key in (
+            "block_descales",
+            "fast_softmax",
+            "key_indices",
+            "key_blocks",
+            "extra_key_indices",
+        )
         for value in (True, [True, False])
     ),
     ("score_mod_derivative", "return 1;"),
