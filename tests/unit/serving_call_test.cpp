@@ -124,7 +124,7 @@ TEST_CASE("a mask is evaluated once if heads share it, and the workspace has roo
   CHECK_FALSE(evaluates(args));
   args.mods.mask = "return key > query;";
   CHECK(evaluates(args));
-  args.workspace = shaped(DType::uint8, {2 << 20});
+  args.workspace = {const_cast<char*>(at_gigabyte(9)), 2 << 20};
   CHECK_FALSE(evaluates(args));
 }
 
