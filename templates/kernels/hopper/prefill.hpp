@@ -22,8 +22,10 @@ class PrefillLoop {
   /// P may grow to 2^headroom. bf16 has the range for more, but the sums in O need some of it too.
   static constexpr int range = is_same<PvOperand, fp16> ? 15 : 48;
   static constexpr int headroom = true_max ? 0 : range;
-  /// The rarer masks need the registers that speculation takes.
-  static constexpr bool speculates = !Traits::leading_keys && !Traits::tree;
+  /// The rarer masks need the registers that speculation takes, as does a block mask beside these.
+  static constexpr bool speculates =
+      !Traits::leading_keys && !Traits::tree &&
+      !(Traits::sparse && (Traits::batch_invariant || Traits::biased));
   using Speculative = SpeculativeSoftmax<Scores, headroom, PvOperand, speculates>;
 
  public:

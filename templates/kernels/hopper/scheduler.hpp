@@ -42,9 +42,10 @@ ATTNJIT_INLINE void count_idle_steps(const ForwardParams& params, Tile& tile) {
 }
 
 /// Under a block mask the tile's steps are counted once it is in its slot, which spares registers.
+/// A batch-invariant kernel holds the tile in any case, for its next chunk, and counts on that.
 template <class Traits, class Ring>
 ATTNJIT_INLINE void push_tile(const ForwardParams& params, Ring& tiles, const Tile& tile) {
-  if constexpr (Traits::sparse) {
+  if constexpr (Traits::sparse && !Traits::batch_invariant) {
     Tile& slot = tiles.wait_for_room();
     if (lane_index() == 0) slot = tile;
     sync_warp();
@@ -66,6 +67,8 @@ ATTNJIT_INLINE void queue_all(const ForwardParams& params, Storage<Traits>& stor
   ATTNJIT_NO_UNROLL
   for (int round = 0;; ++round) {
     Tile tile = next(round);
+    if constexpr (Traits::sparse && Traits::batch_invariant)
+      tile.sparse_steps = BlockIterator<Traits, WarpLanes>(params, tile).count();
     if constexpr (Traits::skips_blocks) count_idle_steps<Traits>(params, tile);
     push_tile<Traits>(params, tiles, tile);
     if (tile.is_end()) return;
