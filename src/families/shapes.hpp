@@ -15,6 +15,7 @@ enum class ShapeClass : std::uint8_t {
   narrow,         ///< Each query sees few keys, or a block mask has small cells.
   split_kv,       ///< There are too few queries to fill the GPU, so the keys are split.
   few_rows,       ///< The keys are split, and a GQA group's queries fit `few_rows` rows.
+  some_rows,      ///< As `few_rows`, for twice as many.
   paired_heads,   ///< As `few_rows`, for the groups of two KV heads that share a cache line.
   widened,        ///< So many queries see each 8-bit key that K and V are widened first.
   widened_large,  ///< The call is both `widened` and `large`.
@@ -28,7 +29,7 @@ inline constexpr std::array all_shapes{
     ShapeClass::split_kv,     ShapeClass::few_rows,      ShapeClass::paired_heads,
     ShapeClass::widened,      ShapeClass::widened_large, ShapeClass::staged_bias,
     ShapeClass::staged_large, ShapeClass::tall,          ShapeClass::tall_split,
-    ShapeClass::transposed,   ShapeClass::invariant};
+    ShapeClass::transposed,   ShapeClass::some_rows,     ShapeClass::invariant};
 
 inline constexpr int few_rows = 16;
 
@@ -37,12 +38,12 @@ constexpr bool has_few_rows(ShapeClass shape) {
 }
 
 constexpr bool splits_kv(ShapeClass shape) {
-  return shape == ShapeClass::split_kv || has_few_rows(shape);
+  return shape == ShapeClass::split_kv || shape == ShapeClass::some_rows || has_few_rows(shape);
 }
 
 /// With key lists a tile has one query, so all calls are shaped as decode.
 constexpr bool may_have_shape(const Spec& spec, ShapeClass shape) {
-  return !spec.key_indices || shape == ShapeClass::split_kv || shape == ShapeClass::few_rows;
+  return !spec.key_indices || (splits_kv(shape) && shape != ShapeClass::paired_heads);
 }
 
 constexpr bool is_widened(ShapeClass shape) {
@@ -54,8 +55,8 @@ inline constexpr std::string_view split_kv_reason =
 
 // The rules that the families with split-KV share.
 
-/// The `large`, `widened`, `transposed`, `paired_heads` and `staged` classes are left for the
-/// family to find.
+/// The `large`, `widened`, `transposed`, `some_rows`, `paired_heads` and `staged` classes are left
+/// for the family to find.
 ShapeClass classify_shape(const Call& call);
 
 /// The most queries of a sequence in the class `split_kv` or `few_rows`, for a GQA group this

@@ -35,12 +35,6 @@ class OutputWriter {
     write_rows(o, store);
   }
 
- protected:
-  ATTNJIT_INLINE Row row(int r) const { return lane_row<Layout>(params_, tile_, r); }
-  ATTNJIT_INLINE bool is_partial() const {
-    return Traits::writes_partials && tile_.split.parts > 0;
-  }
-
   /// A row that sees no key has a factor of 0, and becomes 0 even where hidden V rows hold NaN.
   ATTNJIT_INLINE static void scale(Fragment<Layout>& o, const float (&factors)[rows]) {
     ATTNJIT_UNROLL
@@ -49,6 +43,12 @@ class OutputWriter {
       if (Layout::any(blind)) o.for_row(r, [&](float& x, int) { x = blind ? 0 : x; });
     }
     o.scale_rows(factors);
+  }
+
+ protected:
+  ATTNJIT_INLINE Row row(int r) const { return lane_row<Layout>(params_, tile_, r); }
+  ATTNJIT_INLINE bool is_partial() const {
+    return Traits::writes_partials && tile_.split.parts > 0;
   }
 
   template <class Store>

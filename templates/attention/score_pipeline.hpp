@@ -84,6 +84,12 @@ class ScorePipeline {
     return left;
   }
 
+  /// This form is for a loop that hides scores by itself.
+  ATTNJIT_INLINE void modify(const Tile& tile, int block, Fragment<Layout>& s) const {
+    descale_.apply(s);
+    function_.apply(tile, block, s, [&] { function_.add_bias(tile, block, s); });
+  }
+
   /// Sets the dropped elements of P to 0. The epilogue scales the others up.
   ATTNJIT_INLINE void drop_out(const Tile& tile, int block, Fragment<Layout>& p) const {
     dropout_.apply(tile, block, p, [](float) { return 0.F; });

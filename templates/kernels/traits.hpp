@@ -85,8 +85,8 @@ concept KernelTraits = requires {
 
 /// A wgmma wrapper has the `columns` of its result, and add() and maybe assign() to start it. All
 /// loops but sliced-K have `Traits::QkWgmma` for Q K^T and `Traits::PvWgmma` for P V. For a wide
-/// head there is also `Traits::FollowerPvWgmma`, for the follower's columns of O. For MLA there is
-/// `Traits::SpilledQkWgmma`, for the steps of Q that are not in registers.
+/// head there is also `Traits::FollowerPvWgmma`, for the follower's columns of O. For MLA's 64 rows
+/// there is `Traits::SpilledQkWgmma`, for the steps of Q that are not in registers.
 template <class Traits>
 concept HopperForwardTraits = KernelTraits<Traits> && requires {
   typename Traits::QkOperand;  // The dtype in which Q and K are multiplied.

@@ -57,7 +57,7 @@ inline Compiled check_compiles_cleanly(const Traits& traits) {
   }
   CHECK_FALSE(compiled.serialised);
   if (is_hopper_forward(traits)) {
-    const char* product = hopper_plan(traits).sliced_k ? "mma.sync" : "wgmma.mma_async";
+    const char* product = traits.tile_rows < 64 ? "mma.sync" : "wgmma.mma_async";
     CHECK(compiled.assembly.find(product) != std::string::npos);
     CHECK(compiled.assembly.find("cp.async.bulk.tensor") != std::string::npos);
   }

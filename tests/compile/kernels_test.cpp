@@ -240,7 +240,7 @@ TEST_CASE("each of those compiles cleanly in every loop", "[.full]") {
                     modes[0].on({DType::bf16, 128, 128, MaskKind::causal}),
                     modes[1].on({DType::bf16, 128, 128, MaskKind::causal, Layout::paged})}) {
     spec.bidirectional_ranges = feature == 0;
-    spec.float_descales = feature == 1 && spec.head_dim != 576;  // MLA then spills two registers.
+    spec.float_descales = feature == 1 && spec.head_dim != 576;  // MLA then spills.
     if (feature == 2) spec.set_out_dtype(DType::fp32);
     check_hopper(spec);
   }

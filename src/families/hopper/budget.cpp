@@ -25,6 +25,7 @@ int slice_exchange_bytes(const Spec& spec, const ForwardPlan& plan) {
 
 int tile_rows(const ForwardPlan& plan) {
   if (plan.sliced_k) return few_rows;
+  if (plan.mla) return plan.mla_rows;
   return (plan.wide_head ? 1 : plan.warpgroups) * warpgroup_rows;
 }
 
@@ -72,6 +73,7 @@ Operands Operands::of(const Spec& spec, const ForwardPlan& plan) {
 
 /// The warpgroups divide what the CTA starts with: 3 x 168, 4 x 128 or 5 x 96 registers a thread.
 Registers Registers::of(const Demands& demands, const ForwardPlan& plan) {
+  if (plan.mla && plan.mla_rows < warpgroup_rows) return {.consumer = 232, .follower = 136};
   if (plan.mla) return {.consumer = 184, .follower = 160};
   const bool lean_producer = has_plain_schedule(demands);
   if (plan.converter_warpgroup) {
@@ -138,6 +140,13 @@ bool can_pair_heads(const Spec& spec, const Demands& demands) {
   return spec.head_dim == 64 && spec.v_head_dim == 64 && is_quantised(spec.k_dtype()) &&
          is_quantised(spec.v_dtype()) && !demands.block_list && !demands.key_lists &&
          !spec.block_descales && spec.kv_format != KvFormat::nvfp4;
+}
+
+bool suits_mla_loop(const Spec& spec, const Demands& demands) {
+  // Q takes nearly all of one warpgroup's registers, which leaves none for features.
+  return (spec.head_dim == 576 || spec.head_dim == 512) && spec.v_head_dim == 512 &&
+         (is_float(spec.k_dtype()) || spec.row_format().is_mla()) && demands.one_band &&
+         !demands.holds_state && !demands.random_bits;
 }
 
 bool can_stage_bias(const Spec& spec) {

@@ -54,6 +54,9 @@ bool can_widen_first(const Spec& spec, const Demands& demands);
 /// Whether decode has a kernel that reads two neighbouring KV heads as one row of 128 bytes.
 bool can_pair_heads(const Spec& spec, const Demands& demands);
 
+/// Whether the MLA loop takes the calls whose V lies in K.
+bool suits_mla_loop(const Spec& spec, const Demands& demands);
+
 /// Whether prefill has a kernel that reads the bias from shared memory.
 bool can_stage_bias(const Spec& spec);
 

@@ -105,6 +105,9 @@ ShapeClass HopperFamily::classify(const Call& call) const {
   if (shape == ShapeClass::few_rows && can_pair_heads(call.spec, demands) &&
       suits_paired_heads(call))
     return ShapeClass::paired_heads;
+  if (shape == ShapeClass::split_kv && call.batch.max_q <= 2 * few_rows / call.group() &&
+      call.has_values_in_keys() && suits_mla_loop(call.spec, demands))
+    return ShapeClass::some_rows;
   if (shape != ShapeClass::plain) return shape;
   if (can_stage_bias(call.spec) && suits_tma(call.score.bias))
     return suits_three_warpgroups(call) ? ShapeClass::staged_large : ShapeClass::staged_bias;

@@ -28,6 +28,7 @@ struct ForwardPlan {
   int raw_stages = 0;      ///< Blocks of 8-bit K and V that can wait to be converted.
   bool converter_warpgroup = false;  ///< A warpgroup converts them, not two warps of the producer.
   bool mla = false;               ///< One warpgroup makes P from a Q in registers, and two hold O.
+  int mla_rows = 0;               ///< The rows of that loop's tiles: 16, 32 or 64.
   bool widened_first = false;     ///< An earlier kernel has widened an 8-bit K and V to Q's dtype.
   bool transposed_first = false;  ///< One has transposed an FP8 V, for the loop of long prefill.
   bool paired_heads = false;      ///< A sliced-K tile has two KV heads, which are loaded as one.

@@ -33,21 +33,21 @@ Rule wide_head_rule(const Spec& spec, const Demands& demands, ShapeClass shape,
           "two warpgroups divide the output's columns, which are too many for one"};
 }
 
-/// Q takes nearly all of one warpgroup's registers, which leaves none for features.
-bool suits_mla_loop(const Spec& spec, const Demands& demands) {
-  return spec.head_dim == 576 && spec.v_head_dim == 512 && is_float(spec.k_dtype()) &&
-         demands.one_band && !demands.holds_state && !demands.random_bits && !demands.key_lists;
-}
-
-/// It serves every shape, since a tile has only 64 rows in any case.
-Rule mla_rule() {
+/// It serves every shape, since a tile has at most 64 rows in any case. Tiles of 32 lose 2% where
+/// TMA can bring the blocks.
+Rule mla_rule(const Spec& spec, ShapeClass shape) {
+  int rows = 4 * few_rows;
+  if (shape == ShapeClass::some_rows && (spec.key_indices || spec.has_scaled_rows()))
+    rows = 2 * few_rows;
+  if (has_few_rows(shape)) rows = few_rows;
   return {{.warpgroups = 2,
            .block_keys = 64,
            .kv_stages = 3,
            .split_kv = true,
            .wide_head = true,
            .values_in_keys = true,
-           .mla = true},
+           .mla = true,
+           .mla_rows = rows},
           "one warpgroup holds Q in registers and makes P, and two divide the output's columns"};
 }
 
@@ -266,9 +266,9 @@ Pick HopperFamily::forward(const Spec& given, Platform platform, ShapeClass shap
                            bool values_in_keys) const {
   const bool invariant = shape == ShapeClass::invariant;
   const bool mla = values_in_keys && !invariant && suits_mla_loop(given, Demands::of(given));
-  const Spec spec = invariant || mla ? planned_spec(given) : given;
+  const Spec spec = invariant || (mla && !given.key_indices) ? planned_spec(given) : given;
   const Demands demands = Demands::of(spec);
-  const Rule rule = mla ? mla_rule() : choose_rule(spec, demands, shape, values_in_keys);
+  const Rule rule = mla ? mla_rule(spec, shape) : choose_rule(spec, demands, shape, values_in_keys);
   Pick pick{forward_traits(spec, demands, platform.target, rule.plan), rule.reason};
   pick.traits.batch_invariant = invariant;
   return pick;

@@ -51,14 +51,14 @@ std::string forward_products(const Traits& traits, const ForwardPlan& plan) {
   const DType p = operands.pv;
   std::string members = fmt::format("  using QkOperand = {};\n  using PvOperand = {};\n",
                                     dtype_names.of(qk), dtype_names.of(p));
-  if (plan.mla) {
+  if (plan.mla && traits.tile_rows == 64) {
     const int keys = traits.block_keys;
     const int columns = traits.tile_columns;
     return members + wgmma_struct("QkWgmma", {qk, qk, keys, keys, true}) +
            wgmma_struct("SpilledQkWgmma", {qk, qk, keys, keys, false}) +
            wgmma_struct("PvWgmma", {p, p, columns, columns, false, true});
   }
-  if (plan.sliced_k) return members;
+  if (plan.mla || plan.sliced_k) return members;
   const DType v = is_fp8(p) ? traits.spec.v_dtype() : p;
   if (plan.transposed_first) {
     const bool holds_q = traits.spec.v_head_dim <= 128;

@@ -20,6 +20,12 @@ ATTNJIT_INLINE uint2 load_half_piece(u32 address) {
   return x;
 }
 
+ATTNJIT_INLINE u32 load_word(u32 address) {
+  u32 x = 0;
+  asm volatile("ld.shared.u32 %0, [%1];" : "=r"(x) : "r"(address) : "memory");
+  return x;
+}
+
 ATTNJIT_INLINE void store_piece(u32 address, const uint4& x) {
   asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(x.x), "r"(x.y),
                "r"(x.z), "r"(x.w)
@@ -50,6 +56,11 @@ ATTNJIT_INLINE void gather_piece(u32 address, u64 from, bool reads) {
 
 ATTNJIT_INLINE void store_word(u32 address, u32 x) {
   asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(x) : "memory");
+}
+
+/// Into the L2 cache.
+ATTNJIT_INLINE void prefetch_sector(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 ATTNJIT_INLINE void clear_byte(u32 address) {

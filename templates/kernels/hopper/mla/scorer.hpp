@@ -1,9 +1,9 @@
-// The warpgroup of the MLA loop that makes P. It holds Q in registers, since reading Q again for
-// each block would take more of shared memory's time than the products take of the tensor cores'.
+// The warpgroup of the MLA loop that makes P. It also schedules the tiles.
 #pragma once
 
 #include "attention/score_pipeline.hpp"
-#include "kernels/hopper/mla/storage.hpp"
+#include "kernels/hopper/mla/narrow_products.hpp"
+#include "kernels/hopper/mla/wide_products.hpp"
 #include "kernels/hopper/scheduler.hpp"
 #include "kernels/hopper/scorer.hpp"
 
@@ -13,8 +13,8 @@ template <class Traits>
 class Scorer {
   using Shared = Storage<Traits>;
   using Element = typename Traits::Element;
-  using Scores = WgmmaLayout<Traits::block_keys>;
-  static constexpr int held_steps = Shared::qk_steps - Shared::spilled_steps;
+  using Qk = Choose<is_narrow<Traits>, NarrowQk<Traits>, WideQk<Traits>>;
+  using Scores = typename Qk::Layout;
 
  public:
   ATTNJIT_INLINE Scorer(const ForwardParams& params, Shared& storage, int warp)
@@ -25,6 +25,7 @@ class Scorer {
         factors_(storage.factors()),
         pipeline_(params),
         softmax_(params.score.scale_log2),
+        qk_(storage, warp),
         warp_(warp) {}
 
   ATTNJIT_INLINE void run() {
@@ -38,52 +39,59 @@ class Scorer {
     const int steps = uniform(tile.blocks.count);
     const int last = uniform(tile.blocks.last);
     softmax_.reset();
-    pipeline_.enter(tile, {warp_ * Scores::warp_rows, (warp_ + 1) * Scores::warp_rows}, softmax_);
+    pipeline_.enter(tile, {qk_.first_row(), qk_.first_row() + Scores::warp_rows}, softmax_);
     hold_q();
-    clear_rows_from(uniform(tile.sequence.kv_len) - last * Traits::block_keys);
+    if constexpr (!Traits::key_indices && !Traits::scaled_rows)
+      clear_rows_from(uniform(tile.sequence.kv_len) - last * Traits::block_keys);
     ATTNJIT_NO_UNROLL
     for (int index = 0; index < steps; ++index) {
       // The loads run a ring ahead. Here the registers of S are free for the schedule.
       if (warp_ == 0 && index == max(steps - Shared::stages, 0)) queue_next();
       Fragment<Scores> s;
-      start_qk(s);  // S = Q K^T
-      // P V starts only behind this product, and so runs under this block's softmax.
-      if (index > 0) release_factors();
-      wgmma_wait<0>(s.values);
-      pipeline_.modify_and_mask(tile, {last - index, Step::full}, s);
+      const auto& k = ring_.wait().k;
+      if constexpr (!is_narrow<Traits> && !Traits::scaled_rows)
+        fence_gathered_rows<Traits>(params_);
+      qk_.start(s, k);  // S = Q K^T
+      if (defers_pv<Traits> && index > 0) release_factors();
+      qk_.finish(s);
+      modify_and_mask(tile, last - index, s);
       const Rescale<2> rescale = softmax_.step(s, index == 0);  // S becomes P
       write_factors([&](int r) { return rescale.needed ? rescale.factor[r] : 1; });
       write_p(s);
+      if constexpr (!defers_pv<Traits>) release_factors();
     }
-    release_factors();
+    if constexpr (defers_pv<Traits>) release_factors();
     finish(tile);
   }
 
   ATTNJIT_INLINE void queue(typename Shared::TileCursor tiles, int number) const {
-    push_tile(tiles, planned_piece<Traits, WarpLanes>(params_, number));
+    if constexpr (Traits::key_indices) {
+      if (lane_index() == 0) storage_.last_number = number;
+      push_tile<Traits>(params_, tiles, even_piece<Traits>(params_, number));
+    } else {
+      push_tile<Traits>(params_, tiles, planned_piece<Traits, WarpLanes>(params_, number));
+    }
   }
 
   ATTNJIT_INLINE void queue_next() const {
     auto next = tiles_;
     next.advance();
-    queue(next, draw_number(params_.schedule.counter));
+    queue(next, Traits::key_indices ? uniform(storage_.last_number) + cta_count()
+                                    : draw_number(params_.schedule.counter));
   }
 
-  /// Takes Q out of the ring, with the sign of the scale.
+  /// Takes Q out of the ring, with the sign of the scale unless K's descale has that.
   ATTNJIT_INLINE void hold_q() {
-    const auto& q = ring_.wait();
-    const u32 first = q.piece(warp_ * Scores::warp_rows + lane_index() % 16, lane_index() / 16);
+    const auto& q = ring_.wait().k;
+    const u32 first = q.piece(qk_.first_row() + lane_index() % 16, lane_index() / 16);
     const u32 signs = pack<Element>(params_.score.sign, params_.score.sign);
-    const auto with_sign = [&](u32 pair) { return multiply_pairs<Element>(pair, signs); };
+    const auto with_sign = [&](u32 pair) {
+      return Traits::scaled_rows ? pair : multiply_pairs<Element>(pair, signs);
+    };
     ATTNJIT_UNROLL
     for (int i = Shared::qk_steps - 1; i >= 0; --i) {
-      uint4 m = load_matrices<false>(q.stepped(first, i / 4, 0, i % 4 * 2));
-      m = {with_sign(m.x), with_sign(m.y), with_sign(m.z), with_sign(m.w)};
-      if (i >= held_steps) {
-        storage_.spilled_q.store(i - held_steps, warp_, m);
-      } else {
-        q_[i][0] = m.x, q_[i][1] = m.y, q_[i][2] = m.z, q_[i][3] = m.w;
-      }
+      const uint4 m = load_matrices<false>(q.stepped(first, i / 4, 0, i % 4 * 2));
+      qk_.hold(i, {with_sign(m.x), with_sign(m.y), with_sign(m.z), with_sign(m.w)});
     }
     fence_async_proxy();
     sync_warpgroup(0);
@@ -93,37 +101,38 @@ class Scorer {
   /// Rows of V past a sequence's end may hold NaN, which a P of 0 would not cancel.
   ATTNJIT_INLINE void clear_rows_from(int row) {
     if (row >= Traits::block_keys) return;
-    ring_.wait().clear_rows(row, thread_index(), warpgroup_threads);
+    ring_.wait().k.clear_rows(row, thread_index(), warpgroup_threads);
     sync_warpgroup(0);
   }
 
-  ATTNJIT_INLINE void start_qk(Fragment<Scores>& s) {
-    const auto& k = ring_.wait();
-    fence_gathered_rows<Traits>(params_);
-    const auto keys = [&](int step) {
-      return [&k, step](int /*key*/) { return k.column_operand(step); };
-    };
-    wgmma_begin();
-    Traits::SpilledQkWgmma::assign(s.values, storage_.spilled_q.operand(0), keys(held_steps));
+  /// The loaders have found the holes of key lists, beside which there is no other mask.
+  ATTNJIT_INLINE void modify_and_mask(const Tile& tile, int block, Fragment<Scores>& s) const {
+    if constexpr (!Traits::key_indices)
+      return pipeline_.modify_and_mask(tile, {block, Step::full}, s);
+    const u64 holes = storage_.holes[ring_.stage()].all;
+    pipeline_.modify(tile, block, s);
+    if (holes == 0) return;
+    const u64 own = holes >> Scores::first_column();
     ATTNJIT_UNROLL
-    for (int i = 1; i < Shared::spilled_steps; ++i)
-      Traits::SpilledQkWgmma::add(s.values, storage_.spilled_q.operand(i), keys(held_steps + i));
-    ATTNJIT_UNROLL
-    for (int i = 0; i < held_steps; ++i) Traits::QkWgmma::add(s.values, q_[i], keys(i));
-    wgmma_commit();
+    for (int r = 0; r < Scores::rows; ++r) {
+      s.for_row(r, [&](float& score, int j) {
+        if ((own >> Scores::column(j) & 1) != 0) score = -infinity;
+      });
+    }
   }
 
   ATTNJIT_INLINE void write_p(const Fragment<Scores>& s) {
-    u32 p[Traits::block_keys / 16][4];
+    constexpr int steps = Scores::slots / 4;
+    u32 p[steps][4];
     Scores::template to_operand<Element>(s.values, p);
-    const auto& slot = ring_.front();
-    const u32 first = slot.piece(warp_ * Scores::warp_rows + lane_index() % 16, lane_index() / 16);
-    sync_warpgroup(0);  // Each warp's product has read the columns that P replaces.
+    const auto& to = ring_.front().pv.p;
+    const u32 first = to.piece(qk_.first_row() + lane_index() % 16,
+                               Scores::first_column() / 8 + lane_index() / 16);
+    // Each warp's product must have read the columns that P replaces.
+    if constexpr (Traits::head_dim > Traits::v_head_dim) sync_warpgroup(0);
     ATTNJIT_UNROLL
-    for (int i = 0; i < Traits::block_keys / 16; ++i) {
-      store_matrices(slot.stepped(first, Shared::p_chunk, 0, 2 * i),
-                     {p[i][0], p[i][1], p[i][2], p[i][3]});
-    }
+    for (int i = 0; i < steps; ++i)
+      store_matrices(to.stepped(first, 0, 0, 2 * i), {p[i][0], p[i][1], p[i][2], p[i][3]});
     fence_async_proxy();
     ring_.advance();
   }
@@ -161,8 +170,8 @@ class Scorer {
   typename Shared::FactorCursor factors_;
   ScorePipeline<Traits, Scores, WarpLanes> pipeline_;
   Softmax<Scores, 8, Element> softmax_;
+  Qk qk_;
   int warp_;
-  u32 q_[held_steps][4];
 };
 
 }  // namespace attnjit::device::hopper::mla
