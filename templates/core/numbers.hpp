@@ -59,7 +59,7 @@ inline constexpr float largest_code<int8> = 127;
 template <int Fraction, int LeastExponent>
 ATTNJIT_INLINE u32 nearest_magnitude(float x, u32 most) {
   constexpr int dropped = 23 - Fraction;
-  constexpr u32 least_normal = (127U + LeastExponent) << 23;
+  constexpr u32 least_normal = (127 + LeastExponent) << 23;
   const u32 magnitude = __builtin_bit_cast(u32, x) & 0x7fffffff;
   if (magnitude < least_normal) {
     // Floats near this one are spaced as the subnormals are, so the addition rounds.
