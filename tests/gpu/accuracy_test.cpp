@@ -358,7 +358,7 @@ TEST_CASE_METHOD(Random, "random element and block masks match at head dims 576 
 
 TEST_CASE_METHOD(Random, "random packed masks, and mods that all heads share, match") {
   const int kind = GENERATE(range(0, 5));
-  const int dim = std::array{64, 128, 64, 128, 256}.at(kind);
+  const int dim = std::array{64, 64, 128, 128, 256}.at(kind);
   Spec spec{DType::bf16, dim, dim, static_cast<MaskKind>(kind % 3), static_cast<Layout>(kind / 2)};
   spec.packed_mask = kind % 3 == 0;
   if (kind > 0) add_shared_mask_mod(spec);
