@@ -31,9 +31,10 @@ struct Storage {
   using Element = typename Traits::Element;
   static constexpr int stages = Traits::kv_stages;
   static constexpr int qk_steps = Traits::head_dim / 16;
-  /// The scorer's registers hold all of a wide tile's Q but these steps. Descales take some more
-  /// registers, but there is no room for more than five steps.
-  static constexpr int spilled_steps = Traits::float_descales ? 5 : qk_steps - 31;
+  /// The scorer's registers hold all of a wide tile's Q but these steps. Descales and a second
+  /// cache take some more registers, but there is no room for more than five steps.
+  static constexpr int spilled_steps =
+      Traits::float_descales ? 5 : min(qk_steps - (Traits::extra_key_indices ? 30 : 31), 5);
   static_assert(Traits::block_keys == 64 && Traits::head_dim <= Traits::v_head_dim + 64);
 
   using KTile = SharedTile<Element, 64, Traits::head_dim>;
