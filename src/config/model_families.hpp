@@ -85,6 +85,7 @@ inline constexpr auto model_families = std::to_array<ModelFamily>({
     {.type = "flint",              .quirk = Quirk::some_sinks},
     {.type = "granite_swa",        .quirk = Quirk::sinks},
     {.type = "granitemoe_swa",     .quirk = Quirk::sinks},
+    {.type = "hy_v4",              .quirk = Quirk::sinks},
     {.type = "inkling_text",       .quirk = Quirk::bias},
     {.type = "inkling2_text",      .quirk = Quirk::mixes_residuals},
     {.type = "inkling2_loop_text", .quirk = Quirk::mixes_residuals},

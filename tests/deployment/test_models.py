@@ -384,6 +384,7 @@ def test_what_does_not_fit_is_refused_by_name(derive, flags, config, field):
         ("deepseek_v32", "vllm", [(576, ())]),
         ("deepseek_v32", "transformers", [(192, ())]),
         ("deepseek_v4", "sglang", [(512, ("sinks",)), (512, ("sinks", "extra_key_indices"))]),
+        ("hy_v4", "vllm", [(576, ("sinks",))]),
         ("minimax_m3_vl_text", "vllm", [(128, ("key_blocks",))]),
     ],
 )
@@ -399,6 +400,11 @@ def test_a_model_with_an_indexer_covers_sparse_attention(
         if "key_indices" in entry
     ]
     assert sorted(found) == wanted
+
+
+def test_the_older_name_of_a_sparse_layer_is_known(derive):
+    config = {"model_type": "llama", "index_topk": 64, "layer_types": ["deepseek_sparse_attention"]}
+    assert any("key_indices" in entry for entry in derive("--dtype", "bf16", config=config)[0])
 
 
 def test_a_host_that_only_serves_needs_no_model_file(cli, start, cache, tmp_path):
