@@ -19,7 +19,7 @@ DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
 
 def entry_of(call):
     """The attention entry that a call needs, with only the keys that differ from their defaults."""
-    q, v, bias = call["q"], call["v"], call["bias"]
+    q, v, bias = call["q"], call["v"], call.get("bias")
     has_window = call.get("window_size", (-1, -1)) != (-1, -1) or call.get("attention_chunk")
     has_lengths = "cu_seqlens_q" in call or isinstance(call.get("offset"), torch.Tensor)
     entry = {
@@ -34,7 +34,8 @@ def entry_of(call):
         "bias": bias is not None and DTYPES[bias.dtype],
         "mask_mod": call.get("mask_mod"),
         "mod_inputs": "mod_inputs" in call and ["int32[:,:] document"],
-        "dropout": call["dropout_p"] > 0,
+        "dropout": call.get("dropout_p", 0) > 0,
+        "key_indices": "key_indices" in call,
         "backward": q.requires_grad and torch.is_grad_enabled(),
     }
     return {key: value for key, value in entry.items() if value}
@@ -47,7 +48,7 @@ def calls(monkeypatch):
     def attend(call):
         made.append(entry_of(call))
         out = call["q"].new_zeros(*call["q"].shape[:-1], call["v"].shape[-1])
-        return (out, out[..., 0].transpose(-1, -2).float()) if call["return_lse"] else out
+        return (out, out[..., 0].transpose(-1, -2).float()) if call.get("return_lse") else out
 
     monkeypatch.setattr(model_attention, "attend", attend)
     return made
@@ -65,7 +66,7 @@ def uncovered(cli, tmp_path, calls):
 
 
 @pytest.mark.parametrize(
-    "family", ["gemma2", "gpt_oss", "deepseek_v3", "gemma4_text", "llama4_text"]
+    "family", ["gemma2", "gpt_oss", "deepseek_v3", "deepseek_v32", "gemma4_text", "llama4_text"]
 )
 def test_padding_caches_documents_and_training_are_covered(family, calls, uncovered):
     model, batch = tiny(family, "attnjit", attention_dropout=0.1).half(), left_padded()

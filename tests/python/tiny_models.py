@@ -33,6 +33,17 @@ _SETTINGS = {
     | {"sliding_window": 12, "attn_logit_softcapping": 3.0, "query_pre_attn_scalar": 25},
     "gpt_oss": _GROUPED | {"sliding_window": 12, "num_local_experts": 2, "num_experts_per_tok": 2},
     "deepseek_v3": {"num_key_value_heads": 4, "q_lora_rank": 128, "kv_lora_rank": 128},
+    "deepseek_v32": {
+        "num_hidden_layers": 1,
+        "num_key_value_heads": 4,
+        "q_lora_rank": 128,
+        "kv_lora_rank": 128,
+        "qk_nope_head_dim": 32,
+        "v_head_dim": 32,
+        "qk_rope_head_dim": 32,
+        "index_n_heads": 16,
+        "index_topk": 24,
+    },
     "deepseek_v4": {
         "head_dim": 64,
         "q_lora_rank": 64,

@@ -11,10 +11,11 @@ from attnjit._attention import attend
 from attnjit._call import Call
 from attnjit._torch.lazy_mask import AttnjitMask
 from attnjit._torch.model_documents import keep_documents_apart
+from attnjit._torch.model_indices import as_key_lists, checked_indices, hide_unchosen
 from attnjit._torch.model_support import maintains_is_causal
 
 # Models pass on all their keywords. Of those that are about attention, these are not supported.
-_REFUSED = ("output_attentions", "head_mask", "indices", "block_indices", "cache")
+_REFUSED = ("output_attentions", "head_mask", "block_indices", "cache")
 _USE_EAGER = 'use attn_implementation="eager"'
 
 
@@ -32,6 +33,7 @@ def attention(
     s_aux: torch.Tensor | None = None,
     position_bias: torch.Tensor | None = None,
     deterministic: bool | None = None,
+    indices: torch.Tensor | None = None,
     **keywords: Any,
 ) -> tuple[torch.Tensor, None]:
     """Takes [batch, heads, length, dim], and returns [batch, length, heads, dim]."""
@@ -64,8 +66,13 @@ def attention(
         _require_length("query", query.shape[2], attention_mask.q_length)
         _require_length("key", key.shape[2], attention_mask.kv_length)
         call.update(_described_mask(attention_mask, query.device))
+    if indices is not None:
+        indices = checked_indices(indices, call["q"])
+        call.update(hide_unchosen(call, indices))
     call.update(keep_documents_apart(call, attention_mask, keywords))
-    if call["bias"] is not None and call["bias"].dtype != query.dtype:
+    if indices is not None:
+        call = as_key_lists(call, indices) or call
+    if call.get("bias") is not None and call["bias"].dtype != query.dtype:
         call["bias"] = call["bias"].float()
     try:
         result: Any = attend(call)
