@@ -6,7 +6,9 @@ import subprocess
 import sys
 
 import pytest
+from device import DEVICE
 from installed import require_engine
+from lossless import lossless
 from reference import plain, random, torch
 
 require_engine("vllm")
@@ -23,14 +25,16 @@ from vllm.model_executor.layers.attention import (
 )
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 from vllm.v1.kv_cache_interface import AttentionSpec
-from vllm_layers import DEEPSEEK, NAME, PAGE, Runner, engine, packed, steps_of
+from vllm_layers import DEEPSEEK, LLAMA, NAME, PAGE, Runner, engine, packed, steps_of
 from vllm_ranks import Ranks
+from vllm_sparse import choose, sparse_stand_ins
 
 import attnjit
 from attnjit.integrations import vllm as plugin
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
+FULL = pytest.mark.full
 HEADS, KV_HEADS, DIM = 4, 2, 64
 SCALE = DIM**-0.5
 # A prompt in chunks, a follow-up turn, draft tokens and decodes, beside each other.
@@ -55,11 +59,11 @@ def assert_attention(outs, tensors, reference):
         assert (out.flatten(1) - exact).abs().max() <= allowed, f"request {request}"
 
 
-def decoder(config, kv_heads=KV_HEADS, scale=SCALE, **options):
+def decoder(config, kv_heads=KV_HEADS, scale=SCALE, is_token_major=False, **options):
     layer = Attention(
         HEADS, DIM, scale, kv_heads, cache_config=config.cache_config, prefix=NAME, **options
     )
-    return Runner(config, layer)
+    return Runner(config, layer, is_token_major=is_token_major)
 
 
 def causal(_request, *tensors):
@@ -101,6 +105,29 @@ def test_an_fp8_cache_has_a_scale_for_each_head():
         for tensor, scale in zip((k, v), scales, strict=True)
     )
     assert_attention(outs, (q, k, v), causal)
+
+
+@pytest.mark.parametrize(
+    ("cache", "code", "group", "keys"),
+    [
+        ("int8_per_token_head", "int8", DIM, {"kv_format": "token_scales", "kv_dtype": "int8"}),
+        pytest.param("fp8_per_token_head", "e4m3", DIM, {"kv_format": "token_scales"}, marks=FULL),
+        pytest.param("nvfp4", "e2m1", 16, {"kv_format": "nvfp4"}, marks=FULL),
+    ],
+)
+@pytest.mark.parametrize("is_token_major", [False, True])
+def test_a_cache_with_scales_beside_each_token(
+    entry_covers, cache, code, group, keys, is_token_major
+):
+    q, k, v = qkv()
+    tensors = q, lossless(k, code, group), lossless(v, code, group)
+    with engine(kv_cache_dtype=cache) as config, entry_covers("vllm", LLAMA, **keys):
+        runner = decoder(config, is_token_major=is_token_major)
+        if cache == "nvfp4":
+            runner.layer._k_scale.fill_(0.5)
+            runner.layer._v_scale.fill_(4)
+        outs = runner.serve(tensors, steps_of((40, 1), (1, 4)))
+    assert_attention(outs, tensors, causal)
 
 
 @pytest.mark.parametrize("is_clamped", [False, True])
@@ -207,40 +234,162 @@ class Expansion(torch.nn.Linear):
         return super().forward(latents), None
 
 
-def mla_layer(config):
+def mla_layer(config, **sparse):
     expansion = Expansion(512, HEADS * 256, bias=False).requires_grad_(False)
     dims = {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
     dims |= {"q_lora_rank": None, "kv_lora_rank": 512}
     options = {"kv_b_proj": expansion, "cache_config": config.cache_config, "prefix": NAME}
-    return MLAAttention(HEADS, 192**-0.5, **dims, **options)
+    return MLAAttention(HEADS, 192**-0.5, **dims, **options, **sparse)
 
 
-@pytest.mark.parametrize("cache", ["auto", pytest.param("fp8", marks=pytest.mark.full)])
-def test_mla_expands_long_queries_and_attends_to_the_latent_for_short_ones(cache):
+def latent_inputs(cache):
     q, latents, ropes = sequences((HEADS, 192), (512,), (1, 64))
     if cache == "fp8":
         latents, ropes = (part.to(torch.float8_e4m3fn).bfloat16() for part in (latents, ropes))
+    return q, lossless(latents, "e4m3", 128) if cache == "fp8_ds_mla" else latents, ropes
+
+
+def mla_runner(config, **sparse):
+    layer = mla_layer(config, **sparse)
+    layer.process_weights_after_loading()
+    layer._k_scale.fill_(0.5)
+    runner = Runner(config, layer)
+    run = runner.run
+    runner.run = lambda step, *own: run(step, *own, output_shape=(len(own[0]), HEADS * 128))
+    return runner
+
+
+def expanded(layer, latent, rope):
+    """K and V."""
+    both = (latent @ layer.kv_b_proj.weight.to(latent.dtype).T).unflatten(-1, (HEADS, 256))
+    return torch.cat([both[..., :128], rope.expand(-1, -1, HEADS, -1)], -1), both[..., 128:]
+
+
+@pytest.mark.parametrize(
+    "cache", ["auto", pytest.param("fp8", marks=FULL), pytest.param("fp8_ds_mla", marks=FULL)]
+)
+def test_mla_expands_long_queries_and_attends_to_the_latent_for_short_ones(cache):
+    tensors = latent_inputs(cache)
     with engine("ATTNJIT_MLA", DEEPSEEK, kv_cache_dtype=cache) as config:
-        layer = mla_layer(config)
-        assert layer.prefill_backend.get_name() == "ATTNJIT"
-        layer.process_weights_after_loading()
-        layer._k_scale.fill_(0.5)
-        runner = Runner(config, layer)
-
-        def call(step, *tensors):
-            return runner.run(step, *tensors, output_shape=(len(tensors[0]), HEADS * 128))
-
+        runner = mla_runner(config)
+        assert runner.layer.prefill_backend.get_name() == "ATTNJIT"
         # vLLM puts the short ones first.
-        outs = runner.serve((q, latents, ropes), steps_of((1, 4, 1), (33, 1, 1), (130, 1, 1)), call)
-        later = runner.serve((q, latents, ropes), steps_of((1, 1), (20, 129), (40, 140)), call)
+        outs = runner.serve(tensors, steps_of((1, 4, 1), (33, 1, 1), (130, 1, 1)))
+        later = runner.serve(tensors, steps_of((1, 1), (20, 129), (40, 140)))
 
-    def reference(_, query, latent, rope):
-        expanded = (latent @ layer.kv_b_proj.weight.to(latent.dtype).T).unflatten(-1, (HEADS, 256))
-        keys = torch.cat([expanded[..., :128], rope.expand(-1, -1, HEADS, -1)], -1)
-        return causal(_, query, keys, expanded[..., 128:])
+    def reference(_, query, *cached):
+        return causal(_, query, *expanded(runner.layer, *cached))
 
-    assert_attention(outs, (q, latents, ropes), reference)
-    assert_attention(later, (q, latents, ropes), reference)
+    assert_attention(outs, tensors, reference)
+    assert_attention(later, tensors, reference)
+
+
+def sparse_model(keys=128):
+    return DEEPSEEK | {"index_topk": keys}
+
+
+def serve_sparse(config, tensors, steps, seen, **options):
+    buffer = torch.full((512, config.model_config.hf_config.index_topk), -1, dtype=torch.int32)
+    spans = iter(steps)
+    with sparse_stand_ins():
+        runner = mla_runner(config, use_sparse=True, topk_indices_buffer=buffer, **options)
+        runner.layer.impl.reserve_workspace()
+
+        def call(step, *own):
+            choose(seen, next(spans), buffer)
+            return runner.run(step, *own)
+
+        outs = runner.serve(tensors, steps, call)
+
+    def reference(request, query, *cached):
+        length = query.shape[1]
+        bias = torch.where(seen[request, :length, :length], 0, -torch.inf)
+        return plain(query, *expanded(runner.layer, *cached), bias=bias, **options)[0]
+
+    assert_attention(outs, tensors, reference)
+    return runner.layer
+
+
+def some_earlier_keys():
+    return (random(3, 192, 192) > 0.5).tril() | torch.eye(192, device=DEVICE).bool()
+
+
+@pytest.mark.parametrize(
+    ("cache", "keys"),
+    [
+        ("fp8_ds_mla", {"kv_format": "mla_656"}),
+        pytest.param("auto", {}, marks=FULL),
+        pytest.param("fp8", {"kv_dtype": "fp8"}, marks=FULL),
+    ],
+)
+def test_sparse_mla_attends_to_the_chosen_keys(entry_covers, cache, keys):
+    model, tensors, seen = sparse_model(256), latent_inputs(cache), some_earlier_keys()
+    seen[1, :130] = torch.ones_like(seen[1, :130]).tril()  # So vLLM expands this prompt.
+    with (
+        engine("ATTNJIT_MLA_SPARSE", model, kv_cache_dtype=cache) as config,
+        entry_covers("vllm", model, **keys),
+    ):
+        layer = serve_sparse(config, tensors, steps_of((5, 4, 1), (130, 3, 1)), seen)
+    assert layer.prefill_backend.get_name() == "ATTNJIT"
+
+
+@FULL
+@pytest.mark.parametrize("keys", [128, 256], ids=["too long", "with sinks"])
+def test_sparse_mla_does_not_expand_a_prompt(keys):
+    options = {"sinks": 2 + random(HEADS).float()} if keys == 256 else {}
+    tensors, seen = latent_inputs("auto"), some_earlier_keys()
+    with engine("ATTNJIT_MLA_SPARSE", sparse_model(keys)) as config:
+        serve_sparse(config, tensors, steps_of((2,), (130,)), seen, **options)
+
+
+@FULL
+def test_ranks_that_each_keep_a_shard_of_the_chosen_keys_can_be_merged():
+    """The first token has no key on the second rank."""
+    q, latents = random(6, 2 * HEADS, 576), random(6, 1, 576)
+    seen, spans = some_earlier_keys(), [range(6)]
+    buffer = torch.empty(512, 128, dtype=torch.int32, device=DEVICE)
+    with (
+        engine("ATTNJIT_MLA_SPARSE", sparse_model()) as config,
+        Ranks(config, 2) as ranks,
+        sparse_stand_ins(),
+    ):
+
+        def attend(_rank):
+            config.compilation_config.static_forward_context.clear()
+            layer = mla_layer(config, use_sparse=True, topk_indices_buffer=buffer)
+            layer.prefill_backend = None  # It would gather the ranks' keys.
+            runner = ranks.sharded(Runner(config, layer))
+            step, cache = runner.describe(spans), layer.kv_cache
+            parts = latents[:, 0, :512], latents[..., 512:]
+            layer.impl.do_kv_cache_update(*parts, cache, step.slot_mapping, "auto", layer._k_scale)
+            choose(seen, spans, buffer)
+            with torch.device("cpu"):
+                metadata = runner.builder.build(0, step)
+            return layer.impl.forward_mqa(q, cache, metadata, layer)
+
+        outs, lses = (torch.stack(part).double() for part in zip(*ranks.run(attend), strict=True))
+    merged = (lses.softmax(0)[..., None] * outs).sum(0).to(q.dtype)
+
+    def reference(_, query, keys):
+        bias = torch.where(seen[0, :6, :6], 0, -torch.inf)
+        return plain(3**0.5 * query, keys, keys[..., :512], bias=bias)[0]  # The scale is for 192.
+
+    assert_attention([merged], (q[None], latents[None]), reference)
+
+
+@pytest.mark.parametrize(
+    ("backend", "cache", "reason"),
+    [
+        ("ATTNJIT_MLA", "auto", "needs --attention-backend ATTNJIT_MLA_SPARSE"),
+        ("ATTNJIT_MLA_SPARSE", "nvfp4_ds_mla", "is nvfp4_ds_mla: use one of .*fp8_ds_mla"),
+    ],
+)
+def test_what_sparse_mla_cannot_serve_is_declined(backend, cache, reason):
+    with (
+        engine(backend, sparse_model(), kv_cache_dtype=cache) as config,
+        pytest.raises(ValueError, match=reason),
+    ):
+        mla_layer(config, use_sparse=True)
 
 
 @pytest.mark.parametrize(
@@ -248,8 +397,10 @@ def test_mla_expands_long_queries_and_attends_to_the_latent_for_short_ones(cache
     [
         ("ATTNJIT", {}, 1024, "head"),
         ("ATTNJIT", {"dtype": "float32"}, 64, "dtype not supported"),
-        ("ATTNJIT", {"kv_cache_dtype": "int8_per_token_head"}, 64, "kv_cache_dtype not supported"),
-        ("ATTNJIT_MLA", {}, 64, "use --attention-backend ATTNJIT'"),
+        ("ATTNJIT", {"kv_cache_dtype": "int4_per_token_head"}, 64, "is int4_per_token_head: use"),
+        ("ATTNJIT", {"kv_cache_dtype": "nvfp4_4over6"}, 64, "is nvfp4_4over6: use"),
+        ("ATTNJIT", {"kv_cache_dtype": "nvfp4"}, 72, "multiple of 16"),
+        ("ATTNJIT_MLA", {}, 64, "needs --attention-backend ATTNJIT'"),
     ],
 )
 def test_what_it_cannot_serve_is_declined_at_start_up(backend, flags, head_dim, reason):
@@ -285,9 +436,10 @@ def test_an_unknown_version_is_refused_unless_the_user_allows_it(monkeypatch):
 def test_it_takes_a_built_in_name_only_when_asked(monkeypatch):
     plugin.register()
     assert not any(backend.is_overridden() for backend in AttentionBackendEnum)
-    monkeypatch.setenv("ATTNJIT_VLLM_REPLACES", "flash_attn, FLASHMLA")
+    monkeypatch.setenv("ATTNJIT_VLLM_REPLACES", "flash_attn, FLASHMLA FLASHMLA_SPARSE")
     plugin.register()
-    for name, ours in (("FLASH_ATTN", "ATTNJIT"), ("FLASHMLA", "ATTNJIT_MLA")):
+    names = {"FLASH_ATTN": "ATTNJIT", "FLASHMLA": "ATTNJIT_MLA"}
+    for name, ours in (names | {"FLASHMLA_SPARSE": "ATTNJIT_MLA_SPARSE"}).items():
         assert AttentionBackendEnum[name].get_class().get_name() == ours
         AttentionBackendEnum[name].clear_override()
     monkeypatch.setenv("ATTNJIT_VLLM_REPLACES", "FLASH")

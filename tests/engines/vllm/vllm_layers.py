@@ -41,7 +41,8 @@ def engine(backend="ATTNJIT", model=LLAMA, **flags):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(model))
         usual = {"dtype": "bfloat16", "max_num_seqs": REQUESTS, "max_num_batched_tokens": 512}
-        flags = {"skip_tokenizer_init": True, "enforce_eager": True} | usual | flags
+        usual |= {"skip_tokenizer_init": True, "enforce_eager": True, "block_size": PAGE}
+        flags = usual | flags
         config = EngineArgs(folder, attention_backend=backend, **flags).create_engine_config()
     dtype = config.model_config.dtype
     with set_current_vllm_config(config), set_default_torch_dtype(dtype), torch.device(DEVICE):
@@ -51,15 +52,19 @@ def engine(backend="ATTNJIT", model=LLAMA, **flags):
 class Runner:
     """Keeps a layer's cache, whose pages are shuffled and start as NaN."""
 
-    def __init__(self, config, layer, spec=None):
+    def __init__(self, config, layer, spec=None, is_token_major=False):
         self.config, self.layer = config, layer
-        spec = spec or layer.get_kv_cache_config(config).spec
-        builder = layer.get_attn_backend().get_builder_cls()
+        backend = layer.get_attn_backend()
+        spec = backend.customize_spec(spec or layer.get_kv_cache_config(config).spec)
+        builder = backend.get_builder_cls()
         self.builder = builder(spec, [layer.layer_name], config, torch.device(DEVICE))
         self.table = torch.randperm(REQUESTS * PAGES_EACH).int().view(REQUESTS, -1)
-        width = spec.head_size + spec.head_size_v
-        shape = self.table.numel(), spec.num_kv_heads, PAGE, width * spec.dtype.itemsize
-        layer.bind_kv_cache(torch.full(shape, 255, dtype=torch.uint8).view(spec.dtype))
+        # Another layer's pages lie between this one's.
+        shape = self.table.numel(), 2, spec.num_kv_heads, PAGE, spec.state_content_size_bytes
+        pages = torch.full(shape, 255, dtype=torch.uint8).view(spec.dtype)[:, 1]
+        if is_token_major:
+            pages = pages.view(-1, PAGE, spec.num_kv_heads, pages.shape[-1]).transpose(1, 2)
+        layer.bind_kv_cache(pages)
 
     def slots(self, request, keys):
         return self.table[request, keys // PAGE].long() * PAGE + keys % PAGE

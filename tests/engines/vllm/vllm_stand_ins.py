@@ -71,6 +71,20 @@ def _gather_latents(
     dst[:num_tokens] = rows.float() * scale if rows.itemsize == 1 else rows
 
 
+def _gather_scaled_latents(src_cache, dst, block_table, workspace_starts, seq_starts, **_):
+    """From rows of 512 codes, a scale for each 128 of them, and 64 floats."""
+    tokens = torch.arange(len(dst), device=dst.device)
+    sequence = torch.bucketize(tokens, workspace_starts[1:], right=True)
+    rows = torch.empty_like(src_cache[0, :1]).repeat(len(dst), 1)
+    _gather_latents(
+        src_cache, rows, block_table, workspace_starts, sequence, len(dst), 1, seq_starts
+    )
+    codes, scales, ropes = rows.tensor_split((512, 528), -1)
+    scales = scales.view(torch.float32).repeat_interleave(128, -1)
+    dst[:, :512] = codes.view(torch.float8_e4m3fn).float() * scales
+    dst[:, 512:] = ropes.view(torch.bfloat16)
+
+
 def _write_latents(latents, ropes, cache, slots, **_):
     """Padding goes to page 0, which vLLM gives to no request."""
     slots, page = slots.clamp(min=0), cache.shape[1]
@@ -141,6 +155,7 @@ def _stand_in_for_operators():
     registry._run_in_subprocess = lambda function: function()  # A new one would lack all this.
     ops.concat_and_cache_mla = _write_latents
     ops.gather_and_maybe_dequant_cache = _gather_latents
+    ops.cp_gather_and_upconvert_fp8_kv_cache = _gather_scaled_latents
     from vllm.model_executor.layers.attention import mla_attention
 
     mla_attention.merge_attn_states = _merge

@@ -16,8 +16,17 @@ from attnjit.integrations._common import require_version
 
 KNOWN_VERSIONS = ("0.36",)
 
-_BACKENDS = {"ATTNJIT": f"{__name__}.Backend", "ATTNJIT_MLA": f"{__name__}.MLABackend"}
-_MODULES = {"Backend": "backend", "MLABackend": "mla", "MLAPrefill": "mla_prefill"}
+_BACKENDS = {
+    "ATTNJIT": f"{__name__}.Backend",
+    "ATTNJIT_MLA": f"{__name__}.MLABackend",
+    "ATTNJIT_MLA_SPARSE": f"{__name__}.SparseMLABackend",
+}
+_MODULES = {
+    "Backend": "backend",
+    "MLABackend": "mla",
+    "MLAPrefill": "mla_prefill",
+    "SparseMLABackend": "mla_sparse",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -72,4 +81,5 @@ def _replace_built_in() -> None:
             remedy = f"use some of {', '.join(AttentionBackendEnum.__members__)}"
             raise Error("invalid_argument", "ATTNJIT_VLLM_REPLACES", name, remedy)
         ours = "ATTNJIT_MLA" if "MLA" in name else "ATTNJIT"
+        ours += "_SPARSE" if "MLA_SPARSE" in name else ""
         register_backend(AttentionBackendEnum[name], _BACKENDS[ours])

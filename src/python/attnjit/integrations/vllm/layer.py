@@ -10,13 +10,12 @@ from vllm.v1.attention.backend import AttentionImpl, AttentionType
 
 import attnjit
 from attnjit.integrations.vllm import context_parallel
-from attnjit.integrations.vllm.metadata import Metadata
-from attnjit.integrations.vllm.support import Layer, engine_options, fp8_dtype
+from attnjit.integrations.vllm.cache import Pools, pools_of
+from attnjit.integrations.vllm.metadata import Metadata, attend_to_pages
+from attnjit.integrations.vllm.support import Layer, engine_options
 
 if TYPE_CHECKING:
     from vllm.model_executor.layers.attention import Attention
-
-_Pools = tuple[torch.Tensor, torch.Tensor, dict[str, Any]]
 
 
 class Impl(AttentionImpl[Metadata]):
@@ -43,7 +42,8 @@ class Impl(AttentionImpl[Metadata]):
         self.scale, self.kv_cache_dtype = float(scale), kv_cache_dtype
         self._config = get_current_vllm_config()
         self._is_encoder = attn_type in (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
-        self._fp8 = fp8_dtype(kv_cache_dtype)
+        # vLLM clears an attribute of this name when it frees the cache.
+        self._kv_view_cache: tuple[torch.Tensor, Pools] | None = None
         self._reach = -1 if sliding_window is None else sliding_window - 1
         self._softcap, self._sinks = float(logits_soft_cap or 0), sinks
         self._slopes = None
@@ -62,8 +62,8 @@ class Impl(AttentionImpl[Metadata]):
         slot_mapping: torch.Tensor,
     ) -> None:
         if not self._is_encoder and kv_cache.numel() > 0:
-            k_pool, v_pool, descales = self._pools(layer, kv_cache)
-            attnjit.append_kv(key, value, k_pool, v_pool, slot_mapping, **descales)
+            k, v, scales = self._pools(layer, kv_cache)
+            attnjit.append_kv(key, value, k, v, slot_mapping, **scales)
 
     def forward(
         self,
@@ -102,25 +102,12 @@ class Impl(AttentionImpl[Metadata]):
         step: Metadata,
         output: torch.Tensor,
     ) -> None:
-        k_pool, v_pool, extras = self._pools(layer, kv_cache)
+        k, v, extras = self._pools(layer, kv_cache)
         if step.image_ranges is not None and layer.use_mm_prefix:
             extras["bidirectional_ranges"] = step.image_ranges
             extras["ranges_in_window"] = layer.mm_prefix_clamp_sliding_window
-        attnjit.flash_attn_varlen_func(
-            query,
-            k_pool,
-            v_pool,
-            step.query_start_loc,
-            None,
-            step.max_query_len,
-            step.max_seq_len,
-            block_table=step.block_table,
-            seqused_k=step.seq_lens,
-            sinks=self._sinks,
-            out=output,
-            **self._scoring(step.causal),
-            **extras,
-        )
+        extras |= self._scoring(step.causal)
+        attend_to_pages(step, query, k, v, sinks=self._sinks, out=output, **extras)
 
     def _attend_to_new_keys(
         self,
@@ -148,21 +135,10 @@ class Impl(AttentionImpl[Metadata]):
         output: torch.Tensor,
     ) -> None:
         """Every query sees all keys of earlier steps, so the shards' order does not matter."""
-        k_pool, v_pool, descales = self._pools(layer, kv_cache)
-        of_shard = attnjit.flash_attn_varlen_func(
-            context_parallel.gather_heads(query),
-            k_pool,
-            v_pool,
-            step.query_start_loc,
-            None,
-            step.max_query_len,
-            0,
-            block_table=step.block_table,
-            seqused_k=step.shard_lens,
-            return_lse=True,
-            **self._scoring(causal=False),
-            **descales,
-        )
+        k, v, extras = self._pools(layer, kv_cache)
+        extras |= self._scoring(causal=False)
+        q = context_parallel.gather_heads(query)
+        of_shard = attend_to_pages(step, q, k, v, step.shard_lens, return_lse=True, **extras)
         old, old_lse = context_parallel.merge_shards(self._config, *of_shard)
         _, new_lse = self._attend_to_new_keys(
             query, key, value, step, step.causal, out=output, return_lse=True
@@ -180,14 +156,14 @@ class Impl(AttentionImpl[Metadata]):
             **self._options,
         }
 
-    def _pools(self, layer: Attention, kv_cache: torch.Tensor) -> _Pools:
-        """K, V and their descales. The cache is [pages, kv_heads, page, K's and V's columns]."""
-        descales = {}
-        if self._fp8 is not None:
-            kv_cache = kv_cache.view(self._fp8)
-            descales = {"k_descale": layer._k_scale, "v_descale": layer._v_scale}
-        k_pool, v_pool = kv_cache.transpose(1, 2).tensor_split((self.head_size,), -1)
-        return k_pool, v_pool, descales
+    def _pools(
+        self, layer: Attention, kv_cache: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor, dict[str, Any]]:
+        """K, V, and the keywords of their scales."""
+        if self._kv_view_cache is None or self._kv_view_cache[0] is not kv_cache:
+            self._kv_view_cache = kv_cache, pools_of(kv_cache, self.kv_cache_dtype, self.head_size)
+        pools = self._kv_view_cache[1]
+        return pools.k, pools.v, pools.keywords(layer._k_scale, layer._v_scale)
 
     def _require_shardable(self, attn_type: str, shared_layer: str | None) -> None:
         """A shard's keys are interleaved with the others', and so have lost their positions."""

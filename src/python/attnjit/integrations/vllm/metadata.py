@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from vllm.v1.attention.backend import AttentionCGSupport, AttentionMetadataBuilder
 
-from attnjit._abi import Error
+import attnjit
 from attnjit.integrations._common import load_deployment
 from attnjit.integrations.vllm.context_parallel import ContextShard
 from attnjit.integrations.vllm.image_ranges import ImageRanges
@@ -38,6 +38,21 @@ class Metadata:
 def bound_on_keys(config: VllmConfig, max_seq_len: int) -> int:
     """A drafter lengthens sequences on the device, past the host's bound. 0 means no bound."""
     return max_seq_len if config.speculative_config is None else 0
+
+
+def attend_to_pages(
+    step: Any,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    shard_lens: torch.Tensor | None = None,
+    **keywords: Any,
+) -> Any:
+    """`step` is a `Metadata`, or that of MLA's decode."""
+    lengths, max_k = (step.seq_lens, step.max_seq_len) if shard_lens is None else (shard_lens, 0)
+    keywords.update(block_table=step.block_table, seqused_k=lengths)
+    starts, max_q = step.query_start_loc, step.max_query_len
+    return attnjit.flash_attn_varlen_func(q, k, v, starts, None, max_q, max_k, **keywords)
 
 
 def _has_image_ranges(config: VllmConfig) -> bool:
@@ -76,7 +91,7 @@ class Builder(AttentionMetadataBuilder[Metadata]):
         step = common_attn_metadata
         if not isinstance(step.causal, bool):
             remedy = "attnjit has one mask for a batch; use another --attention-backend"
-            raise Error("unsupported", "causal", "given for each request", remedy)
+            raise attnjit.Error("unsupported", "causal", "given for each request", remedy)
         return Metadata(
             num_actual_tokens=step.num_actual_tokens,
             query_start_loc=step.query_start_loc,

@@ -7,25 +7,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from vllm import envs
-from vllm.platforms import current_platform
 from vllm.utils.torch_utils import kv_cache_dtype_str_to_dtype
-from vllm.v1.attention.backend import MultipleOf
+from vllm.v1.attention.backend import AttentionBackend, MultipleOf
 
 import attnjit
+from attnjit.integrations.vllm.cache import columns_of, latent_pools_of, pools_of
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
 
 _PAGE = 16
 _POOL_PAGES = 1 << 16  # A small pool of an odd head dim could be copied, and a real one cannot.
-
-
-def fp8_dtype(kv_cache_dtype: str | None) -> torch.dtype | None:
-    """vLLM keeps an FP8 cache as bytes. This is what they mean, or None for any other cache."""
-    if kv_cache_dtype in ("fp8", "fp8_e4m3"):
-        e4m3: torch.dtype = current_platform.fp8_dtype()
-        return e4m3
-    return torch.float8_e5m2 if kv_cache_dtype == "fp8_e5m2" else None
 
 
 def engine_options() -> dict[str, Any]:
@@ -46,32 +38,13 @@ class Layer:
     is_latent: bool = False  # V is the first columns of K.
 
     def query(self, tokens: int = 1, sequences: int = 1, max_k: int = _PAGE) -> attnjit.Support:
-        pages, fp8 = -(-max_k // _PAGE), fp8_dtype(self.kv_cache_dtype)
-        with torch.device("meta"):
-            q = torch.empty(tokens, self.heads, self.head_dim, dtype=self.dtype)
-            width = self.head_dim + (0 if self.is_latent else self.v_head_dim)
-            shape = _POOL_PAGES, _PAGE, self.kv_heads, width
-            pool = torch.empty(shape, dtype=fp8 or self._cache_float())
-            v = pool[..., : self.v_head_dim] if self.is_latent else pool[..., self.head_dim :]
-            descale = torch.empty(1, dtype=torch.float32) if fp8 else None
-            return attnjit.query(
-                q,
-                pool[..., : self.head_dim],
-                v,
-                cu_seqlens_q=torch.empty(sequences + 1, dtype=torch.int32),
-                seqused_k=torch.empty(sequences, dtype=torch.int32),
-                block_table=torch.empty(sequences, pages, dtype=torch.int32),
-                causal=True,
-                k_descale=descale,
-                v_descale=descale,
-                **engine_options(),
-            )
-
-    def _cache_float(self) -> torch.dtype:
-        if self.kv_cache_dtype in (None, "auto"):
-            return self.dtype
-        named: torch.dtype = kv_cache_dtype_str_to_dtype(self.kv_cache_dtype, None)
-        return named
+        return self._query(
+            tokens,
+            cu_seqlens_q=_integers(sequences + 1),
+            seqused_k=_integers(sequences),
+            block_table=_integers(sequences, -(-max_k // _PAGE)),
+            causal=True,
+        )
 
     def touch_workspace(self, config: VllmConfig, device: torch.device) -> None:
         """For vLLM's profiling run, which gives the cache all the memory that it saw unused."""
@@ -81,9 +54,33 @@ class Layer:
         )
         torch.empty(most.workspace_bytes, dtype=torch.uint8, device=device)
 
+    def touch_sparse_workspace(self, lists: torch.Tensor) -> None:
+        """The same, where each token lists its keys. `lists` has room for the largest step's."""
+        most = self._query(len(lists), key_indices=_integers(len(lists), 1, lists.shape[1]))
+        lists.new_empty(most.workspace_bytes, dtype=torch.uint8)
 
-class CommonSupport:
-    """The answers that the backends for MLA and for all else share."""
+    def _query(self, tokens: int, **keywords: Any) -> attnjit.Support:
+        q = torch.empty(tokens, self.heads, self.head_dim, dtype=self.dtype, device="meta")
+        kind = self.kv_cache_dtype
+        stored = self.dtype if kind in (None, "auto") else kv_cache_dtype_str_to_dtype(kind, None)
+        if self.is_latent:
+            cache = q.new_empty(_POOL_PAGES, _PAGE, columns_of(kind, self.head_dim), dtype=stored)
+            pools = latent_pools_of(cache, kind, self.v_head_dim)
+        else:
+            columns = columns_of(kind, self.head_dim, self.v_head_dim)
+            cache = q.new_empty(_POOL_PAGES, self.kv_heads, _PAGE, columns, dtype=stored)
+            pools = pools_of(cache, kind, self.head_dim)
+        descale = q.new_empty(1, dtype=torch.float32)
+        keywords |= pools.keywords(descale, descale) | engine_options()
+        return attnjit.query(q, pools.k, pools.v, **keywords)
+
+
+def _integers(*shape: int) -> torch.Tensor:
+    return torch.empty(shape, dtype=torch.int32, device="meta")
+
+
+class CommonSupport(AttentionBackend):
+    """The answers that all the backends share."""
 
     supported_kv_cache_dtypes: ClassVar[list[str]] = [
         *("auto", "float16", "bfloat16", "fp8", "fp8_e4m3")
@@ -101,3 +98,31 @@ class CommonSupport:
     @classmethod
     def supports_batch_invariance(cls) -> bool:
         return True
+
+    @classmethod
+    def supports_combination(
+        cls,
+        head_size: int,
+        dtype: torch.dtype,
+        kv_cache_dtype: str | None,
+        block_size: int | None,
+        use_mla: bool,
+        has_sink: bool,
+        use_sparse: bool,
+        *_: Any,
+    ) -> str | None:
+        """The reason to decline, beside those that vLLM derives from the other answers."""
+        suited = ("ATTNJIT_MLA_SPARSE" if use_sparse else "ATTNJIT_MLA") if use_mla else "ATTNJIT"
+        if cls.get_name() != suited:
+            return f"this layer needs --attention-backend {suited}"
+        if not cls.supports_kv_cache_dtype(kv_cache_dtype):
+            served = ", ".join(cls.supported_kv_cache_dtypes)
+            return f"--kv-cache-dtype is {kv_cache_dtype}: use one of {served}"
+        return None
+
+
+class LatentSupport(CommonSupport):
+    supported_kv_cache_dtypes: ClassVar[list[str]] = [
+        *CommonSupport.supported_kv_cache_dtypes,
+        "fp8_ds_mla",
+    ]
