@@ -22,6 +22,9 @@ import sglang_stand_ins  # noqa: F401
 
 # isort: split
 from sglang.srt.arg_groups import choices
+from sglang.srt.arg_groups.model_hook import handle_model_specific_adjustments
+from sglang.srt.arg_groups.model_override_base import attention_backends_of, resolved_view
+from sglang.srt.arg_groups.resolution_hooks import run_hook
 from sglang.srt.layers.attention.attention_registry import ATTENTION_BACKENDS
 from sglang.srt.layers.radix_attention import AttentionType, RadixAttention
 from sglang.srt.model_executor.forward_context import ForwardContext, forward_context
@@ -34,6 +37,7 @@ from sglang.srt.speculative.ngram_info import NgramVerifyInput
 from sglang_server import (
     LATENT,
     ROTARY,
+    FP4Server,
     Sequence,
     Server,
     assert_close,
@@ -42,6 +46,7 @@ from sglang_server import (
     randn,
     tensor,
 )
+from sglang_sparse import SparseServer, sparse_stand_ins
 
 import attnjit
 
@@ -49,6 +54,18 @@ pytestmark = pytest.mark.usefixtures("gpu")
 
 EXTEND, MIXED, DECODE = ForwardMode.EXTEND, ForwardMode.MIXED, ForwardMode.DECODE
 BUILT_IN = dict(ATTENTION_BACKENDS)
+
+LLAMA = {"model_type": "llama", "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64}
+GEMMA_4 = LLAMA | {"model_type": "gemma4_text", "global_head_dim": 64, "sliding_window": 20}
+GEMMA_4 |= {"use_bidirectional_attention": "vision"}
+MLA = LLAMA | {"model_type": "deepseek_v3", "kv_lora_rank": LATENT, "qk_rope_head_dim": ROTARY}
+MLA |= {"qk_nope_head_dim": 128, "v_head_dim": 128}
+DEEPSEEK_V4 = {
+    "head_dim": 512,
+    "compress_ratios": [4],
+    "index_head_dim": 128,
+    "sliding_window": 128,
+}
 
 
 @pytest.fixture(autouse=True)
@@ -225,7 +242,9 @@ def test_mla_models_are_told_to_expand_prompts_and_to_pass_q_in_two_parts():
 
     server = Server(latent_layer()).start()
     form_of = handlers.AttentionBackendRegistry.get_handler("attnjit")
-    model = SimpleNamespace(chunked_prefix_cache_threshold=8, disable_chunked_prefix_cache=False)
+    model = SimpleNamespace(
+        chunked_prefix_cache_threshold=8, disable_chunked_prefix_cache=False, use_dsa=False
+    )
     server.grow({1: 50})
     assert form_of(model, server.batch(EXTEND, server.grow({1: 9}))).name == "MHA_ONE_SHOT"
     assert form_of(model, server.batch(DECODE, server.grow({1: 1}))).name == "MLA"
@@ -361,46 +380,125 @@ def test_an_unknown_argument_of_a_layer_is_refused():
         Server(layer()).start().run(EXTEND, {1: 2}, rel_bias=randn(2, 4, 8))
 
 
-@pytest.mark.parametrize("backend", ["attnjit", "torch_native"])
-def test_a_model_with_a_list_of_backends_takes_this_one_and_still_no_other(tmp_path, backend):
+def server_arguments(folder, model_type, name, backend="attnjit", config=(), **flags):
     import transformers
-    from sglang.srt.arg_groups.model_hook import handle_model_specific_adjustments
-    from sglang.srt.arg_groups.model_override_base import resolved_view
-    from sglang.srt.arg_groups.resolution_hooks import run_hook
     from sglang.srt.server_args import ServerArgs
 
-    transformers.GptOssConfig(architectures=["GptOssForCausalLM"]).save_pretrained(tmp_path)
-    arguments = ServerArgs(model_path=str(tmp_path), attention_backend=backend, device=DEVICE)
+    config = transformers.AutoConfig.for_model(model_type).to_dict() | dict(config)
+    config["architectures"] = [f"{name}ForCausalLM"]
+    (folder / "config.json").write_text(json.dumps(config))
+    return ServerArgs(model_path=str(folder), attention_backend=backend, device=DEVICE, **flags)
+
+
+def test_deepseek_v4_is_declined_since_sglang_would_put_its_own_backend_in(tmp_path):
+    arguments = server_arguments(tmp_path, "deepseek_v3", "DeepseekV4", config=DEEPSEEK_V4)
+    with pytest.raises(ValueError, match="attnjit does not serve DeepseekV4ForCausalLM"):
+        run_hook(handle_model_specific_adjustments, arguments)
+
+
+@pytest.mark.parametrize("backend", ["attnjit", "torch_native"])
+def test_a_model_with_a_list_of_backends_takes_this_one_and_still_no_other(tmp_path, backend):
+    arguments = server_arguments(tmp_path, "gpt_oss", "GptOss", backend)
     refusal = pytest.raises(AssertionError, match="GptOssForCausalLM requires one of")
     with contextlib.nullcontext() if backend == "attnjit" else refusal:
         run_hook(handle_model_specific_adjustments, arguments)
     assert resolved_view(arguments).attention_backend == backend
 
 
-GEMMA_4 = {"model_type": "gemma4_text", "head_dim": 64, "global_head_dim": 64, "sliding_window": 20}
-GEMMA_4 |= {"use_bidirectional_attention": "vision"}
-MLA = {"model_type": "deepseek_v3", "kv_lora_rank": LATENT, "qk_rope_head_dim": ROTARY}
-MLA |= {"qk_nope_head_dim": 128, "v_head_dim": 128}
-
-
 @pytest.mark.parametrize("config", [GEMMA_4, MLA], ids=["Gemma 4", "MLA"])
-def test_a_model_entry_covers_the_calls(cli, tmp_path, monkeypatch, config):
-    recording = tmp_path / "recorded.json"
-    attnjit.configure(record=recording)
-    try:
+def test_a_model_entry_covers_the_calls(entry_covers, monkeypatch, config):
+    with entry_covers("sglang", config):
         if config is MLA:
             test_absorbed_mla({})
             test_expanded_mla_over_whole_sequences_and_over_chunks_of_their_prefixes(monkeypatch)
         else:
             test_windows_in_a_pool_of_their_own(1)
             test_the_tokens_of_an_image_see_each_other()
-    finally:
-        attnjit.configure()
 
-    config = config | {"num_attention_heads": 4, "num_key_value_heads": 2, "dtype": "bfloat16"}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    flags = "--model", tmp_path, "--caller", "sglang", "--target", "sm_80", "--json"
-    covered = cli("check", *flags, code=1).json["attention"]
-    calls = cli("check", recording, "--json", code=None).json["attention"]
-    assert len(calls) >= 3
-    assert [call for call in calls if call not in covered] == []
+
+def test_an_nvfp4_cache(entry_covers):
+    scaled = layer()
+    scaled.k_scale, scaled.v_scale = tensor(0.25, torch.float32), tensor(2.0, torch.float32)
+    with entry_covers("sglang", LLAMA, kv_format="nvfp4"):
+        server = FP4Server(scaled).start()
+        server.run(EXTEND, {3: 20, 1: 5})
+        server.run(MIXED, {3: 3, 1: 1})
+
+
+def test_another_fp4_cache_is_declined():
+    with pytest.raises(ValueError, match="does not serve a KV cache of fp4_mx_block16"):
+        FP4Server(layer(), "fp4_mx_block16").start()
+
+
+@pytest.mark.parametrize("backend", ["attnjit", "triton"])
+def test_start_up_lets_this_backend_have_nvfp4_and_still_no_other(tmp_path, backend):
+    from sglang.srt.arg_groups import kv_cache_hook
+
+    arguments = server_arguments(tmp_path, "llama", "Llama", backend, kv_cache_dtype="nvfp4")
+    refusal = pytest.raises(ValueError, match="'triton' provides neither")
+    with contextlib.nullcontext() if backend == "attnjit" else refusal:
+        run_hook(kv_cache_hook.handle_nvfp4_prefill_kv_dequant_dtype, arguments)
+        run_hook(kv_cache_hook.handle_kv4_compatibility, arguments)
+    assert attention_backends_of(resolved_view(arguments)) == (backend, backend)
+
+
+@pytest.fixture
+def sparse():
+    with sparse_stand_ins():
+        yield
+
+
+@pytest.mark.usefixtures("sparse")
+@pytest.mark.parametrize(
+    ("dtype", "keys"),
+    [
+        (torch.float8_e4m3fn, {"kv_format": "mla_656"}),
+        pytest.param(torch.bfloat16, {}, marks=pytest.mark.full),
+    ],
+)
+def test_sparse_mla_attends_to_the_chosen_keys(entry_covers, dtype, keys):
+    with entry_covers("sglang", MLA | {"index_topk": 32}, **keys):
+        server = SparseServer(latent_layer(), dtype).start()
+        server.run(EXTEND, {2: 36, 1: 2})
+        sequences = server.grow({1: 1, 2: 1})
+        server.replay(server.batch(DECODE, sequences), sequences)
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("sparse")
+def test_sparse_mla_with_sinks_and_with_slots_that_sglang_looks_up(monkeypatch):
+    monkeypatch.setenv("SGLANG_DSA_FUSE_TOPK", "0")
+    server = SparseServer(latent_layer()).start()
+    server.sinks = 3 + randn(4).float()
+    server.run(EXTEND, {2: 36, 1: 2})
+    server.run(DECODE, {2: 1, 1: 1})
+
+
+@pytest.mark.usefixtures("sparse")
+@pytest.mark.parametrize("is_deterministic", [False, True])
+def test_sparse_mla_expands_prompts_whose_keys_would_all_be_chosen(settings, is_deterministic):
+    from sglang.srt.models.deepseek_common.attention_backend_handler import AttentionBackendRegistry
+
+    settings(enable_deterministic_inference=is_deterministic)
+    server = SparseServer(latent_layer()).start()
+    server.grow({1: 10})
+    batch = server.batch(EXTEND, server.grow({1: 20}))
+    server.backend.init_forward_metadata(batch)
+    q, k, v = 2 * randn(20, 2, 192), randn(30, 2, 192), randn(30, 2, 128)
+    with forward_context(ForwardContext(attn_backend=server.backend)):
+        form = AttentionBackendRegistry.get_handler("attnjit")(SimpleNamespace(use_dsa=True), batch)
+        assert form.name == ("MLA" if is_deterministic else "MHA_ONE_SHOT")
+        if not is_deterministic:
+            expanded = RadixAttention(2, 192, 0.07, 2, 0, v_head_dim=128)
+            found = expanded(q, k, v, batch, save_kv_cache=False)
+            assert_close(found, attention(q, k, v, causal(20, 30), 0.07)[0])
+
+
+@pytest.mark.usefixtures("sparse")
+def test_a_sparse_draft_model_runs_on_this_backend(settings):
+    settings(speculative_algorithm="EAGLE", speculative_eagle_topk=1, speculative_num_steps=3)
+    server = SparseServer(latent_layer(), is_draft=True).start()
+    factory = DraftBackendFactory(server.runner, 1, 3)
+    backends = factory.create_draft_extend_backend(), *factory.create_decode_backend().attn_backends
+    assert [type(backend) for backend in backends] == 3 * [type(server.backend)]
+    assert [backend.speculative_step_id for backend in backends] == [0, 0, 1]

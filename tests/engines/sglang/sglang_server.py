@@ -9,7 +9,9 @@ from types import SimpleNamespace
 
 import torch
 from device import DEVICE
+from lossless import lossless
 from sglang.srt.layers.attention.attention_registry import ATTENTION_BACKENDS
+from sglang.srt.layers.quantization.fp4_kv_cache_quant_method import get_kv_cache_quant_method
 from sglang.srt.layers.radix_attention import AttentionType
 from sglang.srt.mem_cache.kv.alloc.runner_ids import RunnerIds
 from sglang.srt.mem_cache.memory_pool import MHATokenToKVPool, MLATokenToKVPool, ReqToTokenPool
@@ -39,7 +41,7 @@ def scattered_slots(page):
     return (pages[:, None] * page + torch.arange(page, device=DEVICE)).flatten()
 
 
-def new_pool(layers, page, dtype):
+def new_pool(layers, page, dtype, **options):
     common = {"page_size": page, "dtype": dtype, "device": DEVICE, "enable_memory_saver": False}
     if layers[0].qk_head_dim == LATENT + ROTARY:
         sizes = {"kv_lora_rank": LATENT, "qk_rope_head_dim": ROTARY}
@@ -48,7 +50,7 @@ def new_pool(layers, page, dtype):
     windows = [layer.layer_id for layer in layers if layer.sliding_window_size > 0]
     others = [layer.layer_id for layer in layers if layer.layer_id not in windows]
     if not (windows and others):
-        return MHATokenToKVPool(SLOTS, layer_num=len(layers), **common)
+        return MHATokenToKVPool(SLOTS, layer_num=len(layers), **common, **options)
     pool = SWAKVPool(
         SLOTS, SLOTS, swa_attention_layer_ids=windows, full_attention_layer_ids=others, **common
     )
@@ -91,10 +93,17 @@ class Sequence:
 
 class Server:
     def __init__(
-        self, *layers, page=1, dtype=torch.bfloat16, chunk=None, is_draft=False, model=None
+        self,
+        *layers,
+        page=1,
+        dtype=torch.bfloat16,
+        chunk=None,
+        is_draft=False,
+        model=None,
+        pool=None,
     ):
         self.layers, self.chunk = layers, chunk
-        self.pool = new_pool(layers, page, dtype)
+        self.pool = new_pool(layers, page, dtype) if pool is None else pool
         self.requests = ReqToTokenPool(REQUESTS, CONTEXT, DEVICE, enable_memory_saver=False)
         self.requests.req_to_token[1:] = scattered_slots(page).view(REQUESTS, CONTEXT)
         self.lengths = dict.fromkeys(range(1, REQUESTS + 1), 0)
@@ -105,7 +114,10 @@ class Server:
         self.runner = SimpleNamespace(
             model=model,
             model_config=SimpleNamespace(
-                attention_chunk_size=chunk, is_encoder_decoder=False, hf_text_config=None
+                attention_chunk_size=chunk,
+                is_encoder_decoder=False,
+                hf_config=None,
+                hf_text_config=None,
             ),
             dtype=torch.bfloat16,
             kv_cache_dtype=dtype,
@@ -212,13 +224,13 @@ class Server:
     def check_layer(self, layer, batch, sequences, **keywords):
         rows = len(batch.out_cache_loc)
         q = 2 * randn(rows, layer.tp_q_head_num, layer.qk_head_dim)
-        k = randn(rows, layer.tp_k_head_num, layer.qk_head_dim)
+        k = self.new_keys(rows, layer.tp_k_head_num, layer.qk_head_dim)
         if self.runner.use_mla_backend:
             v = k[..., :LATENT]
             keywords.update(q_rope=q[..., LATENT:], k_rope=k[..., LATENT:])
             found = layer(q[..., :LATENT], v, v, batch, **keywords)
         else:
-            v = randn(*k.shape)
+            v = self.new_keys(*k.shape)
             flat = (x.flatten(1).clone() for x in (q, k, v))
             found = layer(*flat, batch, sinks=self.sinks, **keywords)
         out, lse = found if keywords.get("return_lse") else (found, None)
@@ -243,6 +255,9 @@ class Server:
             if lse is not None:
                 torch.testing.assert_close(lse[own].double(), wanted[1], rtol=0, atol=1e-3)
 
+    def new_keys(self, *shape):
+        return randn(*shape)
+
     def rounded(self, x, scale):
         scale = 1.0 if scale is None else float(scale)
         return (x / scale).to(self.pool.dtype).double() * scale
@@ -264,3 +279,17 @@ class Server:
         if layer.use_irope:
             seen &= query_at // self.chunk == at // self.chunk
         return seen
+
+
+class FP4Server(Server):
+    def __init__(self, layer, recipe="nvfp4", page=16):
+        method = get_kv_cache_quant_method(recipe, num_layers=1, device=DEVICE, page_size=page)
+        method.configure_attention_backends("attnjit", "attnjit")
+        options = {"dtype": torch.float4_e2m1fn_x2, "page": page}
+        super().__init__(layer, pool=new_pool([layer], quant_method=method, **options), **options)
+
+    def new_keys(self, *shape):
+        return lossless(randn(*shape), "e2m1", 16)
+
+    def rounded(self, x, _scale):
+        return x

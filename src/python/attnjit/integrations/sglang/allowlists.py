@@ -19,7 +19,13 @@ def pass_allowlists(server_args: Any, adjust_to_model: Callable[[Any], None]) ->
 
     settings = resolved_view(server_args)
     ours = [field for field in _FIELDS if getattr(settings, field) == NAME]
-    if not ours or not model_config_of(server_args).hf_config.architectures[0].startswith(_LISTED):
+    model = model_config_of(server_args).hf_config.architectures[0] if ours else ""
+    if model.startswith("DeepseekV4"):
+        raise ValueError(
+            f"attnjit does not serve {model}, for which SGLang always takes its own backend dsv4. "
+            "Leave out --attention-backend."
+        )
+    if not model.startswith(_LISTED):
         adjust_to_model(server_args)
         return
     declare_resolution(server_args, NAME, **dict.fromkeys(ours, "triton"))

@@ -11,8 +11,8 @@ from sglang.srt.layers.attention.verify_mask import VerifyMask
 from sglang.srt.mem_cache.memory_pool import KVWriteLoc
 from sglang.srt.runtime_context import get_spec
 
-from attnjit import Error, flash_attn_varlen_func
-from attnjit.integrations.sglang.layers import LayerReader
+from attnjit import Error, append_kv, flash_attn_varlen_func
+from attnjit.integrations.sglang.layers import LayerReader, is_nvfp4
 from attnjit.integrations.sglang.steps import Step, StepBuffers, most_keys, window_pool_of
 from attnjit.integrations.sglang.trees import TreeBuffers, has_trees
 
@@ -164,6 +164,9 @@ class AttnjitBackend(AttentionBackend):
             cache.store_mla(layer, slots, k, k_rope)
         elif self._is_mla:
             cache.store(layer, slots, k, v)
+        elif is_nvfp4(cache.view):  # SGLang's own quantiser is for Blackwell.
+            scales: dict[str, Any] = {}
+            append_kv(k, v, *self._layers.pools(layer, cache, scales), slots.loc, **scales)
         else:
             cache.store(layer, slots, k, v, layer.k_scale, layer.v_scale)
 

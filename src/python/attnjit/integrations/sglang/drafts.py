@@ -12,6 +12,7 @@ from sglang.srt.speculative.eagle_utils import draft_step_writes
 
 from attnjit.integrations.sglang import NAME
 from attnjit.integrations.sglang.backend import AttnjitBackend
+from attnjit.integrations.sglang.mla import is_sparse
 from attnjit.integrations.sglang.steps import Step, StepBuffers, most_keys, window_pool_of
 
 
@@ -25,6 +26,8 @@ def offer_backends() -> None:
     ) -> Any:
         def ours() -> tuple[str, Any]:
             runner = factory.draft_model_runner
+            if is_sparse(runner):
+                return NAME, _sparse_backend(factory, is_multi_step=stamps_children)
             if stamps_children:
                 return NAME, MultiStepBackend(runner, factory.topk, factory.speculative_num_steps)
             return NAME, AttnjitBackend(runner)
@@ -32,6 +35,18 @@ def offer_backends() -> None:
         return create(factory, field, {**makers, NAME: ours}, refusal, stamps_children)
 
     DraftBackendFactory._create_backend = create_or_ours
+
+
+def _sparse_backend(factory: Any, is_multi_step: bool) -> Any:
+    from attnjit.integrations.sglang.sparse import SparseBackend, SparseMultiStepBackend
+
+    runner = factory.draft_model_runner
+    options = {"seed_dsa_topk_from_draft_extend": factory.seed_dsa_topk_from_draft_extend}
+    if is_multi_step:
+        return SparseMultiStepBackend(
+            runner, factory.topk, factory.speculative_num_steps, **options
+        )
+    return SparseBackend(runner, **options)
 
 
 class MultiStepBackend:

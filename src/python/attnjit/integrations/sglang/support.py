@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 from sglang.srt.layers.radix_attention import RadixAttention
-from sglang.srt.mem_cache.memory_pool import MHATokenToKVPool, MLATokenToKVPool
+from sglang.srt.mem_cache.memory_pool import DSATokenToKVPool, MHATokenToKVPool, MLATokenToKVPool
 from sglang.srt.model_executor.cuda_graph_config import Backend, Phase, check_cuda_graph_backend
-from sglang.srt.runtime_context import get_exec, get_parallel, get_spec
+from sglang.srt.runtime_context import get_exec, get_memory, get_parallel, get_spec
 
 import attnjit
-from attnjit.integrations.sglang.layers import LayerReader
+from attnjit.integrations.sglang.layers import LayerReader, is_nvfp4
+from attnjit.integrations.sglang.mla import is_sparse, scales_by_position
 from attnjit.integrations.sglang.trees import has_trees
 
 _ALGORITHMS = ("NONE", "EAGLE", "EAGLE3", "STANDALONE", "NGRAM")
@@ -60,6 +61,8 @@ def _of_settings(runner: Any) -> Iterator[str]:
         "--speculative-draft-window-size": spec.speculative_draft_window_size,
         "draft trees with --page-size above 1": has_trees(runner) and page > 1,
         "draft trees with --enable-two-batch-overlap": has_trees(runner) and is_overlapped,
+        "sparse attention with llama_4_scaling": is_sparse(runner) and scales_by_position(runner),
+        "--enable-hisparse": get_memory().enable_hisparse,
     }
     return (reason for reason, applies in declined.items() if applies)
 
@@ -68,11 +71,17 @@ def _of_caches(runner: Any) -> Iterator[str]:
     router = runner.token_to_kv_pool.layer_router
     for sub_pool in router.sub_pools():
         pool = router.view(sub_pool.name)
-        # Their subclasses hold block scales, the index of sparse attention, or nothing at all.
-        if type(pool) not in (MHATokenToKVPool, MLATokenToKVPool):
+        # Other subclasses hold block scales, a part of the layers, or nothing at all.
+        mla = DSATokenToKVPool if is_sparse(runner) else MLATokenToKVPool
+        if type(pool) not in (MHATokenToKVPool, mla):
             yield f"a KV cache of the kind {type(pool).__name__}"
-        elif pool.dtype not in _CACHE_DTYPES or getattr(pool, "is_quantized_kv_cache", False):
-            yield f"a KV cache of {pool.dtype}, only of bf16, fp16 or FP8 without block scales"
+        elif is_nvfp4(pool):
+            if pool.k_scale_buffer is None:
+                yield "an NVFP4 cache whose scales are laid out for TensorRT-LLM, as on SM100"
+        elif getattr(pool, "is_quantized_kv_cache", False):
+            yield f"a KV cache of {pool.quant_method.name}"
+        elif pool.dtype not in _CACHE_DTYPES:
+            yield f"a KV cache of {pool.dtype}, only of bf16, fp16, FP8 or NVFP4"
         elif getattr(pool, "kv_cache_layout", None) == "vectorized_5d":
             yield "the KV cache layout vectorized_5d"
 
