@@ -209,3 +209,13 @@ def test_flex_attention(block):
     wanted.sum().backward()
     assert_near(names["result"].transpose(1, 2), wanted)
     assert_near(names["table"].grad, table.grad)
+
+
+@each("python", "prefix_table")
+def test_a_shared_prefix(block):
+    names = run(block)
+    for request, length in enumerate(names["own_lengths"].tolist()):
+        pages = torch.cat([names["prefix_table"][0], names["own_table"][request]])
+        keys = names["shared"] * names["page"] + length
+        k, v = (names[n][pages].flatten(0, 1)[None, :keys].repeat_interleave(4, 2) for n in "kv")
+        assert_near(names["out"][request], plain(names["q"][None, None, request], k, v)[0, 0])
