@@ -73,7 +73,7 @@ def test_python_calls_fit_the_signatures():
             name = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
             if name.startswith("attnjit.") or name in attnjit.__all__:
                 function = getattr(attnjit, name.removeprefix("attnjit."))
-                keywords = {keyword.arg: None for keyword in node.keywords}
+                keywords = {keyword.arg: None for keyword in node.keywords if keyword.arg}
                 bound = inspect.signature(function).bind(*node.args, **keywords)
                 _options.known(bound.arguments.get("extras", {}))
                 checked += 1
