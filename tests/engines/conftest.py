@@ -12,7 +12,7 @@ from gpu_fixtures import gpu, hardware, shared_kernels  # noqa: F401
 
 @pytest.fixture
 def entry_covers(cli, tmp_path):
-    """Checks that a model entry has the kernels of all calls within it. `keys` go into the entry."""
+    """Checks that a model entry with these `keys` has the kernels of all calls within it."""
     import attnjit
 
     @contextlib.contextmanager

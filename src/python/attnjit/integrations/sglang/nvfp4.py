@@ -1,4 +1,4 @@
-"""Opens `--kv-cache-dtype nvfp4` to the backend. SGLang keeps it for two of its own, on Blackwell."""
+"""Opens `--kv-cache-dtype nvfp4` to the backend. SGLang keeps it for its own, on Blackwell."""
 
 from __future__ import annotations
 
