@@ -38,7 +38,8 @@ class LongFp8 : public Gpu {
     for (std::size_t i = 0; i < problem.k.values.size(); i += sizes.head_dim) {
       const auto key =
           static_cast<std::int64_t>(i) / sizes.head_dim / sizes.kv_heads % sizes.kv_len;
-      problem.k.values[i] = static_cast<float>(lift(key) / 8 / problem.effective_scale());
+      problem.k.values[i] =
+          static_cast<float>(lift(static_cast<double>(key)) / 8.0 / problem.effective_scale());
     }
   }
 
@@ -103,10 +104,10 @@ TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches on scores of every shape") {
   problem.options.fast_softmax = is_linear;
   if (shape == "peaked") problem.options.scale = -0.4F;
   if (shape == "huge") problem.options.scale = 1e9F;
-  if (shape == "rising") lift_scores(problem, [](std::int64_t key) { return key / 20.0; });
-  if (shape == "falling") lift_scores(problem, [](std::int64_t key) { return -key / 20.0; });
-  if (shape == "sink") lift_scores(problem, [](std::int64_t key) { return key == 0 ? 9 : 0; });
-  if (shape == "self") lift_scores(problem, [](std::int64_t key) { return key == 3980 ? 11 : 0; });
+  if (shape == "rising") lift_scores(problem, [](double key) { return key / 20.0; });
+  if (shape == "falling") lift_scores(problem, [](double key) { return -key / 20.0; });
+  if (shape == "sink") lift_scores(problem, [](double key) { return key == 0 ? 9 : 0; });
+  if (shape == "self") lift_scores(problem, [](double key) { return key == 3980 ? 11 : 0; });
   // Only exact products leave no doubt which of a row's huge scores is the largest.
   const Mode exact_scores{DType::int8, DType::int8, e4m3, DType::bf16};
   problem.quantise((shape == "huge" ? exact_scores : in_e4m3).on({}));
@@ -150,7 +151,8 @@ TEST_CASE_METHOD(LongFp8, "the error of long FP8 prefill does not grow with the 
     if (has_spike) {
       // The last key is visited first. It holds the same share of the weight at each length.
       const double lift = std::log(static_cast<double>(keys));
-      lift_scores(problem, [&](std::int64_t key) { return key == keys - 1 ? lift : 0; });
+      lift_scores(problem,
+                  [&](double key) { return key == static_cast<double>(keys - 1) ? lift : 0; });
       std::fill_n(problem.v.row(0, keys - 1, 0), head_dim, 0);
     }
     problem.quantise(Mode{e4m3, e4m3, e4m3, DType::fp16}.on({}));

@@ -28,7 +28,7 @@ class ListedCases : RandomCases {
     Sizes sizes{1,
                 pick({1, 2, 5}),
                 0,
-                kv_heads * between(kind_.least_group, kind_.most_group),
+                std::int64_t{kv_heads} * between(kind_.least_group, kind_.most_group),
                 kv_heads,
                 spec.head_dim,
                 spec.v_head_dim};
@@ -197,8 +197,7 @@ TEST_CASE_METHOD(Sparse, "an index or a count out of range sets the fault, and a
 }
 
 TEST_CASE_METHOD(Sparse, "lists with no room give 0") {
-  Problem problem = top_k({1, 3, 64, 4, 2, 128}, 0);
-  check_each_family(problem);
+  check_each_family(top_k({1, 3, 64, 4, 2, 128}, 0));
 }
 
 TEST_CASE_METHOD(Sparse, "a batch-invariant token has the same bits among any others") {

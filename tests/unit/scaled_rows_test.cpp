@@ -41,7 +41,7 @@ ForwardArgs over_mla(int record, std::int64_t head_dim) {
 
 std::string refused(ForwardArgs args, const std::function<void(ForwardArgs&)>& change) {
   change(args);
-  return std::string(error_of([&] { call_of(args).checked_tensors(); }).field());
+  return error_of([&] { call_of(args).checked_tensors(); }).field();
 }
 
 }  // namespace

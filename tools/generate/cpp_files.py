@@ -120,7 +120,9 @@ def returned_vectors() -> str:
 
 
 def _is_on(row: Option) -> str:
-    return f"is_given(args.{row.field})" if isinstance(row, Tensor) else f"args.{row.field} != 0"
+    if isinstance(row, Tensor):
+        return f"is_given(args.{row.field})"
+    return f"args.{row.field} != {'nullptr' if isinstance(row, Text) else 0}"
 
 
 def _refusals_beside_key_indices() -> Iterator[str]:
@@ -129,7 +131,7 @@ def _refusals_beside_key_indices() -> Iterator[str]:
     for row in table.FORWARD.rows:
         if row in table.WITH_KEY_INDICES or row.field in always_set:
             continue
-        is_on = f"args.{row.field} != nullptr" if isinstance(row, Text) else _is_on(row)
+        is_on = _is_on(row)
         if isinstance(row, Number) and row.range == table.WINDOW_SIDE:
             is_on = f"args.has_window != 0 ? args.{row.field} != -1 : {is_on}"
         yield f'if ({is_on}) refuse_beside_key_indices("{row.field}");'

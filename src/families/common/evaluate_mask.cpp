@@ -100,7 +100,7 @@ void launch_evaluate_mask(const Dispatch& dispatch) {
   const Call& call = dispatch.job.call;
   const Cells cells = Cells::of(call);
   const Shares shares = Shares::of(dispatch.job, cells);
-  const std::int64_t row_bytes = std::int64_t{cells.columns} * sizeof(EvaluatedCell);
+  const std::int64_t row_bytes = cells.columns * std::int64_t{sizeof(EvaluatedCell)};
   device::ForwardParams& forward = dispatch.arguments.params.forward;
   device::EvaluateMaskParams params{
       forward,

@@ -57,7 +57,7 @@ bool pays_to_transpose(const Call& call) {
   const bool is_all_used = spec.layout == Layout::dense || call.batch.kv_starts.given();
   // The loop's sums are those of a rounded P, which would make a coarse LSE.
   const bool is_precise_enough = spec.fast_softmax || !call.lse.given();
-  const int keys =
+  const auto keys =
       std::min<std::int64_t>(call.batch.max_k, std::int64_t{call.k.shape[batch_axis]} *
                                                    call.k.shape[row_axis] / call.batch.size);
   const std::int64_t rows = mean_queries_met(call, transposed_v_keys) * call.group();

@@ -259,7 +259,7 @@ void refuse_forward_only(const attnjit_forward_args& args) {
     fail(ErrorCode::unsupported, "scores", "given", "leave it out of a backward call, since it has no gradient");
   if (is_given(args.probabilities))
     fail(ErrorCode::unsupported, "probabilities", "given", "leave it out of a backward call, since it has no gradient");
-  if (args.kv_format != 0)
+  if (args.kv_format != nullptr)
     fail(ErrorCode::unsupported, "kv_format", "given", "pass K and V as plain or ragged tensors, since a cache has no gradient");
   if (is_given(args.key_indices))
     fail(ErrorCode::unsupported, "key_indices", "given", "attend with a mask, since sparse attention has no gradient");

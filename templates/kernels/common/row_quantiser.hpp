@@ -37,7 +37,7 @@ class RowQuantiser {
         *reinterpret_cast<typename Codec::ScaleBits*>(scales + format.scale_offset(column));
     if (format.is_float(column)) {
       ATTNJIT_UNROLL
-      for (int i = 0; i < run / 2; ++i) words[i] = pack<bf16>(values[2 * i], values[2 * i + 1]);
+      for (int i = 0; i < run; i += 2) words[i / 2] = pack<bf16>(values[i], values[i + 1]);
       const bool pads_scales = format.scale_offset(column) < format.scale_bytes(columns);
       if (pads_scales && column == format.coded_columns) stored_scale = 0;
       return;

@@ -26,25 +26,25 @@ ATTNJIT_INLINE void transpose_block(const Params& params, const Sequence& sequen
   const int piece = thread_index() % 8;
   const int column = thread_index() / 8 * 8;
   if (column > Traits::v_head_dim) return;
+  const u32 fill = column == Traits::v_head_dim ? ones : 0;
   const int first = block * transposed_v_keys + 16 * piece;
   Words<2> keys[16];
   ATTNJIT_UNROLL
   for (int i = 0; i < 16; ++i) {
     const u8* row =
         params.forward.v.row<u8>(sequence.kv.batch, sequence.kv.row + first + i, kv_head);
-    keys[i] = column == Traits::v_head_dim  ? Words<2>{{ones, ones}}
-              : first + i < sequence.kv_len ? *reinterpret_cast<const Words<2>*>(row + column)
-                                            : Words<2>{};
+    const bool is_read = column < Traits::v_head_dim && first + i < sequence.kv_len;
+    keys[i] = is_read ? *reinterpret_cast<const Words<2>*>(row + column) : Words<2>{{fill, fill}};
   }
   auto* rows = reinterpret_cast<Words<4>(*)[8]>(
       transposed_v_block<Traits>(params.forward, params.values, sequence, kv_head, block));
   ATTNJIT_UNROLL
   for (int half = 0; half < 2; ++half) {
-    Words<4> by_lane[4];  // A lane of a quad has the keys 2 i, 2 i + 1, 2 i + 8 and 2 i + 9.
+    Words<4> by_lane[4];  // A lane of a quad has two neighbouring keys, and those eight further on.
     ATTNJIT_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      by_lane[i] = transpose_bytes(keys[2 * i].at[half], keys[2 * i + 1].at[half],
-                                   keys[2 * i + 8].at[half], keys[2 * i + 9].at[half]);
+    for (int key = 0; key < 8; key += 2) {
+      by_lane[key / 2] = transpose_bytes(keys[key].at[half], keys[key + 1].at[half],
+                                         keys[key + 8].at[half], keys[key + 9].at[half]);
     }
     ATTNJIT_UNROLL
     for (int i = 0; i < 4; ++i) {

@@ -16,7 +16,8 @@ struct Rectangles {
       max(Traits::threads / warp_lanes * patch_size * patch_size / (Rows * padded), 1);
   static constexpr int threads = Traits::threads / twins;
   static constexpr bool is_flat = Rows <= 32 && padded % 128 == 0;
-  static constexpr int column_warps = is_flat ? 8 : (padded % 64 == 0 && Rows < padded ? 4 : 2);
+  static constexpr int usual_column_warps = padded % 64 == 0 && Rows < padded ? 4 : 2;
+  static constexpr int column_warps = is_flat ? 8 : usual_column_warps;
   static constexpr int row_patches = Rows / patch_size / (threads / warp_lanes / column_warps);
   static constexpr int tile_rows = Rows;
   static constexpr int tile_columns = padded / column_warps;

@@ -124,7 +124,7 @@ class StaggeredLoop : public HalvedKeyBlock<Traits> {
     this->storage_.score_ring(step).pop();
   }
 
-  PingPong<Traits> ping_pong_;
+  PingPong<Traits, /*Constant=*/true> ping_pong_;
 };
 
 }  // namespace attnjit::device::hopper

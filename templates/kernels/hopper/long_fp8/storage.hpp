@@ -35,9 +35,9 @@ struct FoldedOutput {
   ATTNJIT_INLINE static Words<4> packed(const float* values) {
     Words<4> piece;
     ATTNJIT_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      piece.at[i] = is_rounded ? pack<bf16>(values[2 * i], values[2 * i + 1])
-                               : __builtin_bit_cast(u32, values[i]);
+    for (int i = 0; i < 4; ++i, values += piece_values / 4) {
+      piece.at[i] =
+          is_rounded ? pack<bf16>(values[0], values[1]) : __builtin_bit_cast(u32, values[0]);
     }
     return piece;
   }

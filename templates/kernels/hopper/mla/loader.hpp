@@ -132,7 +132,10 @@ class Loader {
 
   ATTNJIT_INLINE void copy_box(typename Shared::KTile& k, Barrier& ready) {
     if (lane_index() != 0) return;
-    if ((first_row_ & (keys_per_copy() - 1)) != 0) return ready.arrive();
+    if ((first_row_ & (keys_per_copy() - 1)) != 0) {
+      ready.arrive();
+      return;
+    }
     k.expect_rows(keys_per_copy(), ready);
     const Origin from = source().locate(first_key_, keys_per_copy(), entry_);
     k.load(maps_.k, {from.row, tiles_.front().kv_head, from.batch}, first_row_, false, ready);
