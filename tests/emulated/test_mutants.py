@@ -39,7 +39,7 @@ def test_a_fault_in_the_logic_is_reported(mutant, old, new, code, words):
 
 
 def test_a_read_past_a_tensor_faults(mutant):
-    result = mutant("key < tile_.sequence.kv_len ?", "true ?", SIMT_LOOP)
+    result = mutant("= key < tile_.sequence.kv_len", "= true", SIMT_LOOP)
     assert result.returncode == -signal.SIGSEGV
 
 

@@ -1,6 +1,6 @@
 """Values that a cache with scales stores exactly, so that a test needs no looser bound for it."""
 
-import torch
+from reference import torch
 
 _E2M1 = (-6, -4, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4, 6)
 

@@ -9,7 +9,7 @@ from device import DEVICE
 from reference import integers, qkv, random
 
 import attnjit
-from attnjit._fields import CommonExtras, Extras
+from attnjit._fields import CommonExtras, Extras, SparseExtras
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -40,6 +40,10 @@ def valid_calls():
         "flash_attn_with_kvcache": (
             {**dense, **caches, "cache_seqlens": 3},
             list(CommonExtras.__annotations__),
+        ),
+        "sparse_attention": (
+            {**flat, "key_indices": integers(*range(16)).view(16, 1, 1)},
+            list(SparseExtras.__annotations__),
         ),
         "scaled_dot_product_attention": ({"query": k, "key": k, "value": v}, []),
         "flex_attention": ({"query": k, "key": k, "value": v}, []),
