@@ -9,21 +9,25 @@ namespace {
 std::vector<Spec> calls_of_transformers(const Model& model, const Spec& layer) {
   if (model.is_latent(layer)) return {};  // transformers always expands it.
   std::vector<Spec> calls;
-  // Padding is a boolean mask, and so is any pattern that has no description.
-  for (const bool is_padded : {false, true}) {
-    Spec spec = layer;
-    spec.bool_mask = is_padded;
+  const auto add = [&](Spec spec) {
     calls.push_back(spec);
-    if (layer.layout != Layout::dense) continue;
+    if (layer.layout != Layout::dense) return;
     // Packed documents are told apart by a mod where the call cannot become ragged.
     spec.mods.mask = "return document(batch, query) == document(batch, key);";
     spec.mods.inputs = {{"document", DType::int32, 2}};
     calls.push_back(spec);
+  };
+  // Padding is a boolean mask, and so is any pattern that has no description.
+  for (const bool is_padded : {false, true}) {
+    Spec spec = layer;
+    spec.bool_mask = is_padded;
+    add(spec);
   }
   // A model that computes with its mask hands it over as a bias.
   if (layer.layout == Layout::dense && layer.mask == MaskKind::none) {
-    calls.push_back(layer);
-    calls.back().bias = layer.float_dtype();
+    Spec spec = layer;
+    spec.bias = layer.float_dtype();
+    add(spec);
   }
   return calls;
 }

@@ -7,6 +7,10 @@
 namespace attnjit::test {
 namespace {
 
+/// Whether the codes are linear, and the head dim. Exact exponentials take only wide heads.
+constexpr std::array<std::pair<bool, std::int64_t>, 3> loops{
+    {{true, 128}, {true, 256}, {false, 256}}};
+
 class LongFp8 : public Gpu {
  protected:
   LongFp8() {
@@ -70,14 +74,14 @@ class LongFp8 : public Gpu {
 }  // namespace
 
 TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches with exact exponentials", "[hopper]") {
-  Problem problem = Problem::random(DType::bf16, {1, 270, 2100, 6, 1, 32}, causal);
+  Problem problem = Problem::random(DType::bf16, {1, 270, 2100, 6, 1, 32, 144}, causal);
   problem.options.scale = 0.5F;  // Some blocks then outgrow their reference.
   problem.quantise(in_e4m3.on({}));
   check(problem);
 }
 
 TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches with linear codes", "[hopper]") {
-  Problem ragged = Problem::random(DType::bf16, {3, 300, 1300, 4, 1, 32}, causal);
+  Problem ragged = Problem::random(DType::bf16, {3, 300, 1300, 11, 1, 32}, causal);
   ragged.q_lens = {300, 20, 100};
   ragged.kv_lens = {1300, 0, 300};
   ragged.options.fast_softmax = true;
@@ -86,16 +90,10 @@ TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches with linear codes", "[hopper
   Storage storage;
   storage.ragged_q = storage.ragged_kv = true;
   check(ragged, storage);
-
-  Problem wide = Problem::random(DType::bf16, {1, 128, 1200, 4, 1, 32, 256});
-  wide.options.fast_softmax = true;
-  wide.quantise(in_e4m3.on({}));
-  check(wide);
 }
 
 TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches on scores of every shape") {
-  const bool is_linear = GENERATE(false, true);
-  const std::int64_t head_dim = GENERATE(128, 256);
+  const auto [is_linear, head_dim] = GENERATE(from_range(loops));
   const std::string shape =
       GENERATE("normal", "peaked", "rising", "falling", "sink", "self", "huge");
   CAPTURE(is_linear, head_dim, shape);
@@ -115,16 +113,15 @@ TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches on scores of every shape") {
 }
 
 TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches in each mode, and with each feature it takes") {
-  const bool is_linear = GENERATE(false, true);
   const auto [mode, head_dim, v_head_dim, k_block] =
       GENERATE(std::tuple(4, 64, 64, 0), std::tuple(6, 128, 128, 128), std::tuple(6, 128, 128, 64),
                std::tuple(7, 192, 128, 0), std::tuple(0, 80, 176, 0));
-  CAPTURE(is_linear, mode, head_dim, k_block);
+  CAPTURE(mode, head_dim, k_block);
   const bool is_narrow = v_head_dim <= 128;
   // More queries than keys leave the first rows with none.
   Problem problem = Problem::random(DType::bf16, {2, 2500, 2300, 4, 2, head_dim, v_head_dim},
                                     head_dim == 64 ? Mask::window(1900, 30) : causal);
-  problem.options.fast_softmax = is_linear;
+  problem.options.fast_softmax = is_narrow;
   if (head_dim == 64) problem.options.softcap = 4;
   if (head_dim == 192) problem.sinks = Array::normal(DType::fp32, {4}, 3);
   Storage storage;
@@ -140,8 +137,7 @@ TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches in each mode, and with each 
 
 TEST_CASE_METHOD(LongFp8, "the error of long FP8 prefill does not grow with the length",
                  "[hardware]") {
-  const bool is_linear = GENERATE(false, true);
-  const std::int64_t head_dim = GENERATE(128, 256);
+  const auto [is_linear, head_dim] = GENERATE(from_range(loops));
   const bool has_spike = GENERATE(false, true);
   std::vector<double> errors;
   for (const std::int64_t keys : {2048, 65536}) {

@@ -139,7 +139,13 @@ TEST_CASE("an FP8 V is transposed first where many queries see each key, and no 
   const auto is_transposed = [](const ForwardArgs& args) {
     return hopper_plan(resolve(call_of(args), {90}).traits()).transposed_first;
   };
-  ForwardArgs args = args_in(modes[0], {1, 8192, 8192, 32, 8});
+  ForwardArgs narrow = args_in(modes[0], {1, 8192, 8192, 32, 8});
+  narrow.lse = {};
+  CHECK_FALSE(is_transposed(narrow));
+  narrow.fast_softmax = true;
+  CHECK(is_transposed(narrow));
+
+  ForwardArgs args = args_in(modes[0], {1, 8192, 8192, 32, 8, 256});
   args.lse = {};
   CHECK(is_transposed(args));
 

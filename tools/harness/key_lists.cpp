@@ -55,7 +55,9 @@ void HostLists::draw_last_keys(std::uint32_t seed) {
   const Shape& shape = first.indices.shape;
   Array& last = last_keys.emplace(Array::filled(DType::int32, {shape[0]}, -1));
   for (std::int64_t token = 0; token < shape[0] && shape[2] > 0; ++token) {
-    const float block = first.indices.values[token * shape[1] * shape[2]];
+    // An index far outside the cache would make a key that int32 cannot hold.
+    const float block = std::clamp(first.indices.values[token * shape[1] * shape[2]], -1.F,
+                                   static_cast<float>(first.keys));
     last.values[token] = block * static_cast<float>(first.block_size) +
                          static_cast<float>(engine() % first.block_size);
   }
