@@ -240,6 +240,9 @@ typedef struct attnjit_forward_args {
   int32_t extra_key_block_size;
 
   int64_t fast_softmax; /* FP8 prefill may make its weights by linear codes, with more error. */
+
+  /* "fp8_e4m3" or "int8": attend on copies in that dtype of a 16-bit q and k, with more error. */
+  const char* quantize;
 } attnjit_forward_args;
 
 /* Each gradient has the shape of its tensor, and all of it is written. docs/training.md has more.

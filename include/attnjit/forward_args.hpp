@@ -206,8 +206,9 @@ struct ForwardArgs {
   Scales scales{};
   KeyLists key_lists{};
   bool fast_softmax = false;  ///< FP8 prefill may make its weights by linear codes.
+  std::string quantize{};     ///< "fp8_e4m3" or "int8": attend on 8-bit copies of 16-bit tensors.
 
-  /// It borrows from `mods` and `scales`.
+  /// It borrows from `mods`, `scales` and `quantize`.
   attnjit_forward_args to_c() const {
     return {.size = sizeof(attnjit_forward_args),
             .q = q.to_c(),
@@ -305,7 +306,8 @@ struct ForwardArgs {
             .extra_key_counts = key_lists.extra_counts.to_c(),
             .key_block_size = key_lists.block_size,
             .extra_key_block_size = key_lists.extra_block_size,
-            .fast_softmax = fast_softmax ? 1 : 0};
+            .fast_softmax = fast_softmax ? 1 : 0,
+            .quantize = quantize.empty() ? nullptr : quantize.c_str()};
   }
 };
 

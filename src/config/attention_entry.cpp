@@ -4,6 +4,7 @@
 #include <set>
 
 #include "config/shape_entry.hpp"
+#include "spec/quantize.hpp"
 
 namespace attnjit {
 namespace {
@@ -24,6 +25,11 @@ void set_bias(Spec& spec, const JsonNode& node) {
   spec.bias = text == "same" ? spec.float_dtype() : dtype_names.find(text);
   if (spec.bias != DType::fp32 && spec.bias != spec.dtype && (is_float(spec.dtype) || !spec.bias))
     node.reject(R"(use "same" for the entry's dtype, "fp32" or "none")");
+}
+
+void set_quantize(Spec& spec, const JsonNode& node) {
+  const std::string text = node.text();
+  if (normalised(text) != "none") spec.quantize = checked_quantize(node.field(), text);
 }
 
 EntryKey dtype_key(std::string_view name, void (Spec::*set)(DType)) {
@@ -50,6 +56,7 @@ std::vector<EntryKey> combining_keys() {
   for (const SpecFlag& flag : spec_flags)
     keys.push_back({flag.name, [&](Spec& spec, Node node) { spec.*flag.member = node.boolean(); }});
   keys.push_back({"bias", set_bias});
+  keys.push_back({"quantize", set_quantize});
   keys.push_back({"score_mod", [=](Spec& spec, Node node) { spec.mods.score = source(node); }});
   keys.push_back({"score_mod_derivative",
                   [=](Spec& spec, Node node) { spec.mods.derivative = source(node); }});
@@ -104,7 +111,9 @@ class AttentionReader {
     const std::string derivative = entry.find("score_mod_derivative")
                                        ? field("score_mod_derivative")
                                        : "the score_mod_derivative of " + entry.field();
+    const std::string quantize = field("quantize");
     for (Spec& spec : specs) {
+      check_quantize(quantize, spec);
       check_kv_format(spec, {fields[7], fields[8], fields[9]});
       check_dtypes(spec, {fields[0], fields[1], fields[2], fields[3], fields[4]});
       check_training(spec, {fields[5], fields[6], derivative});

@@ -75,6 +75,9 @@ class KernelFamily {
   /// The spec with the least head dims that its kernels could take in place of these.
   virtual Spec padded(const Spec& spec) const { return spec; }
 
+  /// Whether it multiplies P and V in FP8. Otherwise an FP8 V saves it only memory.
+  virtual bool multiplies_v_in_fp8(const Spec& /*spec*/) const { return false; }
+
   // Its rules. A spec has few kernels, since they follow from it and the class of the shape alone.
 
   virtual ShapeClass classify(const Call& /*call*/) const { return ShapeClass::plain; }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "attention/schedule/tiling.hpp"
+#include "core/numbers.hpp"
 #include "families/stored_ds.hpp"
 
 namespace attnjit {
@@ -241,6 +242,13 @@ device::Format format_of(const View& view) {
   static_assert(ATTNJIT_INT8 == static_cast<int>(device::Format::int8));
   static_assert(ATTNJIT_FP8_E5M2_FNUZ == static_cast<int>(device::Format::fp8_e5m2_fnuz));
   return static_cast<device::Format>(view.dtype);
+}
+
+float largest_code_of(DType quantised) {
+  if (quantised == DType::int8) return device::largest_code<device::int8>;
+  if (quantised == DType::fp8_e4m3_fnuz) return device::largest_code<device::fp8_e4m3_fnuz>;
+  return quantised == DType::fp8_e4m3 ? device::largest_code<device::fp8_e4m3>
+                                      : device::largest_code<device::fp8_e5m2>;
 }
 
 bool moves_in_pieces(const View& view) {

@@ -9,6 +9,7 @@ device::TensorRef tensor_ref(const View& view);
 device::TensorRef byte_tensor_ref(View view);  ///< Its strides count bytes.
 device::AnyTensorRef any_tensor_ref(const View& view);
 device::Format format_of(const View& view);
+float largest_code_of(DType quantised);
 
 /// Whether the small kernels can move its rows eight elements at a time.
 bool moves_in_pieces(const View& view);

@@ -1,5 +1,7 @@
 #include "families/repacking.hpp"
 
+#include "abi/quantize.hpp"
+#include "families/common/kernels.hpp"
 #include "families/params.hpp"
 
 namespace attnjit {
@@ -17,14 +19,14 @@ constexpr std::int64_t cache_bytes_per_key = 128 << 10;
 constexpr std::int64_t large_cache_bytes = 512 << 20;
 
 /// A contiguous tensor with no address yet. With `keeps_repeats`, an axis of stride 0 keeps that.
-View contiguous_like(const View& given, int columns, bool keeps_repeats) {
+View contiguous_like(const View& given, DType dtype, int columns, bool keeps_repeats) {
   auto shape = given.shape;
   shape[column_axis] = columns;
   auto stored = shape;
   for (const Axis axis : {batch_axis, row_axis, head_axis}) {
     if (keeps_repeats && !given.empty() && given.strides[axis] == 0) stored[axis] = 1;
   }
-  View copy = workspace_view(nullptr, given.dtype, stored);
+  View copy = workspace_view(nullptr, dtype, stored);
   copy.shape = shape;
   return copy;
 }
@@ -46,21 +48,25 @@ Repacking::Repacking(const Call& call, const BackwardCall* backward, const Kerne
   const int qk = padded.head_dim;
   const int pv = padded.v_head_dim;
   const std::array columns{qk, qk, pv, pv, pv, qk, qk, pv};
-  std::size_t used = 0;
+  const std::array dtypes{padded.dtype, padded.k_dtype(), padded.v_dtype()};
   for (std::size_t i = 0; i < columns.size(); ++i) {
-    View& view = *matrices().at(i);
+    View& view = *views().at(i);
     const bool holds_keys = &view == &forward.k || &view == &forward.v;
     if (holds_keys && (leaves_keys || call.spec.has_scaled_rows())) continue;
-    if (!view.given() || (view.shape[column_axis] == columns.at(i) && !family.obstacle(view)))
+    const DType dtype = i < dtypes.size() ? dtypes.at(i) : view.dtype;
+    const bool keeps_dtype = dtype == view.dtype;
+    if (!view.given() ||
+        (keeps_dtype && view.shape[column_axis] == columns.at(i) && !family.obstacle(view)))
       continue;
-    view = contiguous_like(view, columns.at(i), holds_keys);
-    offsets_.at(i) = used;
-    used += (view.end_byte + cache_line_bytes - 1) / cache_line_bytes * cache_line_bytes;
+    // Sequences that share their keys may differ in length, and so in their codes.
+    view = contiguous_like(view, dtype, columns.at(i), holds_keys && keeps_dtype);
+    reserve(view);
     if (holds_keys) kv_bytes_ += view.end_byte;
   }
-  bytes_ = used + cache_line_bytes;
   forward.spec = padded;
   forward.q_rope = {};
+  if (call.spec.quantize) add_descales();
+  bytes_ += cache_line_bytes;
   if (!forward.workspace.empty()) {
     // An empty workspace would stand for none, and so for room without end.
     forward.workspace.end_byte =
@@ -70,17 +76,40 @@ Repacking::Repacking(const Call& call, const BackwardCall* backward, const Kerne
   place(&nowhere);
 }
 
-std::array<View*, 8> Repacking::matrices() {
+std::array<View*, Repacking::view_count> Repacking::views() {
   Call& forward = call_.forward;
-  return {&forward.q,   &forward.k, &forward.v, &forward.out,
-          &call_.d_out, &call_.d_q, &call_.d_k, &call_.d_v};
+  Descaling& descales = forward.descales;
+  return {&forward.q, &forward.k, &forward.v,  &forward.out, &call_.d_out, &call_.d_q,
+          &call_.d_k, &call_.d_v, &descales.q, &descales.k,  &descales.v,  &forward.measurements};
+}
+
+void Repacking::reserve(const View& view) {
+  const auto all = views();
+  offsets_.at(std::ranges::find(all, &view) - all.begin()) = bytes_;
+  bytes_ += (view.end_byte + cache_line_bytes - 1) / cache_line_bytes * cache_line_bytes;
+}
+
+void Repacking::add_descales() {
+  Call& call = call_.forward;
+  const auto add = [&](DescaleView& descale, const View& codes, int rows, bool has_blocks) {
+    const int block_rows = has_blocks ? device::quantize_block_rows : View::max_extent;
+    const int blocks = (std::max(rows, 1) - 1) / block_rows + 1;
+    descale = {
+        workspace_view(nullptr, DType::fp32, {call.batch.size, blocks, codes.shape[head_axis], 1}),
+        block_rows};
+    reserve(descale);
+  };
+  add(call.descales.q, call.q, call.batch.max_q, call.spec.block_descales);
+  add(call.descales.k, call.k, call.batch.max_k, call.spec.block_descales);
+  if (is_quantised(call.v.dtype)) add(call.descales.v, call.v, call.batch.max_k, false);
+  reserve(call.measurements = common::measurements_to_quantize(call));
 }
 
 void Repacking::place(char* workspace) {
   const auto start = reinterpret_cast<std::uintptr_t>(next_cache_line(workspace));
   for (std::size_t i = 0; i < offsets_.size(); ++i) {
     if (const auto offset = offsets_.at(i))  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      matrices().at(i)->data = reinterpret_cast<void*>(start + *offset);
+      views().at(i)->data = reinterpret_cast<void*>(start + *offset);
   }
 }
 

@@ -1,5 +1,6 @@
 // A call whose kernels work on copies, in the workspace, of the tensors that they cannot take as
 // they lie: rows that are misaligned or strided, head dims that need padding, or a Q in two parts.
+// A call that quantises has its 8-bit copies there too.
 #pragma once
 
 #include "families/family.hpp"
@@ -8,8 +9,8 @@ namespace attnjit {
 
 class Repacking {
  public:
-  /// `padded` has the head dims of the copies. `backward` is null in a forward call. With
-  /// `leaves_keys`, K and V stay as they are.
+  /// `padded` has the dtypes and head dims of the copies. `backward` is null in a forward call.
+  /// With `leaves_keys`, K and V stay as they are.
   Repacking(const Call& call, const BackwardCall* backward, const KernelFamily& family,
             const Spec& padded, bool leaves_keys = false);
 
@@ -30,10 +31,18 @@ class Repacking {
   void place(char* workspace);
 
  private:
-  std::array<View*, 8> matrices();
+  static constexpr std::size_t view_count = 12;
 
-  BackwardCall call_;                                  ///< A forward call uses only `forward`.
-  std::array<std::optional<std::size_t>, 8> offsets_;  ///< Of the matrices that are copies.
+  /// All that may lie in the workspace. The matrices come first.
+  std::array<View*, view_count> views();
+
+  /// Gives one of those its room.
+  void reserve(const View& view);
+
+  void add_descales();
+
+  BackwardCall call_;  ///< A forward call uses only `forward`.
+  std::array<std::optional<std::size_t>, view_count> offsets_;  ///< Of those that have room.
   std::size_t bytes_ = 0;
   std::int64_t kv_bytes_ = 0;
 };

@@ -30,6 +30,7 @@ const KindNames& names_of(KernelKind kind) {
       {append, "append", "append", false},
       {find_reaches, "find_reaches", "find_reaches", false},
       {repack, "repack", "repack", false},
+      {quantize, "quantize", "quantize", false},
       {widen_kv, "widen_kv", "widen_kv", true},
       {transpose_v, "transpose_v", "transpose_v", true},
       {merge_states, "merge_states", "merge_states", false},

@@ -27,6 +27,7 @@ enum class KernelKind : std::uint8_t {
   append,
   find_reaches,
   repack,
+  quantize,
   widen_kv,
   transpose_v,
   merge_states,

@@ -120,7 +120,7 @@ class Integer(Number):
 
 @dataclass
 class Text(Option):
-    """C++ source."""
+    """C++ source, or a name."""
 
     _: KW_ONLY
     call: str | None = None

@@ -255,6 +255,8 @@ DESCALES: list[Option] = [
             cpp="descales.k_block", call=None, via="--descale-blocks", sets=BLOCK_DESCALES),
     Flag("fast_softmax", "Let FP8 prefill make its weights by linear codes, with more error",
          cli="--fast-softmax", sets=SpecFlag("fast_softmax")),
+    Text("quantize", "fp8_e4m3 or int8: attend on 8-bit copies of 16-bit tensors, with more error",
+         cli="--quantize", forward_only="train without it"),
 ]
 
 SCALES: list[Option] = [

@@ -5,7 +5,8 @@ namespace attnjit {
 std::vector<Traits> list_candidates(const Spec& spec, Target target, const Forced& forced,
                                     ShapeClass shape) {
   const auto [family, platform, obstacle] = choose_family(spec, target, forced);
-  if (!family.is_tunable() || shape == ShapeClass::invariant || spec.key_indices) return {};
+  if (!family.is_tunable() || shape == ShapeClass::invariant || spec.key_indices || spec.quantize)
+    return {};
   std::vector<Traits> all{family.forward(spec, platform, shape, false).traits};
   for (const Traits& traits : family.alternatives(all.front(), platform, shape)) {
     if (std::ranges::find(all, traits) == all.end()) all.push_back(traits);

@@ -2,6 +2,7 @@
 
 #include "families/warp/family.hpp"
 #include "spec/demands.hpp"
+#include "spec/quantize.hpp"
 
 namespace attnjit {
 namespace {
@@ -65,6 +66,12 @@ Spec padded_spec(const Spec& spec, Target target, const Forced& forced) {
   if (!first.family.obstacle(padded, first.platform.model)) return padded;
   padded = warp::family().padded(spec);
   return second_choice(padded, target, forced) ? padded : spec;
+}
+
+Spec quantized_spec(const Spec& spec, Target target, const Forced& forced) {
+  Spec all = spec_of_copies(spec, true);
+  if (choose_family(all, target, forced).family.multiplies_v_in_fp8(all)) return all;
+  return padded_spec(spec_of_copies(spec, false), target, forced);
 }
 
 std::vector<FamilyChoice> list_families(const Spec& spec, Target target, const Forced& forced) {

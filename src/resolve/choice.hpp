@@ -43,6 +43,9 @@ std::optional<FamilyChoice> second_choice(const Spec& spec, Target target, const
 /// The spec whose kernels a fast family runs on padded copies. Where that is of no use, `spec`.
 Spec padded_spec(const Spec& spec, Target target, const Forced& forced);
 
+/// For a spec that quantises: that of its kernels. V keeps its 16 bits unless 8 make it faster.
+Spec quantized_spec(const Spec& spec, Target target, const Forced& forced);
+
 /// Each family that a spec's calls can take, the fastest first. Throws `unsupported` if the forced
 /// one refuses the spec.
 std::vector<FamilyChoice> list_families(const Spec& spec, Target target, const Forced& forced);

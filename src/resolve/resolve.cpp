@@ -193,6 +193,15 @@ Resolution resolve_any(const Call& call, const BackwardCall* backward,
                     nullptr, forced);
 }
 
+Resolution resolve_quantized(const Call& call, Target target, const Forced& forced) {
+  const Spec spec = quantized_spec(call.spec, target, forced);
+  auto repacking = std::make_shared<const Repacking>(
+      call, nullptr, choose_family(spec, target, forced).family, spec);
+  FamilyChoice choice = choose_family(repacking->call(), {}, target, forced);
+  if (choice.obstacle && (forced.family || call.refuse_simt)) throw Error(*choice.obstacle);
+  return resolve_in(choice, std::move(repacking), nullptr, forced);
+}
+
 void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced& forced,
                       std::vector<Traits>& kernels) {
   const auto add = [&](const Traits& traits) {
@@ -221,6 +230,7 @@ void add_main_kernels(const Spec& spec, const FamilyChoice& choice, const Forced
 
 Resolution resolve(const Call& call, Target target, const Forced& forced) {
   require_on_target(call.spec, target);
+  if (call.spec.quantize) return resolve_quantized(call, target, forced);
   // Every family takes rows with scales as they lie.
   const std::array all{
       &call.q, &call.k, &call.v, &call.out, &call.lists.extra_k, &call.lists.extra_v};
@@ -240,6 +250,7 @@ Traits usual_kernel(const Spec& spec, Target target, ShapeClass shape, const For
 }
 
 std::vector<Traits> list_main_kernels(const Spec& spec, Target target, const Forced& forced) {
+  if (spec.quantize) return list_main_kernels(quantized_spec(spec, target, forced), target, forced);
   std::vector<Traits> kernels;
   const Spec padded = padded_spec(spec, target, forced);
   const std::vector<FamilyChoice> families = list_families(padded, target, forced);

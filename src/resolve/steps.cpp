@@ -14,9 +14,9 @@ using StepTypes = std::span<const StepType* const>;
 /// The steps that prepare a call for any family. They run once, however many passes follow.
 StepTypes leading_steps(const Traits& main) {
   static constexpr std::array forward{
-      &common::append_step,          &common::repack_inputs_step,     &common::find_reaches_step,
-      &common::widen_kv_step,        &common::derive_block_mask_step, &common::evaluate_mask_step,
-      &common::reset_max_scores_step};
+      &common::append_step,           &common::repack_inputs_step,     &common::find_reaches_step,
+      &common::widen_kv_step,         &common::derive_block_mask_step, &common::evaluate_mask_step,
+      &common::reset_max_scores_step, &common::quantize_step};
   static constexpr std::array backward{
       &common::repack_inputs_step, &common::backward_preprocess_step, &common::sink_gradient_step,
       &common::find_reaches_step, &common::derive_block_mask_step};
@@ -24,8 +24,8 @@ StepTypes leading_steps(const Traits& main) {
   return backward;
 }
 
-/// It launches the kernel of a leading step, and has no workspace of its own.
-constexpr std::array trailing_steps{&common::repack_outputs_step};
+/// Each launches the kernel of a leading step, and has no workspace of its own.
+constexpr std::array trailing_steps{&common::repack_outputs_step, &common::shift_lse_step};
 
 StepTypes own_steps(const Traits& main) { return family_of(main).steps(main.kind); }
 

@@ -2,6 +2,7 @@
 
 #include "options/options.hpp"
 #include "spec/checks.hpp"
+#include "spec/quantize.hpp"
 #include "spec/scaled_rows.hpp"
 
 namespace attnjit {
@@ -110,6 +111,7 @@ Call Call::checked(const attnjit_forward_args& args) {
   check_mods(args, call);
   check_shaped_masks(args, call);
   check_score(args, call);
+  check_quantize(args, call);
   check_dtypes(call.spec, {"k.dtype", "v.dtype", "out.dtype", "bias.dtype", {}});
   check_training(call.spec, {"dropout_rate", {}, {}});
   check_descales(args, call);

@@ -105,6 +105,7 @@ struct DescaleView : View {
   int block_rows = View::max_extent;
   float value = 0;  ///< Unless it is 0, it stands for the tensor.
 
+  bool has_blocks() const { return block_rows < View::max_extent; }
   bool may_differ_from_one() const { return given() || (value != 0 && value != 1); }
 };
 
@@ -121,6 +122,7 @@ struct Call : PlainOptions {
   /// With these, the columns of `k` and `v` are the bytes of their rows.
   View k_scales, v_scales;
   View workspace;
+  View measurements;  ///< In a call on quantised copies: the room to derive their descales.
   Batch batch;
   Listing lists;
   Masking mask;

@@ -45,8 +45,8 @@ void check_dtypes(const Spec& spec, const DtypeFields& fields) {
             "fp16, fp32, fp8_e4m3, fp8_e5m2 or int8");
     require(is_float(bias), fields.bias, bias, DType::bf16, "fp16 or fp32");
   }
-  if (spec.fast_softmax && (is_float(q) || !is_fp8(v)))
-    refuse("fast_softmax", "set", "use it with an 8-bit q and an FP8 v, whose weights have 8 bits");
+  if (spec.fast_softmax && !spec.quantize && (is_float(q) || !is_fp8(v)))
+    refuse("fast_softmax", "set", "use it with quantize, or with an 8-bit q and an FP8 v");
   if (spec.block_descales && !is_quantised(k) && !fields.block_descales.empty())
     refuse(fields.block_descales, "given", "pass it only with an 8-bit k");
 }
@@ -116,6 +116,7 @@ void require_on_target(std::string_view field, DType dtype, Target target) {
 void require_on_target(const Spec& spec, Target target) {
   require_on_target("the dtype of q", spec.dtype, target);
   require_on_target("the dtype of out", spec.out_dtype(), target);
+  if (spec.quantize) require_on_target("quantize", *spec.quantize, target);
   if (has_own_codes(spec.kv_format)) return;
   require_on_target("the dtype of k", spec.k_dtype(), target);
   require_on_target("the dtype of v", spec.v_dtype(), target);
@@ -143,6 +144,7 @@ Json config_json(const Spec& spec) {
   add_dtype("kv_dtype", spec.unusual_k);
   add_dtype("v_dtype", spec.unusual_v);
   add_dtype("out_dtype", spec.unusual_out);
+  add_dtype("quantize", spec.quantize);
   add_dtype("bias", spec.bias);
   entry.update(spec.mods.json());
   return entry;

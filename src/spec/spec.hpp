@@ -71,6 +71,12 @@ struct Spec {
   /// compare equal.
   std::optional<DType> unusual_k{}, unusual_v{}, unusual_out{};
   KvFormat kv_format = KvFormat::plain;
+  /// The call attends on copies of Q and K in this dtype. Its main kernels have those copies' spec.
+  std::optional<DType> quantize{};
+
+  /// Whether K loses its mean before it is quantised. These features would notice that all of a
+  /// query's scores have moved.
+  bool smooths_k() const { return !(softcap || sinks || max_scores || dump) && mods.score.empty(); }
 
   bool has_scaled_rows() const { return kv_format != KvFormat::plain; }
   device::RowFormat row_format() const { return device::RowFormat::of(kv_format); }

@@ -143,6 +143,17 @@ TEST_CASE("simt and the kernels of no family compile cleanly for AMD") {
   }
 }
 
+TEST_CASE("the kernel that quantises compiles cleanly for each vendor") {
+  for (const Target target : {Target{80}, Target{90}, Target{.gfx = 0x942}}) {
+    if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);
+    const std::vector<Traits> kernels =
+        list_kernels({.head_dim = 64, .v_head_dim = 64, .quantize = DType::int8}, target);
+    const auto found = std::ranges::find(kernels, KernelKind::quantize, &Traits::kind);
+    REQUIRE(found != kernels.end());
+    check_compiles_cleanly(*found);
+  }
+}
+
 TEST_CASE("HIPRTC's output is the same each time, and a spill in it is noticed") {
   const Target target{.gfx = 0x1100};
   if (const std::string lack = lack_of_compiler(target); !lack.empty()) skip(lack);

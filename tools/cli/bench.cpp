@@ -105,7 +105,7 @@ Report bench(const CommonOptions& common, const CallOptions& call, const BenchOp
 
   // Backward has five products for forward's two.
   const double tflops = (call.backward ? 2.5 : 1) * count_flops(problem) / seconds / 1e12;
-  const std::string kernel = call.kernel_on_gpu(device.args, common);
+  const std::string kernel = kernel_name(call.kernel_on_gpu(device.args, common));
   const std::string& gpu = driver().current_device().name;
   Report report{
       {{"kernel", kernel}, {"gpu", gpu}, {"microseconds", seconds * 1e6}, {"tflops", tflops}},

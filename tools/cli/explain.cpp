@@ -54,7 +54,7 @@ Report explain(const CommonOptions& common, const CallOptions& call, const std::
   add("reason", std::string(resolution.reason));
   // A dense call may take a ragged kernel, and a kernel may have wider heads than its call.
   const Spec& given = checked.spec;
-  Spec spec = traits.spec;
+  Spec spec = given.quantize ? given : traits.spec;
   spec.layout = given.layout;
   spec.head_dim = given.head_dim;
   spec.v_head_dim = given.v_head_dim;

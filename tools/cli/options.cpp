@@ -99,9 +99,9 @@ Resolution CallOptions::resolve(const ForwardArgs& args, Target target,
   return attnjit::resolve(BackwardCall::checked(gradients.to_c(forward), forward), target, forced);
 }
 
-std::string CallOptions::kernel_on_gpu(const ForwardArgs& args, const CommonOptions& common) const {
+Traits CallOptions::kernel_on_gpu(const ForwardArgs& args, const CommonOptions& common) const {
   const Forced forced = Settings::gather(common.runtime()).forced;
-  return kernel_name(resolve(args, driver().current_device().target, forced).traits());
+  return resolve(args, driver().current_device().target, forced).traits();
 }
 
 Target target_or_default(const std::string& name) {

@@ -86,7 +86,7 @@ struct CallOptions {
 
   /// Picks the kernel of the forward call, or with `backward` that of its backward pass.
   Resolution resolve(const ForwardArgs& args, Target target, const Forced& forced) const;
-  std::string kernel_on_gpu(const ForwardArgs& args, const CommonOptions& common) const;
+  Traits kernel_on_gpu(const ForwardArgs& args, const CommonOptions& common) const;
 
  private:
   mutable std::map<std::string, harness::Array> mod_values_;  ///< As shapes() read them.

@@ -5,6 +5,7 @@
 #include "cli/verbs.hpp"
 #include "harness/device_problem.hpp"
 #include "harness/npy.hpp"
+#include "harness/quantized.hpp"
 #include "runtime/engine.hpp"
 
 namespace attnjit::cli {
@@ -107,7 +108,8 @@ Report run(const CommonOptions& common, const CallOptions& call, const RunOption
   if (!options.out.empty()) harness::write_npy(options.out, true_output(problem, answer.out));
   if (!options.lse.empty()) harness::write_npy(options.lse, answer.lse);
 
-  const std::string kernel = call.kernel_on_gpu(device.args, common);
+  const Traits traits = call.kernel_on_gpu(device.args, common);
+  const std::string kernel = kernel_name(traits);
   const std::string& gpu = driver().current_device().name;
   Report report{{{"kernel", kernel},
                  {"gpu", gpu},
@@ -119,7 +121,11 @@ Report run(const CommonOptions& common, const CallOptions& call, const RunOption
     report.text += fmt::format("{}: {:.4g}\n", name, fmt::join(array.values, " "));
   }
   if (options.check) {
-    const harness::Verdict verdict = judge(problem, answer, affordable_rows(sizes));
+    const bool has_narrow_v = is_quantised(traits.spec.v_dtype());
+    const harness::Verdict verdict =
+        problem.options.quantize.empty()
+            ? judge(problem, answer, affordable_rows(sizes))
+            : judge_quantized(problem, has_narrow_v, answer, affordable_rows(sizes));
     const std::int64_t rows = std::ssize(answer.lse.values);
     report.succeeded = verdict.passed();
     report.json["check"] = {{"passed", verdict.passed()},

@@ -4,6 +4,7 @@
 
 #include "cli/mod_inputs.hpp"
 #include "cli/options.hpp"
+#include "spec/quantize.hpp"
 
 namespace attnjit::cli {
 namespace {
@@ -28,6 +29,8 @@ Spec dtypes_of(const CallOptions& call, DType fallback) {
   if (call.kv_dtype) spec.set_k_dtype(dtype_names.parse("--kv-dtype", *call.kv_dtype));
   if (call.v_dtype) spec.set_v_dtype(dtype_names.parse("--v-dtype", *call.v_dtype));
   if (call.out_dtype) spec.set_out_dtype(dtype_names.parse("--out-dtype", *call.out_dtype));
+  if (const std::string& name = call.plain.forward.quantize; !name.empty())
+    spec.quantize = checked_quantize("--quantize", name);
   spec.block_descales = !call.descale_blocks.empty();
   check_dtypes(spec, {"--kv-dtype", "--v-dtype", "--out-dtype", "--bias", "--descale-blocks"});
   if (call.v_in_k && spec.unusual_v)

@@ -17,6 +17,8 @@ extern const StepType evaluate_mask_step;
 extern const StepType find_reaches_step;
 extern const StepType repack_inputs_step;
 extern const StepType repack_outputs_step;
+extern const StepType quantize_step;
+extern const StepType shift_lse_step;  ///< It undoes in the LSE the smoothing of a quantised K.
 extern const StepType widen_kv_step;
 extern const StepType reset_step;
 extern const StepType reset_max_scores_step;
@@ -27,6 +29,9 @@ extern const StepType early_merge_step;  ///< For a main kernel that lets the ne
 extern const StepType backward_preprocess_step;
 extern const StepType sum_dkv_step;
 extern const StepType sink_gradient_step;
+
+/// For a call on quantised copies: the shape of its `measurements`, with no address yet.
+View measurements_to_quantize(const Call& call);
 
 /// Whether a call over an 8-bit K and V has, by its bounds, the work to repay widening them first.
 bool pays_to_widen(const Call& call);

@@ -33,9 +33,10 @@ class CopyList {
  public:
   explicit CopyList(int sms) : sms_(sms) {}
 
-  /// Fills the first `columns` of `to`, with zeros where `from` has no more.
+  /// Fills the first `columns` of `to`, with zeros where `from` has no more. A copy in another
+  /// dtype is left to the step that quantises.
   void add(const View& from, const View& to, int columns, const View& first_row = {}) {
-    if (to.empty() || is_same_tensor(from, to)) return;
+    if (to.empty() || is_same_tensor(from, to) || from.dtype != to.dtype) return;
     const int copied = std::min(from.shape[column_axis], columns);
     const int word_bytes = std::min(word_bytes_of(from, copied), word_bytes_of(to, columns));
     const int word = word_bytes / element_bytes(to.dtype);

@@ -95,6 +95,10 @@ Spec HopperFamily::padded(const Spec& spec) const {
   return with_whole_pieces(std::move(wide));
 }
 
+bool HopperFamily::multiplies_v_in_fp8(const Spec& spec) const {
+  return has_fp8_p(spec, Demands::of(spec));
+}
+
 /// `large` means tiles of 192 rows or, where P is FP8, blocks of 256 keys.
 ShapeClass HopperFamily::classify(const Call& call) const {
   ShapeClass shape = classify_shape(call);

@@ -12,6 +12,7 @@ class HopperFamily final : public KernelFamily {
   std::optional<Error> obstacle(const Spec& spec, Target model) const override;
   std::optional<Error> obstacle(const View& matrix) const override;
   Spec padded(const Spec& spec) const override;
+  bool multiplies_v_in_fp8(const Spec& spec) const override;
   ShapeClass classify(const Call& call) const override;
   std::optional<ShapeClass> separate_decodes(const Call& call) const override;
 

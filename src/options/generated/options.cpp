@@ -259,6 +259,8 @@ void refuse_forward_only(const attnjit_forward_args& args) {
     fail(ErrorCode::unsupported, "scores", "given", "leave it out of a backward call, since it has no gradient");
   if (is_given(args.probabilities))
     fail(ErrorCode::unsupported, "probabilities", "given", "leave it out of a backward call, since it has no gradient");
+  if (args.quantize != nullptr)
+    fail(ErrorCode::unsupported, "quantize", "given", "train without it");
   if (args.kv_format != nullptr)
     fail(ErrorCode::unsupported, "kv_format", "given", "pass K and V as plain or ragged tensors, since a cache has no gradient");
   if (is_given(args.key_indices))

@@ -152,7 +152,7 @@ def block_mask_size(size: tuple[int, int]) -> tuple[int, int]:
 
 def text(name: str, value: object) -> str:
     if not isinstance(value, str) or "\0" in value:
-        wanted = "its name" if name == "kv_format" else "C++ text"
+        wanted = "its name" if name in ("kv_format", "quantize") else "C++ text"
         raise Error("invalid_argument", name, repr(value), f"pass {wanted}, in a str")
     return value.encode().decode()  # A plain str, even of a subclass.
 

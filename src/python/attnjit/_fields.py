@@ -218,6 +218,7 @@ class ForwardArgs(ctypes.Structure):
         ("key_block_size", ctypes.c_int32),
         ("extra_key_block_size", ctypes.c_int32),
         ("fast_softmax", ctypes.c_int64),
+        ("quantize", ctypes.c_char_p),
     )
 
 
@@ -401,6 +402,7 @@ KEYWORDS = {
     "q_descale_block": Keyword("integer", ("q_descale_block",)),
     "k_descale_block": Keyword("integer", ("k_descale_block",)),
     "fast_softmax": Keyword("flag", ("fast_softmax",)),
+    "quantize": Keyword("text", ("quantize",)),
     "kv_format": Keyword("text", ("kv_format",)),
     "k_scales": Keyword("tensor", ("k_scales",)),
     "v_scales": Keyword("tensor", ("v_scales",)),
@@ -488,6 +490,7 @@ FORWARD_ONLY = (
     "rotary_cos",
     "scores",
     "probabilities",
+    "quantize",
     "kv_format",
     "key_indices",
     "out",
@@ -567,6 +570,7 @@ class CommonExtras(TypedDict, total=False):
     q_descale_block: int
     k_descale_block: int
     fast_softmax: bool
+    quantize: str | None
     kv_format: str | None
     k_scales: torch.Tensor | None
     v_scales: torch.Tensor | None
@@ -605,6 +609,7 @@ class SparseExtras(TypedDict, total=False):
     v_descale: float | torch.Tensor | None
     out_descale: float | torch.Tensor | None
     fast_softmax: bool
+    quantize: str | None
     kv_format: str | None
     k_scales: torch.Tensor | None
     v_scales: torch.Tensor | None

@@ -32,6 +32,7 @@ struct PlainFlags {
     command.add_option("--mask-mod", forward.mods.mask, "C++ that returns whether a key is seen");
     command.add_flag("--rotary-interleaved", forward.append.rotary.interleaved, "Rotate pairs of neighbours, not one column from each half");
     command.add_flag("--fast-softmax", forward.fast_softmax, "Let FP8 prefill make its weights by linear codes, with more error");
+    command.add_option("--quantize", forward.quantize, "fp8_e4m3 or int8: attend on 8-bit copies of 16-bit tensors, with more error");
     command.add_option("--kv-format", forward.scales.format, "A cache with scales: token_scales, nvfp4, mla_656, mla_584 or mla_528");
     command.add_option("--dropout", forward.dropout.rate, "The share of the weights to drop");
     command.add_option("--score-mod-derivative", backward.score_mod_derivative, "C++ that returns the derivative of the score_mod by its score");

@@ -74,6 +74,10 @@ Workload within_memory(const Spec& spec, Workload workload, const KernelFamily& 
 std::string find_candidates(TuningCase& tuning, Target target, const Forced& forced) {
   const Spec& spec = tuning.spec;
   require_on_target(spec, target);
+  if (spec.quantize) {
+    return fmt::format("it runs on 8-bit copies, and takes the tiles tuned for {}",
+                       config_entry(quantized_spec(spec, target, forced)));
+  }
   if (const Spec padded = padded_spec(spec, target, forced); padded != spec) {
     return fmt::format("it is padded to head dims {} and {}, and takes the tiles tuned for those",
                        padded.head_dim, padded.v_head_dim);

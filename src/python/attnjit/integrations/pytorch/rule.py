@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -90,6 +91,15 @@ def declined(field: str, value: object, reason: str) -> Error:
     return Error("unsupported", field, value, reason)
 
 
+def refusal(
+    target: str, dtype: torch.dtype, dims: tuple[int, int], **keywords: Any
+) -> Error | None:
+    """Why the library would not run such a call on a fast family."""
+    with _disable_current_modes():  # A tracer must not see these tensors.
+        q, v = (torch.empty(1, 128, 1, dim, dtype=dtype, device="meta") for dim in dims)
+        return query(q, q, v, target=target, refuse_simt=True, **keywords).refusal
+
+
 def report(function: str, reason: Error, own_names: Mapping[str, str] | None = None) -> None:
     """Logs each kind of reason once."""
     if (function, reason.field) not in _reported:
@@ -121,6 +131,4 @@ def _reason(
             return declined("the head dim of dropout without a mask", max(dims), "it gains little")
     elif is_slow_prefill:
         return declined("the head dim of fp32 prefill", max(dims), "torch may be as fast")
-    with _disable_current_modes():  # A tracer must not see these tensors.
-        q, v = (torch.empty(1, 128, 1, dim, dtype=dtype, device="meta") for dim in dims)
-        return query(q, q, v, target=target, backward=has_backward, refuse_simt=True).refusal
+    return refusal(target, dtype, dims, backward=has_backward)

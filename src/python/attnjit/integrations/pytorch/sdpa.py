@@ -15,6 +15,7 @@ from attnjit._call import Call
 from attnjit._launch import Upstream
 from attnjit._sdpa import OWN_NAMES, call_of
 from attnjit._torch import dispatch, gradients, launch
+from attnjit.integrations.pytorch import quantizing
 from attnjit.integrations.pytorch.obstacles import is_dtensor, is_traced, obstacle
 from attnjit.integrations.pytorch.rule import declined, has_masked_cudnn, report
 
@@ -56,6 +57,7 @@ def ours(
         attn_mask = _fastest_form(attn_mask, query.dtype)
     call, leading = call_of(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     is_broadcast = leading is not None
+    quantizing.apply(call)
 
     if is_traced(query, key, value, attn_mask):
         out: torch.Tensor = attend(dict(call))
