@@ -24,14 +24,14 @@ struct QuantizedTensor {
   int columns;
   int padded_columns;  ///< Those of the codes.
   int blocks;          ///< With 0, one descale serves all of a sequence's rows.
-  int row_lanes;       ///< The lanes that share a row: a power of two, up to 32.
+  int log2_row_lanes;  ///< Up to 32 lanes share a row.
   float largest_code;
   bool aligned;  ///< Whole pieces can be loaded at a time.
 };
 
 struct QuantizeParams {
-  ForwardParams forward;  ///< For the sequences and the LSE.
-  QuantizedTensor q, k, v;
+  ForwardParams forward;       ///< For the sequences and the LSE.
+  QuantizedTensor tensors[3];  ///< Q, K and V.
   /// fp32 [batch, parts, the heads of Q, K and V, 1 + the padded columns of K]. Each row has what
   /// one CTA measured: the largest magnitude, and for K the sum of each column.
   TensorRef measurements;
@@ -39,6 +39,10 @@ struct QuantizeParams {
   float scale;
   bool smooths_k;
   QuantizePass pass;
+
+  ATTNJIT_INLINE int q_heads() const { return tensors[0].heads; }
+  ATTNJIT_INLINE int k_heads() const { return tensors[1].heads; }
+  ATTNJIT_INLINE int v_heads() const { return tensors[2].heads; }
 };
 
 }  // namespace attnjit::device

@@ -66,7 +66,7 @@ TEST_CASE_METHOD(Quantize, "a call that quantises takes the loop for long prefil
 }
 
 TEST_CASE_METHOD(Quantize, "a call that quantises matches at each head dim, in each family") {
-  const DType codes = GENERATE(e4m3, DType::int8);
+  const DType codes = GENERATE(DType::fp8_e4m3, DType::int8);
   const auto [dtype, head_dim, v_head_dim] =
       GENERATE(std::tuple(DType::fp16, 5, 7), std::tuple(DType::bf16, 72, 72),
                std::tuple(DType::bf16, 128, 128), std::tuple(DType::fp16, 256, 256));
@@ -78,7 +78,7 @@ TEST_CASE_METHOD(Quantize, "a call that quantises matches at each head dim, in e
 }
 
 TEST_CASE_METHOD(Quantize, "a call that quantises matches with each feature") {
-  const DType codes = GENERATE(e4m3, DType::int8);
+  const DType codes = GENERATE(DType::fp8_e4m3, DType::int8);
   const std::string feature = GENERATE("softcap", "sinks", "max_scores", "score_mod", "bias",
                                        "decode", "strides", "left pads", "invariant", "fp32 out");
   CAPTURE(codes, feature);
@@ -109,13 +109,13 @@ TEST_CASE_METHOD(Quantize, "a call that quantises matches with each feature") {
 }
 
 TEST_CASE_METHOD(Quantize, "a call that quantises takes tensors of zeros") {
-  Problem problem = uneven(GENERATE(e4m3, DType::int8), {1, 130, 200, 2, 2, 32});
+  Problem problem = uneven(GENERATE(DType::fp8_e4m3, DType::int8), {1, 130, 200, 2, 2, 32});
   std::ranges::fill((problem.*GENERATE(&Problem::q, &Problem::k, &Problem::v)).values, 0);
   check(problem);
 }
 
 TEST_CASE_METHOD(Quantize, "a batch-invariant call quantises a sequence alike in any batch") {
-  Problem batch = uneven(GENERATE(e4m3, DType::int8), {3, 20, 1000, 2, 2, 32});
+  Problem batch = uneven(GENERATE(DType::fp8_e4m3, DType::int8), {3, 20, 1000, 2, 2, 32});
   batch.options.batch_invariant = true;
   batch.kv_lens = {1000, 5, 5};
   Problem alone = batch;

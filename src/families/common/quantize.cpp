@@ -40,7 +40,7 @@ device::QuantizedTensor pack_tensor(const View& values, const View& codes,
           .columns = values.shape[column_axis],
           .padded_columns = padded_columns,
           .blocks = descales.has_blocks() ? descales.shape[row_axis] : 0,
-          .row_lanes = static_cast<int>(std::bit_ceil(pieces)),
+          .log2_row_lanes = std::countr_zero(std::bit_ceil(pieces)),
           .largest_code = largest_code_of(codes.dtype),
           .aligned = moves_in_pieces(values)};
 }
@@ -56,9 +56,9 @@ void launch_passes(const Dispatch& dispatch, std::initializer_list<QuantizePass>
   const Call& call = dispatch.job.call;
   // The main kernel's steps may have changed the arguments, as for partial results.
   device::QuantizeParams params{.forward = pack_params(call),
-                                .q = pack_tensor(given.q, call.q, call.descales.q),
-                                .k = pack_tensor(given.k, call.k, call.descales.k),
-                                .v = pack_tensor(given.v, call.v, call.descales.v),
+                                .tensors = {pack_tensor(given.q, call.q, call.descales.q),
+                                            pack_tensor(given.k, call.k, call.descales.k),
+                                            pack_tensor(given.v, call.v, call.descales.v)},
                                 .measurements = tensor_ref(call.measurements),
                                 .parts = call.measurements.shape[row_axis],
                                 .scale = static_cast<float>(call.score.scale),

@@ -28,17 +28,16 @@ class HeadRows {
   /// `slot` counts the heads of Q, then of K, then of V.
   ATTNJIT_INLINE HeadRows(const Params& params, const Sequence& sequence, int slot, int part)
       : params_(params),
-        tensor_(slot < params.q.heads                    ? params.q
-                : slot < params.q.heads + params.k.heads ? params.k
-                                                         : params.v),
-        origin_(is(params.q) ? sequence.q : sequence.kv),
-        length_(is(params.q) ? sequence.q_len : sequence.kv_len),
+        tensor_(params.tensors[(slot >= params.q_heads() ? 1 : 0) +
+                               (slot >= params.q_heads() + params.k_heads() ? 1 : 0)]),
+        origin_(slot < params.q_heads() ? sequence.q : sequence.kv),
+        length_(slot < params.q_heads() ? sequence.q_len : sequence.kv_len),
         keys_(sequence.kv_len),
         sequence_(sequence.index),
         slot_(slot),
-        head_(slot - (is(params.q) ? 0 : params.q.heads) - (is(params.v) ? params.k.heads : 0)),
+        head_(slot < params.q_heads() ? slot : (slot - params.q_heads()) % params.k_heads()),
         part_(part),
-        column_((thread_index() & (tensor_.row_lanes - 1)) * quantize_piece) {}
+        column_((thread_index() & (row_lanes() - 1)) * quantize_piece) {}
 
   ATTNJIT_INLINE void measure() const {
     if (tensor_.blocks > 0 && !is_smoothed()) return;
@@ -76,13 +75,13 @@ class HeadRows {
 
   /// Each score of a query lacks its product with the mean of the keys.
   ATTNJIT_INLINE void shift_lse() const {
-    const Columns mean = mean_of_keys(head_ / (params_.q.heads / params_.k.heads));
+    const Columns mean = mean_of_keys(head_ / (params_.q_heads() / params_.k_heads()));
     for (int block = part_; block < blocks(); block += params_.parts) {
       for_each_row(block, {}, [&](const Columns& q, int row) {
         float product = 0;
         ATTNJIT_UNROLL
         for (int i = 0; i < quantize_piece; ++i) product += q.values[i] * mean.values[i];
-        for (int bit = 1; bit < tensor_.row_lanes; bit *= 2) product += exchange(product, bit);
+        for (int bit = 1; bit < row_lanes(); bit *= 2) product += exchange(product, bit);
         if (row < length_ && column_ == 0)
           *row_of<float>(params_.forward.lse, row) += params_.scale * product;
       });
@@ -98,8 +97,11 @@ class HeadRows {
     int peaks[Threads / warp_lanes];
   };
 
-  ATTNJIT_INLINE bool is(const QuantizedTensor& tensor) const { return &tensor_ == &tensor; }
-  ATTNJIT_INLINE bool is_smoothed() const { return params_.smooths_k && is(params_.k); }
+  ATTNJIT_INLINE bool is_smoothed() const {
+    const bool is_k = slot_ == params_.q_heads() + head_;
+    return params_.smooths_k && is_k;
+  }
+  ATTNJIT_INLINE int row_lanes() const { return 1 << tensor_.log2_row_lanes; }
   ATTNJIT_INLINE int blocks() const { return ceil_div(length_, quantize_block_rows); }
 
   template <class Element>
@@ -119,18 +121,21 @@ class HeadRows {
   /// Rows past the end of the sequence, and columns of padding, are zeros.
   template <class Visit>
   ATTNJIT_INLINE void for_each_row(int block, const Columns& mean, Visit visit) const {
-    const int step = Threads / tensor_.row_lanes;
+    const int step = Threads >> tensor_.log2_row_lanes;
+    const u16* first_row = row_of<u16>(tensor_.values, 0);
+    const i64 stride = tensor_.values.row_stride;
     const int end = min(length_, (block + 1) * quantize_block_rows);
     ATTNJIT_NO_UNROLL
     for (int first = block * quantize_block_rows; first < end; first += rows_in_flight * step) {
       const auto row = [&](int i) {
-        const int index = first + i * step + thread_index() / tensor_.row_lanes;
+        const int index = first + i * step + (thread_index() >> tensor_.log2_row_lanes);
         return index < end ? index : length_;
       };
       Halves held[rows_in_flight]{};
       ATTNJIT_UNROLL
       for (int i = 0; i < rows_in_flight; ++i) {
-        if (row(i) < length_ && column_ < tensor_.columns) held[i] = load(row(i));
+        if (row(i) < length_ && column_ < tensor_.columns)
+          held[i] = load(first_row + row(i) * stride);
       }
       ATTNJIT_UNROLL
       for (int i = 0; i < rows_in_flight; ++i)
@@ -140,14 +145,17 @@ class HeadRows {
 
   using Halves = Words<quantize_piece / 2>;
 
-  ATTNJIT_INLINE Halves load(int row) const {
-    const u16* values = row_of<u16>(tensor_.values, row);
+  ATTNJIT_INLINE Halves load(const u16* values) const {
     if (tensor_.aligned) return *reinterpret_cast<const Halves*>(values + column_);
     Halves halves{};
-    ATTNJIT_UNROLL
-    for (int i = 0; i < quantize_piece; ++i) {
-      if (column_ + i < tensor_.columns)
-        halves.at[i / 2] |= u32{values[(column_ + i) * tensor_.values.column_stride]} << i % 2 * 16;
+    // Unrolled, the offsets of this rare path would take registers from the usual one.
+    ATTNJIT_NO_UNROLL
+    for (int column = column_ + quantize_piece - 1; column >= column_; --column) {
+      ATTNJIT_UNROLL
+      for (int i = quantize_piece / 2 - 1; i > 0; --i)
+        halves.at[i] = halves.at[i] << 16 | halves.at[i - 1] >> 16;
+      halves.at[0] <<= 16;
+      if (column < tensor_.columns) halves.at[0] |= values[column * tensor_.values.column_stride];
     }
     return halves;
   }
@@ -166,11 +174,13 @@ class HeadRows {
   }
 
   ATTNJIT_INLINE void write_codes(int block, const Columns& mean, float factor) const {
+    u8* first_row = row_of<u8>(tensor_.codes, 0) + column_;
+    const i64 stride = tensor_.codes.row_stride;
     for_each_row(block, mean, [&](Columns piece, int row) {
       ATTNJIT_UNROLL
       for (float& value : piece.values) value *= factor;
       if (row < length_ && column_ < tensor_.padded_columns)
-        piece.store(row_of<u8>(tensor_.codes, row), tensor_.codes.format, column_);
+        piece.store(first_row, tensor_.codes.format, row * stride);
     });
   }
 
@@ -179,7 +189,7 @@ class HeadRows {
     Columns mean{};
     if (column_ >= tensor_.padded_columns) return mean;
     for (int part = 0; part < params_.parts; ++part) {
-      const float* sums = measurement(part, params_.q.heads + kv_head) + 1 + column_;
+      const float* sums = measurement(part, params_.q_heads() + kv_head) + 1 + column_;
       ATTNJIT_UNROLL
       for (int i = 0; i < quantize_piece; ++i) mean.values[i] += sums[i];
     }
@@ -227,7 +237,7 @@ class HeadRows {
     const int column = thread_index();
     if (column >= tensor_.padded_columns) return;
     float total = 0;
-    for (int thread = column / quantize_piece; thread < Threads; thread += tensor_.row_lanes)
+    for (int thread = column / quantize_piece; thread < Threads; thread += row_lanes())
       total += sums[thread].values[column % quantize_piece];
     totals[column] = total;
   }
@@ -249,7 +259,7 @@ template <class Traits>
 ATTNJIT_INLINE void quantize(const Params& params) {
   const Sequences<Traits> sequences(params.forward);
   const bool takes_only_q = params.pass == QuantizePass::shift_lse;
-  const int slots = params.q.heads + (takes_only_q ? 0 : params.k.heads + params.v.heads);
+  const int slots = params.q_heads() + (takes_only_q ? 0 : params.k_heads() + params.v_heads());
   const i64 count = i64{params.forward.sequences.batch} * params.parts * slots;
   ATTNJIT_NO_UNROLL
   for (i64 index = cta_index(); index < count; index += cta_count()) {
