@@ -32,6 +32,14 @@ def versions() -> dict[str, str]:
     return found
 
 
+def calls_in_graph(flops: int, moved_bytes: int) -> int:
+    return min(64, int(FLOPS_PER_GRAPH / max(flops, 250 * moved_bytes)) + 1)
+
+
+def reason(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+
+
 def _own(inputs: Inputs, deterministic: bool) -> Attend:
     case = inputs.case
     options: dict[str, Any] = {
@@ -85,7 +93,7 @@ def measure(
     """Raises where CUDA may be left unusable. The last key announced is then the one to blame."""
     torch.manual_seed(0)
     inputs = make_inputs(case, getattr(torch, settings.dtype), settings.scores)
-    calls = min(64, int(FLOPS_PER_GRAPH / max(case.flops, 250 * case.kv_bytes)) + 1)
+    calls = calls_in_graph(case.flops, case.kv_bytes)
     if suite.backward:
         leaves = [tensor.requires_grad_() for tensor in inputs.qkv(0)]
         d_out = leaves[0].new_empty(*leaves[0].shape[:3], case.v_head_dim).normal_()
@@ -106,8 +114,7 @@ def measure(
             else:
                 attend(0)
         except Exception as error:  # Each library has its own kinds.
-            words = " ".join(str(error).split())[:200]
-            entries.append(Entry(*key, absent=f"{type(error).__name__}: {words}"))
+            entries.append(Entry(*key, absent=reason(error)))
         else:
             # Not guarded, since a failed capture leaves torch's allocator and generator capturing.
             if not suite.backward:

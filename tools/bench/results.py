@@ -15,6 +15,12 @@ PEERS = {
     "flash4": "FlashAttention 4",
     "flashinfer": "FlashInfer",
 }
+TORCH_BACKENDS = {  # With their names in SDPBackend.
+    "cuDNN": "CUDNN_ATTENTION",
+    "FlashAttention 2": "FLASH_ATTENTION",
+    "memory-efficient": "EFFICIENT_ATTENTION",
+    "math": "MATH",
+}
 FASTEST = "the fastest peer"
 AGREEMENT = 2e-2  # Relative distance. bf16 rounding alone gives about a tenth of it.
 
@@ -57,7 +63,7 @@ class Row:
 
     def lead(self, over: str) -> float | None:
         rates = self.rates
-        rivals = PEERS.values() if over == FASTEST else [over]
+        rivals = rates.keys() - {OURS, IN_ANY_ORDER} if over == FASTEST else [over]
         theirs = [rates[name] for name in rivals if name in rates]
         return rates[OURS] / max(theirs) if theirs and OURS in rates else None
 
@@ -82,6 +88,38 @@ class Results:
             for row in saved["rows"]
         ]
         return Results(**saved | {"rows": rows})
+
+
+@dataclass(frozen=True)
+class TimedStep:
+    """One of random_batches.py."""
+
+    model: str
+    description: str
+    seconds: float
+    least_seconds: float
+
+
+@dataclass
+class Batches:
+    device: str
+    seed: int
+    steps: list[TimedStep] = field(default_factory=list)
+
+    def shares(self) -> dict[str, list[float]]:
+        """Of the card's limit, by model."""
+        shares: dict[str, list[float]] = {}
+        for step in sorted(self.steps, key=lambda step: step.model):
+            shares.setdefault(step.model, []).append(step.least_seconds / step.seconds)
+        return shares
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+
+    @staticmethod
+    def load(path: Path) -> Batches:
+        saved = json.loads(path.read_text())
+        return Batches(**saved | {"steps": [TimedStep(**step) for step in saved["steps"]]})
 
 
 def leads(rows: list[Row], over: str) -> list[tuple[float, Row]]:
