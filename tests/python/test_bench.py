@@ -1,6 +1,7 @@
 """The parts of tools/bench that need no GPU."""
 
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +12,12 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "tools/bench"))
 
 import chart
 import compare
+import figures
+import model_calls
+from call_cases import AREAS, Call
 from cases import SUITES, Case, Suite, select
 from isolation import isolated
-from results import FASTEST, OURS, Entry, Results, Row, summary, table_row
+from results import FASTEST, OURS, Batches, Entry, Results, Row, TimedStep, summary, table_row
 
 SMALL = Case("small", 2, 5, 9, 4, 2, 16, 8, causal=True)
 LIBRARIES = [OURS, "cuDNN", "FlashInfer"]
@@ -107,12 +111,81 @@ def test_results_come_back_from_their_file(tmp_path):
     assert Results.load(tmp_path / "results.json") == results
 
 
-def test_the_chart_shows_the_worst_case_and_mixes_no_cards():
-    rows = [row(str(rate), rate, cudnn(4)) for rate in (8, 2, 6, 5, 7, 9)]
-    assert [lead for lead, _ in chart.shown(rows)] == [0.5, 1.5, 2.25]
-    runs = [Results("bfloat16", "normal", False, card, rows=rows) for card in ("one", "other")]
+def test_the_chart_counts_the_losses_and_mixes_no_cards(tmp_path):
+    rows = [row("a", 800, cudnn(100)), row("b", 99, cudnn(100)), row("c", 1, cudnn(8)), row("d", 1)]
+    for name in (*chart.PLAIN, "models"):
+        Results("bfloat16", "normal", False, "one", rows=rows).save(tmp_path / f"{name}.json")
+    with pytest.raises(ValueError, match=r"tools/dev figures .* batches$"):
+        chart.read(tmp_path)
+
+    steps = [TimedStep("Llama", "", seconds, 1) for seconds in (1, 4)]
+    Batches("one", 0, steps).save(tmp_path / "batches.json")
+    plain, batches, models = chart.read(tmp_path)[1]
+    assert batches.headline() == "50%, worst 25%; 1 of 2 under half"
+    assert (
+        models.headline().replace("\N{MULTIPLICATION SIGN}", "") == "1.00, worst 0.12; 1 of 3 lost"
+    )
+    assert (plain.unraced, models.unraced) == (4, 1)
+
+    Batches("other", 0, steps).save(tmp_path / "batches.json")
     with pytest.raises(ValueError, match="card"):
-        chart.by_suite(runs)
+        chart.read(tmp_path)
+
+
+def test_a_models_call_counts_only_beside_a_backend_that_agrees():
+    efficient = Entry("memory-efficient", "", 1e5, 0.0)
+    raced = row("a", 5e4, cudnn(1e4), efficient)
+    assert model_calls.table_row(raced) == "| a | 20.0 | memory-efficient | 10.0 | 0.50 |"
+    assert not model_calls.counts(row("a", 5e4))
+    assert not model_calls.counts(row("a", 5e4, cudnn(1e4, 0.5), efficient))
+
+
+def test_no_field_of_a_models_call_is_ignored():
+    calls = [call for area in AREAS.values() for call in area]
+    assert len({call.name for call in calls}) == len(calls)
+    for call in calls:
+        assert call.heads % call.group == 0
+        assert not (call.bias and (call.padded or call.window or call.causal))
+        assert call.q_len == call.kv_len or not (call.causal or call.window)
+        is_square = (call.q_len, call.group, call.v_head_dim) == (call.kv_len, 1, None)
+        assert is_square or call.layout != "fused"
+
+
+def test_a_models_mask_joins_padding_window_and_causality():
+    pytest.importorskip("torch")
+    from call_inputs import make_mask
+
+    mask = make_mask(Call("", 2, 4, 4, 1, 8, causal=True, padded=True, window=3), "cpu")
+    rows = [["".join(map(str, keys)) for keys in sequence[0]] for sequence in mask.int().tolist()]
+    assert rows == [["1000", "1100", "1110", "0111"], ["1000", "1100", "1100", "0100"]]
+
+
+def test_figures_go_on_after_a_failure_and_resume(tmp_path, monkeypatch, capsys):
+    lines = {
+        "bad": f'echo [] >"$JSON"; test -e {tmp_path}/mended',
+        "slow": f"test -e {tmp_path}/mended || sleep 60",
+        "good": f'echo [] >"$JSON"; echo ran | tee -a {tmp_path}/runs',
+    }
+    monkeypatch.setattr(figures, "BENCHMARKS", lines)
+    words = ["--folder", str(tmp_path / "out"), "--limit", "1"]
+    with pytest.raises(SystemExit, match="unfinished: bad slow;"):
+        figures.main(words)
+    assert "slow ran out of time" in capsys.readouterr().out
+    assert (tmp_path / "out/good.txt").read_text() == "ran\n"
+    assert not (tmp_path / "out/bad.json").exists()
+
+    (tmp_path / "mended").touch()
+    figures.main([*words, "good", "bad"])
+    files = {file.name for file in (tmp_path / "out").iterdir()}
+    assert files == {"bad.json", "bad.txt", "good.json", "good.txt", "slow.unfinished.txt"}
+    assert (tmp_path / "runs").read_text() == "ran\n"
+
+
+def test_figures_run_every_script_that_the_performance_page_names(root):
+    named = set(re.findall(r"`(\w+\.py)", (root / "docs/performance.md").read_text()))
+    scripts = {name for name in named if "__main__" in (figures.BENCH / name).read_text()}
+    run = set(re.findall(r"\w+\.py", " ".join(figures.BENCHMARKS.values())))
+    assert scripts - {"chart.py"} <= run <= {file.name for file in figures.BENCH.iterdir()}
 
 
 def crash_at_two(job, barred, announce):

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times random steps of an inference engine against the least time that the card allows.
 
-Run it as: PYTHONPATH=build/python tools/bench/random_batches.py [--seed N] [--count N]
+Run it as: PYTHONPATH=build/python tools/bench/random_batches.py
 A step has decodes on long-tailed contexts, and may have draft tokens, follow-up turns and a prompt.
 Its least time takes each sequence at the speed of a large matrix product or of a plain read,
 whichever bounds it, and adds one launch.
@@ -14,11 +14,13 @@ import itertools
 import random
 import statistics
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
 import attnjit
+from results import Batches, TimedStep
 from timing import Attend, Contender, race, times
 
 MAX_CONTEXT = 131072  # Every call is prepared for it, as an engine's graph is.
@@ -48,6 +50,13 @@ class Step:
     def key_bytes(self) -> int:
         _, kv_heads, dim = MODELS[self.model]
         return kv_heads * dim * self.cache.itemsize * (1 if dim == LATENT_DIM else 2)
+
+    def describe(self) -> str:
+        sizes = (
+            f"{len(self.q_lens)} sequences, {sum(self.q_lens)} queries, {sum(self.kv_lens)} keys"
+        )
+        cache = f"{str(self.cache).removeprefix('torch.')} pages of {self.page}"
+        return f"{sizes}, {cache}" + ", batch_invariant" * self.batch_invariant
 
 
 def draw_step(rng: random.Random) -> Step:
@@ -123,26 +132,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="written again after each step")
     args = parser.parse_args()
+    if args.count < 1:
+        parser.error("use a --count of 1 or more")
     if not torch.cuda.is_available():
         raise SystemExit("the benchmark needs a GPU")
     rng, rates = random.Random(args.seed), card_rates()
-    shares: dict[str, list[float]] = {name: [] for name in (*MODELS, "all")}
+    batches = Batches(torch.cuda.get_device_name(), args.seed)
     for _ in range(args.count):
         step = draw_step(rng)
         # Enough layers that none finds its keys in the L2 cache.
         layers = min(2 + int(3 * L2_BYTES / (sum(step.kv_lens) * step.key_bytes())), 48)
         contender = Contender(layers_of(step, layers), layers)
         race([contender])
-        for name in (step.model, "all"):
-            shares[name].append(least_seconds(step, *rates) / contender.seconds())
+        seconds = contender.seconds(), least_seconds(step, *rates)
+        batches.steps.append(TimedStep(step.model, step.describe(), *seconds))
+        if args.json:
+            batches.save(args.json)
 
-    print(f"{torch.cuda.get_device_name()}\n")
+    shares = batches.shares()
+    shares["all"] = [share for own in shares.values() for share in own]
+    print(f"{batches.device}\n")
     print("| Model | Steps | Of the card's limit | At worst |\n|---|---|---|---|")
     for name, own in shares.items():
-        if own:
-            mean = statistics.geometric_mean(own)
-            print(f"| {name} | {len(own)} | {mean:.0%} | {min(own):.0%} |")
+        print(f"| {name} | {len(own)} | {statistics.geometric_mean(own):.0%} | {min(own):.0%} |")
 
 
 if __name__ == "__main__":
