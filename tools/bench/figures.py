@@ -39,6 +39,7 @@ REHEARSED = {
     "paged": f"{_COMPARE} --paged",
     "serving": "run serving.py",
     "fp8-prefill": "run fp8_prefill.py",
+    "quantize": "run quantize.py",
     "8-bit": "run eight_bit.py",
     "block-masks": "run block_masks.py",
     "sparse": "run sparse.py",
