@@ -130,10 +130,32 @@ def test_a_query(block):
     assert run(block)["support"].family == "hopper"
 
 
-@each("python", "attnjit.quantize(")
-def test_an_8_bit_cache(block):
+@pytest.fixture
+def fp8():
     if torch.version.hip is not None or torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("no NVIDIA GPU with FP8")
+
+
+@pytest.mark.usefixtures("fp8")
+@each("python", "(q, k, v, quantize=")
+def test_a_call_that_quantises(block):
+    names = run(block)
+    assert_near(names["out"], plain(*map(names.get, "qkv")), within=0.08)  # e4m3 gives 0.05.
+
+
+@pytest.mark.usefixtures("fp8")
+@each("python", "attnjit.activate(quantize=")
+def test_activation_in_8_bits(block, monkeypatch):
+    monkeypatch.setattr("attnjit.integrations.pytorch.rule.LEAST_FLOPS", 0)
+    monkeypatch.setattr("attnjit.integrations.pytorch.quantizing.LEAST_LENGTH", 0)
+    names = run(block)
+    q, k, v, out = (names[name].transpose(1, 2) for name in ("q", "k", "v", "out"))
+    assert torch.equal(out, attnjit.flash_attn_func(q, k, v, quantize="fp8", fast_softmax=True))
+
+
+@pytest.mark.usefixtures("fp8")
+@each("python", "attnjit.quantize(")
+def test_an_8_bit_cache(block):
     tensors = {"q": random(2, 1, 8, 128), "k": random(2, 500, 2, 128), "v": random(2, 500, 2, 128)}
     names = run(block, **tensors)
     k, v = (tensors[name].repeat_interleave(4, 2) for name in "kv")

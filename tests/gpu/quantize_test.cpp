@@ -1,5 +1,6 @@
 // Calls on 16-bit tensors that attend on 8-bit copies of them.
 #include "gpu/fixture.hpp"
+#include "gpu/random_cases.hpp"
 #include "harness/quantized.hpp"
 #include "resolve/resolve.hpp"
 #include "support/plans.hpp"
@@ -106,6 +107,26 @@ TEST_CASE_METHOD(Quantize, "a call that quantises matches with each feature") {
   problem.options.batch_invariant = feature == "invariant";
   if (feature == "fp32 out") problem.out_dtype = DType::fp32;
   check(problem, storage);
+}
+
+TEST_CASE_METHOD(Quantize, "random calls that quantise match") {
+  const int kind = GENERATE(range(0, 4));
+  const int dim = std::array{128, 64, 40, 192}.at(kind);
+  const Spec spec = native(Spec{.dtype = kind == 1 ? DType::fp16 : DType::bf16,
+                                .head_dim = dim,
+                                .v_head_dim = std::min(dim, 128),
+                                .mask = static_cast<MaskKind>(kind),
+                                .layout = kind == 3 ? Layout::dense : Layout::ragged,
+                                .alibi = kind == 2});
+  RandomCases cases(seed_of(spec));
+  for (int index = 0; index < 16; ++index) {
+    RandomCase drawn = cases.draw(spec, index < 12 ? 8 : 1);
+    drawn.problem.append = {};
+    drawn.storage.indexed_cache = false;
+    drawn.problem.options.quantize = dtype_names.of(native(index % 2 == 0 ? e4m3 : DType::int8));
+    CAPTURE(config_entry(spec), index, drawn.describe());
+    check(drawn.problem, drawn.storage);
+  }
 }
 
 TEST_CASE_METHOD(Quantize, "a call that quantises takes tensors of zeros") {
