@@ -81,7 +81,8 @@ std::int64_t band_width(const Masking& mask) {
 
 std::int64_t mean_queries_met(const Call& call, int block_keys) {
   const std::int64_t most = queries_in_band(call, block_keys);
-  const std::int64_t mean = std::min(most, call.total_queries() / call.batch.size);
+  // A ragged batch of no sequences may still have rows of padding.
+  const std::int64_t mean = std::min(most, call.total_queries() / std::max(call.batch.size, 1));
   return mean / (has_falling_work(call, most) ? 2 : 1);
 }
 

@@ -365,6 +365,20 @@ TEST_CASE_METHOD(Backward, "with no keys or no queries, every gradient is 0") {
     CHECK(std::ranges::count(array.values, 0) == std::ssize(array.values));
 }
 
+TEST_CASE_METHOD(Backward, "the padding of a batch of no sequences gets gradients of 0") {
+  const Problem problem =
+      Problem::random(native(DType::bf16), {1, 70, 70, 2, 1, GENERATE(128, 256)});
+  Storage storage{};
+  storage.ragged_q = storage.ragged_kv = true;
+  DeviceProblem device(problem, storage);
+  device.add_gradients(problem, Upstream::random(problem, 0), storage);
+  for (Tensor* starts : {&device.args.lengths.cu_seqlens_q, &device.args.lengths.cu_seqlens_k})
+    *starts = {starts->data(), DType::int32, {1}};
+  const Gradients gradients = differentiate(Runtime(shared_cache()), device);
+  for (const Array& array : {gradients.d_q, gradients.d_k, gradients.d_v})
+    CHECK(std::ranges::count(array.values, 0) == std::ssize(array.values));
+}
+
 TEST_CASE_METHOD(Backward, "a row wholly under a huge bias gives the gradients of a hidden one") {
   Problem problem = Problem::random(native(DType::bf16), {1, 9, 70, 2, 1, 16, 8});
   const auto gradients_under = [&](float bias) {

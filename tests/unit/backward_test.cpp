@@ -301,6 +301,15 @@ TEST_CASE("on Hopper, only many short sequences or a tight workspace take the tw
   CHECK((obstacle && obstacle->field() == "workspace_bytes"));
 }
 
+TEST_CASE("a ragged batch that is all padding gets a kernel and a workspace that suffices") {
+  const Training training = ragged_training(0, 300, 300, GENERATE(64, 128, 256));
+  const BackwardCall call = training.call();
+  const Resolution resolution = resolve(call, {90});
+  CHECK(resolution.traits().family() == Family::hopper);
+  CHECK(plan_steps({call.forward, &call, 132, 132}, resolution).workspace_bytes <=
+        queried_bytes(training));
+}
+
 TEST_CASE("wide heads store dS in bounded rounds, unless those would leave the GPU idle") {
   const auto rounds = [](const Training& training) {
     const std::size_t bytes = queried_bytes(training);
