@@ -408,7 +408,7 @@ KVCACHE_KEYWORDS = (
 WITH_KEY_INDICES = [
     *(*TENSORS, *LAUNCH, *SCALES, *KEY_LISTS),
     *(row for row in SCORES if row.field in ("has_scale", "scale", "softcap", "sinks")),
-    *(row for row in DESCALES if row.sets != BLOCK_DESCALES),
+    *(row for row in DESCALES if row.sets != BLOCK_DESCALES and row.field != "quantize"),
 ]
 # What to pass for each keyword that is a pair.
 PAIRS = {

@@ -44,6 +44,8 @@ void check_quantize(const attnjit_forward_args& args, Call& call) {
   constexpr std::string_view not_both = "leave one of them out, since quantize takes no cache";
   refuse_if(is_given(args.k_new), "k_new", not_both);
   refuse_if(is_given(args.cache_batch_idx), "cache_batch_idx", not_both);
+  refuse_if(call.batch_invariant, "batch_invariant",
+            "leave it out, and num_splits=1 too, since a row's codes depend on the other rows");
   refuse_if(is_given(args.q_rope), "q_rope", "join it to q");
   constexpr std::string_view derived = "leave it out, since the call derives its descales";
   refuse_if(is_given(args.q_descale) || args.q_descale_value != 0, "q_descale", derived);

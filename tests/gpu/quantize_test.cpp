@@ -81,7 +81,7 @@ TEST_CASE_METHOD(Quantize, "a call that quantises matches at each head dim, in e
 TEST_CASE_METHOD(Quantize, "a call that quantises matches with each feature") {
   const DType codes = GENERATE(DType::fp8_e4m3, DType::int8);
   const std::string feature = GENERATE("softcap", "sinks", "max_scores", "score_mod", "bias",
-                                       "decode", "strides", "left pads", "invariant", "fp32 out");
+                                       "decode", "strides", "left pads", "fp32 out");
   CAPTURE(codes, feature);
   const Sizes sizes{2, feature == "decode" ? 1 : 130, 4500, 4, 2, 32};
   Problem problem = uneven(codes, sizes, feature == "decode" ? Mask{} : Mask::window(300, 0));
@@ -104,7 +104,6 @@ TEST_CASE_METHOD(Quantize, "a call that quantises matches with each feature") {
     problem.kv_lens = {4500, 777};
     problem.left_pads = {3, 200};
   }
-  problem.options.batch_invariant = feature == "invariant";
   if (feature == "fp32 out") problem.out_dtype = DType::fp32;
   check(problem, storage);
 }
@@ -133,26 +132,6 @@ TEST_CASE_METHOD(Quantize, "a call that quantises takes tensors of zeros") {
   Problem problem = uneven(GENERATE(DType::fp8_e4m3, DType::int8), {1, 130, 200, 2, 2, 32});
   std::ranges::fill((problem.*GENERATE(&Problem::q, &Problem::k, &Problem::v)).values, 0);
   check(problem);
-}
-
-TEST_CASE_METHOD(Quantize, "a batch-invariant call quantises a sequence alike in any batch") {
-  Problem batch = uneven(GENERATE(DType::fp8_e4m3, DType::int8), {3, 20, 1000, 2, 2, 32});
-  batch.options.batch_invariant = true;
-  batch.kv_lens = {1000, 5, 5};
-  Problem alone = batch;
-  alone.kv_lens.resize(1);
-  for (Array* array : {&alone.q, &alone.k, &alone.v}) {
-    array->shape[0] = 1;
-    array->values.resize(element_count(array->shape));
-  }
-  Storage storage;
-  storage.ragged_q = storage.ragged_kv = true;
-  const Runtime runtime(shared_cache());
-  const Answer own = run(runtime, alone, storage);
-  Answer first = run(runtime, batch, storage);
-  first.out.values.resize(own.out.values.size());
-  first.lse.values.resize(own.lse.values.size());
-  CHECK(identical(own, first));
 }
 
 }  // namespace attnjit::test

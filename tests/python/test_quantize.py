@@ -76,6 +76,36 @@ def test_activate_quantises_until_its_block_ends():
     assert torch.compiler.config.cache_key_tag == tag
 
 
+@pytest.mark.usefixtures("short")
+def test_choices_may_end_in_any_order():
+    inputs, original = qkv(), torch.compiler.config.cache_key_tag
+    attnjit.activate()
+    usual = sdpa(*inputs)
+    with attnjit.activate(quantize="int8"):
+        attnjit.activate(quantize="fp8")
+        tag = torch.compiler.config.cache_key_tag
+    assert torch.equal(sdpa(*inputs), direct(*inputs, quantize="fp8").transpose(1, 2))
+    assert torch.compiler.config.cache_key_tag == tag
+    attnjit.deactivate()
+    assert torch.compiler.config.cache_key_tag == original
+    attnjit.activate()
+    assert torch.equal(sdpa(*inputs), usual)
+
+
+@pytest.mark.skipif(not hasattr(torch.compiler, "is_exporting"), reason="torch is too old")
+@pytest.mark.usefixtures("short")
+def test_a_program_is_exported_for_lengths_on_both_sides_of_the_bound():
+    class Attention(torch.nn.Module):
+        def forward(self, q, k, v):
+            return sdpa(q, k, v)
+
+    rows = torch.export.Dim("rows", min=8, max=1000)
+    with attnjit.activate(quantize="int8"):
+        program = torch.export.export(Attention(), qkv(), dynamic_shapes=({2: rows}, None, None))
+        for inputs in (qkv(), qkv(rows=20)):
+            assert torch.equal(program.module()(*inputs), sdpa(*inputs))
+
+
 LEFT_IN_16_BITS = {
     "few keys": lambda: sdpa(*qkv(keys=77)),
     "few queries": lambda: sdpa(*qkv(rows=77)),

@@ -39,6 +39,8 @@ TEST_CASE("quantize names what it cannot go with") {
         "quantize: given with pages");
   CHECK(refused([](auto& args) { args.dropout = {0.1F, {nullptr, DType::int64, {1}}}; }) ==
         "quantize: given with dropout");
+  CHECK(refused([](auto& args) { args.batch_invariant = true; }) ==
+        "batch_invariant: given with quantize");
   CHECK(refused([](auto& args) { args.descales.k_value = 2; }) == "k_descale: given with quantize");
   CHECK(refused([](auto& args) { args.append.k = args.append.v = args.k; }) ==
         "k_new: given with quantize");
@@ -70,6 +72,12 @@ TEST_CASE("an entry with quantize, or one for its copies, lists each kernel of s
     for (const Step& step : plan_steps({call, nullptr, 132, 132}, resolution).list)
       CHECK(std::ranges::count(listed, step.traits()) == 1);
   }
+}
+
+TEST_CASE("a batch of no sequences gets a kernel in 8 bits too") {
+  ForwardArgs args = quantizing({0, 300, 300, 4, 4, 64});
+  args.fast_softmax = GENERATE(false, true);
+  CHECK(spec_of_kernel(args, {90}).dtype == DType::fp8_e4m3);
 }
 
 TEST_CASE("the workspace of a call that quantises serves fewer sequences in the same tensors") {

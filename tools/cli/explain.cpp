@@ -64,7 +64,7 @@ Report explain(const CommonOptions& common, const CallOptions& call, const std::
   for (const Constant& constant : constants(traits)) {
     const std::string name = released_name(constant.name);
     report.json["traits"][name] = nlohmann::ordered_json::parse(constant.text());
-    report.text += fmt::format("{:20}{}\n", name, constant.text());
+    report.text += fmt::format("{:19} {}\n", name, constant.text());
   }
   return report;
 }

@@ -90,10 +90,7 @@ View measurements_to_quantize(const Call& call) {
   const std::int64_t keys = std::int64_t{call.k.shape[batch_axis]} * call.k.shape[row_axis];
   const std::int64_t blocks = std::max(call.total_queries(), keys) / device::quantize_block_rows;
   const std::int64_t sequences = std::max(batch.size, 1);
-  // The parts set the order in which the mean of K is summed, so a batch must not change them.
-  const std::int64_t all_parts = call.batch_invariant
-                                     ? most_parts * sequences
-                                     : std::clamp(blocks, sequences, most_parts * sequences);
+  const std::int64_t all_parts = std::clamp(blocks, sequences, most_parts * sequences);
   const int heads = call.heads() + (is_quantised(call.v.dtype) ? 2 : 1) * call.kv_heads();
   const int columns = 1 + call.spec.head_dim;
   View view = workspace_view(nullptr, DType::fp32,

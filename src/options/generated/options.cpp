@@ -320,6 +320,7 @@ void refuse_positional_options(const attnjit_forward_args& args) {
   if (is_given(args.probabilities)) refuse_beside_key_indices("probabilities");
   if (args.q_descale_block != 0) refuse_beside_key_indices("q_descale_block");
   if (args.k_descale_block != 0) refuse_beside_key_indices("k_descale_block");
+  if (args.quantize != nullptr) refuse_beside_key_indices("quantize");
   if (args.dropout_rate != 0) refuse_beside_key_indices("dropout_rate");
   if (is_given(args.dropout_seed)) refuse_beside_key_indices("dropout_seed");
 }

@@ -609,7 +609,6 @@ class SparseExtras(TypedDict, total=False):
     v_descale: float | torch.Tensor | None
     out_descale: float | torch.Tensor | None
     fast_softmax: bool
-    quantize: str | None
     kv_format: str | None
     k_scales: torch.Tensor | None
     v_scales: torch.Tensor | None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import sys
+import re
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -23,25 +23,24 @@ class Choice(NamedTuple):
     fast_softmax: bool
 
 
-_chosen: Choice | None = None
+# The choices that have not ended, by what ends each. The last one applies.
+_choices: dict[ExitStack, Choice] = {}
 
 
 def select(undo: ExitStack, choice: Choice) -> None:
-    global _chosen
     # A mistake shows on any target. What the GPU at hand lacks is logged when a call meets it.
     reason = refusal("sm_90a", torch.bfloat16, (128, 128), **choice._asdict())
     if reason and reason.code == "invalid_argument":
         raise reason
-    undo.callback(setattr, sys.modules[__name__], "_chosen", _chosen)
-    _chosen = choice
-    config = torch.compiler.config
-    undo.callback(setattr, config, "cache_key_tag", config.cache_key_tag)
-    config.cache_key_tag += f"+{choice.quantize}" + "-fast_softmax" * choice.fast_softmax
+    _choices[undo] = choice
+    _tag_compiled_graphs()
+    undo.callback(_tag_compiled_graphs)
+    undo.callback(_choices.pop, undo)
 
 
 def apply(call: Call) -> None:
     """Adds the user's choice to a call of long inference."""
-    if _chosen is None:
+    if not _choices:
         return
     q, k, v = call["q"], call["k"], call["v"]
     trains = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
@@ -49,10 +48,11 @@ def apply(call: Call) -> None:
     if trains or call["dropout_p"] or "bias" in call or "bool_mask" in call:
         return
     least = 2 * LEAST_LENGTH if call["causal"] else LEAST_LENGTH
-    if q.shape[2] < least or k.shape[2] < least:
+    if not (_reaches(q.shape[2], least) and _reaches(k.shape[2], least)):
         return
-    if _is_supported(_chosen, q.device.index, q.dtype, (int(q.shape[3]), int(v.shape[3]))):
-        call.update(_chosen._asdict())
+    choice = next(reversed(_choices.values()))
+    if _is_supported(choice, q.device.index, q.dtype, (int(q.shape[3]), int(v.shape[3]))):
+        call.update(choice._asdict())
 
 
 @functools.cache
@@ -60,3 +60,20 @@ def _is_supported(choice: Choice, ordinal: int, dtype: torch.dtype, dims: tuple[
     if reason := refusal(_gpu.target(ordinal).decode(), dtype, dims, **choice._asdict()):
         _abi.warn(f"a call of scaled_dot_product_attention is not quantised: {reason}")
     return reason is None
+
+
+def _tag_compiled_graphs() -> None:
+    """Keeps the graphs of different choices apart in torch's caches."""
+    config = torch.compiler.config
+    config.cache_key_tag = re.sub(r"\+Choice\(.*?\)", "", config.cache_key_tag)
+    if _choices:
+        config.cache_key_tag += f"+{next(reversed(_choices.values()))}"
+
+
+def _reaches(length: int, least: int) -> bool:
+    # An exported program must serve every length of its range, so it cannot have a guard.
+    if hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting():  # From torch 2.7.
+        from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+        return statically_known_true(length >= least)
+    return bool(length >= least)
