@@ -28,6 +28,15 @@ void require_aligned_rows(const View& view, int alignment, KvFormat format) {
   }
 }
 
+/// TMA has no negative strides, and only other formats have kernels that can do without it.
+void require_ascending_rows(const View& view, KvFormat format) {
+  for (const Axis axis : {batch_axis, row_axis, head_axis}) {
+    if (view.empty() || view.strides[axis] >= 0) continue;
+    refuse(view.field("strides", axis), view.strides[axis],
+           fmt::format("make it positive, {}", for_format(format)));
+  }
+}
+
 /// Engines hold such tensors as bytes.
 void take_as_codes(View& view) {
   if (view.dtype != DType::fp8_e4m3) require_dtype(view, DType::uint8, "or fp8_e4m3");
@@ -129,6 +138,7 @@ View check_stored_rows(KvFormat format, View& rows, std::string_view name,
   const View found = is_mla ? check_mla_rows(format, rows, name, scales, ragged)
                             : checked_scales(format, rows, name, scales, ragged);
   require_aligned_rows(rows, is_mla ? 16 : 4, format);
+  if (is_mla) require_ascending_rows(rows, format);
   return found;
 }
 

@@ -85,6 +85,11 @@ TEST_CASE("MLA's rows bring their own scales and their own V") {
   CHECK(refused(over_mla(528, 576), [](Args) {}) == "the head dim of q");
   const auto pad_rows = [](Args a) { a.k = bytes(place(2), {2, 16, 1, 584}, {16384, 640, 0, 1}); };
   CHECK(refused(over_mla(584, 512), pad_rows) == "k.strides[1]");
+  const auto reverse_batch = [](Args a) {
+    a.k = bytes(place(2), {2, 16, 1, 656}, {-16384, 656, 0, 1});
+    a.v = bytes(place(2), {2, 16, 1, 512}, {-16384, 656, 0, 1});
+  };
+  CHECK(refused(good, reverse_batch) == "k.strides[0]");
 }
 
 TEST_CASE("only floats are appended to a cache with scales") {
