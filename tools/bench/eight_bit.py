@@ -92,7 +92,7 @@ def with_heads_first(pools: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
 
 
 def with_scales_after_rows(pools: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """As in vLLM, where each head of a token is K, its scale, V and its scale."""
+    """As in vLLM's own backends, where each head of a token is K, its scale, V and its scale."""
     if "k_scales" not in pools:
         return pools
     dtypes = {name: pools[name].dtype for name in ("k", "k_scales", "v", "v_scales")}
