@@ -48,4 +48,19 @@ TEST_CASE_METHOD(Gpu, "prefill matches over NVFP4 rows that lie between their sc
   check_matches(problem, run(Runtime(shared_cache()), problem, storage));
 }
 
+TEST_CASE_METHOD(Gpu, "rows that lie between their scales match at every width") {
+  // They fill one chunk of either swizzle, end within one, or take two.
+  const auto [format, dim] =
+      GENERATE(std::pair(KvFormat::token_scales, 128), std::pair(KvFormat::token_scales, 208),
+               std::pair(KvFormat::nvfp4, 128), std::pair(KvFormat::nvfp4, 48));
+  const std::int64_t queries = GENERATE(1, 70);
+  Problem problem = Problem::random(DType::bf16, {2, queries, 900, 4, 2, dim}, Mask::causal());
+  problem.quantise(native(in_format(format, {DType::bf16, dim, dim})));
+  Storage storage;
+  storage.page_size = GENERATE(0, 16);
+  if (storage.page_size > 0) problem.kv_lens = {900, 77};
+  storage.scales_follow_rows = true;
+  check_matches(problem, run(Runtime(shared_cache()), problem, storage));
+}
+
 }  // namespace attnjit::test

@@ -75,23 +75,24 @@ class alignas(1024) SharedTile {
   }
 
   /// A warp starts copying `Count` rows by cp.async, to those from `first_row`, a multiple of
-  /// eight. Lane i points to row i, or is null for a row of zeros. A lane takes `Bytes` at a time.
+  /// eight. Lane i points to row i, or is null for a row of zeros. A lane takes `Bytes` at a time,
+  /// and 16 of each chunk in all, since a row's address costs far more instructions than a copy.
   template <int Count, int Bytes = 16>
   ATTNJIT_INLINE void gather(const Element* own_row, int first_row) {
-    constexpr int across = row_bytes / Bytes;
+    constexpr int across = row_bytes / 16;
+    constexpr int turns = 16 / Bytes;
     constexpr int pieces = Columns * sizeof(Element) / Bytes;
     const int index = lane_index() % across;
     ATTNJIT_UNROLL
     for (int top = 0; top < Count; top += warp_lanes / across) {
       const int row = top % 8 + lane_index() / across;
       const u64 source = shuffle(reinterpret_cast<u64>(own_row), top / 8 * 8 + row);
-      const u32 target =
-          piece(first_row + row, index / (16 / Bytes)) + index % (16 / Bytes) * Bytes;
+      const u32 target = piece(first_row + row, index / turns) + index % turns * Bytes;
       ATTNJIT_UNROLL
-      for (int chunk = 0; chunk < chunks; ++chunk) {
-        const bool is_padding = (chunk + 1) * across > pieces && chunk * across + index >= pieces;
-        gather_piece<Bytes>(stepped(target, chunk, top / 8 * 8, 0),
-                            source + i64{index} * Bytes + i64{chunk} * row_bytes,
+      for (int i = 0; i < chunks * turns; ++i) {
+        const bool is_padding = (i + 1) * across > pieces && i * across + index >= pieces;
+        gather_piece<Bytes>(stepped(target, i / turns, top / 8 * 8, i % turns * across / turns),
+                            source + i64{index} * Bytes + i64{i} * across * Bytes,
                             source != 0 && !is_padding);
       }
     }

@@ -160,11 +160,11 @@ class BlockLoader {
   }
 
   /// Each block is looked up while the one before it is copied. A warp that loads all three tensors
-  /// lacks the registers for that, and goes through a block in stretches. A block that a key list
-  /// names whole comes by TMA.
+  /// lacks the registers for that, and goes through a block in stretches, as does one with
+  /// nothing to look up. A block that a key list names whole comes by TMA.
   template <int Bytes>
   ATTNJIT_INLINE void gather(const Tile& tile) {
-    constexpr bool looks_ahead = !Storage<Traits>::one_loader;
+    constexpr bool looks_ahead = looks_up_keys<Traits> && !Storage<Traits>::one_loader;
     constexpr int stretch = looks_ahead ? Traits::block_keys : warp_lanes;
     const KvSource<Traits> source(params_, tile.sequence);
     Blocks blocks(params_, tile);
