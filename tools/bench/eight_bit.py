@@ -162,6 +162,8 @@ def report_cached_prefill() -> None:
         (1, 2048, 32768, 8, 16),
         (4, 512, 8192, 8, 16),
         (4, 256, 8192, 8, 16),
+        (16, 64, 8192, 8, 16),
+        (32, 8, 8192, 8, 16),
     ):
         qkv = [random(batch, queries, 32, 128), *(random(batch, keys, kv_heads, 128) for _ in "kv")]
         keywords = [stored(mode, *qkv) for mode in ("bf16", *modes)]

@@ -8,41 +8,56 @@
 
 namespace attnjit::device::hopper {
 
-/// As widen_tile(), in which a lane has one run of every 64 columns.
+/// As widen_tile(), in which a lane has one run of every 64 columns. Each run is loaded while the
+/// one before it is widened. Unrolled over the rows, the code for K and V would take 28 KB or more
+/// of the instruction cache.
 template <class Traits, int Warps, class Raw, class Scales, class Wide, int Rows, int Columns>
 ATTNJIT_INLINE void widen_scaled_tile(const Raw& from, const Scales& scales,
                                       SharedTile<Wide, Rows, Columns>& to, int warp) {
   using Codec = RowCodec<Traits>;
+  static_assert(Rows % (8 * Warps) == 0);
   constexpr int chunks = SharedTile<Wide, Rows, Columns>::chunks;
   const int row = warp * 8 + lane_index() % 8;
   const u32 own = lane_index() / 8U * RowFormat::run;
+  const u32 source = from.address(row, Codec::has_nibbles ? own / 2 : own);
   const u32 target = to.piece(row, lane_index() / 8 * 2);
-  const auto rows = [](int i) { return i / chunks * 8 * Warps; };
   const auto words = [](const uint4& x) { return Words<4>{{x.x, x.y, x.z, x.w}}; };
-  move_pieces<Rows / 8 / Warps * chunks, 2>(
-      [&](int i) {
-        constexpr RowFormat format = row_format<Traits>();
-        const int first = i % chunks * 64;
-        const auto source = [&](u32 byte) {
-          return from.stepped(from.address(row, format.offset(first) + byte), 0, rows(i), 0);
-        };
-        if (format.is_float(first))
-          return ScaledRun<Traits>{words(load_piece(source(2 * own))),
-                                   words(load_piece(source(2 * own + 16)))};
-        const u32 scale = Codec::read_scale(scales.words[row + rows(i)], first + own);
-        if constexpr (!Codec::has_nibbles)
-          return ScaledRun<Traits>{words(load_piece(source(own))), {}, scale};
-        const uint2 codes = load_half_piece(source(own / 2));
-        return ScaledRun<Traits>{{{codes.x, codes.y}}, {}, scale};
-      },
-      [&](int i, const ScaledRun<Traits>& run) {
-        const Words<8> wide = run.template widened<Wide>(i % chunks * 64);
-        ATTNJIT_UNROLL
-        for (int j = 0; j < 8; j += 4) {
-          store_piece(to.stepped(target, i % chunks, rows(i), j / 4),
-                      {wide.at[j], wide.at[j + 1], wide.at[j + 2], wide.at[j + 3]});
-        }
-      });
+  // Addresses move down first and across after, so that only one of each is kept in a register.
+  const auto load = [&](int top, int first) {
+    constexpr RowFormat format = row_format<Traits>();
+    const int offset = format.offset(first);
+    if (format.is_float(first)) {
+      return ScaledRun<Traits>{words(load_piece(from.address(top + row, offset + 2 * own))),
+                               words(load_piece(from.address(top + row, offset + 2 * own + 16)))};
+    }
+    const u32 codes =
+        from.stepped(from.stepped(source, 0, top, 0), offset / 128, 0, offset / 16 % 8);
+    const u32 scale = Codec::read_scale(scales.words[top + row], first + own);
+    if constexpr (!Codec::has_nibbles)
+      return ScaledRun<Traits>{words(load_piece(codes)), {}, scale};
+    const uint2 nibbles = load_half_piece(codes);
+    return ScaledRun<Traits>{{{nibbles.x, nibbles.y}}, {}, scale};
+  };
+  ScaledRun<Traits> next = load(0, 0);
+  ATTNJIT_NO_UNROLL
+  for (int top = 0; top < Rows; top += 8 * Warps) {
+    ATTNJIT_UNROLL
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      const ScaledRun<Traits> run = next;
+      if (chunk + 1 < chunks) {
+        next = load(top, (chunk + 1) * 64);
+      } else if (top + 8 * Warps < Rows) {
+        next = load(top + 8 * Warps, 0);
+      }
+      const Words<8> wide = run.template widened<Wide>(chunk * 64);
+      ATTNJIT_UNROLL
+      for (int j = 0; j < 8; j += 4) {
+        store_piece(to.stepped(to.stepped(target, 0, top, 0), chunk, 0, j / 4),
+                    {wide.at[j], wide.at[j + 1], wide.at[j + 2], wide.at[j + 3]});
+      }
+    }
+  }
+  fence_async_proxy();
 }
 
 /// Calls convert(raw slot, slot) for each block of each tile.
