@@ -28,16 +28,21 @@ TEST_CASE_METHOD(Gpu, "every NVFP4 number reaches the output exactly") {
   // Each head has one key, whose groups go through all positive scales and all codes.
   constexpr std::array codes{6.F,  -6.F,  4.F, -4.F, 3.F,  -3.F,  2.F, -2.F,
                              1.5F, -1.5F, 1.F, -1.F, 0.5F, -0.5F, 0.F, 6.F};
-  Problem problem = Problem::random(DType::fp16, {1, 1, 1, 16, 16, 128});
-  problem.quantise(in_format(KvFormat::nvfp4, {DType::fp16, 128, 128}));
+  // On Hopper, more than 16 queries take converters, which have a table for each dtype.
+  const auto [dtype, queries] =
+      GENERATE(std::pair(DType::fp16, 1), std::pair(DType::fp16, 20), std::pair(DType::bf16, 20));
+  Problem problem = Problem::random(dtype, {1, queries, 1, 16, 16, 128});
+  problem.quantise(in_format(KvFormat::nvfp4, {dtype, 128, 128}));
   problem.descales.v.reset();
   for (std::size_t i = 0; i < problem.v.values.size(); ++i) {
     const auto scale = static_cast<char>(i / 16 % 127);
     problem.v.values[i] = codes.at((i + i / 16) % 16) * load(e4m3, &scale);
   }
+  std::vector<float> expected;
+  for (int query = 0; query < queries; ++query)
+    expected.insert(expected.end(), problem.v.values.begin(), problem.v.values.end());
   for_each_family(
-      [&](const Runtime& runtime) { CHECK(run(runtime, problem).out.values == problem.v.values); },
-      DType::fp16);
+      [&](const Runtime& runtime) { CHECK(run(runtime, problem).out.values == expected); }, dtype);
 }
 
 TEST_CASE_METHOD(Gpu, "prefill matches over NVFP4 rows that lie between their scales", "[hopper]") {

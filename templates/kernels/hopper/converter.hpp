@@ -8,6 +8,38 @@
 
 namespace attnjit::device::hopper {
 
+/// Four e2m1, from the low half of `codes`, in fp16 or bf16. Each byte of a number is looked up in
+/// a table of eight. The signs are the top bits of the bytes of `signs`.
+template <class Wide>
+ATTNJIT_INLINE uint2 look_up_e2m1(u32 codes, u32 signs) {
+  constexpr bool is_fp16 = is_same<Wide, fp16>;
+  const u32 low = is_fp16 ? 0 : pick_bytes(0xc0800000, 0xc0804000, codes);
+  const u32 high = (signs & 0x80808080) | (is_fp16 ? pick_bytes(0x3e3c3800, 0x46444240, codes)
+                                                   : pick_bytes(0x3f3f3f00, 0x40404040, codes));
+  return {pick_bytes(low, high, 0x5140), pick_bytes(low, high, 0x7362)};
+}
+
+/// An NVFP4 code times its scale has only six bits, so such a run needs no detour through fp32.
+template <class Wide, class Traits>
+ATTNJIT_INLINE Words<8> widen_run(const ScaledRun<Traits>& run, int column) {
+  if constexpr (!RowCodec<Traits>::has_nibbles) {
+    return run.template widened<Wide>(column);
+  } else {
+    const float scale = RowCodec<Traits>::to_scale(run.scale);
+    const u32 scales = pack<Wide>(scale, scale);
+    Words<8> wide;
+    ATTNJIT_UNROLL
+    for (int i = 0; i < 8; i += 2) {
+      const u32 eight = run.low.at[i / 4];
+      const u32 signs = pick_bytes(eight << 4, eight, i % 4 == 0 ? 0x5140 : 0x7362);
+      const uint2 four = look_up_e2m1<Wide>(eight >> i % 4 * 8 & 0x7777, signs);
+      wide.at[i] = multiply_pairs<Wide>(four.x, scales);
+      wide.at[i + 1] = multiply_pairs<Wide>(four.y, scales);
+    }
+    return wide;
+  }
+}
+
 /// As widen_tile(), in which a lane has one run of every 64 columns. Each run is loaded while the
 /// one before it is widened. Unrolled over the rows, the code for K and V would take 28 KB or more
 /// of the instruction cache.
@@ -49,7 +81,7 @@ ATTNJIT_INLINE void widen_scaled_tile(const Raw& from, const Scales& scales,
       } else if (top + 8 * Warps < Rows) {
         next = load(top + 8 * Warps, 0);
       }
-      const Words<8> wide = run.template widened<Wide>(chunk * 64);
+      const Words<8> wide = widen_run<Wide>(run, chunk * 64);
       ATTNJIT_UNROLL
       for (int j = 0; j < 8; j += 4) {
         store_piece(to.stepped(to.stepped(target, 0, top, 0), chunk, 0, j / 4),
