@@ -118,6 +118,13 @@ TEST_CASE("every kernel over a cache with scales fits a multiprocessor") {
   }
 }
 
+TEST_CASE("paged prefill loads one block with scales while it widens another") {
+  for (const KvFormat format : {KvFormat::token_scales, KvFormat::nvfp4}) {
+    const Spec spec = in_format(format, {DType::bf16, 128, 128, MaskKind::causal, Layout::paged});
+    CHECK(hopper_plan(usual_kernel(spec, {90}, ShapeClass::plain)).raw_stages >= 2);
+  }
+}
+
 TEST_CASE("a format's own codes need no FP8 instructions, and a token's scales do") {
   const Call call = call_of(over_nvfp4());
   CHECK(resolve(call, {80}).traits().family() == Family::warp);

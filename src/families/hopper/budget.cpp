@@ -202,9 +202,12 @@ int shared_bytes(const Spec& spec, const ForwardPlan& plan) {
   const int folded_bytes = plan.transposed_first
                                ? tile_rows(plan) * spec.v_head_dim * (spec.v_head_dim > 128 ? 2 : 4)
                                : 0;
+  // One share holds the barriers of ten stages. Beside scales, a second would cost a raw stage.
+  const bool has_second_share =
+      spec.has_scaled_rows() ? plan.kv_stages + plan.raw_stages > 10 : plan.raw_stages > 0;
   return folded_bytes + plan.q_stages * tile_rows(plan) * row_bytes(spec.head_dim, spec.dtype) +
          plan.kv_stages * stage_bytes(spec, plan) + plan.raw_stages * raw_stage_bytes(spec, plan) +
-         handover_bytes + sliced_k_bytes + (plan.raw_stages > 0 ? 2 : 1) * barrier_and_queue_bytes;
+         handover_bytes + sliced_k_bytes + (has_second_share ? 2 : 1) * barrier_and_queue_bytes;
 }
 
 Traits forward_traits(const Spec& spec, const Demands& demands, Target target,

@@ -13,6 +13,10 @@ struct Rule {
 
 int widest_dim(const Spec& spec) { return std::max(spec.head_dim, spec.v_head_dim); }
 
+int narrowest_swizzle(const Spec& spec) {
+  return std::max(spec.k_row_bytes(), spec.v_row_bytes()) <= 64 ? 64 : 128;
+}
+
 /// 128 KB in flight saturate the memory. More is a little slower.
 ForwardPlan with_kv_stages(const Spec& spec, ForwardPlan plan) {
   const int scales = plan.sliced_k ? scale_stage_bytes(spec, plan) : 0;
@@ -136,7 +140,7 @@ Rule sliced_k_rule(const Spec& spec, const Demands& demands) {
                                            .q_stages = 2,
                                            .split_kv = true,
                                            .sliced_k = true,
-                                           .kv_swizzle = row_bytes <= 64 ? 64 : 128});
+                                           .kv_swizzle = narrowest_swizzle(spec)});
   // Scales pass through the L1 cache, which has only what shared memory leaves.
   if (doubled && takes_long_blocks) plan.kv_stages = std::min(plan.kv_stages, 3);
   return {plan, "so few rows let each warp take keys of its own, with narrow products"};
@@ -226,6 +230,7 @@ Rule staged_bias_rule(const Spec& spec, ShapeClass shape) {
 Rule with_raw_stages(const Spec& spec, Rule rule) {
   ForwardPlan& plan = rule.plan;
   plan.raw_stages = 1;
+  if (spec.has_scaled_rows()) plan.kv_swizzle = narrowest_swizzle(spec);
   const auto fits = [&] { return shared_bytes(spec, plan) <= shared_memory_bytes; };
   if (!fits()) plan.q_stages = 1;
   while (!fits() && plan.kv_stages > 2) --plan.kv_stages;
