@@ -197,7 +197,8 @@ TEST_CASE("the kernels over caches with scales compile cleanly", "[.full]") {
        {in_format(KvFormat::token_scales, paged(128, 128)),
         in_format(KvFormat::token_scales, {DType::bf16, 128, 128, MaskKind::causal}),
         in_format(KvFormat::token_scales, paged(64, 64), DType::int8),
-        in_format(KvFormat::nvfp4, paged(128, 128)), in_format(KvFormat::nvfp4, paged(256, 256))})
+        in_format(KvFormat::nvfp4, paged(64, 64)), in_format(KvFormat::nvfp4, paged(128, 128)),
+        in_format(KvFormat::nvfp4, paged(256, 256))})
     check_hopper(spec);
 }
 

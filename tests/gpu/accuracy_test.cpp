@@ -425,6 +425,7 @@ TEST_CASE_METHOD(Random, "random cases match with a scale for each token", "[sca
 TEST_CASE_METHOD(Random, "random cases match over NVFP4", "[scales]") {
   check(in_format(KvFormat::nvfp4, {DType::bf16, 128, 128, MaskKind::causal, Layout::paged}), 30);
   check(in_format(KvFormat::nvfp4, {DType::fp16, 80, 208, MaskKind::none}), 20);
+  check(in_format(KvFormat::nvfp4, {DType::bf16, 64, 64, MaskKind::window, Layout::paged}), 30);
 }
 
 TEST_CASE_METHOD(Random, "random cases match over MLA's rows of 656 bytes", "[scales]") {

@@ -1,7 +1,24 @@
 // What caches with scales must get right beyond the random cases.
 #include "gpu/fixture.hpp"
+#include "resolve/resolve.hpp"
 
 namespace attnjit::test {
+
+TEST_CASE_METHOD(Gpu, "NVFP4 decode matches with two KV heads in a tile", "[hopper]") {
+  if (!target().is_hopper()) skip("the GPU is no Hopper");
+  Problem problem = Problem::random(DType::bf16, {2, 2, 1100, 12, 4, 64}, Mask::causal());
+  problem.quantise(in_format(KvFormat::nvfp4, {DType::bf16, 64, 64}));
+  problem.kv_lens = {1100, 70};
+  problem.descales.k = Array{DType::fp32, {1, 4, 1}, {1, -2, 0.5F, 1}};
+  problem.descales.v = Array{DType::fp32, {1, 4, 1}, {2, 1, -1, 0.5F}};
+  Storage storage;
+  storage.page_size = GENERATE(16, 1);
+  DeviceProblem device(problem, storage);
+  device.args.sm_margin = driver().current_device().multiprocessors - 2;
+  Runtime(shared_cache(Family::hopper)).forward(device.args);
+  check_matches(problem, device.answer());
+  CHECK(resolve(call_of(device.args), target(), Family::hopper).traits().tile_kv_heads == 2);
+}
 
 TEST_CASE_METHOD(Gpu, "tokens of any size keep their digits under scales of their own") {
   // The last keys, which are visited first, are far larger or smaller than all others, and have

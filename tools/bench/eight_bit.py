@@ -209,6 +209,7 @@ def report_scaled_decode() -> None:
         (64, 8192, 16, 128, "heads first"),
         (64, 8192, 4, 128, ""),
         (64, 8192, 64, 64, ""),
+        (64, 8192, 64, 64, "heads first"),
         (64, 4096, 64, 256, ""),
         (64, 8192, 16, 128, "a scale after each row"),
     ):

@@ -139,7 +139,7 @@ bool can_widen_first(const Spec& spec, const Demands& demands) {
 bool can_pair_heads(const Spec& spec, const Demands& demands) {
   return spec.head_dim == 64 && spec.v_head_dim == 64 && is_quantised(spec.k_dtype()) &&
          is_quantised(spec.v_dtype()) && !demands.block_list && !demands.key_lists &&
-         !spec.block_descales && spec.kv_format != KvFormat::nvfp4;
+         !spec.block_descales;
 }
 
 bool suits_mla_loop(const Spec& spec, const Demands& demands) {

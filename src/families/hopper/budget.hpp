@@ -51,7 +51,7 @@ bool can_transpose_first(const Spec& spec, const Demands& demands);
 /// Whether prefill has a kernel that reads an 8-bit K and V from a copy in the dtype of Q.
 bool can_widen_first(const Spec& spec, const Demands& demands);
 
-/// Whether decode has a kernel that reads two neighbouring KV heads as one row of 128 bytes.
+/// Whether decode has a kernel that reads two neighbouring KV heads as one row.
 bool can_pair_heads(const Spec& spec, const Demands& demands);
 
 /// Whether the MLA loop takes the calls whose V lies in K.

@@ -147,7 +147,15 @@ Rule sliced_k_rule(const Spec& spec, const Demands& demands) {
 }
 
 /// TMA takes as long over a row of 64 bytes as over one of 128.
-Rule paired_heads_rule() {
+Rule paired_heads_rule(const Spec& spec, const Demands& demands) {
+  if (spec.kv_format == KvFormat::nvfp4) {
+    Spec joined = spec;
+    joined.head_dim = joined.v_head_dim = 128;
+    ForwardPlan plan = sliced_k_rule(joined, demands).plan;
+    plan.paired_heads = true;
+    return {plan,
+            "two KV heads load as one of twice the size, and so few rows let one tile take both"};
+  }
   return {{.warpgroups = 1,
            .block_keys = 128,
            .q_stages = 2,
@@ -249,7 +257,7 @@ Rule with_raw_stages(const Spec& spec, Rule rule) {
 
 Rule choose_rule(const Spec& spec, const Demands& demands, ShapeClass shape, bool values_in_keys) {
   if (shape == ShapeClass::paired_heads && can_pair_heads(spec, demands))
-    return paired_heads_rule();
+    return paired_heads_rule(spec, demands);
   if (has_few_rows(shape) && !demands.wide_head) return sliced_k_rule(spec, demands);
   if ((shape == ShapeClass::staged_bias || shape == ShapeClass::staged_large) &&
       can_stage_bias(spec))

@@ -90,9 +90,7 @@ class SliceQkProduct : public QkProduct<Traits, SliceScoreLayout<Traits>> {
     if constexpr (Traits::tile_kv_heads == 2) {
       Choose<is_same<Operand, int8>, int, float> second[Fragment<Layout>::size];
       multiply(second, 1);
-      ATTNJIT_UNROLL
-      for (int i = 0; i < Fragment<Layout>::size; ++i)
-        sums[i] = has_second_head_[i / 2 % 2] ? second[i] : sums[i];
+      keep_own_head(sums, second);
     }
   }
 
@@ -116,6 +114,14 @@ class SliceQkProduct : public QkProduct<Traits, SliceScoreLayout<Traits>> {
     ATTNJIT_UNROLL
     for (int r = 0; r < Layout::rows; ++r)
       this->q_unit_[r] = q_units[Layout::first_row() + Layout::row(r)];
+  }
+
+  /// The rows of the second of paired heads take their sums from `second`.
+  template <class Sums>
+  ATTNJIT_INLINE void keep_own_head(Sums& sums, const Sums& second) const {
+    ATTNJIT_UNROLL
+    for (int i = 0; i < Fragment<Layout>::size; ++i)
+      sums[i] = has_second_head_[i / 2 % 2] ? second[i] : sums[i];
   }
 
   /// Where this lane points in the first patch of Q, and of the slice.

@@ -108,7 +108,7 @@ ATTNJIT_INLINE Words<4> scaled_e2m1(u32 eight, u32 scales) {
 }
 
 /// A patch has 64 columns, and so a word of scales for each key. A lane gets eight columns of each
-/// half, and Q's columns are put in the order in which those come.
+/// half, and Q's columns are put in the order in which those come. Paired heads have a patch each.
 template <class Traits>
 class Fp4QkProduct : public SliceQkProduct<Traits> {
   using Base = SliceQkProduct<Traits>;
@@ -123,6 +123,16 @@ class Fp4QkProduct : public SliceQkProduct<Traits> {
   ATTNJIT_INLINE float q_unit(int r) const { return Base::q_unit(r) * e2m1_unit; }
 
   ATTNJIT_INLINE void start(Fragment<typename Base::Layout>& s) {
+    multiply(s, 0);
+    if constexpr (Traits::tile_kv_heads == 2) {
+      Fragment<typename Base::Layout> second;
+      multiply(second, 1);
+      this->keep_own_head(s.values, second.values);
+    }
+  }
+
+ private:
+  ATTNJIT_INLINE void multiply(Fragment<typename Base::Layout>& s, int head) {
     const auto& q = this->q_.front();
     const auto& k = this->k_.front();
     const u32 first_query = this->first_query();
@@ -132,11 +142,12 @@ class Fp4QkProduct : public SliceQkProduct<Traits> {
     const u32 own_scales = lane_index() % 4 < 2 ? 0x2200 : 0x3311;
     s.clear();
     ATTNJIT_UNROLL
-    for (int patch = 0; patch < ceil_div(Traits::head_dim, 64); ++patch) {
+    for (int chunk = 0; chunk < ceil_div(Traits::head_dim, 64); ++chunk) {
+      const int patch = head + chunk;
       uint4 queries[4];
       ATTNJIT_UNROLL
       for (int step = 0; step < 4; ++step)
-        queries[step] = load_matrices<false>(q.stepped(first_query, patch, 0, step * 2));
+        queries[step] = load_matrices<false>(q.stepped(first_query, chunk, 0, step * 2));
       const auto add_keys = [&](int key, u32 left, u32 right) {
         const uint2 scale = widen_four<fp8_e4m3>(pick_bytes(scales[key][patch], 0, own_scales));
         ATTNJIT_UNROLL
@@ -190,7 +201,7 @@ class Fp4PvProduct : public SlicePvProduct<Traits> {
  private:
   ATTNJIT_INLINE static void add_piece(Output& o, int piece, const uint4& weights,
                                        const Words<4>& early, const Words<4>& late) {
-    if (32 * piece >= Traits::v_head_dim) return;
+    if (32 * piece >= Traits::tile_kv_heads * Traits::v_head_dim) return;
     ATTNJIT_UNROLL
     for (int i = 0; i < 4; ++i)
       mma_16x8<fp16>(o.values + 16 * piece + 4 * i, weights, {early.at[i], late.at[i]});
