@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "families/hopper/budget.hpp"
+#include "resolve/resolve.hpp"
 #include "resolve/steps.hpp"
 #include "spec/append_call.hpp"
 #include "support/eight_bit.hpp"
@@ -131,6 +132,29 @@ TEST_CASE("a format's own codes need no FP8 instructions, and a token's scales d
   CHECK(resolve(call, {.gfx = 0x942}).traits().family() == Family::warp);
   const Spec by_token = in_format(KvFormat::token_scales, call.spec);
   CHECK(error_of([&] { list_kernels(by_token, {80}); }).field() == "the dtype of k");
+}
+
+TEST_CASE("a bound on the keys gets a cache with scales widened, if that takes only one launch") {
+  const auto resolved = [](std::int64_t queries, std::int64_t pages, bool ragged = false) {
+    ForwardArgs args = args_for({4, queries, 16, 32, 8, 128});
+    args.k = args.v = bytes(nullptr, {4096, 16, 8, 64});
+    args.scales = {"nvfp4", bytes(nullptr, {4096, 16, 8, 8}), bytes(nullptr, {4096, 16, 8, 8})};
+    args.lse = {};
+    args.mask = Mask::causal();
+    args.pages.table = {nullptr, DType::int32, {4, pages}};
+    args.lengths.seqused_k = {nullptr, DType::int32, {4}};
+    if (ragged) {
+      args.q = args.out = {nullptr, DType::bf16, {4 * queries, 32, 128}};
+      args.lengths.cu_seqlens_q = {nullptr, DType::int32, {5}};
+      args.lengths.max_q = static_cast<int>(queries);
+    }
+    return resolve(call_of(args), {90});
+  };
+  const Resolution chunk = resolved(256, 512);
+  CHECK((chunk.traits().widened_first && chunk.passes.size() == 1));
+  CHECK_FALSE(resolved(256, 16).traits().widened_first);
+  CHECK_FALSE(resolved(64, 512).traits().widened_first);
+  CHECK_FALSE(resolved(256, 512, true).traits().widened_first);
 }
 
 TEST_CASE("the reference rounds NVFP4 to nearest even, under a scale that is rounded first") {

@@ -105,8 +105,8 @@ def with_scales_after_rows(pools: dict[str, torch.Tensor]) -> dict[str, torch.Te
 LAYOUTS = {"heads first": with_heads_first, "a scale after each row": with_scales_after_rows}
 
 
-def paged(keywords: dict[str, Any], page: int, layout: str = "") -> Attend:
-    """Pages are shuffled over the pool."""
+def paged(keywords: dict[str, Any], page: int, layout: str = "", keys: int = 0) -> Attend:
+    """Pages are shuffled over the pool. With `keys`, each sequence uses only so many."""
     batch, length = keywords["k"].shape[:2]
     pools = {
         name: keywords[name].view(-1, page, *keywords[name].shape[2:])
@@ -115,7 +115,7 @@ def paged(keywords: dict[str, Any], page: int, layout: str = "") -> Attend:
     rest = keywords | (LAYOUTS[layout](pools) if layout else pools)
     q, k_pool, v_pool = (rest.pop(name) for name in "qkv")
     table = torch.randperm(len(k_pool), device="cuda", dtype=torch.int32).view(batch, -1)
-    used = torch.full((batch,), length, device="cuda", dtype=torch.int32)
+    used = torch.full((batch,), keys or length, device="cuda", dtype=torch.int32)
     return lambda _: attnjit.flash_attn_with_kvcache(
         q, k_pool, v_pool, cache_seqlens=used, block_table=table, causal=True, **rest
     )
@@ -155,26 +155,29 @@ def report_cached_prefill() -> None:
     modes = ("e4m3 cache", "e4m3 by token", "NVFP4")
     print(f"\n| Causal prefill, over bf16 | {' | '.join(modes)} | `batch_invariant` |")
     print("|---|---|---|---|---|")
-    for batch, queries, keys, kv_heads, page in (
-        (1, 8192, 8192, 32, 0),
-        (1, 8192, 8192, 8, 0),
-        (1, 8192, 8192, 8, 16),
-        (1, 2048, 32768, 8, 16),
-        (4, 512, 8192, 8, 16),
-        (4, 256, 8192, 8, 16),
-        (16, 64, 8192, 8, 16),
-        (32, 8, 8192, 8, 16),
+    for batch, queries, keys, kv_heads, page, used in (
+        (1, 8192, 8192, 32, 0, 0),
+        (1, 8192, 8192, 8, 0, 0),
+        (1, 8192, 8192, 8, 16, 0),
+        (1, 2048, 32768, 8, 16, 0),
+        (4, 512, 8192, 8, 16, 0),
+        (4, 256, 8192, 8, 16, 0),
+        (4, 256, 8192, 8, 16, 256),
+        (16, 64, 8192, 8, 16, 0),
+        (32, 8, 8192, 8, 16, 0),
     ):
         qkv = [random(batch, queries, 32, 128), *(random(batch, keys, kv_heads, 128) for _ in "kv")]
         keywords = [stored(mode, *qkv) for mode in ("bf16", *modes)]
         keywords.append({**keywords[1], "batch_invariant": True})
         field = [
-            Contender(paged(each, page) if page else dense(each, True), 4) for each in keywords
+            Contender(paged(each, page, keys=used) if page else dense(each, True), 4)
+            for each in keywords
         ]
         race(field)
         wide, *own = (entry.seconds() for entry in field)
         layout = f"pages of {page}" if page else "dense"
-        name = f"{batch} x {queries} on {keys // 1024}k, 32/{kv_heads} heads, {layout}"
+        length = f"{f'{used} of ' if used else ''}{keys // 1024}k"
+        name = f"{batch} x {queries} on {length}, 32/{kv_heads} heads, {layout}"
         print(f"| {name} | {' | '.join(f'{wide / seconds:.2f}' for seconds in own)} |")
 
 

@@ -128,9 +128,11 @@ bool pays_to_widen(const Call& call) {
   if (call.mask.offset && call.spec.mask != MaskKind::none && batch.max_k > batch.max_q)
     return false;
   const device::WideningRule rule = widening_rule_of(call);
-  // A bound on the keys may be the model's limit, so only the queries' own keys are certain.
-  const int keys =
-      call.spec.layout == Layout::dense ? batch.max_k : std::min(batch.max_k, batch.max_q);
+  // A bound on the keys may be the model's limit, so only the queries' own keys are certain. With
+  // scales, converters lose about one launch's time on even those, so that much is staked on it.
+  const bool trusts_max_k = call.spec.layout == Layout::dense ||
+                            (call.spec.has_scaled_rows() && widens_every_sequence(call));
+  const int keys = trusts_max_k ? batch.max_k : std::min(batch.max_k, batch.max_q);
   const double products = static_cast<double>(call.total_rows()) *
                           rule.mean_seen_keys(batch.max_q, keys) *
                           (call.spec.head_dim + call.spec.v_head_dim);
