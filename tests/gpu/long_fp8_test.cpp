@@ -1,4 +1,6 @@
 // Hopper's loop for long FP8 prefill, with exact exponentials and with linear codes.
+#include <numbers>
+
 #include "gpu/fixture.hpp"
 #include "resolve/resolve.hpp"
 #include "support/eight_bit.hpp"
@@ -20,6 +22,12 @@ class LongFp8 : public Gpu {
   static constexpr Mask causal{.is_causal = true};
   static constexpr Mode in_e4m3 = modes[0];
   static constexpr Mode int8_scores = modes[6];
+
+  static Storage both_ragged() {
+    Storage storage;
+    storage.ragged_q = storage.ragged_kv = true;
+    return storage;
+  }
 
   /// Gives Q and K descales that differ from block to block. One of them is negative.
   static void vary_descales(Problem& problem, int k_block) {
@@ -87,9 +95,30 @@ TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches with linear codes", "[hopper
   ragged.options.fast_softmax = true;
   ragged.quantise(int8_scores.on({}));
   vary_descales(ragged, 128);
-  Storage storage;
-  storage.ragged_q = storage.ragged_kv = true;
-  check(ragged, storage);
+  check(ragged, both_ragged());
+}
+
+TEST_CASE_METHOD(LongFp8, "linear codes keep a score that is just above a huge reference",
+                 "[hopper]") {
+  // In base 2, one key scores 2^24. Another, which is visited later, scores 4 more.
+  Problem problem = Problem::random(DType::bf16, {1, 32, 768, 64, 1, 32}, causal);
+  problem.q_lens = {32};
+  problem.kv_lens = {768};
+  problem.options.fast_softmax = true;
+  problem.options.scale = std::numbers::ln2_v<float>;
+  problem.quantise(int8_scores.on({}));
+  for (Array* array : {&problem.k, &problem.v}) std::ranges::fill(array->values, 0);
+  std::ranges::fill(problem.q.values, 1);
+  *problem.k.row(0, 400, 0) = *problem.k.row(0, 300, 0) = 1;
+  std::fill_n(problem.v.row(0, 300, 0), 32, 1);
+  problem.descales = {.q = Array::filled(DType::fp32, {1, 1, 1}, 1),
+                      .k = Array::filled(DType::fp32, {1, 1, 6}, 0x1p24F),
+                      .v = Array::filled(DType::fp32, {1, 1, 1}, 1),
+                      .k_block = 128};
+  problem.descales.k->values[2] += 4;
+  const auto [least, most] = std::ranges::minmax(answer_of(problem, both_ragged()).out.values);
+  CHECK(std::abs(least - 16. / 17) < 0.01);
+  CHECK(std::abs(most - 16. / 17) < 0.01);
 }
 
 TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches on scores of every shape") {
@@ -128,7 +157,7 @@ TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches in each mode, and with each 
   if (is_narrow && k_block != 64) {
     problem.q_lens = {2500, 2111};
     problem.kv_lens = {2300, 2049};
-    storage.ragged_q = storage.ragged_kv = true;
+    storage = both_ragged();
   }
   problem.quantise(modes[mode].on({}));
   if (k_block > 0) vary_descales(problem, k_block);

@@ -68,7 +68,7 @@ class StretchSoftmax {
     for (int r = 0; r < rows; ++r) {
       const float peak = product(Layout::row_max(lane_max[r]), multiplier_[r]);
       const float previous = reference_[r];
-      const bool outgrows = peak > previous + headroom;
+      const bool outgrows = peak - previous > headroom;  // A sum would round if they are huge.
       if (start || outgrows) reference_[r] = max(peak, highest_[r] - deepest);
       highest_[r] = max(highest_[r], reference_[r]);
       rescale.factor[r] = exp2(previous - finite(reference_[r]));
