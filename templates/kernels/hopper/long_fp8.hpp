@@ -84,13 +84,20 @@ class LongFp8Loop {
 
     const bool searches = folds || softmax_.wants_search();
     Rescale<Scores::rows> rescale{};
-    if (searches) rescale = softmax_.search(s_, folds);
-    if constexpr (!is_roomy) pv_.finish(last);  // Until now, that product reads P.
-    if (Scores::any(softmax_.weigh(s_, p) && !searches)) {
-      rescale = softmax_.search(s_, false);
-      softmax_.weigh(s_, p);
+    if constexpr (is_roomy) {
+      if (searches || !softmax_.try_to_weigh(s_, p)) {
+        rescale = softmax_.search(s_, folds);
+        softmax_.weigh(s_, p);
+      }
+      pv_.finish(last);  // The branch keeps this wait behind the weights.
+    } else {
+      if (searches) rescale = softmax_.search(s_, folds);
+      pv_.finish(last);  // Until now, that product reads P.
+      if (!softmax_.try_to_weigh(s_, p) && !searches) {
+        rescale = softmax_.search(s_, false);
+        softmax_.weigh(s_, p);
+      }
     }
-    if constexpr (is_roomy) pv_.finish(last);  // The branch keeps this wait behind the weights.
     if (folds) pv_.fold();
     if (rescale.needed) pv_.rescale(rescale.factor, folds);
   }

@@ -83,13 +83,12 @@ class StretchSoftmax {
     return rescale;
   }
 
-  /// Makes P, and returns whether one of this lane's elements is too large for e4m3.
+  /// Makes P, after a search.
   template <int Keys>
-  ATTNJIT_INLINE bool weigh(const Fragment<Layout>& s, Fp8Operand<Keys>& p) const {
+  ATTNJIT_INLINE void weigh(const Fragment<Layout>& s, Fp8Operand<Keys>& p) const {
     // Eight codes double a weight, and code 56 is 1. The rest centres the error.
     constexpr float codes = Linear ? 8 : 1;
     constexpr float first_code = Linear ? 56 - 0.46F : 0;
-    u32 high_bits = 0;
     ATTNJIT_UNROLL
     for (int i = 0; i < Keys / 8; ++i) {
       const int r = i % 2;
@@ -99,13 +98,24 @@ class StretchSoftmax {
         x[j] = fma(s(r, i / 2 * 4 + j), codes * multiplier_[r], fma(codes, offset_[r], first_code));
         if constexpr (!Linear) x[j] = exp2(x[j]);
       }
-      u32& word = p.words[i / 4][i % 4];
-      word = Linear ? pack_bytes(x)
-                    : join_pairs(pack<fp8_e4m3>(x[0], x[1]), pack<fp8_e4m3>(x[2], x[3]));
+      p.words[i / 4][i % 4] =
+          Linear ? pack_bytes(x)
+                 : join_pairs(pack<fp8_e4m3>(x[0], x[1]), pack<fp8_e4m3>(x[2], x[3]));
+    }
+  }
+
+  /// Makes P with no search. It fails if an element is too large for e4m3.
+  template <int Keys>
+  ATTNJIT_INLINE bool try_to_weigh(const Fragment<Layout>& s, Fp8Operand<Keys>& p) const {
+    weigh(s, p);
+    u32 high_bits = 0;
+    ATTNJIT_UNROLL
+    for (int i = 0; i < Keys / 8; ++i) {
+      const u32 word = p.words[i / 4][i % 4];
       // A linear code is too large from 127 on. A rounded one stops at 126.
       high_bits |= Linear ? word | (word + 0x01010101) : word + 0x02020202;
     }
-    return (high_bits & 0x80808080) != 0;
+    return !Layout::any((high_bits & 0x80808080) != 0);
   }
 
   /// `sums` are those of each row's P, under its last reference.
