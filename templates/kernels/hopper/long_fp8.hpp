@@ -39,26 +39,29 @@ class LongFp8Loop {
 
  private:
   ATTNJIT_INLINE void attend(const Tile& tile) {
+    sum_blocks(tile);
+    auto o = pv_.whole_o();
+    write_tile<Traits, 0>(params_, tile, softmax_.finish(pv_.sums()), o, [] {});
+  }
+
+  ATTNJIT_INLINE void sum_blocks(const Tile& tile) {
     P p;
+    P spare;
+    P& other = is_roomy ? spare : p;
     first_block(tile, p);
     ATTNJIT_NO_UNROLL
     for (int index = 1; index < scorer_.steps(); ++index) {
       if constexpr (is_roomy) {
-        P other;
-        next_block(tile, index, false, p, other);
-        if (++index == scorer_.steps()) {
-          p = other;
-          break;
-        }
-        next_block(tile, index, starts_stretch(index), other, p);
+        next_block(tile, index, p, other);
+        if (++index == scorer_.steps()) return last_product(other);
+      }
+      if (starts_stretch(index)) {
+        next_stretch(tile, index, other, p);
       } else {
-        next_block(tile, index, starts_stretch(index), p, p);
+        next_block(tile, index, other, p);
       }
     }
-    pv_.start(p);  // O += P V, for the last block
-    pv_.finish(p);
-    auto o = pv_.whole_o();
-    write_tile<Traits, 0>(params_, tile, softmax_.finish(pv_.sums()), o, [] {});
+    last_product(p);
   }
 
   /// The warpgroups fold at different times, so that one's products run under the other's fold.
@@ -74,32 +77,53 @@ class LongFp8Loop {
     softmax_.weigh(s_, p);
   }
 
-  ATTNJIT_INLINE void next_block(const Tile& tile, int index, bool folds, P& last, P& p) {
-    scorer_.wait_for_k();
-    ping_pong_.wait();
-    scorer_.start_qk(s_);  // S = Q K^T
-    pv_.start(last);       // O += P V, for the block before
-    ping_pong_.pass();
+  ATTNJIT_INLINE void next_block(const Tile& tile, int index, P& last, P& p) {
+    start_products(last);
     finish_scores<1>(tile, index);
-
-    const bool searches = folds || softmax_.wants_search();
+    const bool searches = softmax_.wants_search();
     Rescale<Scores::rows> rescale{};
     if constexpr (is_roomy) {
       if (searches || !softmax_.try_to_weigh(s_, p)) {
-        rescale = softmax_.search(s_, folds);
+        rescale = softmax_.search(s_, false);
         softmax_.weigh(s_, p);
       }
       pv_.finish(last);  // The branch keeps this wait behind the weights.
     } else {
-      if (searches) rescale = softmax_.search(s_, folds);
+      if (searches) rescale = softmax_.search(s_, false);
       pv_.finish(last);  // Until now, that product reads P.
       if (!softmax_.try_to_weigh(s_, p) && !searches) {
         rescale = softmax_.search(s_, false);
         softmax_.weigh(s_, p);
       }
     }
-    if (folds) pv_.fold();
-    if (rescale.needed) pv_.rescale(rescale.factor, folds);
+    if (rescale.needed) pv_.rescale(rescale.factor);
+  }
+
+  /// Takes a stretch's first block. No branch parts the fold from the weights, which so fill its
+  /// waits for shared memory.
+  ATTNJIT_INLINE void next_stretch(const Tile& tile, int index, P& last, P& p) {
+    start_products(last);
+    finish_scores<1>(tile, index);
+    const Rescale<Scores::rows> rescale = softmax_.search(s_, true);
+    pv_.finish(last);
+    pv_.fold(rescale.factor);
+    softmax_.weigh(s_, p);
+  }
+
+  ATTNJIT_INLINE void start_products(const P& last) {
+    scorer_.wait_for_k();
+    ping_pong_.wait();
+    scorer_.start_qk(s_);  // S = Q K^T
+    pv_.start(last);       // O += P V, for the block before
+    ping_pong_.pass();
+  }
+
+  ATTNJIT_INLINE void last_product(P& p) {
+    pv_.start(p);  // O += P V
+    pv_.finish(p);
+    // One lane has freed the slot. If the others met it only where the loop's exits join, the
+    // assembler would take the loop for divergent, and keep nothing in uniform registers.
+    sync_warp();
   }
 
   template <int LaterProducts>

@@ -44,9 +44,9 @@ class FoldedPvProduct {
     v_.pop();
   }
 
-  /// Follows a change of the references. Right after a fold, the registers may hold nothing.
-  ATTNJIT_INLINE void rescale(const float (&factor)[rows], bool just_folded) {
-    if (Folded::is_rounded || !just_folded) stretch_.scale_rows(factor);
+  /// Follows a change of the references.
+  ATTNJIT_INLINE void rescale(const float (&factor)[rows]) {
+    stretch_.scale_rows(factor);
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       folded_sum_[r] *= factor[r];
@@ -54,8 +54,9 @@ class FoldedPvProduct {
     }
   }
 
-  /// Where shared memory has room only for a bf16 O, what that leaves out stays in the registers.
-  ATTNJIT_INLINE void fold() {
+  /// Ends a stretch. `factor` leads to the references of the next. Where shared memory has room
+  /// only for a bf16 O, what that leaves out stays in the registers.
+  ATTNJIT_INLINE void fold(const float (&factor)[rows]) {
     ATTNJIT_UNROLL
     for (int piece = 0; piece < Folded::pieces; ++piece) {
       Floats<width> whole = whole_piece(piece);
@@ -65,14 +66,14 @@ class FoldedPvProduct {
       ATTNJIT_UNROLL
       for (int i = 0; i < width; ++i)
         stretch_.values[piece * width + i] =
-            Folded::is_rounded ? whole.at[i] - Folded::value(words, i) : 0;
+            Folded::is_rounded ? (whole.at[i] - Folded::value(words, i)) * factor[i / 2 % rows] : 0;
     }
     has_folded_ = true;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      folded_sum_[r] += stretch_(r, Output::slots);
+      folded_sum_[r] = (folded_sum_[r] + stretch_(r, Output::slots)) * factor[r];
       stretch_(r, Output::slots) = stretch_(r, Output::slots + 1) = 0;
-      folded_factor_[r] = 1;
+      folded_factor_[r] = factor[r];
     }
   }
 
