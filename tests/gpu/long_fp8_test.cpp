@@ -94,7 +94,8 @@ TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches with linear codes", "[hopper
   ragged.kv_lens = {1300, 0, 300};
   ragged.options.fast_softmax = true;
   ragged.quantise(int8_scores.on({}));
-  vary_descales(ragged, 128);
+  // A descale of K serves one block, several, or a part of one.
+  vary_descales(ragged, GENERATE(128, 256, 48));
   check(ragged, both_ragged());
 }
 
@@ -162,6 +163,23 @@ TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches in each mode, and with each 
   problem.quantise(modes[mode].on({}));
   if (k_block > 0) vary_descales(problem, k_block);
   check(problem, storage);
+}
+
+TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches with each kind and sign of descale") {
+  const auto [mode, head_dim, k_block] =
+      GENERATE(std::tuple(0, 64, 0), std::tuple(6, 64, 0), std::tuple(6, 128, 128));
+  const float sign = GENERATE(1.F, -1.F);
+  CAPTURE(mode, head_dim, sign);
+  Problem problem = Problem::random(DType::bf16, {1, 300, 1700, 16, 2, head_dim},
+                                    head_dim == 64 ? Mask::window(1400, 30) : Mask{});
+  problem.options.fast_softmax = true;
+  problem.quantise(modes[mode].on({}));
+  // Q may have blocks where K has one descale.
+  if (modes[mode].block_descales) vary_descales(problem, k_block > 0 ? k_block : 1700);
+  problem.descales.k_block = k_block;
+  problem.descales.k.value().values[0] *= sign;
+  problem.descales.as_numbers = sign > 0;
+  check(problem);
 }
 
 TEST_CASE_METHOD(LongFp8, "the error of long FP8 prefill does not grow with the length",

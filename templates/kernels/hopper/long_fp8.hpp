@@ -7,6 +7,7 @@
 
 #include "kernels/hopper/long_fp8/folded_pv.hpp"
 #include "kernels/hopper/long_fp8/held_q.hpp"
+#include "kernels/hopper/long_fp8/plain_blocks.hpp"
 #include "kernels/hopper/long_fp8/softmax.hpp"
 #include "kernels/hopper/ping_pong.hpp"
 #include "kernels/hopper/scorer.hpp"
@@ -22,6 +23,12 @@ class LongFp8Loop {
   /// product.
   static constexpr bool is_roomy = Traits::v_head_dim <= 128;
   using QkOfLoop = Choose<is_roomy, HeldQProduct<Traits>, QkProduct<Traits>>;
+  /// That takes registers, which a wide Q or a busy producer does not leave.
+  static constexpr bool finds_plain_blocks =
+      is_roomy && Traits::consumer_registers - Traits::head_dim / 8 >= 216;
+  /// Other kernels meet few blocks that are not plain, and search them all.
+  static constexpr bool may_lack_plain_blocks =
+      !finds_plain_blocks || Traits::block_descales || changes_scores<Traits>;
 
  public:
   ATTNJIT_INLINE LongFp8Loop(const ForwardParams& params, Storage<Traits>& storage, int warp)
@@ -29,6 +36,7 @@ class LongFp8Loop {
         tiles_(storage.tiles()),
         softmax_(params.score.scale_log2),
         scorer_(params, storage, warp),
+        plain_(params, warp),
         pv_(storage),
         ping_pong_(warp / warpgroup_warps),
         warpgroup_(warp / warpgroup_warps) {}
@@ -38,6 +46,12 @@ class LongFp8Loop {
   }
 
  private:
+  /// The block of keys whose scores are in S.
+  struct Block {
+    Step step;
+    bool is_plain;
+  };
+
   ATTNJIT_INLINE void attend(const Tile& tile) {
     sum_blocks(tile);
     auto o = pv_.whole_o();
@@ -71,24 +85,31 @@ class LongFp8Loop {
 
   ATTNJIT_INLINE void first_block(const Tile& tile, P& p) {
     scorer_.start_first_qk(tile, softmax_, s_);  // S = Q K^T
+    if constexpr (finds_plain_blocks) plain_.enter(tile);
     pv_.clear();
-    finish_scores<0>(tile, 0);
+    const bool is_plain = enter_block();
+    const Block block{scorer_.template finish_qk<0>(tile, 0, s_), is_plain};
+    modify_and_mask(tile, block);
     softmax_.search(s_, true);
     softmax_.weigh(s_, p);
   }
 
   ATTNJIT_INLINE void next_block(const Tile& tile, int index, P& last, P& p) {
-    start_products(last);
-    finish_scores<1>(tile, index);
+    const Block block = multiply(tile, index, last);
     const bool searches = softmax_.wants_search();
     Rescale<Scores::rows> rescale{};
     if constexpr (is_roomy) {
-      if (searches || !softmax_.try_to_weigh(s_, p)) {
-        rescale = softmax_.search(s_, false);
-        softmax_.weigh(s_, p);
+      // Most blocks are plain and keep their references, and one branch takes them past all else.
+      if (searches || !block.is_plain || !softmax_.try_to_weigh(s_, p)) {
+        modify_and_mask(tile, block);
+        if (searches || block.is_plain || !may_lack_plain_blocks || !softmax_.try_to_weigh(s_, p)) {
+          rescale = softmax_.search(s_, false);
+          softmax_.weigh(s_, p);
+        }
       }
       pv_.finish(last);  // The branch keeps this wait behind the weights.
     } else {
+      modify_and_mask(tile, block);
       if (searches) rescale = softmax_.search(s_, false);
       pv_.finish(last);  // Until now, that product reads P.
       if (!softmax_.try_to_weigh(s_, p) && !searches) {
@@ -102,20 +123,23 @@ class LongFp8Loop {
   /// Takes a stretch's first block. No branch parts the fold from the weights, which so fill its
   /// waits for shared memory.
   ATTNJIT_INLINE void next_stretch(const Tile& tile, int index, P& last, P& p) {
-    start_products(last);
-    finish_scores<1>(tile, index);
+    const Block block = multiply(tile, index, last);
+    modify_and_mask(tile, block);
     const Rescale<Scores::rows> rescale = softmax_.search(s_, true);
     pv_.finish(last);
     pv_.fold(rescale.factor);
     softmax_.weigh(s_, p);
   }
 
-  ATTNJIT_INLINE void start_products(const P& last) {
+  /// Returns when S is ready, and P V runs on.
+  ATTNJIT_INLINE Block multiply(const Tile& tile, int index, const P& last) {
     scorer_.wait_for_k();
     ping_pong_.wait();
     scorer_.start_qk(s_);  // S = Q K^T
-    pv_.start(last);       // O += P V, for the block before
+    const bool is_plain = enter_block();
+    pv_.start(last);  // O += P V, for the block before
     ping_pong_.pass();
+    return {scorer_.template finish_qk<1>(tile, index, s_), is_plain};
   }
 
   ATTNJIT_INLINE void last_product(P& p) {
@@ -126,10 +150,18 @@ class LongFp8Loop {
     sync_warp();
   }
 
-  template <int LaterProducts>
-  ATTNJIT_INLINE void finish_scores(const Tile& tile, int index) {
-    const Step step = scorer_.template finish_qk<LaterProducts>(tile, index, s_);
-    softmax_.enter_block(scorer_.modify_and_mask_leaving_descale(tile, step, s_).at);
+  /// Tells whether the block is plain.
+  ATTNJIT_INLINE bool enter_block() {
+    const bool is_plain = finds_plain_blocks && plain_.next();
+    softmax_.enter_block(plain_.descale().at);
+    return is_plain;
+  }
+
+  ATTNJIT_INLINE void modify_and_mask(const Tile& tile, Block block) {
+    if (block.is_plain) return;
+    // This makes the load in Scorer::finish_qk() a dead one, so a plain block never waits for it.
+    if constexpr (finds_plain_blocks) scorer_.prepare_block(tile, block.step.block);
+    softmax_.enter_block(scorer_.modify_and_mask_leaving_descale(tile, block.step, s_).at);
   }
 
   const ForwardParams& params_;
@@ -137,6 +169,7 @@ class LongFp8Loop {
   Fragment<Scores> s_;
   StretchSoftmax<Scores, Traits::fast_softmax> softmax_;
   Scorer<Traits, QkOfLoop> scorer_;
+  PlainBlocks<Traits, Scores> plain_;
   FoldedPvProduct<Traits> pv_;
   PingPong<Traits> ping_pong_;
   int warpgroup_;
