@@ -8,6 +8,7 @@
 #include "kernels/hopper/long_fp8/folded_pv.hpp"
 #include "kernels/hopper/long_fp8/held_q.hpp"
 #include "kernels/hopper/long_fp8/plain_blocks.hpp"
+#include "kernels/hopper/long_fp8/scores.hpp"
 #include "kernels/hopper/long_fp8/softmax.hpp"
 #include "kernels/hopper/ping_pong.hpp"
 #include "kernels/hopper/scorer.hpp"
@@ -23,6 +24,7 @@ class LongFp8Loop {
   /// product.
   static constexpr bool is_roomy = Traits::v_head_dim <= 128;
   using QkOfLoop = Choose<is_roomy, HeldQProduct<Traits>, QkProduct<Traits>>;
+  using Sum = Choose<is_roomy && is_same<typename Traits::QkOperand, int8>, int, float>;
   /// That takes registers, which a wide Q or a busy producer does not leave.
   static constexpr bool finds_plain_blocks =
       is_roomy && Traits::consumer_registers - Traits::head_dim / 8 >= 216;
@@ -90,7 +92,7 @@ class LongFp8Loop {
     const bool is_plain = enter_block();
     const Block block{scorer_.template finish_qk<0>(tile, 0, s_), is_plain};
     modify_and_mask(tile, block);
-    softmax_.search(s_, true);
+    search(block, true);
     softmax_.weigh(s_, p);
   }
 
@@ -100,20 +102,20 @@ class LongFp8Loop {
     Rescale<Scores::rows> rescale{};
     if constexpr (is_roomy) {
       // Most blocks are plain and keep their references, and one branch takes them past all else.
-      if (searches || !block.is_plain || !softmax_.try_to_weigh(s_, p)) {
+      if (searches || !block.is_plain || !softmax_.try_to_weigh(s_.converted(), p)) {
         modify_and_mask(tile, block);
         if (searches || block.is_plain || !may_lack_plain_blocks || !softmax_.try_to_weigh(s_, p)) {
-          rescale = softmax_.search(s_, false);
+          rescale = search(block, false);
           softmax_.weigh(s_, p);
         }
       }
       pv_.finish(last);  // The branch keeps this wait behind the weights.
     } else {
       modify_and_mask(tile, block);
-      if (searches) rescale = softmax_.search(s_, false);
+      if (searches) rescale = search(block, false);
       pv_.finish(last);  // Until now, that product reads P.
       if (!softmax_.try_to_weigh(s_, p) && !searches) {
-        rescale = softmax_.search(s_, false);
+        rescale = search(block, false);
         softmax_.weigh(s_, p);
       }
     }
@@ -125,7 +127,7 @@ class LongFp8Loop {
   ATTNJIT_INLINE void next_stretch(const Tile& tile, int index, P& last, P& p) {
     const Block block = multiply(tile, index, last);
     modify_and_mask(tile, block);
-    const Rescale<Scores::rows> rescale = softmax_.search(s_, true);
+    const Rescale<Scores::rows> rescale = search(block, true);
     pv_.finish(last);
     pv_.fold(rescale.factor);
     softmax_.weigh(s_, p);
@@ -161,12 +163,17 @@ class LongFp8Loop {
     if (block.is_plain) return;
     // This makes the load in Scorer::finish_qk() a dead one, so a plain block never waits for it.
     if constexpr (finds_plain_blocks) scorer_.prepare_block(tile, block.step.block);
+    s_.convert();
     softmax_.enter_block(scorer_.modify_and_mask_leaving_descale(tile, block.step, s_).at);
+  }
+
+  ATTNJIT_INLINE Rescale<Scores::rows> search(Block block, bool start) {
+    return softmax_.search(s_, s_.row_max(!block.is_plain), start);
   }
 
   const ForwardParams& params_;
   typename Storage<Traits>::TileCursor tiles_;
-  Fragment<Scores> s_;
+  ScoreBlock<Scores, Sum> s_;
   StretchSoftmax<Scores, Traits::fast_softmax> softmax_;
   Scorer<Traits, QkOfLoop> scorer_;
   PlainBlocks<Traits, Scores> plain_;

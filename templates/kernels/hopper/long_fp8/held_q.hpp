@@ -36,9 +36,13 @@ class HeldQProduct : public QkProduct<Traits> {
     wgmma_commit();
   }
 
+  /// Leaves int8's sums as integers, for ScoreBlock.
   template <int Later>
   ATTNJIT_INLINE void finish(Fragment<Layout>& s, bool /*last_of_tile*/) {
-    Base::template finish<Later>(s, false);
+    wgmma_wait<Later>(this->sums(s));
+    this->k_.pop();
+    ATTNJIT_UNROLL
+    for (int i = 0; i < s.size; ++i) s.values[i] = __builtin_bit_cast(float, this->sums(s)[i]);
   }
 
  private:

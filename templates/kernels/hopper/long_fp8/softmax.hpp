@@ -58,15 +58,14 @@ class StretchSoftmax {
 
   /// Raises the references that the block outgrows. At the `start` of a stretch, each moves to the
   /// block's max, even if that is lower: one high score cannot then flush the rest of its row.
-  ATTNJIT_INLINE Rescale<rows> search(Fragment<Layout>& s, bool start) {
-    float lane_max[rows];
-    find_lane_max(s, lane_max);
+  ATTNJIT_INLINE Rescale<rows> search(Fragment<Layout>& s, const Floats<rows>& row_max,
+                                      bool start) {
     Rescale<rows> rescale{};
     bool rises = false;
     bool lacks_offset = false;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const float peak = product(Layout::row_max(lane_max[r]), multiplier_[r]);
+      const float peak = product(row_max.at[r], multiplier_[r]);
       const float previous = reference_[r];
       const bool outgrows = peak - previous > headroom;  // A sum would round if they are huge.
       if (start || outgrows) reference_[r] = max(peak, highest_[r] - deepest);
