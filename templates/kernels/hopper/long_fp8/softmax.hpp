@@ -27,6 +27,9 @@ class StretchSoftmax {
   /// Up to this size, a reference rounds by less than 2^-14 as it joins the exponent's offset.
   static constexpr float offset_limit = 1024;
   static constexpr int searches_after_rise = 3;
+  // Eight codes double a weight, and code 56 is 1. The rest centres the error.
+  static constexpr float codes = Linear ? 8 : 1;
+  static constexpr float first_code = Linear ? 56 - 0.46F : 0;
 
  public:
   /// Scales must be positive.
@@ -71,7 +74,7 @@ class StretchSoftmax {
       if (start || outgrows) reference_[r] = max(peak, highest_[r] - deepest);
       highest_[r] = max(highest_[r], reference_[r]);
       rescale.factor[r] = exp2(previous - finite(reference_[r]));
-      offset_[r] = top - finite(reference_[r]);
+      offset_[r] = fma(codes, top - finite(reference_[r]), first_code);
       rises |= outgrows && previous != -infinity;
       lacks_offset |= abs(reference_[r]) > offset_limit;  // So does a row that has seen no key.
     }
@@ -85,16 +88,13 @@ class StretchSoftmax {
   /// Makes P, after a search.
   template <int Keys>
   ATTNJIT_INLINE void weigh(const Fragment<Layout>& s, Fp8Operand<Keys>& p) const {
-    // Eight codes double a weight, and code 56 is 1. The rest centres the error.
-    constexpr float codes = Linear ? 8 : 1;
-    constexpr float first_code = Linear ? 56 - 0.46F : 0;
     ATTNJIT_UNROLL
     for (int i = 0; i < Keys / 8; ++i) {
       const int r = i % 2;
       float x[4];
       ATTNJIT_UNROLL
       for (int j = 0; j < 4; ++j) {
-        x[j] = fma(s(r, i / 2 * 4 + j), codes * multiplier_[r], fma(codes, offset_[r], first_code));
+        x[j] = fma(s(r, i / 2 * 4 + j), codes * multiplier_[r], offset_[r]);
         if constexpr (!Linear) x[j] = exp2(x[j]);
       }
       p.words[i / 4][i % 4] =
@@ -145,7 +145,7 @@ class StretchSoftmax {
         score = product(score, multiplier_[r]) - finite(reference_[r]);
       });
       multiplier_[r] = 1;
-      offset_[r] = top;
+      offset_[r] = fma(codes, top, first_code);
     }
   }
 
