@@ -35,18 +35,24 @@ std::string statement(const Wgmma& wgmma, bool accumulate, int first, int column
   const std::string a = numbered("%", results, registers ? 4 : 1);
   const std::string output =
       fmt::format(R"("{}{}"(d[)", accumulate ? '+' : '=', integer ? 'r' : 'f');
+  const int b = results + (registers ? 4 : 1);
+  const std::string test =
+      wgmma.restarts ? fmt::format("{{ .reg .pred adds; setp.eq.u32 adds, %{}, 0; ", b + 1) : "";
   return fmt::format(
-      R"(      asm volatile("wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.{d_type}.{a_type}.{b_type}"
+      R"(      asm volatile("{test}wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.{d_type}.{a_type}.{b_type}"
                    " {{{d}}},"
-                   " {a}, %{b}, {accumulate:d}{modifiers};"
+                   " {a}, %{b}, {adds}{modifiers};{end}"
                    : {outputs}
-                   : {a_inputs}, "l"(b({first})));
+                   : {a_inputs}, "l"(b({first})){flag});
 )",
       fmt::arg("columns", columns), fmt::arg("depth", 32 / element_bytes(wgmma.a)),
       fmt::arg("d_type", integer ? "s32" : "f32"), fmt::arg("a_type", ptx_types.of(wgmma.a)),
       fmt::arg("b_type", ptx_types.of(wgmma.b)), fmt::arg("d", numbered("%", 0, results)),
-      fmt::arg("a", registers ? "{" + a + "}" : a), fmt::arg("b", results + (registers ? 4 : 1)),
-      fmt::arg("accumulate", accumulate), fmt::arg("modifiers", modifiers(wgmma)),
+      fmt::arg("a", registers ? "{" + a + "}" : a), fmt::arg("b", b), fmt::arg("test", test),
+      fmt::arg("adds", wgmma.restarts ? "adds" : fmt::format("{:d}", accumulate)),
+      fmt::arg("end", wgmma.restarts ? " }" : ""),
+      fmt::arg("flag", wgmma.restarts ? R"(, "r"(restarts ? 1 : 0))" : ""),
+      fmt::arg("modifiers", modifiers(wgmma)),
       fmt::arg("outputs", numbered(output, first / 2, results, "])")), fmt::arg("first", first),
       fmt::arg("a_inputs", registers ? numbered(R"("r"(a[)", 0, 4, "])") : R"("l"(a))"));
 }
@@ -56,15 +62,16 @@ std::string wrapper(const Wgmma& wgmma, bool accumulate) {
   std::string body;
   for (int first = 0; first < wgmma.columns; first += wgmma.widest)
     body += statement(wgmma, accumulate, first, std::min(wgmma.widest, wgmma.columns - first));
-  return fmt::format("    ATTNJIT_INLINE static void {}({} (&d)[{}], {}, auto b) {{\n{}    }}\n",
+  return fmt::format("    ATTNJIT_INLINE static void {}({} (&d)[{}], {}, auto b{}) {{\n{}    }}\n",
                      accumulate ? "add" : "assign", wgmma.a == DType::int8 ? "int" : "float",
-                     wgmma.columns / 2, wgmma.a_in_registers ? "const u32 (&a)[4]" : "u64 a", body);
+                     wgmma.columns / 2, wgmma.a_in_registers ? "const u32 (&a)[4]" : "u64 a",
+                     wgmma.restarts ? ", bool restarts = false" : "", body);
 }
 
 }  // namespace
 
 std::string wgmma_struct(std::string_view name, const Wgmma& wgmma) {
-  const bool assigns = !wgmma.b_transposed || wgmma.a_transposed;
+  const bool assigns = !wgmma.restarts && (!wgmma.b_transposed || wgmma.a_transposed);
   return fmt::format("\n  struct {} {{\n    static constexpr int columns = {};\n{}{}  }};\n", name,
                      wgmma.columns, assigns ? wrapper(wgmma, false) : "", wrapper(wgmma, true));
 }

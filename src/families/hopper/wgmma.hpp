@@ -16,6 +16,7 @@ struct Wgmma {
   bool a_in_registers;
   bool b_transposed = false;
   bool a_transposed = false;
+  bool restarts = false;  ///< A flag tells at run time whether D is added to. There is no `assign`.
 };
 
 /// A struct whose functions `assign` and `add` start the product.
