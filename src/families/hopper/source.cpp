@@ -62,8 +62,10 @@ std::string forward_products(const Traits& traits, const ForwardPlan& plan) {
   const DType v = is_fp8(p) ? traits.spec.v_dtype() : p;
   if (plan.transposed_first) {
     const bool holds_q = traits.spec.v_head_dim <= 128;
+    Wgmma pv{p, v, traits.spec.v_head_dim + device::sum_rows, 256, true};
+    pv.restarts = true;
     return members + wgmma_struct("QkWgmma", {qk, qk, traits.block_keys, 256, holds_q}) +
-           wgmma_struct("PvWgmma", {p, v, traits.spec.v_head_dim + device::sum_rows, 256, true});
+           wgmma_struct("PvWgmma", pv);
   }
   // An instruction must fit the registers that a thread starts with: 128, among four warpgroups.
   const int widest = traits.threads > 3 * warpgroup_threads ? 128 : 256;
