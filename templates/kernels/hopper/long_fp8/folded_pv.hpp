@@ -20,7 +20,7 @@ class FoldedPvProduct {
 
   ATTNJIT_INLINE void clear() {
     stretch_.clear();
-    has_folded_ = false;
+    has_folded_ = restarts_ = false;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) folded_sum_[r] = folded_factor_[r] = 0;
   }
@@ -31,9 +31,11 @@ class FoldedPvProduct {
     wgmma_begin();
     ATTNJIT_UNROLL
     for (int i = 0; i < Traits::block_keys / 32; ++i) {
-      Traits::PvWgmma::add(stretch_.values, p.words[i],
-                           [&](int column) { return v.fixed_column_operand(i, column); });
+      Traits::PvWgmma::add(
+          stretch_.values, p.words[i],
+          [&](int column) { return v.fixed_column_operand(i, column); }, restarts_ && i == 0);
     }
+    restarts_ = false;
     wgmma_commit();
   }
 
@@ -63,16 +65,21 @@ class FoldedPvProduct {
       pin(whole.at);  // A store straight from the accumulators would serialise the products.
       const Words<4> words = Folded::packed(whole.at);
       folded_.at[piece][thread_index()] = words;
-      ATTNJIT_UNROLL
-      for (int i = 0; i < width; ++i)
-        stretch_.values[piece * width + i] =
-            Folded::is_rounded ? (whole.at[i] - Folded::value(words, i)) * factor[i / 2 % rows] : 0;
+      if constexpr (Folded::is_rounded) {
+        ATTNJIT_UNROLL
+        for (int i = 0; i < width; ++i) {
+          stretch_.values[piece * width + i] =
+              (whole.at[i] - Folded::value(words, i)) * factor[i / 2 % rows];
+        }
+      }
     }
     has_folded_ = true;
+    restarts_ = !Folded::is_rounded;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
       folded_sum_[r] = (folded_sum_[r] + stretch_(r, Output::slots)) * factor[r];
-      stretch_(r, Output::slots) = stretch_(r, Output::slots + 1) = 0;
+      if constexpr (Folded::is_rounded)
+        stretch_(r, Output::slots) = stretch_(r, Output::slots + 1) = 0;
       folded_factor_[r] = factor[r];
     }
   }
@@ -112,6 +119,7 @@ class FoldedPvProduct {
   float folded_sum_[rows];
   float folded_factor_[rows];  ///< It brings the folded O to the present reference.
   bool has_folded_;
+  bool restarts_;  ///< The next product overwrites the registers, which spares clearing them.
 };
 
 }  // namespace attnjit::device::hopper
