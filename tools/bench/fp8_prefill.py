@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times causal prefill with 8-bit weights against attnjit's bf16, and measures its error.
+"""Times prefill with 8-bit weights against attnjit's bf16, and measures its error.
 
 Run it as: PYTHONPATH=build/python tools/bench/fp8_prefill.py
 """
@@ -39,21 +39,26 @@ def attend(keywords: dict[str, Any], causal: bool) -> Attend:
 
 
 def report_speed() -> None:
-    cases = [(16384, 128, 1), (16384, 128, 4), (16384, 256, 1), (16384, 64, 1)]
-    cases += [(length, 128, 1) for length in (4096, 2048, 1024, 896)]
-    for index, (length, dim, deviation) in enumerate(cases):
-        q, k, v = (random(16384 // length, length, 2048 // dim, dim) for _ in range(3))
+    shapes = [(16384, 128, 1), (16384, 128, 4), (16384, 256, 1), (16384, 64, 1)]
+    shapes += [(length, 128, 1) for length in (4096, 2048, 1024, 896)]
+    cases = [(*shape, True) for shape in shapes]
+    cases += [(32768, 128, deviation, False) for deviation in (1, 4)]  # As in video models.
+    for index, (length, dim, deviation, causal) in enumerate(cases):
+        batch = max(16384 // length, 1)
+        q, k, v = (random(batch, length, 2048 // dim, dim) for _ in range(3))
         q *= deviation
         calls = {"bf16, TFLOP/s": stored("bf16", q, k, v), **modes(q, k, v)}
         if index == 0:
             print(f"| Over bf16 | {' | '.join(calls)} |\n" + "|---" * (1 + len(calls)) + "|")
-        field = [Contender(attend(call, causal=True), 2) for call in calls.values()]
+        field = [Contender(attend(call, causal), 2) for call in calls.values()]
         race(field)
         if not all(distance(entry.outputs[-1], field[0].outputs[-1]) < 0.25 for entry in field):
             raise SystemExit("an 8-bit result differs from that of bf16")
         wide, *own = (entry.seconds() for entry in field)
-        rate = 2 * 2048 * 16384 * (length + 1) / wide / 1e12
+        keys_seen = (length + 1) / 2 if causal else length
+        rate = 4 * 2048 * batch * length * keys_seen / wide / 1e12
         name = f"d{dim}, {length}" + (f", deviation {deviation}" if deviation > 1 else "")
+        name += "" if causal else ", no mask"
         print(f"| {name} | {rate:.0f} | {' | '.join(f'{wide / each:.2f}' for each in own)} |")
 
 
