@@ -23,8 +23,9 @@ class LongFp8Loop {
   /// A narrow O leaves registers for Q and for a second P, which is made under the first one's
   /// product.
   static constexpr bool is_roomy = Traits::v_head_dim <= 128;
-  using QkOfLoop = Choose<is_roomy, HeldQProduct<Traits>, QkProduct<Traits>>;
-  using Sum = Choose<is_roomy && is_same<typename Traits::QkOperand, int8>, int, float>;
+  static constexpr bool holds_q = is_roomy && Traits::head_dim <= 192;
+  using QkOfLoop = Choose<holds_q, HeldQProduct<Traits>, QkProduct<Traits>>;
+  using Sum = Choose<holds_q && is_same<typename Traits::QkOperand, int8>, int, float>;
   /// That takes registers, which a wide Q or a busy producer does not leave.
   static constexpr bool finds_plain_blocks =
       is_roomy && Traits::consumer_registers - Traits::head_dim / 8 >= 216;
