@@ -47,7 +47,7 @@ inline Compiled check_compiles_cleanly(const Traits& traits) {
   CAPTURE(compiled.log);
   CHECK_THAT(compiled.log, !has("warning #") && !has("warning :") && !has(" warning generated") &&
                                !has(" warnings generated") && !has("C75"));
-  // With a wide O, long FP8 prefill spills a few words once for each tile or fold.
+  // With a wide O, long FP8 prefill spills a few words once for each tile.
   if (is_hopper_forward(traits) && hopper_plan(traits).transposed_first &&
       traits.spec.v_head_dim > 128) {
     CHECK(compiled.spilled_bytes <= 32);
