@@ -49,7 +49,8 @@ def by_arithmetic(
     else:
         has_long_blocks = length >= 1024 and mode.q.span != "block"
         out = _with_rounded_blocks(rows, k, v, group, 256 if has_long_blocks else 128)
-    return out.unflatten(2, (length, group)).transpose(1, 2).flatten(2, 3).to(BF16)
+    out = torch.unflatten(out, 2, (length, group))
+    return out.transpose(1, 2).flatten(2, 3).to(BF16)
 
 
 def plain_attention(
@@ -71,7 +72,7 @@ def _as_stored(x: torch.Tensor, form: Format | None) -> torch.Tensor:
         return x.float()
     if form.span == "nvfp4":
         descale = nvfp4_descale(x)
-        runs = (x.float() / descale).unflatten(3, (-1, 16))
+        runs = torch.unflatten(x.float() / descale, 3, (-1, 16))
         scales = (runs.abs().amax(4, keepdim=True) / 6).to(E4M3).float()
         codes = _rounded((runs / scales).nan_to_num().clamp(-6, 6), digits=1, least_normal=1)
         return (codes * scales).flatten(3) * descale
@@ -96,14 +97,11 @@ def _rounded(x: torch.Tensor, digits: int, least_normal: float) -> torch.Tensor:
 
 
 def _scores(rows: torch.Tensor, k: torch.Tensor, group: int, keys: slice) -> torch.Tensor:
-    """Of a block of keys, for the last rows of Q."""
+    """Of a block of keys. The first of the rows stands at its first key."""
     s = rows @ k[:, :, keys].mT
-    length = k.shape[2]
-    queries = (
-        torch.arange(length * group, device=s.device)[-s.shape[2] : keys.stop * group] // group
-    )
-    hidden = queries[:, None] < torch.arange(length, device=s.device)[keys]
-    s[:, :, : len(queries)].masked_fill_(hidden, -math.inf)
+    places = torch.arange(s.shape[3], device=s.device)
+    hidden = places.repeat_interleave(group)[:, None] < places
+    s[:, :, : len(hidden)].masked_fill_(hidden, -math.inf)
     return s
 
 
@@ -114,10 +112,8 @@ def _with_rounded_blocks(
     o, total = torch.zeros_like(rows), torch.zeros_like(rows[..., :1])
     row_max = torch.full_like(total, -math.inf)
     for first in range(0, k.shape[2], block_keys):
-        keys, seeing = (
-            slice(first, first + block_keys),
-            (..., slice(first * group, None), slice(None)),
-        )
+        keys = slice(first, first + block_keys)
+        seeing = ..., slice(first * group, None), slice(None)  # The rows that see any of them.
         s = _scores(rows[seeing], k, group, keys)
         block_max = s.amax(3, keepdim=True)
         p = s.sub_(block_max).add_(8).exp2_()
@@ -152,10 +148,8 @@ def _with_linear_codes(
     reference = highest = torch.full_like(total, -math.inf)
     searches_left = torch.full_like(total, 2)
     for block in reversed(range(math.ceil(length / block_keys))):
-        keys, first_row = (
-            slice(block * block_keys, (block + 1) * block_keys),
-            block * block_keys * group,
-        )
+        keys = slice(block * block_keys, (block + 1) * block_keys)
+        first_row = keys.start * group
         s = _scores(rows[:, :, first_row:], k, group, keys)
         peak = torch.nn.functional.pad(s.amax(3), (first_row, 0), value=-math.inf)
 

@@ -87,7 +87,7 @@ def loss_and_divergence(
 
 def pieces(tokens: Tensor) -> tuple[Tensor, ...]:
     """A whole window's logits take gigabytes with a large vocabulary."""
-    return tokens.split(128)
+    return torch.split(tokens, 128)
 
 
 def log_probabilities(model: Any, states: Tensor) -> Iterator[Tensor]:
@@ -99,7 +99,7 @@ def standard_error(samples: list[float]) -> float:
 
 
 def report_predictions(model: Any, windows: list[Tensor], modes: list[str], way: str) -> None:
-    activations(model, windows[0])
+    activations(model, windows[0])  # For its check of the model.
     losses: list[float] = []
     rises: dict[str, list[float]] = {name: [] for name in modes}
     divergences: dict[str, list[float]] = {name: [] for name in modes}
