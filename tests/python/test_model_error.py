@@ -22,10 +22,7 @@ pytestmark = [
 ]
 
 SCALE = 0.125
-QUICK = (
-    "e4m3",
-    "e4m3-fast",
-)  # One for each loop that rounds P. Each kernel takes seconds to compile.
+QUICK = ("e4m3", "e4m3-fast")  # One for each loop that rounds P.
 
 
 def like_activations(length, heads, kv_heads):
