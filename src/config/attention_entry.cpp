@@ -28,7 +28,7 @@ void set_bias(Spec& spec, const JsonNode& node) {
 }
 
 void set_quantize(Spec& spec, const JsonNode& node) {
-  const std::string text = node.text();
+  const std::string& text = node.text();
   if (normalised(text) != "none") spec.quantize = checked_quantize(node.field(), text);
 }
 

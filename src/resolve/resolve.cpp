@@ -249,8 +249,8 @@ Traits usual_kernel(const Spec& spec, Target target, ShapeClass shape, const For
   return choice.family.forward(spec, choice.platform, shape, false).traits;
 }
 
-std::vector<Traits> list_main_kernels(const Spec& spec, Target target, const Forced& forced) {
-  if (spec.quantize) return list_main_kernels(quantized_spec(spec, target, forced), target, forced);
+std::vector<Traits> list_main_kernels(const Spec& given, Target target, const Forced& forced) {
+  const Spec spec = given.quantize ? quantized_spec(given, target, forced) : given;
   std::vector<Traits> kernels;
   const Spec padded = padded_spec(spec, target, forced);
   const std::vector<FamilyChoice> families = list_families(padded, target, forced);

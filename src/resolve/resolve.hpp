@@ -36,6 +36,6 @@ Traits usual_kernel(const Spec& spec, Target target, ShapeClass shape, const For
 
 /// Every main kernel that resolve() can pick for a spec, the fastest family's first. A backward
 /// spec gives only backward kernels.
-std::vector<Traits> list_main_kernels(const Spec& spec, Target target, const Forced& forced = {});
+std::vector<Traits> list_main_kernels(const Spec& given, Target target, const Forced& forced = {});
 
 }  // namespace attnjit

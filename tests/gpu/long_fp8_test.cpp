@@ -116,7 +116,7 @@ TEST_CASE_METHOD(LongFp8, "linear codes keep a score that is just above a huge r
                       .k = Array::filled(DType::fp32, {1, 1, 6}, 0x1p24F),
                       .v = Array::filled(DType::fp32, {1, 1, 1}, 1),
                       .k_block = 128};
-  problem.descales.k->values[2] += 4;
+  problem.descales.k.value().values[2] += 4;
   const auto [least, most] = std::ranges::minmax(answer_of(problem, both_ragged()).out.values);
   CHECK(std::abs(least - 16. / 17) < 0.01);
   CHECK(std::abs(most - 16. / 17) < 0.01);

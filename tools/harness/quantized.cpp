@@ -102,7 +102,7 @@ Verdict judge_quantized(const Problem& given, bool quantises_v, Answer answer,
   for (std::int64_t index = 0; index < std::ssize(answer.lse.values); ++index) {
     const std::int64_t batch = index / sizes.q_len / sizes.heads;
     const std::int64_t head = index / sizes.q_len % sizes.heads;
-    const double product = dot_product<double>(
+    const auto product = dot_product<double>(
         given.q.row(batch, index % sizes.q_len, head),
         means.row(batch, 0, head / (sizes.heads / sizes.kv_heads)), sizes.head_dim);
     answer.lse.values[index] -= static_cast<float>(given.effective_scale() * product);
