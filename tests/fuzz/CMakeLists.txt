@@ -13,7 +13,7 @@ endif()
 
 set(root ${PROJECT_SOURCE_DIR})
 file(GLOB parts CONFIGURE_DEPENDS ${root}/src/config/*.cpp)
-foreach(name cache/entry spec/mod_spec spec/spec spec/target spec/workload support/byte_size support/file support/hash support/json support/names)
+foreach(name cache/entry spec/mod_spec spec/quantize spec/spec spec/target spec/workload support/byte_size support/file support/hash support/json support/names)
   list(APPEND parts ${root}/src/${name}.cpp)
 endforeach()
 list(APPEND parts ${root}/tools/harness/array.cpp ${root}/tools/harness/npy.cpp ${CMAKE_CURRENT_SOURCE_DIR}/readers.cpp)
