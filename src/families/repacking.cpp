@@ -34,9 +34,8 @@ View contiguous_like(const View& given, DType dtype, int columns, bool keeps_rep
 /// Whether the host can tell that the batch has a use for every row of K and V.
 bool reads_all_keys(const Call& call) {
   const Batch& batch = call.batch;
-  const std::int64_t rows = std::int64_t{call.k.shape[batch_axis]} * call.k.shape[row_axis];
   return call.spec.layout != Layout::paged && !batch.kv_lengths.given() &&
-         rows <= std::int64_t{batch.size} * batch.max_k;
+         call.total_keys() <= std::int64_t{batch.size} * batch.max_k;
 }
 
 }  // namespace

@@ -168,6 +168,8 @@ struct Call : PlainOptions {
     return std::int64_t{q.shape[batch_axis]} * q.shape[row_axis];
   }
   std::int64_t total_rows() const { return total_queries() * heads(); }
+  /// The keys that K has room for, which in a cache may be far more than the batch reads.
+  std::int64_t total_keys() const { return std::int64_t{k.shape[batch_axis]} * k.shape[row_axis]; }
 
   int heads() const { return q.shape[head_axis]; }
   int kv_heads() const { return k.shape[head_axis]; }

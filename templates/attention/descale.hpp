@@ -9,6 +9,10 @@ namespace attnjit::device {
 template <class Traits, class Element>
 inline constexpr bool has_descale = is_quantised<Element> || Traits::float_descales;
 
+/// The least that softmax may multiply S by. A scale of 0 would turn the -inf of hidden scores into
+/// NaN.
+inline constexpr float min_scale = 1e-30F;
+
 /// Multiplies S by the descales of Q and K. If K is quantised, it applies the sign of the scale
 /// too. A K that was widened first already has that sign, and its descale's.
 template <class Traits, FragmentLayout Layout, LaneGroup Lanes>
@@ -42,7 +46,6 @@ class ScoreDescale {
         factor_[r] *= Traits::block_descales ? descales.q.of_row(sequence, row.query(), row.head())
                                              : descales.q.of_head(sequence, row.head());
       }
-      // A scale of 0 would turn the -inf of hidden scores into NaN.
       if (joins_scale && abs(factor_[r]) < min_scale) factor_[r] = min_scale;
     }
   }
@@ -94,8 +97,6 @@ class ScoreDescale {
   }
 
  private:
-  static constexpr float min_scale = 1e-30F;
-
   ATTNJIT_INLINE void apply_signs(Fragment<Layout>& s) const {
     bool negative = false;
     ATTNJIT_UNROLL

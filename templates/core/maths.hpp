@@ -6,6 +6,7 @@
 namespace attnjit::device {
 
 inline constexpr float infinity = __builtin_bit_cast(float, 0x7f800000);
+inline constexpr float least_normal = 0x1p-126F;
 inline constexpr float log2_e = 1.442695040888963407F;
 inline constexpr float ln_2 = 0.693147180559945309F;
 
@@ -18,6 +19,9 @@ ATTNJIT_INLINE constexpr int clamp(int x, int low, int high) { return min(max(x,
 ATTNJIT_INLINE constexpr int ceil_div(int x, int divisor) { return (x + divisor - 1) / divisor; }
 ATTNJIT_INLINE constexpr int round_up(int x, int step) { return ceil_div(x, step) * step; }
 ATTNJIT_INLINE constexpr float as_float(int x) { return static_cast<float>(x); }
+
+/// Magnitudes order as their bits do, and NaN above them all.
+ATTNJIT_INLINE int magnitude_bits(float x) { return __builtin_bit_cast(int, x) & 0x7fffffff; }
 
 #ifdef __CUDA_ARCH__
 

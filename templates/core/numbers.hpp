@@ -59,15 +59,15 @@ inline constexpr float largest_code<int8> = 127;
 template <int Fraction, int LeastExponent>
 ATTNJIT_INLINE u32 nearest_magnitude(float x, u32 most) {
   constexpr int dropped = 23 - Fraction;
-  constexpr u32 least_normal = (127 + LeastExponent) << 23;
+  constexpr u32 least_bits = (127 + LeastExponent) << 23;
   const u32 magnitude = __builtin_bit_cast(u32, x) & 0x7fffffff;
-  if (magnitude < least_normal) {
+  if (magnitude < least_bits) {
     // Floats near this one are spaced as the subnormals are, so the addition rounds.
-    constexpr u32 ruler = least_normal + (dropped << 23);
+    constexpr u32 ruler = least_bits + (dropped << 23);
     const float sum = __builtin_bit_cast(float, magnitude) + __builtin_bit_cast(float, ruler);
     return __builtin_bit_cast(u32, sum) - ruler;
   }
-  const u32 rebased = magnitude - least_normal + (1 << 23);
+  const u32 rebased = magnitude - least_bits + (1 << 23);
   const u32 rounded = (rebased + (1 << (dropped - 1)) - 1 + (rebased >> dropped & 1)) >> dropped;
   return rounded < most ? rounded : most;
 }

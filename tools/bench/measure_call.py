@@ -106,7 +106,9 @@ def measure_call(
         except Exception as error:  # Each library has its own kinds.
             entries.append(Entry(library, "", absent=reason(error)))
         else:
-            ready[library] = attention, Contender(attention, calls)
+            # The math backend is so slow that a full graph of it would take most of the run.
+            is_math = TORCH_BACKENDS.get(library) == "MATH"
+            ready[library] = attention, Contender(attention, 1 + calls // 16 if is_math else calls)
             ready[library][1].run()
         torch.cuda.synchronize()
     announce(None)

@@ -61,7 +61,9 @@ std::string forward_products(const Traits& traits, const ForwardPlan& plan) {
   if (plan.mla || plan.sliced_k) return members;
   const DType v = is_fp8(p) ? traits.spec.v_dtype() : p;
   if (plan.transposed_first) {
+    // A narrow O leaves registers for Q.
     const bool holds_q = traits.spec.v_head_dim <= 128 && traits.spec.head_dim <= 192;
+    members += fmt::format("  static constexpr bool holds_q = {};\n", holds_q);
     Wgmma pv{p, v, traits.spec.v_head_dim + device::sum_rows, 256, true};
     pv.restarts = true;
     return members + wgmma_struct("QkWgmma", {qk, qk, traits.block_keys, 256, holds_q}) +

@@ -58,9 +58,8 @@ bool pays_to_transpose(const Call& call) {
   const bool is_all_used = spec.layout == Layout::dense || call.batch.kv_starts.given();
   // The loop's sums are those of a rounded P, which would make a coarse LSE.
   const bool suits_exponentials = !call.lse.given() && spec.v_head_dim > 128;
-  const std::int64_t all_keys = std::int64_t{call.k.shape[batch_axis]} * call.k.shape[row_axis];
   const auto keys =
-      std::min<std::int64_t>(call.batch.max_k, all_keys / std::max(call.batch.size, 1));
+      std::min<std::int64_t>(call.batch.max_k, call.total_keys() / std::max(call.batch.size, 1));
   const std::int64_t rows = mean_queries_met(call, transposed_v_keys) * call.group();
   return is_all_used && rows >= 1536 &&
          (spec.fast_softmax ? keys >= 512 : suits_exponentials && keys >= 2048);

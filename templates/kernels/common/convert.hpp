@@ -26,9 +26,6 @@ ATTNJIT_INLINE void for_each_piece(const Params& params, Visit visit) {
   sweep(Piece<1>{}, whole, params.count);
 }
 
-/// Magnitudes order as their bits do, and NaN above them all.
-ATTNJIT_INLINE int magnitude_bits(float x) { return __builtin_bit_cast(int, x) & 0x7fffffff; }
-
 ATTNJIT_INLINE void raise(float* word, float magnitude) {
   // Reading first spares nearly all warps the atomic.
   if (magnitude_bits(magnitude) > magnitude_bits(*word))
@@ -51,9 +48,8 @@ ATTNJIT_INLINE void measure(const Params& params) {
 template <class Traits>
 ATTNJIT_INLINE void convert(const Params& params) {
   if (params.pass == ConvertPass::clear) {
-    constexpr float least_normal = 0x1p-126F;  // Zeros need a descale too.
     if (params.amax != nullptr) *params.amax = 0;
-    if (params.largest > 0) *params.destination_descale = least_normal;
+    if (params.largest > 0) *params.destination_descale = least_normal;  // Zeros need one too.
   } else if (params.pass == ConvertPass::measure) {
     measure<Traits::threads>(params);
   } else {

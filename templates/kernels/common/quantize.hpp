@@ -13,11 +13,10 @@ namespace attnjit::device::common {
 using Params = QuantizeParams;
 using Columns = Piece<quantize_piece>;
 
-/// Magnitudes order as their bits do, and NaN above them all.
 ATTNJIT_INLINE int peak_bits(const Columns& piece) {
   int peak = 0;
   ATTNJIT_UNROLL
-  for (const float value : piece.values) peak = max(peak, __builtin_bit_cast(int, abs(value)));
+  for (const float value : piece.values) peak = max(peak, magnitude_bits(value));
   return peak;
 }
 
@@ -214,7 +213,6 @@ class HeadRows {
 
   /// Zeros need a descale too. A NaN stays one.
   ATTNJIT_INLINE float descale_for(float peak) const {
-    constexpr float least_normal = 0x1p-126F;
     const float exact = peak / tensor_.largest_code;
     return exact < least_normal ? least_normal : exact;
   }

@@ -26,7 +26,7 @@ class RowQuantiser {
     ATTNJIT_UNROLL
     for (int i = 0; i < run; ++i) {
       values[i] = staged[thread_index() * run + i];
-      peak = max(peak, __builtin_bit_cast(int, abs(values[i])));
+      peak = max(peak, magnitude_bits(values[i]));
     }
     peaks_[thread_index()] = peak;
     sync_cta();
@@ -62,7 +62,7 @@ class RowQuantiser {
     constexpr Scale kind = row_format<Traits>().scale;
     const float exact = peak / (Codec::has_nibbles ? 6 : largest_code<Code>);
     if constexpr (kind == Scale::e4m3) return nearest_e4m3(exact);
-    const auto bits = __builtin_bit_cast(u32, exact < 0x1p-126F ? 0x1p-126F : exact);
+    const auto bits = __builtin_bit_cast(u32, exact < least_normal ? least_normal : exact);
     // A power of two is rounded up, so that no code saturates.
     return kind == Scale::fp32 ? bits : min((bits + (1U << 23) - 1) >> 23, 255U);
   }

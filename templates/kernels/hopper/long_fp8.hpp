@@ -20,10 +20,9 @@ class LongFp8Loop {
   using Scores = WgmmaLayout<Traits::block_keys>;
   using P = Fp8Operand<Traits::block_keys>;
   static constexpr int stretch_blocks = 8;
-  /// A narrow O leaves registers for Q and for a second P, which is made under the first one's
-  /// product.
+  /// A narrow O leaves registers for a second P, which is made under the first one's product.
   static constexpr bool is_roomy = Traits::v_head_dim <= 128;
-  static constexpr bool holds_q = is_roomy && Traits::head_dim <= 192;
+  static constexpr bool holds_q = Traits::holds_q;
   using QkOfLoop = Choose<holds_q, HeldQProduct<Traits>, QkProduct<Traits>>;
   using Sum = Choose<holds_q && is_same<typename Traits::QkOperand, int8>, int, float>;
   /// That takes registers, which a wide Q or a busy producer does not leave.

@@ -82,8 +82,7 @@ class PlainBlocks {
   }
 
   ATTNJIT_INLINE static bool are_positive(const float (&factors)[rows]) {
-    constexpr float least = 1e-30F;  // As in ScoreDescale.
-    return !Layout::any(factors[0] < least || factors[1] < least);
+    return !Layout::any(factors[0] < min_scale || factors[1] < min_scale);
   }
 
   const ForwardParams& params_;
