@@ -14,11 +14,13 @@ target_include_directories(test_main PUBLIC .)
 target_link_libraries(test_main PUBLIC Catch2::Catch2)
 
 # Makes each case of the executable <name>_tests a CTest test with a process of its own.
+# CMake cuts a name at a semicolon, and the halves would pass with no case run.
 function(add_suite name)
   add_executable(${name}_tests ${ARGN})
   target_link_libraries(${name}_tests PRIVATE test_main)
   catch_discover_tests(${name}_tests TEST_PREFIX "${name}: "
-                       PROPERTIES LABELS ${name} SKIP_RETURN_CODE 77 TIMEOUT 600)
+                       PROPERTIES LABELS ${name} SKIP_RETURN_CODE 77 TIMEOUT 600
+                                  FAIL_REGULAR_EXPRESSION "No.tests.ran")
 endfunction()
 
 foreach(name unit compile runtime gpu)

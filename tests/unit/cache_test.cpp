@@ -45,7 +45,7 @@ TEST_CASE("an entry that is cut short or has any bit flipped is not read") {
   }
 }
 
-TEST_CASE("the writable layer wants the compiler's own variant; other look-ups take any") {
+TEST_CASE("the writable layer wants the compiler's own variant, and other look-ups take any") {
   const TempFolder folder;
   DiskCache writable({folder.path(), false, {}});
   writable.store(sample());
