@@ -25,8 +25,8 @@ ATTNJIT_INLINE void pin(float (&registers)[N]) {
   for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
 
-template <int N>
-ATTNJIT_INLINE void pin(int (&registers)[N]) {
+template <class Integer, int N>
+ATTNJIT_INLINE void pin(Integer (&registers)[N]) {
   ATTNJIT_UNROLL
   for (int i = 0; i < N; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }

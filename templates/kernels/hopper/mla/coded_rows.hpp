@@ -23,6 +23,8 @@ class CodedRows {
  public:
   static constexpr int first_scale_lane = 24;
   static constexpr int runs = quarter_columns / RowFormat::run;
+  /// Several scales in a quarter take the registers that a whole unrolled quarter needs.
+  static constexpr int unrolled_runs = row_format<Traits>().group == quarter_columns ? runs : 2;
 
   ATTNJIT_INLINE CodedRows(KTile& k, int first_row) : k_(k), first_row_(first_row) {}
 
@@ -69,14 +71,15 @@ class CodedRows {
       const bool exists = coded_columns == 4 * quarter_columns ||
                           quarter() * quarter_columns + column < coded_columns;
       const auto write = [&](int half, u32 low, u32 high) {
-        const uint4 wide = widened(low, high, scale_of(column, scales));
-        if (writes && exists)
-          store_piece(k_.stepped(first, run >> 2, 0, (run & 3) * 2 + half), wide);
+        auto [wide] = widened(low, high, scale_of(column, scales));
+        pin(wide);  // Or a branch would go round the arithmetic, and nothing could overlap it.
+        const u32 address = k_.stepped(first, run >> 2, 0, (run & 3) * 2 + half);
+        if (writes && exists) store_piece(address, {wide[0], wide[1], wide[2], wide[3]});
       };
       write(0, codes.x, codes.y);
       write(1, codes.z, codes.w);
     };
-#pragma unroll 2  // Unrolled further, it would hold too many addresses.
+#pragma unroll unrolled_runs
     for (int run = runs - 1; run >= Calls; --run) take(run, [] {});
     ATTNJIT_UNROLL
     for (int i = 0; i < Calls; ++i) take(Calls - 1 - i, [&] { between(i); });
@@ -96,11 +99,11 @@ class CodedRows {
     return Codec::to_scale(static_cast<typename Codec::ScaleBits>(scales >> 8 * byte));
   }
 
-  ATTNJIT_INLINE static uint4 widened(u32 low, u32 high, float scale) {
+  ATTNJIT_INLINE static Words<4> widened(u32 low, u32 high, float scale) {
     const auto pair = [&](u32 four, int i) {
       return pack<Element>(Codec::value(four, i, scale), Codec::value(four, i + 1, scale));
     };
-    return {pair(low, 0), pair(low, 2), pair(high, 0), pair(high, 2)};
+    return {{pair(low, 0), pair(low, 2), pair(high, 0), pair(high, 2)}};
   }
 
   ATTNJIT_INLINE u32 first_piece(int chunk) const {

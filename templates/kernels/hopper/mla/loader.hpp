@@ -18,6 +18,9 @@ class Loader {
   using Shared = Storage<Traits>;
   using Source = KvSource<Traits>;
   using Stored = Choose<Traits::scaled_rows, u8, typename Traits::Element>;
+  /// Unrolled widening beside a wide O needs the registers that would hold a row's address.
+  static constexpr bool finds_rows_late =
+      !is_narrow<Traits> && CodedRows<Traits>::unrolled_runs == CodedRows<Traits>::runs;
 
  public:
   ATTNJIT_INLINE Loader(const HopperForwardParams& params, Shared& storage, int warp)
@@ -35,6 +38,7 @@ class Loader {
       if (uniform(tiles_.wait().is_end())) return;
       load_q_of(tiles_.front());
     } else {
+      if constexpr (finds_rows_late) find_rows();
       ring_.push([&](auto& slot, Barrier& ready) {
         gathers_rows<Traits>(params_) ? gather(slot.k, ready) : copy_box(slot.k, ready);
       });
@@ -42,7 +46,11 @@ class Loader {
       first_key_ -= Traits::block_keys;
     }
     sync_warp();
-    blocks_left_ > 0 ? look_ahead() : tiles_.advance();
+    if (blocks_left_ == 0) {
+      tiles_.advance();
+    } else if constexpr (!finds_rows_late) {
+      find_rows();
+    }
   }
 
   /// Finishes the next slot, if it has FP8 rows. Each slot but the first takes one call, after its
@@ -96,7 +104,7 @@ class Loader {
     if (key >= 0 && source().has_entry(key)) prefetch_sector(source().entry_address(key));
   }
 
-  ATTNJIT_INLINE void look_ahead() {
+  ATTNJIT_INLINE void find_rows() {
     if (!gathers_rows<Traits>(params_)) {
       entry_ = source().read_entry(first_key_, keys_per_copy());
       return;
