@@ -26,6 +26,11 @@ class PrefillLoop {
   static constexpr bool speculates =
       !Traits::leading_keys && !Traits::tree &&
       !(Traits::sparse && (Traits::batch_invariant || Traits::biased));
+  /// A second loop takes registers too, which a wide O or three warpgroups' long blocks have taken.
+  static constexpr bool has_spare_registers =
+      Traits::v_head_dim <= 128 && Traits::warpgroups * Traits::block_keys <= 256;
+  static constexpr bool has_loop_for_full_blocks =
+      speculates && Traits::reads_mask_bits && has_spare_registers;
   using Speculative = SpeculativeSoftmax<Scores, headroom, PvOperand, speculates>;
 
  public:
@@ -74,9 +79,8 @@ class PrefillLoop {
     ATTNJIT_NO_UNROLL
     for (int index = 0;; step = skip_step(index++)) {
       if (Step::shows_keys(own(step).cells)) {
-        step = take_step<false>(tile, step, index++);
-        ATTNJIT_NO_UNROLL
-        while (Step::shows_keys(own(step).cells)) step = take_step<true>(tile, step, index++);
+        step = take_step<false>(tile, step, own(step), index++);
+        step = continue_run(tile, step, index);
         pv_.start(o_);  // O += P V, for the run's last block
         pv_.finish(o_);
         // One lane has freed the slot. If the others met it only where the two paths join, the
@@ -88,12 +92,24 @@ class PrefillLoop {
     pv_.template write<false>(tile, softmax_.finish(), o_);
   }
 
+  /// Beside an element mask, full blocks have a loop of their own, with no branch past its code.
+  ATTNJIT_INLINE Step continue_run(const Tile& tile, Step step, int& index) {
+    ATTNJIT_NO_UNROLL
+    while (true) {
+      ATTNJIT_NO_UNROLL
+      while (has_loop_for_full_blocks && own(step).cells == Step::full)
+        step = take_step<true>(tile, step, {step.block, Step::full}, index++);
+      if (!Step::shows_keys(own(step).cells)) return step;
+      step = take_step<true>(tile, step, own(step), index++);
+    }
+  }
+
   /// Returns the next step, as does skip_step(). The warpgroups take turns only in the blocks that
   /// they all see.
   template <bool InRun>
-  ATTNJIT_INLINE Step take_step(const Tile& tile, Step step, int index) {
+  ATTNJIT_INLINE Step take_step(const Tile& tile, Step step, Step of_rows, int index) {
     const bool in_turn = step.is_seen_by_all<Traits::warpgroups>();
-    scorer_.fetch_masks(tile, own(step));
+    scorer_.fetch_masks(tile, of_rows);
     scorer_.wait_for_k();
     if (in_turn) ping_pong_.wait();
     scorer_.start_qk(s_);                // S = Q K^T
@@ -101,7 +117,7 @@ class PrefillLoop {
     if (in_turn) ping_pong_.pass();
     const Step next = scorer_.next_step();
     scorer_.template finish_qk<InRun ? 1 : 0>(tile, step.block, index, s_);
-    scorer_.modify_and_mask(tile, own(step), s_);
+    scorer_.modify_and_mask(tile, of_rows, s_);
     online_softmax(tile, step.block, false, InRun);
     if constexpr (Traits::device_lengths && !InRun)
       pv_.clear_v_from(uniform(tile.sequence.kv_len) - step.block * Traits::block_keys, warp_);
