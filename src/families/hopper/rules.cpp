@@ -142,7 +142,7 @@ Rule sliced_k_rule(const Spec& spec, const Demands& demands) {
                                            .sliced_k = true,
                                            .kv_swizzle = narrowest_swizzle(spec)});
   // Scales pass through the L1 cache, which has only what shared memory leaves.
-  if (doubled && takes_long_blocks) plan.kv_stages = std::min(plan.kv_stages, 3);
+  if (spec.has_scaled_rows()) plan.kv_stages = std::min(plan.kv_stages, 3);
   return {plan, "so few rows let each warp take keys of its own, with narrow products"};
 }
 

@@ -17,6 +17,9 @@ struct alignas(16) ScaleTile {
 
   /// Starts to copy one key's scales, or to write zeros without reading any.
   ATTNJIT_INLINE void copy(int key, u64 scales, i64 head_stride, bool reads) {
+    if constexpr (bytes == 16 && Traits::tile_kv_heads == 1) {
+      if (scales % 16 == 0) return gather_piece(shared_address(words[key]), scales, reads);
+    }
     ATTNJIT_UNROLL
     for (int i = 0; i < Traits::tile_kv_heads * head_words; ++i) {
       const int first = i % head_words * 4;
