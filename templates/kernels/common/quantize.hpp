@@ -183,15 +183,18 @@ class HeadRows {
     });
   }
 
-  /// The parts are added in a fixed order, so every CTA of every pass gets the same bits.
+  /// Each thread adds up one column. It takes the parts in a fixed order, so every CTA of every
+  /// pass gets the same bits.
   ATTNJIT_INLINE Columns mean_of_keys(int kv_head) const {
-    Columns mean{};
-    if (column_ >= tensor_.padded_columns) return mean;
-    for (int part = 0; part < params_.parts; ++part) {
-      const float* sums = measurement(part, params_.q_heads() + kv_head) + 1 + column_;
-      ATTNJIT_UNROLL
-      for (int i = 0; i < quantize_piece; ++i) mean.values[i] += sums[i];
-    }
+    const int column = thread_index();
+    float total = 0;
+    for (int part = 0; part < params_.parts && column < tensor_.padded_columns; ++part)
+      total += measurement(part, params_.q_heads() + kv_head)[1 + column];
+    auto& sums = shared_memory<Shared>().sums;
+    sync_cta();  // All have read the last ones.
+    sums[column / quantize_piece].values[column % quantize_piece] = total;
+    sync_cta();
+    Columns mean = sums[column_ / quantize_piece];
     mean.divide(as_float(max(keys_, 1)));
     return mean;
   }
@@ -199,9 +202,9 @@ class HeadRows {
   /// Smoothing at most doubles a magnitude, and FP8 has the range to spare for that bound.
   ATTNJIT_INLINE float peak_of_head() const {
     int peak = 0;
-    for (int part = 0; part < params_.parts; ++part)
-      peak = max(peak, __builtin_bit_cast(int, *measurement(part, slot_)));
-    return __builtin_bit_cast(float, peak) * (is_smoothed() ? 2.F : 1.F);
+    for (int part = thread_index(); part < params_.parts; part += Threads)
+      peak = max(peak, magnitude_bits(*measurement(part, slot_)));
+    return __builtin_bit_cast(float, largest_in_cta(peak)) * (is_smoothed() ? 2.F : 1.F);
   }
 
   ATTNJIT_INLINE float peak_of_block(int block, const Columns& mean) const {
