@@ -9,7 +9,7 @@
 namespace attnjit::test {
 namespace {
 
-/// Whether the codes are linear, and the head dim. Exact exponentials take only wide heads.
+/// Whether the codes are linear, and the head dim. In FP8, exact exponentials take wide heads.
 constexpr std::array<std::pair<bool, std::int64_t>, 3> loops{
     {{true, 128}, {true, 256}, {false, 256}}};
 
@@ -85,6 +85,18 @@ TEST_CASE_METHOD(LongFp8, "long FP8 prefill matches with exact exponentials", "[
   Problem problem = Problem::random(DType::bf16, {1, 270, 2100, 6, 1, 32, 144}, causal);
   problem.options.scale = 0.5F;  // Some blocks then outgrow their reference.
   problem.quantise(in_e4m3.on({}));
+  check(problem);
+}
+
+TEST_CASE_METHOD(LongFp8, "exact exponentials serve int8 scores at narrow heads too") {
+  const auto [head_dim, k_block] =
+      GENERATE(std::pair(64, 128), std::pair(128, 128), std::pair(128, 64));
+  const float scale = GENERATE(0.1F, -0.4F);
+  CAPTURE(head_dim, k_block, scale);
+  Problem problem = Problem::random(DType::bf16, {1, 300, 2200, 8, 1, head_dim}, causal);
+  problem.options.scale = scale;
+  problem.quantise(int8_scores.on({}));
+  vary_descales(problem, k_block);
   check(problem);
 }
 

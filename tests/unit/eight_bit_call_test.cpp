@@ -144,6 +144,9 @@ TEST_CASE("an FP8 V is transposed first where many queries see each key, and no 
   CHECK_FALSE(is_transposed(narrow));
   narrow.fast_softmax = true;
   CHECK(is_transposed(narrow));
+  ForwardArgs int8_scores = args_in(modes[6], {1, 8192, 8192, 32, 8});
+  int8_scores.lse = {};
+  CHECK(is_transposed(int8_scores));
 
   ForwardArgs args = args_in(modes[0], {1, 8192, 8192, 32, 8, 256});
   args.lse = {};

@@ -51,13 +51,15 @@ void launch_transpose_v(const Dispatch& dispatch) {
 }  // namespace
 
 /// On an H200 at head dim 128, linear codes gain 5% over the other loop where 2,048 rows see a key,
-/// and lose 5% at 1,024. Exact exponentials gain 8% at head dim 256, but nothing up to 128.
+/// and lose 5% at 1,024. Exact exponentials gain a tenth at head dim 256, and up to a quarter in
+/// int8. In FP8 up to 128 they gain 2% at 16k keys, but lose a tenth on peaked scores.
 bool pays_to_transpose(const Call& call) {
   const Spec& spec = call.spec;
   // A cache may be far larger than the part of it that the batch reads.
   const bool is_all_used = spec.layout == Layout::dense || call.batch.kv_starts.given();
   // The loop's sums are those of a rounded P, which would make a coarse LSE.
-  const bool suits_exponentials = !call.lse.given() && spec.v_head_dim > 128;
+  const bool suits_exponentials =
+      !call.lse.given() && (spec.v_head_dim > 128 || spec.dtype == DType::int8);
   const auto keys =
       std::min<std::int64_t>(call.batch.max_k, call.total_keys() / std::max(call.batch.size, 1));
   const std::int64_t rows = mean_queries_met(call, transposed_v_keys) * call.group();
