@@ -15,7 +15,7 @@ from attnjit.integrations.pytorch.rule import refusal
 
 # Making the copies takes as long as 8 bits save where a query sees about this many keys, and a key
 # as many queries.
-LEAST_LENGTH = 4096
+LEAST_LENGTH = 6144
 
 
 class Choice(NamedTuple):
