@@ -94,7 +94,7 @@ TEST_CASE("every 8-bit kernel that a call gets is listed, and fits a multiproces
         const Call call = call_of(args_in(mode, {8, queries, queries + 100, 32, 8, dim}));
         const Traits traits = resolve(call, {90}, Family::hopper).traits();
         const hopper::ForwardPlan plan = hopper_plan(traits);
-        const auto registers = hopper::Registers::of(Demands::of(call.spec), plan);
+        const auto registers = hopper::Registers::of(call.spec, plan);
         CAPTURE(kernel_name(traits));
         CHECK(std::ranges::count(list_kernels(call.spec, {90}), traits) == 1);
         CHECK(traits.shared_bytes <= hopper::shared_memory_bytes);

@@ -53,6 +53,13 @@ bool skips_blocks(const Spec& spec, const Demands& demands, const ForwardPlan& p
          (plan.warpgroups >= 3 || (plan.warpgroups == 2 && reaches_unevenly));
 }
 
+/// Whether two consumers would spill with fewer than 232 registers. A second accumulator beside a
+/// wide O takes that many, and so does an 8-bit output beside leading keys.
+bool needs_largest_share(const Spec& spec, const Demands& demands, const ForwardPlan& plan) {
+  if (plan.two_level) return spec.v_head_dim > 128;
+  return plan.raw_stages == 0 && demands.two_intervals && is_quantised(spec.out_dtype());
+}
+
 }  // namespace
 
 Operands Operands::of(const Spec& spec, const ForwardPlan& plan) {
@@ -72,11 +79,15 @@ Operands Operands::of(const Spec& spec, const ForwardPlan& plan) {
 }
 
 /// The warpgroups divide what the CTA starts with: 3 x 168, 4 x 128 or 5 x 96 registers a thread.
-Registers Registers::of(const Demands& demands, const ForwardPlan& plan) {
+Registers Registers::of(const Spec& spec, const ForwardPlan& plan) {
+  const Demands demands = Demands::of(spec);
   if (plan.mla && plan.mla_rows < warpgroup_rows) return {.consumer = 232, .follower = 136};
   if (plan.mla) return {.consumer = 184, .follower = 160};
   const bool lean_producer = has_plain_schedule(demands);
   if (plan.converter_warpgroup) {
+    // With no V to load, the producer can spare the converters what MLA's long rows need.
+    if (plan.values_in_keys && !demands.windowed && !demands.key_lists)
+      return {.consumer = 208, .follower = 208, .producer = 48, .converter = 48};
     if (plan.wide_head) return {.consumer = 208, .follower = 208, .producer = 56, .converter = 40};
     if (plan.warpgroups == 1) return {.consumer = 240, .producer = 96, .converter = 88};
     if (plan.two_level) return {.consumer = 224, .producer = 40, .converter = 24};
@@ -90,7 +101,8 @@ Registers Registers::of(const Demands& demands, const ForwardPlan& plan) {
   if (plan.warpgroups == 3 && (lean_producer || plan.block_keys > 64))
     return {.consumer = 160, .producer = 32};
   if (plan.warpgroups == 3) return {.consumer = 152, .producer = 56};
-  if (lean_producer && plan.raw_stages == 0) return {.consumer = 232, .producer = 40};
+  if (needs_largest_share(spec, demands, plan) || (lean_producer && plan.raw_stages == 0))
+    return {.consumer = 232, .producer = 40};
   return {.consumer = 224, .producer = 56};
 }
 

@@ -26,7 +26,7 @@ struct Registers {
   int producer = 0;
   int converter = 0;
 
-  static Registers of(const Demands& demands, const ForwardPlan& plan);
+  static Registers of(const Spec& spec, const ForwardPlan& plan);
 };
 
 /// Whether the tiles and their blocks follow from so little that the producer needs few registers.

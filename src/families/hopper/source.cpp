@@ -8,7 +8,7 @@ namespace {
 
 std::vector<Constant> forward_constants(const Traits& traits, const ForwardPlan& plan) {
   const Operands operands = Operands::of(traits.spec, plan);
-  const Registers registers = Registers::of(Demands::of(traits.spec), plan);
+  const Registers registers = Registers::of(traits.spec, plan);
   return {{"warpgroups", plan.warpgroups},
           {"q_stages", plan.q_stages},
           {"kv_stages", plan.kv_stages},
