@@ -160,6 +160,15 @@ def test_a_models_mask_joins_padding_window_and_causality():
     assert rows == [["1000", "1100", "1110", "0111"], ["1000", "1100", "1100", "0100"]]
 
 
+@pytest.mark.parametrize(("calls", "numbers"), [(1, [0]), (16, [15]), (33, [30, 31, 32])])
+def test_a_shortened_graph_ends_on_the_inputs_of_the_whole_one(calls, numbers, monkeypatch):
+    pytest.importorskip("torch")
+    import measure_call
+
+    monkeypatch.setattr(measure_call, "Contender", lambda call, count: [*map(call, range(count))])
+    assert measure_call._last_calls(lambda number: number, calls, 16) == numbers
+
+
 def test_figures_go_on_after_a_failure_and_resume(tmp_path, monkeypatch, capsys):
     lines = {
         "bad": f'echo [] >"$JSON"; test -e {tmp_path}/mended',

@@ -74,6 +74,12 @@ def _torchs(name: str, call: Call, *arguments: Any, enable_gqa: bool) -> torch.T
         return sdpa(q, k, v, mask, dropout, is_causal, enable_gqa=enable_gqa)
 
 
+def _last_calls(attention: Attention, calls: int, divisor: int) -> Contender:
+    """A part of the calls. It ends on the same set of inputs as they do, for the comparison."""
+    count = math.ceil(calls / divisor)
+    return Contender(lambda number: attention(calls - count + number), count)
+
+
 def _distance(found: list[torch.Tensor], ours: list[torch.Tensor]) -> float | None:
     """The largest relative one, so that a small gradient cannot hide behind a large one."""
     pairs = ((a.float(), b.float()) for a, b in zip(found, ours, strict=True))
@@ -108,7 +114,7 @@ def measure_call(
         else:
             # The math backend is so slow that a full graph of it would take most of the run.
             is_math = TORCH_BACKENDS.get(library) == "MATH"
-            ready[library] = attention, Contender(attention, 1 + calls // 16 if is_math else calls)
+            ready[library] = attention, _last_calls(attention, calls, 16 if is_math else 1)
             ready[library][1].run()
         torch.cuda.synchronize()
     announce(None)
