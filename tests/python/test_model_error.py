@@ -57,12 +57,17 @@ def test_the_model_knows_the_blocks_of_long_sequences(name):
     assert_agrees(MODES[name], *like_activations(1024, 1, 1))
 
 
+@pytest.mark.parametrize("length", [pytest.param(2047, marks=pytest.mark.full), 2048])
+def test_the_model_knows_where_int8_takes_the_long_loop(length):
+    assert_agrees(MODES["int8-blocks"], *like_activations(length, 2, 1))
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(("length", "group"), [(1022, 3), (1024, 3), (511, 8), (512, 8), (640, 5)])
 def test_the_model_knows_where_fast_softmax_takes_effect(length, group):
     qkv = like_activations(length, group, 1)
     usual, fast = (by_kernels(MODES[name], *qkv, SCALE) for name in ("e4m3", "e4m3-fast"))
-    assert torch.equal(usual, fast) != takes_long_loop(length, group)
+    assert torch.equal(usual, fast) != takes_long_loop(MODES["e4m3-fast"], length, group)
     assert_agrees(MODES["e4m3-fast"], *qkv)
 
 

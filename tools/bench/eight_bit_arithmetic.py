@@ -8,6 +8,7 @@ tests/python/test_model_error.py holds it to the kernels.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import torch
 
@@ -15,6 +16,7 @@ from eight_bit_modes import (
     BF16,
     E4M3,
     E5M2,
+    INT8,
     Format,
     Mode,
     descales_for,
@@ -44,8 +46,8 @@ def by_arithmetic(
     # As in a tile, the rows of a KV head are its queries times the heads of its group.
     rows = q.unflatten(2, (-1, group)).transpose(1, 2).flatten(2, 3) * (scale * math.log2(math.e))
     k, v = k.transpose(1, 2), v.transpose(1, 2)
-    if mode.fast_softmax and takes_long_loop(length, group):
-        out = _with_linear_codes(rows, k, v, group)
+    if takes_long_loop(mode, length, group):
+        out = _with_stretches(rows, k, v, group, _linear if mode.fast_softmax else _exponential)
     else:
         has_long_blocks = length >= 1024 and mode.q.span != "block"
         out = _with_rounded_blocks(rows, k, v, group, 256 if has_long_blocks else 128)
@@ -62,9 +64,11 @@ def plain_attention(
     ).transpose(1, 2)
 
 
-def takes_long_loop(length: int, group: int) -> bool:
-    """Whether `fast_softmax` has any effect. On average, half of the queries see a key."""
-    return length >= 512 and length // 2 * group >= 1536
+def takes_long_loop(mode: Mode, length: int, group: int) -> bool:
+    """As pays_to_transpose(). On average, half of the queries see a key."""
+    has_int8_scores = mode.q is not None and mode.q.dtype == INT8
+    is_long = length >= 512 if mode.fast_softmax else has_int8_scores and length >= 2048
+    return is_long and length // 2 * group >= 1536
 
 
 def _as_stored(x: torch.Tensor, form: Format | None) -> torch.Tensor:
@@ -125,8 +129,27 @@ def _with_rounded_blocks(
     return o / total
 
 
-def _with_linear_codes(
-    rows: torch.Tensor, k: torch.Tensor, v: torch.Tensor, group: int
+def _linear(score: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+    """A weight by its linear code, or infinity if that is too large for e4m3."""
+    values = torch.arange(128, dtype=torch.uint8, device=score.device).view(E4M3).float()
+    values[127] = math.inf
+    codes = torch.add(8 * (5 - reference) + (56 - 0.46), score, alpha=8).round_()
+    codes = codes.nan_to_num_().clamp_(0, 127).int()
+    return values.index_select(0, codes.flatten()).view_as(score)
+
+
+def _exponential(score: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+    """The same by an exponential. The kernel takes the largest e4m3 as a sign of overflow."""
+    weights = _rounded((score + (5 - reference)).exp2_().clamp_(max=448), 3, 2**-6)
+    return weights.masked_fill_(weights == 448, math.inf)
+
+
+def _with_stretches(
+    rows: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    group: int,
+    weigh: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
 ) -> torch.Tensor:
     """As long_fp8/softmax.hpp, whose constants these are. The divisor sums P as rounded.
 
@@ -135,14 +158,10 @@ def _with_linear_codes(
     """
     block_keys, length = 128, k.shape[2]
     warp, warpgroup, last_block = _places(length, group, block_keys, rows.device)
-    code_values = torch.arange(127, dtype=torch.uint8, device=rows.device).view(E4M3).float()
 
     def in_any_row_of_warp(flags: torch.Tensor) -> torch.Tensor:
         votes = rows.new_zeros((*flags.shape[:2], int(warp.max()) + 1))
         return votes.index_add_(2, warp, flags.float())[..., warp] > 0
-
-    def code(score: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
-        return torch.add(8 * (5 - reference) + (56 - 0.46), score, alpha=8).round_()
 
     o, total = torch.zeros_like(rows), torch.zeros_like(rows[..., 0])
     reference = highest = torch.full_like(total, -math.inf)
@@ -155,7 +174,7 @@ def _with_linear_codes(
 
         step = last_block - block
         starts = (step == 0) | ((step + 4 * warpgroup) % 8 == 0)
-        overflows = in_any_row_of_warp(code(peak, reference) > 126)
+        overflows = in_any_row_of_warp(weigh(peak, reference).isinf())
         searches = (step >= 0) & (starts | (searches_left > 0) | overflows)
         outgrows = searches & (peak > reference + 3)
         has_risen = in_any_row_of_warp(outgrows & reference.isfinite())
@@ -166,8 +185,7 @@ def _with_linear_codes(
         lacks_offset = searches & in_any_row_of_warp(reference.abs() > 1024)
         searches_left = torch.maximum(searches_left, lacks_offset)
 
-        codes = code(s, reference[:, :, first_row:, None]).clamp_(min=0).int()
-        p = code_values.index_select(0, codes.flatten()).view_as(s)
+        p = weigh(s, reference[:, :, first_row:, None])
         o, total = o * factor[..., None], total * factor
         o[:, :, first_row:] += p @ v[:, :, keys]
         total[:, :, first_row:] += p.sum(3)
