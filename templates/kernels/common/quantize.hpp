@@ -183,8 +183,8 @@ class HeadRows {
     });
   }
 
-  /// Each thread adds up one column. It takes the parts in a fixed order, so every CTA of every
-  /// pass gets the same bits.
+  /// No head has more columns than a CTA has threads, so each adds up one. It takes the parts in a
+  /// fixed order, so every CTA of every pass gets the same bits.
   ATTNJIT_INLINE Columns mean_of_keys(int kv_head) const {
     const int column = thread_index();
     float total = 0;

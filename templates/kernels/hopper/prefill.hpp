@@ -92,7 +92,8 @@ class PrefillLoop {
     pv_.template write<false>(tile, softmax_.finish(), o_);
   }
 
-  /// Beside an element mask, full blocks have a loop of their own, with no branch past its code.
+  /// Takes the rest of a run. Full blocks have a loop of their own, so that they do not branch over
+  /// an element mask's code.
   ATTNJIT_INLINE Step continue_run(const Tile& tile, Step step, int& index) {
     ATTNJIT_NO_UNROLL
     while (true) {
@@ -104,8 +105,8 @@ class PrefillLoop {
     }
   }
 
-  /// Returns the next step, as does skip_step(). The warpgroups take turns only in the blocks that
-  /// they all see.
+  /// Returns the next step, as does skip_step(). `of_rows` is this warpgroup's part of `step`. The
+  /// warpgroups take turns only in the blocks that they all see.
   template <bool InRun>
   ATTNJIT_INLINE Step take_step(const Tile& tile, Step step, Step of_rows, int index) {
     const bool in_turn = step.is_seen_by_all<Traits::warpgroups>();

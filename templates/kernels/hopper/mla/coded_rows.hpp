@@ -23,7 +23,7 @@ class CodedRows {
  public:
   static constexpr int first_scale_lane = 24;
   static constexpr int runs = quarter_columns / RowFormat::run;
-  /// Several scales in a quarter take the registers that a whole unrolled quarter needs.
+  /// Unrolling all runs is the fastest, but spills where a quarter has several scales.
   static constexpr int unrolled_runs = row_format<Traits>().group == quarter_columns ? runs : 2;
 
   ATTNJIT_INLINE CodedRows(KTile& k, int first_row) : k_(k), first_row_(first_row) {}
@@ -72,7 +72,7 @@ class CodedRows {
                           quarter() * quarter_columns + column < coded_columns;
       const auto write = [&](int half, u32 low, u32 high) {
         auto [wide] = widened(low, high, scale_of(column, scales));
-        pin(wide);  // Or a branch would go round the arithmetic, and nothing could overlap it.
+        pin(wide);  // Keeps the arithmetic out of the `if`, so that it overlaps the products.
         const u32 address = k_.stepped(first, run >> 2, 0, (run & 3) * 2 + half);
         if (writes && exists) store_piece(address, {wide[0], wide[1], wide[2], wide[3]});
       };

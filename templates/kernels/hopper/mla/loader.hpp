@@ -10,15 +10,15 @@ namespace attnjit::device::hopper::mla {
 /// Loads each tile's Q and then its blocks. Every warp has eight rows of a block, which it gathers,
 /// or where a TMA box starts if one does.
 ///
-/// The rows to gather are found a block ahead, from entries that were read a block before that. So
-/// a free slot waits only for its data. Prefetching the rows themselves into the L2 cache loses a
-/// tenth.
+/// The rows to gather are usually found a block ahead, from entries that were read a block before
+/// that. So a free slot waits only for its data. Prefetching the rows themselves into the L2 cache
+/// loses a tenth.
 template <class Traits>
 class Loader {
   using Shared = Storage<Traits>;
   using Source = KvSource<Traits>;
   using Stored = Choose<Traits::scaled_rows, u8, typename Traits::Element>;
-  /// Unrolled widening beside a wide O needs the registers that would hold a row's address.
+  /// Beside a wide O, unrolled widening leaves no registers to hold a row's address for a block.
   static constexpr bool finds_rows_late =
       !is_narrow<Traits> && CodedRows<Traits>::unrolled_runs == CodedRows<Traits>::runs;
 
