@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-# With the kernels that they share, these come to about 100.
+# With the kernels that they share, these come to a few hundred.
 ENTRIES = [
     {"dtype": ["bf16", "fp16"], "head_dim": [80, 128, 192, 256], "mask": ["none", "causal"]},
     {

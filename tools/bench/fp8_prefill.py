@@ -63,16 +63,17 @@ def report_speed() -> None:
 
 
 def report_error() -> None:
-    """Q has enough rows for the long loop, and the first 256 are compared."""
+    """Each column has a loop of its own at this head dim. The first 256 rows are compared."""
+    dim = 256
     print("\n| Error | Keys | e4m3 | With the LSE | `fast_softmax` |\n|---|---|---|---|---|")
     for name in ("N(0,1)", "V near 1", "one key 11 above the rest"):
         for keys in (2048, 131072):
-            q, k, v = random(1, 16384, 1, 128), random(1, keys, 1, 128), random(1, keys, 1, 128)
+            q, k, v = random(1, 16384, 1, dim), random(1, keys, 1, dim), random(1, keys, 1, dim)
             if name == "V near 1":
                 v = 1 + v / 8
             elif name != "N(0,1)":
                 q[..., 0], k[..., 0] = 8, 0
-                k[:, -1, :, 0] = 11 * 128**0.5 / 8
+                k[:, -1, :, 0] = 11 * dim**0.5 / 8
             pairs = [attnjit.quantize(tensor, E4M3) for tensor in (q, k, v)]
             q8, k8, v8 = (codes.float() * descale for codes, descale in pairs)
             wanted = exact(q8[:, :256], k8, v8)
