@@ -54,10 +54,11 @@ bool skips_blocks(const Spec& spec, const Demands& demands, const ForwardPlan& p
 }
 
 /// Whether two consumers would spill with fewer than 232 registers. A second accumulator beside a
-/// wide O takes that many, and so does an 8-bit output beside leading keys.
+/// wide O takes that many, and so does an 8-bit output of 128 columns beside leading keys.
 bool needs_largest_share(const Spec& spec, const Demands& demands, const ForwardPlan& plan) {
   if (plan.two_level) return spec.v_head_dim > 128;
-  return plan.raw_stages == 0 && demands.two_intervals && is_quantised(spec.out_dtype());
+  return plan.raw_stages == 0 && demands.two_intervals && is_quantised(spec.out_dtype()) &&
+         spec.v_head_dim >= 128;
 }
 
 }  // namespace
@@ -91,7 +92,10 @@ Registers Registers::of(const Spec& spec, const ForwardPlan& plan) {
     if (plan.wide_head) return {.consumer = 208, .follower = 208, .producer = 56, .converter = 40};
     if (plan.warpgroups == 1) return {.consumer = 240, .producer = 96, .converter = 88};
     if (plan.two_level) return {.consumer = 224, .producer = 40, .converter = 24};
-    if (lean_producer) return {.consumer = 216, .producer = 40, .converter = 40};
+    // The widest O needs these beside a window too, and a dense call's producer can spare them.
+    const bool favours_wide_o = spec.v_head_dim > 192 && is_float(spec.dtype) &&
+                                spec.layout == Layout::dense && !demands.key_lists;
+    if (lean_producer || favours_wide_o) return {.consumer = 216, .producer = 40, .converter = 40};
     return {.consumer = 208, .producer = 56, .converter = 40};
   }
   if (plan.wide_head) return {.consumer = 232, .follower = 216, .producer = 56};
