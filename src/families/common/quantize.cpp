@@ -87,7 +87,8 @@ View measurements_to_quantize(const Call& call) {
   // Enough for one long head to fill much of a GPU, and few enough for each CTA to add them all.
   constexpr int most_parts = 32;
   const Batch& batch = call.batch;
-  const std::int64_t blocks = std::max(call.total_queries(), call.total_keys()) / device::quantize_block_rows;
+  const std::int64_t blocks =
+      std::max(call.total_queries(), call.total_keys()) / device::quantize_block_rows;
   const std::int64_t sequences = std::max(batch.size, 1);
   const std::int64_t all_parts = std::clamp(blocks, sequences, most_parts * sequences);
   const int heads = call.heads() + (is_quantised(call.v.dtype) ? 2 : 1) * call.kv_heads();
