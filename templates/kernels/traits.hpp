@@ -105,6 +105,7 @@ concept HopperForwardTraits = KernelTraits<Traits> && requires {
   Traits::kv_stages;         // The blocks of K, and of V, that it holds.
   Traits::kv_swizzle;        // The bytes of a row in the tiles that K and V are loaded into.
 
+  // With the first, Traits::holds_queries says whether Q stays in registers.
   Traits::transposed_first;     // A helper has transposed an FP8 V, for long_fp8.hpp.
   Traits::converts_keys;        // K is widened in shared memory.
   Traits::converts_values;      // V is widened or transposed in shared memory.

@@ -62,11 +62,11 @@ std::string forward_products(const Traits& traits, const ForwardPlan& plan) {
   const DType v = is_fp8(p) ? traits.spec.v_dtype() : p;
   if (plan.transposed_first) {
     // A narrow O leaves registers for Q.
-    const bool holds_q = traits.spec.v_head_dim <= 128 && traits.spec.head_dim <= 192;
-    members += fmt::format("  static constexpr bool holds_q = {};\n", holds_q);
+    const bool holds_queries = traits.spec.v_head_dim <= 128 && traits.spec.head_dim <= 192;
+    members += fmt::format("  static constexpr bool holds_queries = {};\n", holds_queries);
     Wgmma pv{p, v, traits.spec.v_head_dim + device::sum_rows, 256, true};
     pv.restarts = true;
-    return members + wgmma_struct("QkWgmma", {qk, qk, traits.block_keys, 256, holds_q}) +
+    return members + wgmma_struct("QkWgmma", {qk, qk, traits.block_keys, 256, holds_queries}) +
            wgmma_struct("PvWgmma", pv);
   }
   // An instruction must fit the registers that a thread starts with: 128, among four warpgroups.

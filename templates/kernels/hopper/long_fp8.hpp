@@ -22,9 +22,9 @@ class LongFp8Loop {
   static constexpr int stretch_blocks = 8;
   /// A narrow O leaves registers for a second P, which is made under the first one's product.
   static constexpr bool is_roomy = Traits::v_head_dim <= 128;
-  static constexpr bool holds_q = Traits::holds_q;
-  using QkOfLoop = Choose<holds_q, HeldQProduct<Traits>, QkProduct<Traits>>;
-  using Sum = Choose<holds_q && is_same<typename Traits::QkOperand, int8>, int, float>;
+  static constexpr bool holds_queries = Traits::holds_queries;
+  using QkOfLoop = Choose<holds_queries, HeldQProduct<Traits>, QkProduct<Traits>>;
+  using Sum = Choose<holds_queries && is_same<typename Traits::QkOperand, int8>, int, float>;
   /// That takes registers, which a wide Q or a busy producer does not leave.
   static constexpr bool finds_plain_blocks =
       is_roomy && Traits::consumer_registers - Traits::head_dim / 8 >= 216;
