@@ -86,7 +86,8 @@ concept KernelTraits = requires {
 /// A wgmma wrapper has the `columns` of its result, and add() and maybe assign() to start it. All
 /// loops but sliced-K have `Traits::QkWgmma` for Q K^T and `Traits::PvWgmma` for P V. For a wide
 /// head there is also `Traits::FollowerPvWgmma`, for the follower's columns of O. For MLA's 64 rows
-/// there is `Traits::SpilledQkWgmma`, for the steps of Q that are not in registers.
+/// there is `Traits::SpilledQkWgmma`, for the steps of Q that are not in registers. The loop of
+/// long_fp8.hpp also has `Traits::holds_queries`, which says whether Q stays in registers.
 template <class Traits>
 concept HopperForwardTraits = KernelTraits<Traits> && requires {
   typename Traits::QkOperand;  // The dtype in which Q and K are multiplied.
@@ -105,7 +106,6 @@ concept HopperForwardTraits = KernelTraits<Traits> && requires {
   Traits::kv_stages;         // The blocks of K, and of V, that it holds.
   Traits::kv_swizzle;        // The bytes of a row in the tiles that K and V are loaded into.
 
-  // With the first, Traits::holds_queries says whether Q stays in registers.
   Traits::transposed_first;     // A helper has transposed an FP8 V, for long_fp8.hpp.
   Traits::converts_keys;        // K is widened in shared memory.
   Traits::converts_values;      // V is widened or transposed in shared memory.
