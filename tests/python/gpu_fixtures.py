@@ -1,5 +1,7 @@
 """The fixtures of tests that run kernels from Python."""
 
+import sys
+
 import pytest
 from device import EMULATED
 
@@ -12,11 +14,13 @@ def shared_kernels(own_cache, build, monkeypatch):  # noqa: ARG001 (it must come
 
 
 @pytest.fixture
-def gpu(shared_kernels):  # noqa: ARG001
+def gpu(shared_kernels, monkeypatch):  # noqa: ARG001
     """A real one or the emulator. CMake runs each file that uses it both ways."""
     torch = pytest.importorskip("torch")
     if not EMULATED and not torch.cuda.is_available():
         pytest.skip("no GPU")
+    if EMULATED:  # conda-forge's torch 2.6 needs it whenever Inductor compiles for the CPU.
+        monkeypatch.setenv("CONDA_PREFIX", sys.prefix)
     torch.manual_seed(0)
 
 

@@ -158,7 +158,14 @@ def model():
     return Model().to(DEVICE, torch.bfloat16)
 
 
-@pytest.mark.parametrize("strict", [False, pytest.param(True, marks=pytest.mark.full)])
+def fails_before_torch_2_7(reason):
+    return pytest.mark.xfail(torch.__version__ < "2.7", reason=reason, strict=True)
+
+
+DECOMPOSED = [pytest.mark.full, fails_before_torch_2_7("it loads no functionalised custom call")]
+
+
+@pytest.mark.parametrize("strict", [False, pytest.param(True, marks=DECOMPOSED)])
 def test_an_exported_model_runs_in_a_new_process(model, strict, tmp_path):
     program = exported(model, strict)
     torch.export.save(program.run_decompositions() if strict else program, tmp_path / "model.pt2")
@@ -166,8 +173,8 @@ def test_an_exported_model_runs_in_a_new_process(model, strict, tmp_path):
 
 
 @pytest.mark.full
-def test_a_model_from_aotinductor_runs_in_a_new_process(model, tmp_path, monkeypatch):
-    monkeypatch.setenv("CONDA_PREFIX", sys.prefix)  # conda-forge's torch 2.6 reads it.
+@fails_before_torch_2_7("it saves no list that mixes symbols and integers")
+def test_a_model_from_aotinductor_runs_in_a_new_process(model, tmp_path):
     path = str(tmp_path / "model.pt2")
     with torch.no_grad():
         torch._inductor.aoti_compile_and_package(exported(model, strict=False), package_path=path)

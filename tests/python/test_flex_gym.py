@@ -14,7 +14,7 @@ import attnjit
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("ATTNJIT_BUILD", ROOT / "build"))
 sys.path += [str(ROOT / "tools/bench"), str(BUILD / "engines/attn_gym")]
-torch = pytest.importorskip("torch")
+torch = pytest.importorskip("torch", minversion="2.11")  # attn-gym needs a recent one.
 pytest.importorskip("attn_gym")
 gym_cases = pytest.importorskip("gym_cases")
 pytestmark = pytest.mark.usefixtures("gpu")

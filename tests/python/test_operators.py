@@ -1,6 +1,5 @@
 """The torch operators, and tracing through each public function."""
 
-import sys
 from functools import partial
 from unittest.mock import Mock
 
@@ -115,9 +114,7 @@ def test_a_compiled_call_reads_options_in_tensors_as_it_runs(options):
 
 
 @pytest.mark.full
-def test_inductor_compiles_a_step_of_training(monkeypatch):
-    monkeypatch.setenv("CONDA_PREFIX", sys.prefix)  # conda-forge's torch 2.6 reads it.
-
+def test_inductor_compiles_a_step_of_training():
     def block(q, k, v):
         return attnjit.flash_attn_func(q * 2, k, v, causal=True, deterministic=True) * 2
 
@@ -202,10 +199,12 @@ def sizes_from_data():
 @pytest.mark.usefixtures("sizes_from_data")
 @pytest.mark.parametrize("function", [merging, converting, appending, skipping_blocks, decoding])
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])
-def test_one_graph_serves_every_length_beside_attention(function, backend, monkeypatch):
+def test_one_graph_serves_every_length_beside_attention(function, backend, request):
     from torch._dynamo.testing import CompileCounterWithBackend
 
-    monkeypatch.setenv("CONDA_PREFIX", sys.prefix)
+    if (function, backend) == (decoding, "inductor") and torch.__version__ < "2.7":
+        reason = "this Inductor takes the value of torch.full for a constant"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     counter = CompileCounterWithBackend(backend)
     compiled = torch.compile(function, fullgraph=True, backend=counter)
     for q_len, kv_len in [(20, 30), (23, 35), (25, 41)]:

@@ -94,7 +94,9 @@ def test_a_query_takes_the_same_words(call):
 
 
 def test_its_flops_are_those_of_the_lists(call):
-    with torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
+    from torch.utils.flop_counter import FlopCounterMode
+
+    with FlopCounterMode(display=False) as counter:
         attend(call)
     assert counter.get_total_flops() == 4 * TOKENS * HEADS * DIM * (5 * PAGE + 20)
 
