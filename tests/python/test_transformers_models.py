@@ -50,9 +50,10 @@ def test_no_architecture_differs_from_eager_in_silence(root, tmp_path):
     verdicts = sweep(root, tmp_path)
     built = [verdict for verdict in verdicts.values() if verdict != "not buildable"]
     assert built.count("equal to eager") > max(len(built) / 2, 200)
-    # Their `eager` adds a boolean mask to the scores, and by default they run with SDPA.
+    # By default these run with SDPA. The detectors' `eager` adds a boolean mask to the scores, and
+    # RecurrentGemma's differs from its SDPA behind padding.
     as_sdpa = {name for name, verdict in verdicts.items() if "sdpa" in verdict}
-    assert as_sdpa <= {"grounding-dino", "mm-grounding-dino"}
+    assert as_sdpa <= {"grounding-dino", "mm-grounding-dino", "recurrent_gemma"}
 
 
 def test_a_model_with_attention_of_its_own_says_so_as_it_loads():
@@ -83,6 +84,15 @@ def causal_mask(implementation):
 )
 def test_a_model_that_computes_with_its_mask_sees_eagers(use):
     assert torch.equal(use(causal_mask("attnjit")), use(causal_mask("eager")))
+
+
+@pytest.mark.parametrize("join", [torch.cat, torch.concat, torch.concatenate, torch.stack])
+def test_a_mask_that_is_joined_to_a_boolean_one_is_boolean(join):
+    """As T5Gemma 2 joins the masks of its self-attention and its cross-attention."""
+    wanted = causal_mask("sdpa")
+    found = join([causal_mask("attnjit"), ~wanted], -1)
+    assert found.dtype == torch.bool
+    assert torch.equal(found, join([wanted, ~wanted], -1))
 
 
 def test_a_mask_that_is_only_asked_its_form_or_moved_takes_no_memory():

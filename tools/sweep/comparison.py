@@ -83,7 +83,8 @@ def compare(model_type: str, device: str) -> Outcome:
     outcomes = {name: _judge(partial(cases[name], ours), wanted[name]) for name in wanted}
     for name in [name for name in wanted if outcomes[name].verdict == DIFFERENT]:
         usual = _build(type(eager), config, None).to(device)  # SDPA, in each part that has it.
-        if _judge(partial(cases[name], ours), cases[name](usual)).verdict == EQUAL:
+        sdpas = _results(usual, inputs, device, [name]).get(name)
+        if sdpas and _judge(partial(cases[name], ours), sdpas).verdict == EQUAL:
             outcomes[name] = Outcome(AS_SDPA, outcomes[name].detail)
             continue
         with _ties_as_in(partial(cases[name], eager)):
@@ -226,13 +227,13 @@ def _tensors(result: Any) -> Iterator[torch.Tensor]:
 
 
 def _results(
-    eager: Any, inputs: Inputs, device: str, only: list[str] | None = None
+    model: Any, inputs: Inputs, device: str, only: list[str] | None = None
 ) -> dict[str, list[torch.Tensor]]:
-    """Of the cases that `eager` itself can run."""
+    """Of the cases that this reference itself can run."""
     results = {}
-    for name, case in _cases(eager, inputs, device).items():
+    for name, case in _cases(model, inputs, device).items():
         try:
-            tensors = case(eager) if only is None or name in only else []
+            tensors = case(model) if only is None or name in only else []
         except Exception:
             continue
         if tensors and not any(tensor.isnan().any() for tensor in tensors):

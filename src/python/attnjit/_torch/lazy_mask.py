@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 from transformers import masking_utils
+
+_JOINS = (torch.cat, torch.concat, torch.concatenate, torch.stack)
 
 
 @dataclass(eq=False)
@@ -42,6 +44,10 @@ class AttnjitMask:
         tensor: torch.Tensor = self.cached["tensor"]
         return tensor.to(self.device)
 
+    def seen(self) -> torch.Tensor:
+        """The boolean tensor that SDPA would have been given."""
+        return self.tensor() == 0
+
     # What models and their wrappers ask of every mask needs no tensor.
     @property
     def shape(self) -> torch.Size:
@@ -74,7 +80,13 @@ class AttnjitMask:
     def __torch_function__(
         cls, function: Any, _types: object, args: Any = (), keywords: Any = None
     ) -> Any:
-        args, keywords = tree_map_only(cls, cls.tensor, (args, keywords or {}))
+        given = args, keywords or {}
+        # Joined to an additive mask, a boolean one would hide nothing and add 1 to what it shows.
+        is_boolean = function in _JOINS and any(
+            isinstance(part, torch.Tensor) and part.dtype == torch.bool
+            for part in tree_leaves(given)
+        )
+        args, keywords = tree_map_only(cls, cls.seen if is_boolean else cls.tensor, given)
         return function(*args, **keywords)
 
 
