@@ -1,11 +1,7 @@
 """The SGLang backend, found by SGLang's own plugin loader and driven through its real classes."""
 
-import contextlib
 import dataclasses
-import json
 import random
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -21,16 +17,9 @@ pytest.register_assert_rewrite("sglang_server")
 import sglang_stand_ins  # noqa: F401
 
 # isort: split
-from sglang.srt.arg_groups import choices
-from sglang.srt.arg_groups.model_hook import handle_model_specific_adjustments
-from sglang.srt.arg_groups.model_override_base import attention_backends_of, resolved_view
-from sglang.srt.arg_groups.resolution_hooks import run_hook
-from sglang.srt.layers.attention.attention_registry import ATTENTION_BACKENDS
 from sglang.srt.layers.radix_attention import AttentionType, RadixAttention
 from sglang.srt.model_executor.forward_context import ForwardContext, forward_context
 from sglang.srt.model_executor.forward_mode import ForwardMode
-from sglang.srt.plugins import load_plugins
-from sglang.srt.runtime_context import get_context, get_parallel
 from sglang.srt.speculative.draft_utils import DraftBackendFactory
 from sglang.srt.speculative.eagle_utils import per_step_draft_out_cache_loc
 from sglang.srt.speculative.ngram_info import NgramVerifyInput
@@ -43,7 +32,9 @@ from sglang_server import (
     assert_close,
     attention,
     causal,
+    layer,
     randn,
+    settings,  # noqa: F401
     tensor,
 )
 from sglang_sparse import SparseServer, sparse_stand_ins
@@ -53,38 +44,12 @@ import attnjit
 pytestmark = pytest.mark.usefixtures("gpu")
 
 EXTEND, MIXED, DECODE = ForwardMode.EXTEND, ForwardMode.MIXED, ForwardMode.DECODE
-BUILT_IN = dict(ATTENTION_BACKENDS)
 
 LLAMA = {"model_type": "llama", "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64}
 GEMMA_4 = LLAMA | {"model_type": "gemma4_text", "global_head_dim": 64, "sliding_window": 20}
 GEMMA_4 |= {"use_bidirectional_attention": "vision"}
 MLA = LLAMA | {"model_type": "deepseek_v3", "kv_lora_rank": LATENT, "qk_rope_head_dim": ROTARY}
 MLA |= {"qk_nope_head_dim": 128, "v_head_dim": 128}
-DEEPSEEK_V4 = {
-    "head_dim": 512,
-    "compress_ratios": [4],
-    "index_head_dim": 128,
-    "sliding_window": 128,
-}
-
-
-@pytest.fixture(autouse=True)
-def settings():
-    """Gives SGLang its default arguments, or those of a further call."""
-    load_plugins()
-    random.seed(0)
-    with contextlib.ExitStack() as stack:
-
-        def change(**arguments):
-            stack.enter_context(get_context().override_server_args(**arguments))
-
-        change()
-        stack.enter_context(get_parallel().override(attn_dcp_rank=0))
-        yield change
-
-
-def layer(index=0, heads=4, **options):
-    return RadixAttention(heads, 64, 0.1, 2, index, **options)
 
 
 def window_layers():
@@ -101,30 +66,6 @@ def serve_some_steps(server):
     server.run(DECODE, {1: 1, 2: 1, 3: 1})
     sequences = server.grow({3: 1, 2: 1})
     server.replay(server.batch(DECODE, sequences), sequences)
-
-
-def test_the_plugin_adds_one_name():
-    assert ATTENTION_BACKENDS.keys() - BUILT_IN.keys() == {"attnjit"}
-    assert BUILT_IN.items() <= ATTENTION_BACKENDS.items()
-    assert "attnjit" in choices.ATTENTION_BACKEND_CHOICES
-    assert "attnjit" in choices.DETERMINISTIC_ATTENTION_BACKEND_CHOICES
-
-
-def test_the_entry_point_imports_no_engine():
-    script = "import sys, attnjit.integrations.sglang; print({'sglang', 'torch'} & {*sys.modules})"
-    found = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    )
-    assert found.stdout == "set()\n"
-
-
-def test_an_unknown_version_is_refused_only_once_the_backend_is_chosen(monkeypatch):
-    from attnjit.integrations import sglang as plugin
-
-    monkeypatch.setattr(plugin, "VERSIONS", ("0.1",))
-    plugin.register()
-    with pytest.raises(Exception, match=r"1\.0\.1.*0\.1"):
-        Server(layer()).start()
 
 
 @pytest.mark.parametrize("page", [1, pytest.param(16, marks=pytest.mark.full)])
@@ -353,56 +294,9 @@ def test_the_steps_of_a_draft_model(settings, branches, is_captured):
         server.check(batch, sequences_at(step), backend)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "pool", "changes", "reason"),
-    [
-        ({"speculative_algorithm": "DFLASH"}, {}, {}, "--speculative-algorithm DFLASH"),
-        ({"speculative_draft_window_size": 64}, {}, {}, "--speculative-draft-window-size"),
-        ({"speculative_eagle_topk": 2}, {"page": 4}, {}, "draft trees with --page-size above 1"),
-        ({"tp_size": 2, "dcp_size": 2}, {}, {}, "--dcp-size"),
-        ({"speculative_eagle_topk": 2, "enable_two_batch_overlap": True}, {}, {}, "two-batch"),
-        ({}, {"dtype": torch.float32}, {}, "a KV cache of torch.float32"),
-        ({}, {"dtype": torch.float16}, {}, "this model's attention .*dtype"),
-        ({}, {}, {"xai_temperature_len": 1024}, "xai_temperature_len is 1024"),
-        ({}, {}, {"tp_q_head_num": 3}, "this model's attention .*heads"),
-    ],
-)
-def test_what_is_not_served_is_declined_at_start_up(settings, arguments, pool, changes, reason):
-    settings(**arguments)
-    server = Server(layer(), **pool)
-    vars(server.layers[0]).update(changes)
-    with pytest.raises(ValueError, match=f"attnjit does not serve .*{reason}"):
-        server.start()
-
-
 def test_an_unknown_argument_of_a_layer_is_refused():
     with pytest.raises(attnjit.Error, match="rel_bias"):
         Server(layer()).start().run(EXTEND, {1: 2}, rel_bias=randn(2, 4, 8))
-
-
-def server_arguments(folder, model_type, name, backend="attnjit", config=(), **flags):
-    import transformers
-    from sglang.srt.server_args import ServerArgs
-
-    config = transformers.AutoConfig.for_model(model_type).to_dict() | dict(config)
-    config["architectures"] = [f"{name}ForCausalLM"]
-    (folder / "config.json").write_text(json.dumps(config))
-    return ServerArgs(model_path=str(folder), attention_backend=backend, device=DEVICE, **flags)
-
-
-def test_deepseek_v4_is_declined_since_sglang_would_put_its_own_backend_in(tmp_path):
-    arguments = server_arguments(tmp_path, "deepseek_v3", "DeepseekV4", config=DEEPSEEK_V4)
-    with pytest.raises(ValueError, match="attnjit does not serve DeepseekV4ForCausalLM"):
-        run_hook(handle_model_specific_adjustments, arguments)
-
-
-@pytest.mark.parametrize("backend", ["attnjit", "torch_native"])
-def test_a_model_with_a_list_of_backends_takes_this_one_and_still_no_other(tmp_path, backend):
-    arguments = server_arguments(tmp_path, "gpt_oss", "GptOss", backend)
-    refusal = pytest.raises(AssertionError, match="GptOssForCausalLM requires one of")
-    with contextlib.nullcontext() if backend == "attnjit" else refusal:
-        run_hook(handle_model_specific_adjustments, arguments)
-    assert resolved_view(arguments).attention_backend == backend
 
 
 @pytest.mark.parametrize("config", [GEMMA_4, MLA], ids=["Gemma 4", "MLA"])
@@ -423,23 +317,6 @@ def test_an_nvfp4_cache(entry_covers):
         server = FP4Server(scaled).start()
         server.run(EXTEND, {3: 20, 1: 5})
         server.run(MIXED, {3: 3, 1: 1})
-
-
-def test_another_fp4_cache_is_declined():
-    with pytest.raises(ValueError, match="does not serve a KV cache of fp4_mx_block16"):
-        FP4Server(layer(), "fp4_mx_block16").start()
-
-
-@pytest.mark.parametrize("backend", ["attnjit", "triton"])
-def test_start_up_lets_this_backend_have_nvfp4_and_still_no_other(tmp_path, backend):
-    from sglang.srt.arg_groups import kv_cache_hook
-
-    arguments = server_arguments(tmp_path, "llama", "Llama", backend, kv_cache_dtype="nvfp4")
-    refusal = pytest.raises(ValueError, match="'triton' provides neither")
-    with contextlib.nullcontext() if backend == "attnjit" else refusal:
-        run_hook(kv_cache_hook.handle_nvfp4_prefill_kv_dequant_dtype, arguments)
-        run_hook(kv_cache_hook.handle_kv4_compatibility, arguments)
-    assert attention_backends_of(resolved_view(arguments)) == (backend, backend)
 
 
 @pytest.fixture

@@ -1,10 +1,5 @@
 """The backends of vLLM, through its real registry, config, layers and forward context."""
 
-import importlib.metadata
-import pickle
-import subprocess
-import sys
-
 import pytest
 from device import DEVICE
 from installed import require_engine
@@ -16,27 +11,34 @@ require_engine("vllm")
 import vllm_stand_ins  # noqa: F401
 
 # isort: split
-from vllm.config import SpeculativeConfig
 from vllm.model_executor.layers.attention import (
-    Attention,
     CrossAttention,
     EncoderOnlyAttention,
-    MLAAttention,
 )
-from vllm.v1.attention.backends.registry import AttentionBackendEnum
 from vllm.v1.kv_cache_interface import AttentionSpec
-from vllm_layers import DEEPSEEK, LLAMA, NAME, PAGE, Runner, engine, packed, steps_of
+from vllm_layers import (
+    DEEPSEEK,
+    DIM,
+    HEADS,
+    KV_HEADS,
+    LLAMA,
+    NAME,
+    PAGE,
+    SCALE,
+    Runner,
+    decoder,
+    engine,
+    mla_layer,
+    packed,
+    sparse_model,
+    steps_of,
+)
 from vllm_ranks import Ranks
 from vllm_sparse import choose, sparse_stand_ins
-
-import attnjit
-from attnjit.integrations import vllm as plugin
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
 FULL = pytest.mark.full
-HEADS, KV_HEADS, DIM = 4, 2, 64
-SCALE = DIM**-0.5
 # A prompt in chunks, a follow-up turn, draft tokens and decodes, beside each other.
 MIXED = steps_of((150, 40, 1), (1, 4, 1), (33, 1, 1))
 
@@ -57,13 +59,6 @@ def assert_attention(outs, tensors, reference):
         usual = reference(request, *own).flatten(2)[0]
         allowed = 2 * (usual - exact).abs().max() + torch.finfo(out.dtype).eps * exact.abs().max()
         assert (out.flatten(1) - exact).abs().max() <= allowed, f"request {request}"
-
-
-def decoder(config, kv_heads=KV_HEADS, scale=SCALE, is_token_major=False, **options):
-    layer = Attention(
-        HEADS, DIM, scale, kv_heads, cache_config=config.cache_config, prefix=NAME, **options
-    )
-    return Runner(config, layer, is_token_major=is_token_major)
 
 
 def causal(_request, *tensors):
@@ -225,23 +220,6 @@ def test_ranks_that_each_keep_a_shard_of_the_keys_give_whole_attention():
     assert_attention(outs, (q, k, v), lambda _, *own: plain(*own, sinks=sinks, causal=True)[0])
 
 
-class Expansion(torch.nn.Linear):
-    """MLA's projection from the latent to keys and values, with the interface of vLLM's."""
-
-    quant_method = None
-
-    def forward(self, latents):
-        return super().forward(latents), None
-
-
-def mla_layer(config, **sparse):
-    expansion = Expansion(512, HEADS * 256, bias=False).requires_grad_(False)
-    dims = {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
-    dims |= {"q_lora_rank": None, "kv_lora_rank": 512}
-    options = {"kv_b_proj": expansion, "cache_config": config.cache_config, "prefix": NAME}
-    return MLAAttention(HEADS, 192**-0.5, **dims, **options, **sparse)
-
-
 def latent_inputs(cache):
     q, latents, ropes = sequences((HEADS, 192), (512,), (1, 64))
     if cache == "fp8":
@@ -282,10 +260,6 @@ def test_mla_expands_long_queries_and_attends_to_the_latent_for_short_ones(cache
 
     assert_attention(outs, tensors, reference)
     assert_attention(later, tensors, reference)
-
-
-def sparse_model(keys=128):
-    return DEEPSEEK | {"index_topk": keys}
 
 
 def serve_sparse(config, tensors, steps, seen, **options):
@@ -375,87 +349,3 @@ def test_ranks_that_each_keep_a_shard_of_the_chosen_keys_can_be_merged():
         return plain(3**0.5 * query, keys, keys[..., :512], bias=bias)[0]  # The scale is for 192.
 
     assert_attention([merged], (q[None], latents[None]), reference)
-
-
-@pytest.mark.parametrize(
-    ("backend", "cache", "reason"),
-    [
-        ("ATTNJIT_MLA", "auto", "needs --attention-backend ATTNJIT_MLA_SPARSE"),
-        ("ATTNJIT_MLA_SPARSE", "nvfp4_ds_mla", "is nvfp4_ds_mla: use one of .*fp8_ds_mla"),
-    ],
-)
-def test_what_sparse_mla_cannot_serve_is_declined(backend, cache, reason):
-    with (
-        engine(backend, sparse_model(), kv_cache_dtype=cache) as config,
-        pytest.raises(ValueError, match=reason),
-    ):
-        mla_layer(config, use_sparse=True)
-
-
-@pytest.mark.parametrize(
-    ("backend", "flags", "head_dim", "reason"),
-    [
-        ("ATTNJIT", {}, 1024, "head"),
-        ("ATTNJIT", {"dtype": "float32"}, 64, "dtype not supported"),
-        ("ATTNJIT", {"kv_cache_dtype": "int4_per_token_head"}, 64, "is int4_per_token_head: use"),
-        ("ATTNJIT", {"kv_cache_dtype": "nvfp4_4over6"}, 64, "is nvfp4_4over6: use"),
-        ("ATTNJIT", {"kv_cache_dtype": "nvfp4"}, 72, "multiple of 16"),
-        ("ATTNJIT_MLA", {}, 64, "needs --attention-backend ATTNJIT'"),
-    ],
-)
-def test_what_it_cannot_serve_is_declined_at_start_up(backend, flags, head_dim, reason):
-    with engine(backend, **flags) as config, pytest.raises(ValueError, match=reason):
-        Attention(HEADS, head_dim, 1.0, cache_config=config.cache_config, prefix=NAME)
-
-
-def test_a_window_cannot_be_sharded():
-    with engine() as config, Ranks(config, 2), pytest.raises(attnjit.Error, match="sliding window"):
-        decoder(config, per_layer_sliding_window=20)
-
-
-@pytest.mark.parametrize("feature", ["draft tokens", "VLLM_BATCH_INVARIANT"])
-def test_mla_cannot_be_sharded_where_many_queries_attend_to_the_latent(feature, monkeypatch):
-    with engine("ATTNJIT_MLA", DEEPSEEK) as config, Ranks(config, 2):
-        if feature == "draft tokens":
-            config.speculative_config = SpeculativeConfig(method="ngram", num_speculative_tokens=2)
-        else:
-            monkeypatch.setenv(feature, "1")
-        with pytest.raises(attnjit.Error, match=feature):
-            mla_layer(config)
-
-
-def test_an_unknown_version_is_refused_unless_the_user_allows_it(monkeypatch):
-    monkeypatch.setattr(importlib.metadata, "version", lambda _: "0.99.1")
-    plugin.register()
-    with pytest.raises(attnjit.Error, match=r"vllm's version is 0\.99\.1: .* for vllm 0\.36"):
-        AttentionBackendEnum["ATTNJIT"].get_class()
-    monkeypatch.setenv("ATTNJIT_ALLOW_UNKNOWN_ENGINE", "1")
-    assert AttentionBackendEnum["ATTNJIT"].get_class().get_name() == "ATTNJIT"
-
-
-def test_it_takes_a_built_in_name_only_when_asked(monkeypatch):
-    plugin.register()
-    assert not any(backend.is_overridden() for backend in AttentionBackendEnum)
-    monkeypatch.setenv("ATTNJIT_VLLM_REPLACES", "flash_attn, FLASHMLA FLASHMLA_SPARSE")
-    plugin.register()
-    names = {"FLASH_ATTN": "ATTNJIT", "FLASHMLA": "ATTNJIT_MLA"}
-    for name, ours in (names | {"FLASHMLA_SPARSE": "ATTNJIT_MLA_SPARSE"}).items():
-        assert AttentionBackendEnum[name].get_class().get_name() == ours
-        AttentionBackendEnum[name].clear_override()
-    monkeypatch.setenv("ATTNJIT_VLLM_REPLACES", "FLASH")
-    with pytest.raises(attnjit.Error, match="ATTNJIT_VLLM_REPLACES is FLASH"):
-        plugin.register()
-
-
-@pytest.mark.full
-def test_a_spawned_process_can_unpickle_the_name_before_it_loads_plugins(monkeypatch):
-    plugin.register()
-    monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
-    check = "import pickle, sys; assert pickle.load(sys.stdin.buffer).name == 'ATTNJIT'"
-    pickled = pickle.dumps(AttentionBackendEnum["ATTNJIT"])
-    subprocess.run([sys.executable, "-c", check], input=pickled, check=True)
-
-
-def test_importing_the_plugin_imports_no_engine():
-    check = f"import sys, {plugin.__name__}; assert not {{'vllm', 'torch'}} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", check], check=True)

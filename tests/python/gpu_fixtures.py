@@ -1,4 +1,4 @@
-"""The fixtures of tests that run kernels from Python."""
+"""The fixtures and marks of tests that run kernels from Python."""
 
 import sys
 
@@ -28,3 +28,8 @@ def gpu(shared_kernels, monkeypatch):  # noqa: ARG001
 def hardware(gpu):  # noqa: ARG001
     if EMULATED:
         pytest.skip("it needs a real GPU")
+
+
+def fails_before_torch_2_7(reason):
+    is_older = pytest.importorskip("torch").__version__ < "2.7"
+    return pytest.mark.xfail(is_older, reason=reason, strict=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from device import DEVICE
+from gpu_fixtures import fails_before_torch_2_7
 from reference import distance, integers, qkv, random
 
 import attnjit
@@ -156,10 +157,6 @@ with torch.no_grad():
 @pytest.fixture
 def model():
     return Model().to(DEVICE, torch.bfloat16)
-
-
-def fails_before_torch_2_7(reason):
-    return pytest.mark.xfail(torch.__version__ < "2.7", reason=reason, strict=True)
 
 
 DECOMPOSED = [pytest.mark.full, fails_before_torch_2_7("it loads no functionalised custom call")]

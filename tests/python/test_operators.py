@@ -5,6 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 from device import DEVICE
+from gpu_fixtures import fails_before_torch_2_7
 from reference import integers, qkv, random, with_gradients
 
 import attnjit
@@ -202,9 +203,8 @@ def sizes_from_data():
 def test_one_graph_serves_every_length_beside_attention(function, backend, request):
     from torch._dynamo.testing import CompileCounterWithBackend
 
-    if (function, backend) == (decoding, "inductor") and torch.__version__ < "2.7":
-        reason = "this Inductor takes the value of torch.full for a constant"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    if (function, backend) == (decoding, "inductor"):
+        request.applymarker(fails_before_torch_2_7("it takes torch.full's value for a constant"))
     counter = CompileCounterWithBackend(backend)
     compiled = torch.compile(function, fullgraph=True, backend=counter)
     for q_len, kv_len in [(20, 30), (23, 35), (25, 41)]:

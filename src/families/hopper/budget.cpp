@@ -92,7 +92,7 @@ Registers Registers::of(const Spec& spec, const ForwardPlan& plan) {
     if (plan.wide_head) return {.consumer = 208, .follower = 208, .producer = 56, .converter = 40};
     if (plan.warpgroups == 1) return {.consumer = 240, .producer = 96, .converter = 88};
     if (plan.two_level) return {.consumer = 224, .producer = 40, .converter = 24};
-    // The widest O needs these beside a window too, and a dense call's producer can spare them.
+    // The widest O spills with fewer, and any dense call's producer can spare them.
     const bool favours_wide_o = spec.v_head_dim > 192 && is_float(spec.dtype) &&
                                 spec.layout == Layout::dense && !demands.key_lists;
     if (lean_producer || favours_wide_o) return {.consumer = 216, .producer = 40, .converter = 40};

@@ -3,28 +3,50 @@
 Every output is checked against fp64 attention over the keys that the requests have been given.
 """
 
+import contextlib
 import dataclasses
 import random
 from types import SimpleNamespace
 
+import pytest
 import torch
 from device import DEVICE
 from lossless import lossless
 from sglang.srt.layers.attention.attention_registry import ATTENTION_BACKENDS
 from sglang.srt.layers.quantization.fp4_kv_cache_quant_method import get_kv_cache_quant_method
-from sglang.srt.layers.radix_attention import AttentionType
+from sglang.srt.layers.radix_attention import AttentionType, RadixAttention
 from sglang.srt.mem_cache.kv.alloc.runner_ids import RunnerIds
 from sglang.srt.mem_cache.memory_pool import MHATokenToKVPool, MLATokenToKVPool, ReqToTokenPool
 from sglang.srt.mem_cache.swa_memory_pool import SWAKVPool
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.model_executor.forward_context import ForwardContext, forward_context
 from sglang.srt.model_executor.forward_mode import ForwardMode
-from sglang.srt.runtime_context import get_spec
+from sglang.srt.plugins import load_plugins
+from sglang.srt.runtime_context import get_context, get_parallel, get_spec
 from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 
 REQUESTS, CONTEXT = 4, 256
 SLOTS = REQUESTS * CONTEXT
 LATENT, ROTARY = 512, 64
+
+
+@pytest.fixture(autouse=True)
+def settings():
+    """Gives SGLang its default arguments, or those of a further call."""
+    load_plugins()
+    random.seed(0)
+    with contextlib.ExitStack() as stack:
+
+        def change(**arguments):
+            stack.enter_context(get_context().override_server_args(**arguments))
+
+        change()
+        stack.enter_context(get_parallel().override(attn_dcp_rank=0))
+        yield change
+
+
+def layer(index=0, heads=4, **options):
+    return RadixAttention(heads, 64, 0.1, 2, index, **options)
 
 
 def randn(*shape):

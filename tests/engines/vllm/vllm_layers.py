@@ -12,12 +12,15 @@ from reference import integers
 from vllm.config import set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs
 from vllm.forward_context import set_forward_context
+from vllm.model_executor.layers.attention import Attention, MLAAttention
 from vllm.model_executor.models import ModelRegistry
 from vllm.utils.torch_utils import set_default_torch_dtype
 from vllm.v1.attention.backend import CommonAttentionMetadata
 
 NAME = "model.layers.0.attn"
 PAGE, PAGES_EACH, REQUESTS = 16, 32, 4
+HEADS, KV_HEADS, DIM = 4, 2, 64
+SCALE = DIM**-0.5
 _SMALL = {"num_attention_heads": 4, "hidden_size": 256, "max_position_embeddings": 512}
 LLAMA = {"architectures": ["LayersForCausalLM"], "model_type": "llama", **_SMALL}
 DEEPSEEK = LLAMA | {"model_type": "deepseek_v3", "num_key_value_heads": 4}
@@ -120,3 +123,31 @@ def steps_of(*lengths):
     ends = [(0, *itertools.accumulate(own)) for own in lengths]
     spans = [[range(*pair) for pair in itertools.pairwise(own)] for own in ends]
     return list(zip(*spans, strict=True))
+
+
+def decoder(config, kv_heads=KV_HEADS, scale=SCALE, is_token_major=False, **options):
+    layer = Attention(
+        HEADS, DIM, scale, kv_heads, cache_config=config.cache_config, prefix=NAME, **options
+    )
+    return Runner(config, layer, is_token_major=is_token_major)
+
+
+class Expansion(torch.nn.Linear):
+    """MLA's projection from the latent to keys and values, with the interface of vLLM's."""
+
+    quant_method = None
+
+    def forward(self, latents):
+        return super().forward(latents), None
+
+
+def mla_layer(config, **sparse):
+    expansion = Expansion(512, HEADS * 256, bias=False).requires_grad_(False)
+    dims = {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
+    dims |= {"q_lora_rank": None, "kv_lora_rank": 512}
+    options = {"kv_b_proj": expansion, "cache_config": config.cache_config, "prefix": NAME}
+    return MLAAttention(HEADS, 192**-0.5, **dims, **options, **sparse)
+
+
+def sparse_model(keys=128):
+    return DEEPSEEK | {"index_topk": keys}
