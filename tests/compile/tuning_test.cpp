@@ -10,7 +10,8 @@ namespace {
 
 /// It may spill: a trace says so, and `tune` drops it.
 Compiled check_compiles(const Traits& traits) {
-  CAPTURE(kernel_name(traits), plan_name(traits), traits.target.name());
+  const std::string plan = traits.kind == KernelKind::forward ? plan_name(traits) : "";
+  CAPTURE(kernel_name(traits), plan, traits.target.name());
   Compiled compiled;
   CHECK_NOTHROW(compiled = compiler_for(traits.target)->compile(generate(traits)));
   return compiled;
