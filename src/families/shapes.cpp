@@ -40,6 +40,10 @@ ShapeClass classify_shape(const Call& call) {
                                                                 : ShapeClass::plain;
 }
 
+bool has_growing_tiles(const Call& call) {
+  return call.spec.mask == MaskKind::causal && call.batch.max_k / 2 < call.batch.max_q;
+}
+
 int max_decode_queries(int group, ShapeClass shape) {
   return shape == ShapeClass::few_rows ? few_rows / group : std::max(decode_rows / group, 4);
 }

@@ -50,6 +50,10 @@ constexpr bool is_widened(ShapeClass shape) {
   return shape == ShapeClass::widened || shape == ShapeClass::widened_large;
 }
 
+constexpr bool is_staged(ShapeClass shape) {
+  return shape == ShapeClass::staged_bias || shape == ShapeClass::staged_large;
+}
+
 inline constexpr std::string_view split_kv_reason =
     "few queries are bound by memory, so their keys are split evenly over the GPU";
 
@@ -58,6 +62,9 @@ inline constexpr std::string_view split_kv_reason =
 /// The `large`, `widened`, `transposed`, `some_rows`, `paired_heads` and `staged` classes are left
 /// for the family to find.
 ShapeClass classify_shape(const Call& call);
+
+/// Whether a causal mask gives a sequence's last tiles far more keys than its first.
+bool has_growing_tiles(const Call& call);
 
 /// The most queries of a sequence in the class `split_kv` or `few_rows`, for a GQA group this
 /// large.

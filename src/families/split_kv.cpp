@@ -47,6 +47,26 @@ int choose_dense_parts(std::int64_t tiles, int blocks, int ctas, std::int64_t ma
   return best;
 }
 
+/// The same for tiles that grow along the diagonal. Each piece has a CTA, which the GPU starts on
+/// the next free SM. So the call takes as long as the longest piece, or as an even share of all.
+int choose_causal_parts(const Call& call, std::int64_t tiles, int blocks, int ctas,
+                        std::int64_t max_parts) {
+  // What a piece and the merge cost, in blocks. These fit the times of twenty shapes on an H200.
+  constexpr double piece_blocks = 3;
+  constexpr double merge_blocks = 3;
+  const double hidden = std::min(0.5 * call.batch.max_q / call.batch.max_k, 0.5);
+  const auto time = [&](int parts) {
+    const double all = static_cast<double>(tiles) * ((1 - hidden) * blocks + piece_blocks * parts);
+    return std::max(device::ceil_div(blocks, parts) + 1.0, all / ctas) +
+           (parts > 1 ? merge_blocks : 0);
+  };
+  int best = 1;
+  for (int parts = 2; parts <= std::min<std::int64_t>({max_parts, blocks, 16}); ++parts) {
+    if (21 * time(parts) < 20 * time(best)) best = parts;
+  }
+  return best;
+}
+
 }  // namespace
 
 Grid split_kv_grid(const Job& job, const Pass& pass) {
@@ -65,9 +85,15 @@ Grid split_kv_grid(const Job& job, const Pass& pass) {
   if (traits.is_planned()) return {.ctas = ctas, .partial_rows = room};
 
   const std::int64_t rows = call.total_rows();
-  const int parts = choose_dense_parts(tiles, dense_blocks(call, traits).count, ctas, room / rows,
-                                       call.spec.dtype == DType::fp32 ? 8 : 4);
-  return {at_most_ctas(tiles * parts), parts, parts == 1 ? 0 : static_cast<int>(rows * parts)};
+  const int blocks = dense_blocks(call, traits).count;
+  const bool is_fp32 = call.spec.dtype == DType::fp32;
+  // Only the kernels of fp32 start the longest pieces first.
+  const bool has_cta_for_each_piece = is_fp32 && has_growing_tiles(call) && call.sm_margin == 0;
+  const int parts = has_cta_for_each_piece
+                        ? choose_causal_parts(call, tiles, blocks, ctas, room / rows)
+                        : choose_dense_parts(tiles, blocks, ctas, room / rows, is_fp32 ? 8 : 4);
+  return {has_cta_for_each_piece ? static_cast<int>(tiles * parts) : at_most_ctas(tiles * parts),
+          parts, parts == 1 ? 0 : static_cast<int>(rows * parts)};
 }
 
 std::size_t split_kv_bytes(const Traits& traits, const Grid& grid) {

@@ -474,6 +474,10 @@ TEST_CASE_METHOD(Random, "prefill in fp32 matches where its keys are split", "[f
   const auto [head_dim, mask] = GENERATE(std::pair(64, Mask::causal()), std::pair(512, Mask{}));
   check_each_family(Problem::random(DType::fp32, {1, 270, 300, 2, 1, head_dim}, mask));
 }
+TEST_CASE_METHOD(Random, "causal prefill in fp32 matches with its longest pieces first", "[fp32]") {
+  const auto [q_len, kv_len] = GENERATE(std::pair(300, 420), std::pair(420, 300));
+  check_each_family(Problem::random(DType::fp32, {3, q_len, kv_len, 6, 2, 32}, Mask::causal()));
+}
 TEST_CASE_METHOD(Random, "random steps and 8-bit outputs match in fp32", "[fp32]") {
   check_steps({DType::fp32, 64, 64, MaskKind::causal}, 8);
   check(Mode{DType::fp32, DType::fp32, DType::fp32, e4m3}.on({DType::fp32, 32, 32}), 10);

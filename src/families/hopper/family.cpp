@@ -17,9 +17,7 @@ constexpr int sms = 132;
 double count_waves(const Call& call, int tile_rows) {
   const double exact = static_cast<double>(cut_tiles(call, tile_rows).count) / sms;
   // Unequal tiles even out, but the dearest takes twice the mean.
-  const bool unequal =
-      call.spec.mask == MaskKind::causal && call.batch.max_k / 2 < call.batch.max_q;
-  return unequal ? std::max(exact, 2.0) : std::ceil(exact);
+  return has_growing_tiles(call) ? std::max(exact, 2.0) : std::ceil(exact);
 }
 
 /// A tile of 192 rows takes about 1.35 times as long as one of 128. Neither padding nor an idle

@@ -259,9 +259,7 @@ Rule choose_rule(const Spec& spec, const Demands& demands, ShapeClass shape, boo
   if (shape == ShapeClass::paired_heads && can_pair_heads(spec, demands))
     return paired_heads_rule(spec, demands);
   if (has_few_rows(shape) && !demands.wide_head) return sliced_k_rule(spec, demands);
-  if ((shape == ShapeClass::staged_bias || shape == ShapeClass::staged_large) &&
-      can_stage_bias(spec))
-    return staged_bias_rule(spec, shape);
+  if (is_staged(shape) && can_stage_bias(spec)) return staged_bias_rule(spec, shape);
   // K can serve as V only once it has 16 bits.
   values_in_keys = values_in_keys && is_float(spec.dtype);
   if (is_float(spec.v_dtype())) return direct_rule(spec, demands, shape, values_in_keys);

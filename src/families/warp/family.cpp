@@ -27,14 +27,16 @@ std::optional<Error> fp32_obstacle(const Spec& spec, const Hardware& hardware) {
   return std::nullopt;
 }
 
-/// A tile in fp32 takes so long that a merge costs less than the idle SMs of a few waves. The parts
-/// are dealt out in turn, so unequal tiles must fit one wave as they are.
+/// A tile in fp32 takes so long that a merge costs less than the idle SMs of a few waves. The
+/// pieces can be shared evenly among the SMs if they are equal, or grow along the diagonal. Any
+/// other tiles must fit one wave as they are.
 bool suits_split_prefill(const Call& call) {
   const Spec& spec = call.spec;
   if (spec.dtype != DType::fp32 || spec.layout != Layout::dense || call.batch.max_k < 256)
     return false;
-  const bool equal_tiles = spec.mask == MaskKind::none && !spec.is_sparse();
-  return equal_tiles ? call.total_rows() <= 24 << 10 : cut_tiles(call, 64).count <= 128;
+  const bool shares_evenly =
+      (spec.mask == MaskKind::none || has_growing_tiles(call)) && !spec.is_sparse();
+  return shares_evenly ? call.total_rows() <= 24 << 10 : cut_tiles(call, 64).count <= 128;
 }
 
 Traits postprocess_traits(const Traits& main) {

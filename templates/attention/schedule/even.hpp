@@ -19,6 +19,17 @@ ATTNJIT_INLINE void keep_share(Tile& tile, int parts, int part) {
   tile.split = {parts, part, {}};
 }
 
+/// Renumbers the pieces so that those of the last queries, which see the most keys, come first.
+template <class Traits>
+ATTNJIT_INLINE int longest_first(const ForwardParams& params, int number) {
+  const EvenParams& even = params.schedule.even;
+  const int m_blocks = Tiling<Traits>(params).m_blocks(Sequences<Traits>(params)[0].q_rows);
+  const int pieces = even.tiles.value * even.cut.parts;
+  if (number >= pieces) return number;
+  const int each = pieces / m_blocks;
+  return number % each * m_blocks + m_blocks - 1 - number / each;
+}
+
 /// Neighbouring numbers have neighbouring heads of the same keys, which suits DRAM.
 template <class Traits>
 ATTNJIT_INLINE Tile even_piece(const ForwardParams& params, int number) {

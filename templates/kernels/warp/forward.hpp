@@ -16,6 +16,9 @@ using Params = ForwardParams;
 template <class Traits>
 ATTNJIT_INLINE Tile find_piece(const Params& params, int number) {
   if constexpr (Traits::device_lengths) return planned_piece<Traits, WarpLanes>(params, number);
+  // Only fp32 splits the keys of a long causal prefill.
+  if constexpr (Traits::split_kv && Traits::precise && Traits::causal)
+    return even_piece<Traits>(params, longest_first<Traits>(params, number));
   if constexpr (Traits::split_kv) return even_piece<Traits>(params, number);
   return RaggedSchedule<Traits, WarpLanes>(params).tile(number);
 }
