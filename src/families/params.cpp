@@ -162,6 +162,7 @@ device::ScoreParams pack_score(const Call& call) {
   params.bias = readable(score.bias, call);
   params.bias_queries = extent(score.bias, row_axis);
   params.bias_keys = extent(score.bias, column_axis);
+  params.bias_pairs = word_bytes_of(score.bias, params.bias_keys) > element_bytes(score.bias.dtype);
   params.slopes = tensor_ref(score.slopes);
   params.first_head = score.alibi_first_head;
   params.slope_base = static_cast<int>(std::bit_floor(static_cast<unsigned>(score.alibi_heads)));
@@ -253,6 +254,16 @@ float largest_code_of(DType quantised) {
 
 bool moves_in_pieces(const View& view) {
   return has_aligned_rows(view) && view.shape[column_axis] % piece_elements == 0;
+}
+
+int word_bytes_of(const View& view, int columns) {
+  const int element = element_bytes(view.dtype);
+  if (view.strides[column_axis] != 1) return element;
+  const unsigned row_bytes = static_cast<unsigned>(columns) * element;  // Only its low bits count.
+  std::uint64_t bits = 16U | view.address() | row_bytes;
+  for (const Axis axis : {batch_axis, row_axis, head_axis})
+    bits |= static_cast<std::uint64_t>(view.strides[axis] * element);
+  return 1 << std::countr_zero(bits);
 }
 
 View workspace_view(char* data, DType dtype, const std::array<int, View::max_rank>& shape) {

@@ -15,6 +15,9 @@ float largest_code_of(DType quantised);
 bool moves_in_pieces(const View& view);
 inline constexpr int piece_elements = 8;
 
+/// The most bytes, up to 16, that a thread can move at a time in the first `columns` of each row.
+int word_bytes_of(const View& view, int columns);
+
 /// A contiguous tensor in the workspace.
 View workspace_view(char* data, DType dtype, const std::array<int, View::max_rank>& shape);
 

@@ -1,8 +1,10 @@
 #include "families/repacking.hpp"
 
 #include "abi/quantize.hpp"
+#include "core/maths.hpp"
 #include "families/common/kernels.hpp"
 #include "families/params.hpp"
+#include "families/split_sums.hpp"
 
 namespace attnjit {
 namespace {
@@ -18,6 +20,9 @@ constexpr int cache_bytes_per_q_byte = 4;
 constexpr std::int64_t cache_bytes_per_key = 128 << 10;
 constexpr std::int64_t large_cache_bytes = 512 << 20;
 
+/// A larger bias is left where it lies, since its copy might be what fills the GPU's memory.
+constexpr std::int64_t large_bias_bytes = 256 << 20;
+
 /// A contiguous tensor with no address yet. With `keeps_repeats`, an axis of stride 0 keeps that.
 View contiguous_like(const View& given, DType dtype, int columns, bool keeps_repeats) {
   auto shape = given.shape;
@@ -31,6 +36,16 @@ View contiguous_like(const View& given, DType dtype, int columns, bool keeps_rep
   return copy;
 }
 
+/// Rows that start at whole sectors of the L2 cache are read the fastest.
+View with_aligned_rows(const View& bias) {
+  constexpr int sector_bytes = 32;
+  const int keys = bias.shape[column_axis];
+  View copy = contiguous_like(
+      bias, bias.dtype, device::round_up(keys, sector_bytes / element_bytes(bias.dtype)), true);
+  copy.shape[column_axis] = keys;
+  return copy;
+}
+
 /// Whether the host can tell that the batch has a use for every row of K and V.
 bool reads_all_keys(const Call& call) {
   const Batch& batch = call.batch;
@@ -41,7 +56,8 @@ bool reads_all_keys(const Call& call) {
 }  // namespace
 
 Repacking::Repacking(const Call& call, const BackwardCall* backward, const KernelFamily& family,
-                     const Spec& padded, bool leaves_keys) {
+                     const Spec& padded, bool leaves_keys)
+    : given_workspace_bytes_(call.workspace.end_byte) {
   if (backward != nullptr) call_ = *backward;
   Call& forward = call_.forward = call;
   const int qk = padded.head_dim;
@@ -65,11 +81,20 @@ Repacking::Repacking(const Call& call, const BackwardCall* backward, const Kerne
   forward.spec = padded;
   forward.q_rope = {};
   if (call.spec.quantize) add_descales();
-  bytes_ += cache_line_bytes;
-  if (!forward.workspace.empty()) {
+  settle();
+}
+
+void Repacking::align_bias() {
+  View& bias = call_.forward.score.bias;
+  reserve(bias = with_aligned_rows(bias));
+  settle();
+}
+
+void Repacking::settle() {
+  if (given_workspace_bytes_ > 0) {
     // An empty workspace would stand for none, and so for room without end.
-    forward.workspace.end_byte =
-        std::max<std::int64_t>(forward.workspace.end_byte - static_cast<std::int64_t>(bytes_), 1);
+    call_.forward.workspace.end_byte =
+        std::max<std::int64_t>(given_workspace_bytes_ - static_cast<std::int64_t>(bytes()), 1);
   }
   alignas(cache_line_bytes) static char nowhere;
   place(&nowhere);
@@ -78,8 +103,10 @@ Repacking::Repacking(const Call& call, const BackwardCall* backward, const Kerne
 std::array<View*, Repacking::view_count> Repacking::views() {
   Call& forward = call_.forward;
   Descaling& descales = forward.descales;
-  return {&forward.q, &forward.k, &forward.v,  &forward.out, &call_.d_out, &call_.d_q,
-          &call_.d_k, &call_.d_v, &descales.q, &descales.k,  &descales.v,  &forward.measurements};
+  return {&forward.q,         &forward.k,  &forward.v,  &forward.out,
+          &call_.d_out,       &call_.d_q,  &call_.d_k,  &call_.d_v,
+          &descales.q,        &descales.k, &descales.v, &forward.measurements,
+          &forward.score.bias};
 }
 
 void Repacking::reserve(const View& view) {
@@ -121,6 +148,24 @@ bool Repacking::copies_large_cache() const {
   const std::int64_t by_keys =
       std::min(cache_bytes_per_key * forward.batch.max_k, large_cache_bytes);
   return kv_bytes_ > std::max({small_cache_bytes, cache_bytes_per_q_byte * q_bytes, by_keys});
+}
+
+/// On an H200, shared memory saves each score about a picosecond, or three and a half if the bias's
+/// keys are not neighbours. The copy takes about one for each byte.
+bool pays_to_align_bias(const Call& call) {
+  constexpr double launch_picoseconds = 2e6;
+  const View& bias = call.score.bias;
+  // Only the device knows how little of the bias a block mask leaves.
+  if (has_aligned_rows(bias) || bias.shape[column_axis] == 1 || call.mask.cells.given())
+    return false;
+  double bytes = element_bytes(bias.dtype) * static_cast<double>(bias.shape[column_axis]);
+  for (const Axis axis : {batch_axis, row_axis, head_axis})
+    bytes *= bias.strides[axis] == 0 ? 1 : bias.shape[axis];
+  const auto keys = std::min(call.total_keys(), std::int64_t{call.batch.size} * call.batch.max_k);
+  const double scores =
+      static_cast<double>(keys) * call.heads() * static_cast<double>(mean_queries_met(call, 128));
+  const double saved = scores * (bias.strides[column_axis] == 1 ? 1 : 3.5);
+  return bytes <= large_bias_bytes && saved > launch_picoseconds + bytes;
 }
 
 }  // namespace attnjit

@@ -1,6 +1,6 @@
 // A call whose kernels work on copies, in the workspace, of the tensors that they cannot take as
 // they lie: rows that are misaligned or strided, head dims that need padding, or a Q in two parts.
-// A call that quantises has its 8-bit copies there too.
+// A call that quantises has its 8-bit copies there too, and a bias may have an aligned one.
 #pragma once
 
 #include "families/family.hpp"
@@ -22,16 +22,19 @@ class Repacking {
   /// The result points to `given`, and into this object.
   Job job(const Job& given) const { return {call(), backward(), given.all_sms, given.sms, &given}; }
 
-  /// The copies take this much from the start of the workspace.
-  std::size_t bytes() const { return bytes_; }
+  /// The copies take this much from the start of the workspace, with room to align the first.
+  std::size_t bytes() const { return cache_line_bytes + bytes_; }
 
   /// Whether it would copy a cache or a pool that may hold far more than the batch reads.
   bool copies_large_cache() const;
 
+  /// Adds a copy of the bias, whose rows are aligned.
+  void align_bias();
+
   void place(char* workspace);
 
  private:
-  static constexpr std::size_t view_count = 12;
+  static constexpr std::size_t view_count = 13;
 
   /// All that may lie in the workspace. The matrices come first.
   std::array<View*, view_count> views();
@@ -41,10 +44,17 @@ class Repacking {
 
   void add_descales();
 
+  /// Takes the copies' room from the call's workspace, and gives them their stand-in addresses.
+  void settle();
+
   BackwardCall call_;  ///< A forward call uses only `forward`.
   std::array<std::optional<std::size_t>, view_count> offsets_;  ///< Of those that have room.
+  std::int64_t given_workspace_bytes_;                          ///< 0 if the caller gave none.
   std::size_t bytes_ = 0;
   std::int64_t kv_bytes_ = 0;
 };
+
+/// Whether a forward call's bias has misaligned rows, and is read often enough to repay a copy.
+bool pays_to_align_bias(const Call& call);
 
 }  // namespace attnjit

@@ -34,9 +34,10 @@ Pick pick_forward(const Call& call, const FamilyChoice& choice, const Forced& fo
     if (const Traits* tuned = find_tuned(call, choice.platform.target, forced, shape))
       pick = {*tuned, "the tuning file chose this plan for the shape"};
   }
-  // A workspace that was sized for fewer keys only costs the call its copy of them.
-  const bool copies = pick.traits.widened_first || shape == ShapeClass::transposed;
-  if (copies && !fits_given_workspace(call, pick.traits))
+  // A workspace that was sized for fewer keys only costs the call its copy of them, or its split.
+  const bool can_do_without = pick.traits.widened_first || shape == ShapeClass::transposed ||
+                              shape == ShapeClass::tall_split;
+  if (can_do_without && !fits_given_workspace(call, pick.traits))
     return family.forward(call.spec, choice.platform, ShapeClass::plain, false);
   return pick;
 }
@@ -120,6 +121,13 @@ Resolution resolve_in(FamilyChoice& choice, std::shared_ptr<const Repacking> rep
   return resolution;
 }
 
+bool has_room_for_copies(const Call& given, const Resolution& resolution) {
+  const Repacking& repacking = *resolution.repacking;
+  return given.workspace.empty() ||
+         (std::cmp_greater(given.workspace.end_byte, repacking.bytes()) &&
+          fits_given_workspace(repacking.call(), resolution.traits()));
+}
+
 /// A batch-invariant forward call's family must follow from its spec, and whether a call can have
 /// copies depends on more. So it keeps the fast family or fails where its spec has that one, and
 /// otherwise takes no copies of K and V.
@@ -151,8 +159,7 @@ std::optional<Resolution> resolve_on_copies(const Call& call, const BackwardCall
   if (repacking->copies_large_cache())
     return decline("the cache is too large to copy for each call");
   Resolution resolution = resolve_in(choice, repacking, backward, forced);
-  if (!fits_given_workspace(repacking->call(), resolution.traits()) ||
-      (!call.workspace.empty() && std::cmp_less_equal(call.workspace.end_byte, repacking->bytes())))
+  if (!has_room_for_copies(call, resolution))
     return decline("the workspace has no room for copies, which a query of these tensors counts");
   return resolution;
 }
@@ -173,6 +180,22 @@ std::optional<Resolution> resolve_loosely(const Call& call, Target target, const
   constexpr int most_sms = 1 << 10;
   const Steps steps = plan_steps({call, nullptr, most_sms, most_sms}, resolution);
   if (!fits_given_workspace(call, steps.workspace_bytes)) return std::nullopt;
+  return resolution;
+}
+
+/// For a call whose bias could go through shared memory if only its rows were aligned.
+std::optional<Resolution> resolve_on_bias_copy(const Call& call, const Resolution& usual,
+                                               Target target, const Forced& forced) {
+  // Copies would also join a Q of two parts, which costs more than the bias gains.
+  if (call.batch_invariant || call.q_rope.given() || !pays_to_align_bias(call)) return std::nullopt;
+  FamilyChoice choice{family_of(usual.traits()), {target, target}, usual.obstacle};
+  const auto repacking = std::make_shared<Repacking>(
+      usual.repacking ? *usual.repacking : Repacking(call, nullptr, choice.family, call.spec));
+  repacking->align_bias();
+  if (!is_staged(choice.family.classify(repacking->call()))) return std::nullopt;
+  Resolution resolution = resolve_in(choice, repacking, nullptr, forced);
+  // A workspace that has no room for the copy only costs the call some time.
+  if (!has_room_for_copies(call, resolution)) return std::nullopt;
   return resolution;
 }
 
@@ -237,7 +260,10 @@ Resolution resolve(const Call& call, Target target, const Forced& forced) {
   const std::array own{&call.q, &call.out};
   const auto matrices = call.spec.has_scaled_rows() ? std::span<const View* const>(own) : all;
   // A Q of two tensors suits any family, since a copy joins them where the kernel cannot read them.
-  return resolve_any(call, nullptr, matrices.subspan(call.q_rope.given() ? 1 : 0), target, forced);
+  Resolution usual =
+      resolve_any(call, nullptr, matrices.subspan(call.q_rope.given() ? 1 : 0), target, forced);
+  if (auto faster = resolve_on_bias_copy(call, usual, target, forced)) return *std::move(faster);
+  return usual;
 }
 
 Resolution resolve(const BackwardCall& call, Target target, const Forced& forced) {

@@ -65,6 +65,7 @@ struct ScoreParams {
   TensorRef bias;       ///< Its columns are keys.
   int bias_queries;
   int bias_keys;
+  bool bias_pairs;   ///< Each even key and the next can be loaded as one word.
   TensorRef slopes;  ///< ALiBi's slopes. With null data the usual ones are computed.
   int first_head;    ///< They depend on which of the model's heads is the call's first,
   int slope_base;    ///< and on the model's head count, rounded down to a power of two.

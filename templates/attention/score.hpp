@@ -108,6 +108,9 @@ class ScoreFunction {
         });
       }
     };
+    if constexpr (HasColumnPairs<Layout>) {
+      if (score_.bias_pairs) return add_bias_pairs(tile, origin, s);
+    }
     // Where keys are neighbours, their offsets are constants in the loads.
     if (bias.column_stride == 1) {
       const int keys = score_.bias_keys - origin;
@@ -122,6 +125,27 @@ class ScoreFunction {
   }
 
  private:
+  /// Each load of a warp touches eight rows, so the L1 cache serves two keys as fast as one.
+  ATTNJIT_INLINE void add_bias_pairs(const Tile& tile, int origin, Fragment<Layout>& s) const {
+    using Bias = typename Traits::Bias;
+    using Word = Words<sizeof(Bias) / 2>;
+    struct Pair {
+      Bias even, odd;
+    };
+    const int keys = score_.bias_keys - origin;
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      const auto* words = reinterpret_cast<const Word*>(bias_row(tile, r) + origin);
+      ATTNJIT_UNROLL
+      for (int j = 0; j < Layout::slots; j += 2) {
+        const int column = Layout::column(j);
+        const auto pair = __builtin_bit_cast(Pair, column < keys ? words[column / 2] : Word{});
+        s(r, j) = fma(s(r, j), score_.to_natural, widen(pair.even));
+        s(r, j + 1) = fma(s(r, j + 1), score_.to_natural, widen(pair.odd));
+      }
+    }
+  }
+
   /// What depends only on a tile's one head is then worked out once, and not for each row.
   ATTNJIT_INLINE static int head_of(const Tile& tile, const Row& row) {
     return has_one_head<Layout> ? tile.heads.begin : row.head();

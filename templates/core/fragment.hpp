@@ -18,6 +18,10 @@ concept FragmentLayout = requires(int i) {
   L::first_column() + L::column(i);
 };
 
+/// Each even slot has an even column, and the next slot the next column.
+template <class L>
+concept HasColumnPairs = FragmentLayout<L> && requires { L::swap_rows(0U); };
+
 /// A layout that softmax can run on, because it can reduce along rows.
 template <class L>
 concept RowLayout = FragmentLayout<L> && requires(float x, bool vote) {

@@ -222,6 +222,32 @@ TEST_CASE_METHOD(HopperLoops, "prefill matches with a bias from shared memory", 
   CHECK(hopper_plan(check_forward(problem)).stages_bias);
 }
 
+TEST_CASE_METHOD(HopperLoops, "prefill matches with an aligned copy of its bias", "[hopper]") {
+  // The second bias has its heads innermost, as T5's lookup leaves them, and Q, K and V are padded.
+  const auto [dtype, heads, order, head_dim] =
+      GENERATE(std::tuple(DType::fp32, 1, std::array{0, 1, 2, 3}, 64),
+               std::tuple(DType::bf16, 2, std::array{0, 2, 3, 1}, 60));
+  Problem problem = Problem::random(DType::bf16, {16, 300, 1001, 2, 1, head_dim});
+  problem.bias = Array::normal(dtype, {1, heads, 300, 1001}, 5);
+  Storage storage;
+  storage.bias.order = order;
+  CHECK(hopper_plan(check_forward(problem, storage)).stages_bias);
+}
+
+TEST_CASE_METHOD(HopperLoops, "a copy of a bias keeps clear of the plan behind it", "[hopper]") {
+  Problem problem = Problem::random(DType::bf16, {24, 256, 1023, 2, 1, 64});
+  problem.bias = Array::normal(DType::bf16, {24, 1, 1, 1023}, 5);
+  DeviceProblem device(problem, back_to_back());
+  const Runtime runtime = unforced_runtime();
+  const std::size_t bytes = runtime.query(device.args).workspace_bytes;
+  // The copy starts at the next cache line, so this workspace leaves it the least room.
+  const DeviceBuffer memory(bytes + 16);
+  device.args.workspace = {memory.data() + 16, bytes};
+  REQUIRE(resolve(call_of(device.args), target()).repacking);
+  runtime.forward(device.args);
+  check_matches(problem, device.answer(), 600);
+}
+
 TEST_CASE_METHOD(HopperLoops, "FP8 prefill matches, with two-level accumulation", "[hopper]") {
   const bool long_keys = GENERATE(false, true);
   const auto plan = hopper_plan(

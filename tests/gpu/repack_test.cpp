@@ -89,6 +89,22 @@ TEST_CASE_METHOD(Gpu, "a tensor gives the same bits however it lies", "[features
       problem.q.dtype, true);
 }
 
+TEST_CASE_METHOD(Gpu, "a bias gives the same bits by pairs of keys as by single ones",
+                 "[features][instructions]") {
+  Problem problem = small_problem(native(DType::bf16), 16, 8);
+  const bool is_wide = GENERATE(false, true);
+  problem.bias = Array::normal(is_wide ? DType::fp32 : problem.q.dtype, {2, 4, 37, 70}, 5);
+  Storage odd;
+  odd.bias.offset = 1;
+  for_each_family(
+      [&](const Runtime& runtime) {
+        const Answer by_pairs = run(runtime, problem);
+        check_matches(problem, by_pairs);
+        CHECK(identical(run(runtime, problem, odd), by_pairs));
+      },
+      problem.q.dtype);
+}
+
 TEST_CASE_METHOD(Gpu, "a padded call keeps to its workspace, and does without a full one") {
   const Problem problem = small_problem(native(DType::bf16), 13, 5);
   const Runtime runtime = unforced_runtime();

@@ -118,6 +118,43 @@ TEST_CASE("a workspace that was sized with no pointers has no room for copies") 
   CHECK(family_taking(args) == Family::hopper);
 }
 
+TEST_CASE("a bias is copied to aligned rows where enough scores share it") {
+  const auto with_bias = [](std::int64_t batch, std::int64_t keys, std::int64_t bias_batch = 1) {
+    ForwardArgs args = args_for({batch, keys, keys, 16, 16, 64});
+    args.bias = {nullptr, DType::bf16, {bias_batch, 16, keys, keys}};
+    return args;
+  };
+  const auto is_staged = [](const ForwardArgs& args) {
+    return hopper_plan(checked_resolution(call_of(args), {90}).traits()).stages_bias;
+  };
+  ForwardArgs args = with_bias(16, 1001);
+  CHECK(is_staged(args));
+  CHECK(bytes_copied(args) == std::size_t{2} * 16 * 1001 * 1008);
+  CHECK_FALSE(checked_resolution(call_of(args), {80}).repacking);
+  CHECK(is_staged(with_bias(16, 1000)));
+  for (const ForwardArgs& other :
+       {with_bias(16, 1000), with_bias(16, 1001, 16), with_bias(2, 101), with_bias(16, 8001)})
+    CHECK(bytes_copied(other) == 0);
+
+  SECTION("the copy ends within its room, wherever the workspace starts") {
+    alignas(cache_line_bytes) static std::array<char, 32> memory;
+    Repacking repacking = *resolve(call_of(args), {90}).repacking;
+    repacking.place(&memory[16]);
+    const View& copy = repacking.call().score.bias;
+    CHECK(copy.address() + copy.end_byte <=
+          reinterpret_cast<std::uintptr_t>(&memory[16]) + repacking.bytes());
+  }
+  SECTION("a workspace with no room for the copy does without it") {
+    alignas(16) static char memory;
+    args.workspace = {&memory, 1 << 20};
+    CHECK_FALSE(is_staged(args));
+  }
+  SECTION("a batch-invariant call has one kernel, however its bias lies") {
+    args.batch_invariant = true;
+    CHECK(bytes_copied(args) == 0);
+  }
+}
+
 TEST_CASE("a batch-invariant call keeps the family of its spec") {
   ForwardArgs args = args_for({.head_dim = 59});
   args.batch_invariant = true;

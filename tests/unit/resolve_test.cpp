@@ -68,8 +68,25 @@ TEST_CASE("prefill in fp32 keeps its tiles, and splits their keys where SMs woul
     CHECK((few.split_kv && !many.split_kv));
     CHECK((few.tile_rows == many.tile_rows && few.block_keys == many.block_keys));
   }
-  CHECK(kernel({1, 4096, 4096, 2, 2, 64}, Mask::causal()).split_kv);
-  CHECK_FALSE(kernel({1, 4096, 4096, 4, 4, 64}, Mask::causal()).split_kv);
+  CHECK(kernel({1, 4096, 4096, 4, 4, 64}, Mask::causal()).split_kv);
+  CHECK_FALSE(kernel({1, 4096, 4096, 16, 16, 64}, Mask::causal()).split_kv);
+
+  ForwardArgs cramped = args_for({1, 4096, 4096, 1, 1, 64}, DType::fp32);
+  alignas(16) static char memory;
+  cramped.workspace = {&memory, 256};
+  CHECK_FALSE(resolve(call_of(cramped), hopper).traits().split_kv);
+}
+
+TEST_CASE("causal prefill in fp32 has a CTA for each piece, unless SMs must stay free") {
+  ForwardArgs args = args_for({2, 1024, 1024, 8, 8, 256}, DType::fp32);
+  args.mask = Mask::causal();
+  args.sm_margin = GENERATE(0, 32);
+  const Call call = call_of(args);
+  const Resolution resolution = resolve(call, hopper);
+  const Steps steps = plan_steps({call, nullptr, 132, 132 - call.sm_margin}, resolution);
+  const Grid grid = steps.list[steps.main].grid;
+  CHECK(grid.parts > 1);
+  CHECK(grid.ctas == (call.sm_margin == 0 ? 128 * grid.parts : 100));
 }
 
 TEST_CASE("the warp family can take another target's tiles and instructions, if the GPU has them") {

@@ -13,16 +13,6 @@
 namespace attnjit::common {
 namespace {
 
-/// The most bytes, up to 16, that a thread can move at a time in the first `columns` of each row.
-int word_bytes_of(const View& view, int columns) {
-  const int element = element_bytes(view.dtype);
-  if (view.strides[column_axis] != 1) return element;
-  std::uint64_t bits = 16U | view.address() | static_cast<unsigned>(columns * element);
-  for (const Axis axis : {batch_axis, row_axis, head_axis})
-    bits |= static_cast<std::uint64_t>(view.strides[axis] * element);
-  return 1 << std::countr_zero(bits);
-}
-
 View columns_from(View view, int first) {
   view.data = static_cast<char*>(view.data) + std::ptrdiff_t{first} * element_bytes(view.dtype);
   view.shape[column_axis] -= first;
@@ -100,6 +90,8 @@ CopyList list_inputs(const Job& job, const View& q) {
   if (job.backward != nullptr) {
     copies.add(given.out, call.out);
     copies.add(job.given->backward->d_out, job.backward->d_out);
+  } else {
+    copies.add(given.score.bias, call.score.bias);
   }
   return copies;
 }

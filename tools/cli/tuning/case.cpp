@@ -1,5 +1,6 @@
 #include "cli/tuning/case.hpp"
 
+#include "families/repacking.hpp"
 #include "resolve/candidates.hpp"
 
 namespace attnjit::cli {
@@ -55,7 +56,11 @@ double count_elements(const Spec& spec, const Workload& workload) {
 }
 
 ShapeClass class_of(const Spec& spec, const Workload& workload, const KernelFamily& family) {
-  return family.classify(Call::checked(options_for(spec, workload).shapes().to_c()));
+  const Call call = Call::checked(options_for(spec, workload).shapes().to_c());
+  if (!pays_to_align_bias(call)) return family.classify(call);
+  Repacking copies(call, nullptr, family, call.spec);
+  copies.align_bias();
+  return family.classify(copies.call());
 }
 
 /// A batch that fills the GPU many times over ranks the tiles as a larger one does.
