@@ -68,8 +68,8 @@ TEST_CASE("prefill in fp32 keeps its tiles, and splits their keys where SMs woul
     CHECK((few.split_kv && !many.split_kv));
     CHECK((few.tile_rows == many.tile_rows && few.block_keys == many.block_keys));
   }
-  CHECK(kernel({1, 4096, 4096, 4, 4, 64}, Mask::causal()).split_kv);
-  CHECK_FALSE(kernel({1, 4096, 4096, 16, 16, 64}, Mask::causal()).split_kv);
+  for (const std::int64_t heads : {2, 4, 6, 7, 16})
+    CHECK(kernel({1, 4096, 4096, heads, heads, 64}, Mask::causal()).split_kv == (heads <= 6));
 
   ForwardArgs cramped = args_for({1, 4096, 4096, 1, 1, 64}, DType::fp32);
   alignas(16) static char memory;
