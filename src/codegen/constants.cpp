@@ -35,7 +35,7 @@ std::vector<Constant> constants(const Traits& traits) {
                             {"kv_format", static_cast<int>(format)}};
   add_spec_flags(spec, all);
   all.insert(all.end(), {flag("biased", spec.bias.has_value()),
-                         flag("sparse", spec.is_sparse()),
+                         flag("sparse", spec.is_sparse() && !traits.one_block),
                          flag("reads_mask_bits", traits.reads_mask_bits),
                          flag("mask_mod", !spec.mods.mask.empty()),
                          flag("score_mod", !spec.mods.score.empty()),

@@ -52,6 +52,14 @@ struct BackwardSlots {
   bool are_exact = false;  ///< Just so many run at once, so equal blocks go in whole waves.
 };
 
+/// The short calls that a backward kernel is made for.
+struct Shortness {
+  static constexpr int most_queries = 64;
+
+  bool few_queries = false;  ///< Its tiles have at most that many. It serves longer sequences too.
+  bool few_keys = false;     ///< It serves only keys that fit one block, under no block mask.
+};
+
 /// What bounds the workspace of split-KV on any GPU of a target.
 struct SplitLimits {
   int sms = 0;
@@ -78,6 +86,9 @@ class KernelFamily {
   /// Whether it multiplies P and V in FP8. Otherwise an FP8 V saves it only memory.
   virtual bool multiplies_v_in_fp8(const Spec& /*spec*/) const { return false; }
 
+  /// Whether it has kernels that take the spec's bias through shared memory.
+  virtual bool stages_bias(const Spec& /*spec*/) const { return false; }
+
   // Its rules. A spec has few kernels, since they follow from it and the class of the shape alone.
 
   virtual ShapeClass classify(const Call& /*call*/) const { return ShapeClass::plain; }
@@ -85,8 +96,20 @@ class KernelFamily {
                        bool values_in_keys) const = 0;
   virtual Pick backward(const Spec& spec, Platform platform) const = 0;
 
-  /// A backward kernel that is faster than that one on long sequences.
+  /// A faster forward kernel for dense sequences of at most `keys`, one of `one_block_keys`.
+  virtual std::optional<Pick> one_block_forward(const Spec& /*spec*/, Platform /*platform*/,
+                                                int /*keys*/) const {
+    return std::nullopt;
+  }
+
+  /// A backward kernel that is faster than the usual one on long sequences.
   virtual std::optional<Pick> long_backward(const Spec& /*spec*/, Platform /*platform*/) const {
+    return std::nullopt;
+  }
+
+  /// One that is faster for such short calls.
+  virtual std::optional<Pick> short_backward(const Spec& /*spec*/, Platform /*platform*/,
+                                             Shortness /*shortness*/) const {
     return std::nullopt;
   }
 
@@ -105,6 +128,9 @@ class KernelFamily {
   virtual std::optional<ShapeClass> separate_decodes(const Call& /*call*/) const {
     return std::nullopt;
   }
+
+  /// Whether a call's only pass is faster without the kernel that would plan it.
+  virtual bool skips_plan(const Call& /*call*/, const Pass& /*pass*/) const { return false; }
 
   // Tuning, which concerns the forward kernels.
 

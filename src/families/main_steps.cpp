@@ -7,6 +7,7 @@
 #include "families/params.hpp"
 #include "families/split_kv.hpp"
 #include "families/split_sums.hpp"
+#include "families/stored_ds.hpp"
 
 namespace attnjit {
 namespace {
@@ -17,6 +18,11 @@ std::optional<StepSize> key_and_query_tiles_size(const Job& job, const Pass& pas
   const std::int64_t tiles = std::max(count_key_pieces(job.call, pass), query_tiles);
   return StepSize{whole_tile_grid(job, pass.traits, tiles),
                   partial_dkv_bytes(job.call, pass.sum_parts)};
+}
+
+void launch_whole_round(const Dispatch& dispatch) {
+  dispatch.arguments.params.round = whole_round(dispatch.job.call, dispatch.pass.rounds);
+  dispatch.launch(&pack_backward_step(dispatch));
 }
 
 }  // namespace
@@ -49,12 +55,9 @@ device::ForwardParams& pack_pass(const Dispatch& dispatch) {
 }
 
 device::ForwardParams& pack_forward_step(const Dispatch& dispatch) {
-  const Call& call = dispatch.job.call;
-  const Pass& pass = dispatch.pass;
   device::ForwardParams& params = pack_pass(dispatch);
-  if (pass.traits.writes_partials()) pack_split_kv(params.schedule, dispatch);
-  if (call.is_traced())
-    params.trace.records = call.trace.records + std::ptrdiff_t{pass.number} * call.trace.capacity;
+  if (dispatch.pass.traits.writes_partials()) pack_split_kv(params.schedule, dispatch);
+  params.trace = dispatch.trace();
   return params;
 }
 
@@ -75,10 +78,9 @@ constinit const StepType forward_step{
     .launch = [](const Dispatch& dispatch) { dispatch.launch(&pack_forward_step(dispatch)); },
     .is_main = true};
 
-constinit const StepType backward_step{
-    .size = key_and_query_tiles_size,
-    .max_workspace = max_partial_dkv_bytes,
-    .launch = [](const Dispatch& dispatch) { dispatch.launch(&pack_backward_step(dispatch)); },
-    .is_main = true};
+constinit const StepType backward_step{.size = key_and_query_tiles_size,
+                                       .max_workspace = max_partial_dkv_bytes,
+                                       .launch = launch_whole_round,
+                                       .is_main = true};
 
 }  // namespace attnjit

@@ -33,9 +33,11 @@ device::ForwardParams pack_params(const Call& call, const Tiles& tiles = {}, int
 void pack_tiles(device::ForwardParams& params, const Call& call, const Tiles& tiles,
                 int block_keys);
 
-/// Whether the main kernel may leave rows of dK and dV unwritten.
+/// Whether all of dK and dV is cleared first. Of packed keys, only the gaps are.
 inline bool clears_d_kv(const BackwardCall& call) {
-  return !call.has_scores() || call.forward.spec.layout != Layout::dense;
+  const Call& forward = call.forward;
+  return !call.has_scores() ||
+         (forward.spec.layout != Layout::dense && !forward.batch.kv_starts.given());
 }
 
 /// The arguments as the first step finds them.

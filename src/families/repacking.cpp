@@ -53,6 +53,24 @@ bool reads_all_keys(const Call& call) {
          call.total_keys() <= std::int64_t{batch.size} * batch.max_k;
 }
 
+/// On an H200, shared memory saves each score about a picosecond, or three and a half if the bias's
+/// keys are not neighbours. The copy takes about one for each byte.
+bool pays_to_align_bias(const Call& call) {
+  constexpr double launch_picoseconds = 2e6;
+  const View& bias = call.score.bias;
+  // Only the device knows how little of the bias a block mask leaves.
+  if (has_aligned_rows(bias) || bias.shape[column_axis] == 1 || call.mask.cells.given())
+    return false;
+  double bytes = element_bytes(bias.dtype) * static_cast<double>(bias.shape[column_axis]);
+  for (const Axis axis : {batch_axis, row_axis, head_axis})
+    bytes *= bias.strides[axis] == 0 ? 1 : bias.shape[axis];
+  const auto keys = std::min(call.total_keys(), std::int64_t{call.batch.size} * call.batch.max_k);
+  const double scores =
+      static_cast<double>(keys) * call.heads() * static_cast<double>(mean_queries_met(call, 128));
+  const double saved = scores * (bias.strides[column_axis] == 1 ? 1 : 3.5);
+  return bytes <= large_bias_bytes && saved > launch_picoseconds + bytes;
+}
+
 }  // namespace
 
 Repacking::Repacking(const Call& call, const BackwardCall* backward, const KernelFamily& family,
@@ -150,22 +168,16 @@ bool Repacking::copies_large_cache() const {
   return kv_bytes_ > std::max({small_cache_bytes, cache_bytes_per_q_byte * q_bytes, by_keys});
 }
 
-/// On an H200, shared memory saves each score about a picosecond, or three and a half if the bias's
-/// keys are not neighbours. The copy takes about one for each byte.
-bool pays_to_align_bias(const Call& call) {
-  constexpr double launch_picoseconds = 2e6;
-  const View& bias = call.score.bias;
-  // Only the device knows how little of the bias a block mask leaves.
-  if (has_aligned_rows(bias) || bias.shape[column_axis] == 1 || call.mask.cells.given())
-    return false;
-  double bytes = element_bytes(bias.dtype) * static_cast<double>(bias.shape[column_axis]);
-  for (const Axis axis : {batch_axis, row_axis, head_axis})
-    bytes *= bias.strides[axis] == 0 ? 1 : bias.shape[axis];
-  const auto keys = std::min(call.total_keys(), std::int64_t{call.batch.size} * call.batch.max_k);
-  const double scores =
-      static_cast<double>(keys) * call.heads() * static_cast<double>(mean_queries_met(call, 128));
-  const double saved = scores * (bias.strides[column_axis] == 1 ? 1 : 3.5);
-  return bytes <= large_bias_bytes && saved > launch_picoseconds + bytes;
+std::optional<Repacking> with_aligned_bias(const Call& call, const KernelFamily& family,
+                                           const Repacking* others) {
+  // Copies would also join a Q of two parts, which costs more than the bias gains.
+  if (!family.stages_bias(call.spec) || call.batch_invariant || call.q_rope.given() ||
+      !pays_to_align_bias(call))
+    return std::nullopt;
+  Repacking copies = others != nullptr ? *others : Repacking(call, nullptr, family, call.spec);
+  copies.align_bias();
+  if (!is_staged(family.classify(copies.call()))) return std::nullopt;
+  return copies;
 }
 
 }  // namespace attnjit

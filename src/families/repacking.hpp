@@ -54,7 +54,9 @@ class Repacking {
   std::int64_t kv_bytes_ = 0;
 };
 
-/// Whether a forward call's bias has misaligned rows, and is read often enough to repay a copy.
-bool pays_to_align_bias(const Call& call);
+/// A forward call's copies with an aligned one of its bias, if the family would then stage the bias
+/// and enough scores share it to repay that. `others` are those that the call has anyway, if any.
+std::optional<Repacking> with_aligned_bias(const Call& call, const KernelFamily& family,
+                                           const Repacking* others = nullptr);
 
 }  // namespace attnjit

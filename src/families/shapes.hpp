@@ -33,6 +33,10 @@ inline constexpr std::array all_shapes{
 
 inline constexpr int few_rows = 16;
 
+/// The blocks of the forward kernels for one block. CLIP's prompts have 77 keys. No backward
+/// kernel's block is larger than the last.
+inline constexpr std::array one_block_keys{80, 96, 128};
+
 constexpr bool has_few_rows(ShapeClass shape) {
   return shape == ShapeClass::few_rows || shape == ShapeClass::paired_heads;
 }
@@ -72,6 +76,12 @@ int max_decode_queries(int group, ShapeClass shape);
 
 /// Whether a batch with prefill in it may have so many decodes that they pay for more launches.
 bool may_have_many_decodes(const Call& call);
+
+/// A kernel for one block has no blocks to skip, so a mask of booleans costs it next to nothing.
+inline Spec without_bool_mask(Spec spec) {
+  spec.bool_mask = false;
+  return spec;
+}
 
 /// The same spec, for a kernel that only the planning kernel can give tiles. A kernel that reads
 /// lengths on the device serves the calls that have them on the host too.

@@ -88,6 +88,8 @@ std::int64_t mean_queries_met(const Call& call, int block_keys) {
 
 std::optional<Traits> with_split_sums(const Traits& backward) {
   if (family_of(backward).backward_slots(backward.target).ctas == 0) return std::nullopt;
+  // Those serve only batches of many short sequences.
+  if (backward.one_block && backward.spec.layout != Layout::dense) return std::nullopt;
   Traits split = backward;
   split.max_sum_steps = max_sum_rows(backward.spec.dtype) / backward.tile_rows;
   return split;
@@ -126,6 +128,7 @@ std::size_t max_partial_dkv_bytes(const Call& call, const Traits& backward) {
 
 device::BackwardParams& pack_backward_step(const Dispatch& dispatch) {
   device::BackwardParams& params = dispatch.arguments.params;
+  params.forward.trace = dispatch.trace();
   const int parts = dispatch.pass.sum_parts;
   if (parts == 0) return params;
   char* free = dispatch.workspace;

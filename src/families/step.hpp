@@ -12,6 +12,7 @@
 namespace attnjit {
 
 /// A backward kernel that stores dS takes its call in rounds, each of which fits a bounded room.
+/// Any other has one round.
 struct Rounds {
   int kv_heads = 0;  ///< The most that a round takes. With 0, the one round takes them all.
   int turns = 1;     ///< Rounds with the same heads take a sequence's tiles of queries in turn.
@@ -23,8 +24,8 @@ struct Rounds {
     return kv_heads > 0 ? (call.kv_heads() + kv_heads - 1) / kv_heads * turns : 1;
   }
 
-  /// Whether the sequences above `max_k` are left to another pass.
-  bool trust_max_k() const { return max_keys < View::max_extent; }
+  /// Whether the sequences above `max_keys` are left to another pass.
+  bool leave_long_sequences() const { return max_keys < View::max_extent; }
 
   bool operator==(const Rounds&) const = default;
 };
@@ -37,8 +38,11 @@ struct Pass {
   int max_q_rows = View::max_extent;
   int number = 0;  ///< Its place among the call's passes, each of which has its own trace records.
   bool evaluates_mask = false;  ///< A kernel before it evaluates the element masks for all heads.
-  int sum_parts = 0;  ///< The CTAs that share a block of keys, if the kernel splits its sums.
-  Rounds rounds{};    // NOLINT(readability-redundant-member-init)
+  bool skips_plan = false;  ///< Its kernel could take a plan, but its tiles would not repay one.
+  int sum_parts = 0;        ///< The CTAs that share a block of keys, if the kernel splits its sums.
+  Rounds rounds{};          // NOLINT(readability-redundant-member-init)
+
+  bool has_plan() const { return traits.is_planned() && !skips_plan; }
 };
 
 /// A call, and the SMs that it runs on.
@@ -51,9 +55,10 @@ struct Job {
 };
 
 struct Grid {
-  int ctas = 0;          ///< With none, the kernel is loaded but not launched.
-  int parts = 1;         ///< Into which the keys of a dense batch are split.
-  int partial_rows = 0;  ///< The most partial results that it writes. With none, nothing merges.
+  int ctas = 0;             ///< With none, the kernel is loaded but not launched.
+  int parts = 1;            ///< Into which the keys of a dense batch are split.
+  int partial_rows = 0;     ///< The most partial results that it writes. With none, nothing merges.
+  int whole_sequences = 0;  ///< The first ones of a dense batch, which are not split.
 };
 
 struct StepSize {
@@ -83,6 +88,20 @@ struct Dispatch {
 
   void launch(void* params, Start start = Start::in_order) const {
     launcher.launch(grid.ctas, params, start);
+  }
+
+  /// Where the pass notes its tiles, if the call is traced.
+  device::TraceParams trace() const {
+    device::TraceParams own = job.call.trace;
+    if (job.call.is_traced()) own.records += std::ptrdiff_t{pass.number} * own.capacity;
+    return own;
+  }
+
+  /// For a helper that fills the GPU. If it started early beside an `sm_margin`, it would wait on
+  /// the SMs that are to stay free.
+  Start early_start() const {
+    return pass.traits.target.is_hopper() && job.call.sm_margin == 0 ? Start::early
+                                                                     : Start::in_order;
   }
 };
 

@@ -83,7 +83,7 @@ std::string kernel_name(const Traits& traits) {
   if (!traits.is_main())
     return fmt::format("attnjit_{}{}{}{}{}", names.symbol, dims,
                        has_mask ? fmt::format("_{}", mask_names.of(spec.mask)) : "",
-                       feature_suffix(spec.forward()), traits.one_block ? "_short" : invariant);
+                       feature_suffix(spec.forward()), invariant);
   const KernelFamily& family = family_of(traits);
   return fmt::format("attnjit_{}{}{}{}_{}{}_{}x{}{}{}", family.name(), dims,
                      traits.values_in_keys ? "_latent" : "", family.name_suffix(traits),

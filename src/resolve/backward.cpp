@@ -23,14 +23,43 @@ bool has_short_sequences(const Call& call) {
          std::int64_t{batch.max_q} * batch.max_k <= batch.size * short_length * short_length;
 }
 
-/// The family's kernel for long sequences, if it has one and they are. On Hopper it loses 4% where
-/// a block of keys meets 500 queries of a head, and gains 3% at 2,000.
+bool has_few_queries(const Call& call) { return call.batch.max_q <= Shortness::most_queries; }
+
+/// The family's kernel whose tiles suit the queries. On Hopper, that for long sequences loses 4%
+/// where a block of keys meets 500 queries of a head, and gains 3% at 2,000.
 Pick ordered(const Call& call, const FamilyChoice& choice) {
   constexpr std::int64_t many_queries = 1280;
+  if (has_few_queries(call)) {
+    if (auto pick = choice.family.short_backward(call.spec, choice.platform, {.few_queries = true}))
+      return *std::move(pick);
+  }
   const auto pick = choice.family.long_backward(call.spec, choice.platform);
   if (pick && !call.q.empty() && mean_queries_met(call, pick->traits.block_keys) >= many_queries)
     return *pick;
   return choice.family.backward(call.spec, choice.platform);
+}
+
+/// The family's kernel for one block of keys, if it has one and the shape of K proves that they
+/// fit.
+std::optional<Pick> in_one_block(const Call& call, const FamilyChoice& choice) {
+  const int keys = call.k.shape[row_axis];
+  if (call.spec.layout != Layout::dense || call.mask.cells.given() || keys > one_block_keys.back())
+    return std::nullopt;
+  auto pick =
+      choice.family.short_backward(call.spec, choice.platform, {has_few_queries(call), true});
+  return pick && keys <= pick->traits.block_keys ? pick : std::nullopt;
+}
+
+/// For short sequences that have no room for an accumulator of dQ. Of a ragged batch, only those
+/// that outgrow a block need the `two_passes`.
+BackwardPick without_accumulator(const Call& call, const FamilyChoice& choice,
+                                 const Traits& two_passes) {
+  if (call.spec.layout != Layout::dense && !call.mask.cells.given()) {
+    const auto pick = choice.family.short_backward(call.spec, choice.platform, {true, true});
+    if (pick && pick->traits.tile_rows == two_passes.tile_rows)
+      return {.pick = *pick, .rounds = {.max_keys = pick->traits.block_keys}, .rest = two_passes};
+  }
+  return {{two_passes, "two passes spare short sequences a padded accumulator of dQ"}};
 }
 
 /// The family's kernel that adds to dQ in any order, if it has one and the call may take it.
@@ -50,14 +79,19 @@ std::optional<BackwardPick> storing(const Call& call, const FamilyChoice& choice
     return std::nullopt;
   const int parts = count_sum_parts(call, pick->traits, *rounds);
   if (const auto split = with_split_sums(pick->traits); split && parts > 0) pick->traits = *split;
-  return BackwardPick{*std::move(pick), parts, *rounds};
+  BackwardPick stored{*std::move(pick), parts, *rounds};
+  // A call that understates max_k must still be right.
+  if (rounds->leave_long_sequences())
+    stored.rest = choice.family.backward(call.spec, choice.platform).traits;
+  return stored;
 }
 
 /// Rounds that trust `max_k` share the call with the family's usual kernel.
 std::size_t storing_workspace(const Call& call, const FamilyChoice& choice, const Traits& traits,
                               Rounds rounds) {
   const Traits usual = choice.family.backward(call.spec, choice.platform).traits;
-  return max_workspace(call, traits) + (rounds.trust_max_k() ? max_workspace(call, usual) : 0);
+  return max_workspace(call, traits) +
+         (rounds.leave_long_sequences() ? max_workspace(call, usual) : 0);
 }
 
 }  // namespace
@@ -68,6 +102,10 @@ std::vector<Traits> list_whole_sums(const Spec& spec, const FamilyChoice& choice
   for (const auto rule : {&KernelFamily::long_backward, &KernelFamily::unordered_backward,
                           &KernelFamily::storing_backward}) {
     if (const auto pick = (choice.family.*rule)(spec, choice.platform))
+      kernels.push_back(pick->traits);
+  }
+  for (const Shortness shortness : {Shortness{true, false}, {false, true}, {true, true}}) {
+    if (const auto pick = choice.family.short_backward(spec, choice.platform, shortness))
       kernels.push_back(pick->traits);
   }
   return kernels;
@@ -99,11 +137,13 @@ BackwardPick pick_backward(const Call& call, bool deterministic, const FamilyCho
     return bytes <= allowance.value_or(bytes) && fits_given_workspace(call, bytes);
   };
   const auto fits = [&](const Traits& traits) { return has_room(max_workspace(call, traits)); };
-  if (const auto stored = storing(call, choice, forced);
+  const std::optional<Pick> one_block =
+      forced.round_bytes ? std::nullopt : in_one_block(call, choice);
+  if (const auto stored = one_block ? std::nullopt : storing(call, choice, forced);
       stored && has_room(storing_workspace(call, choice, stored->pick.traits, stored->rounds)))
     return *stored;
 
-  const std::optional<Pick> faster = unordered(call, deterministic, choice);
+  const std::optional<Pick> faster = one_block ? one_block : unordered(call, deterministic, choice);
   const Pick whole = faster && fits(faster->traits) ? *faster : ordered(call, choice);
   // A workspace that was sized for fewer keys only costs the call its split.
   if (const std::optional<Traits> split = with_split_sums(whole.traits)) {
@@ -122,7 +162,7 @@ BackwardPick pick_backward(const Call& call, bool deterministic, const FamilyCho
   const Traits lean = second->family.backward(call.spec, second->platform).traits;
   if (!fits_given_workspace(call, lean) || lean == whole.traits) return {whole};
   if (allowance && max_workspace(call, whole.traits) > *allowance)
-    return {{lean, "two passes spare short sequences a padded accumulator of dQ"}};
+    return without_accumulator(call, choice, lean);
   return {{lean, "two passes need no accumulator of dQ"},
           0,
           {},

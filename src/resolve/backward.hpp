@@ -10,6 +10,8 @@ struct BackwardPick {
   int sum_parts = 0;
   Rounds rounds{};                  // NOLINT(readability-redundant-member-init)
   std::optional<Error> obstacle{};  // NOLINT(readability-redundant-member-init)
+  /// The kernel for the sequences above the rounds' `max_keys`. Its tiles have as many rows.
+  std::optional<Traits> rest{};  // NOLINT(readability-redundant-member-init)
 };
 
 BackwardPick pick_backward(const Call& call, bool deterministic, const FamilyChoice& choice,

@@ -91,7 +91,7 @@ std::optional<Pick> pick_for_short_sequences(const Call& call, const FamilyChoic
       std::ranges::lower_bound(warp::short_lengths, std::max(call.batch.max_q, call.batch.max_k));
   if (length == warp::short_lengths.end() ||
       std::int64_t{call.batch.size} * call.kv_heads() < least_short_heads || call.batch_invariant ||
-      call.q_rope.given() || !may_take_warp(choice, forced))
+      call.q_rope.given() || call.mask.cells.given() || !may_take_warp(choice, forced))
     return std::nullopt;
   std::optional<Traits> traits = warp::short_kernel(call.spec, choice.platform, *length);
   if (!traits) return std::nullopt;
@@ -99,9 +99,24 @@ std::optional<Pick> pick_for_short_sequences(const Call& call, const FamilyChoic
               "the sequences are so short that an SM takes many small tiles at a time"};
 }
 
+std::optional<Pick> pick_for_few_keys(const Call& call, const FamilyChoice& choice,
+                                      ShapeClass shape) {
+  const auto* const keys = std::ranges::lower_bound(one_block_keys, call.k.shape[row_axis]);
+  // Decode keeps its own tiles, which have at most half as many rows.
+  if (keys == one_block_keys.end() || splits_kv(shape) || call.batch_invariant ||
+      call.mask.cells.given())
+    return std::nullopt;
+  return choice.family.one_block_forward(call.spec, choice.platform, *keys);
+}
+
 std::vector<Traits> list_short_kernels(const Spec& spec, const FamilyChoice& choice,
                                        const Forced& forced) {
   std::vector<Traits> kernels;
+  for (const int keys : one_block_keys) {
+    if (auto pick = spec.backward ? std::nullopt
+                                  : choice.family.one_block_forward(spec, choice.platform, keys))
+      kernels.push_back(std::move(pick->traits));
+  }
   if (!may_take_warp(choice, forced)) return kernels;
   for (const int length : warp::short_lengths) {
     if (auto traits = warp::short_kernel(spec, choice.platform, length))

@@ -55,7 +55,11 @@ std::vector<FamilyChoice> list_families(const Spec& spec, Target target, const F
 std::optional<Pick> pick_for_short_sequences(const Call& call, const FamilyChoice& choice,
                                              const Forced& forced);
 
-/// All that a spec's calls may get from that.
+/// The family's own forward kernel for keys that fit one block, if it has one and they do.
+std::optional<Pick> pick_for_few_keys(const Call& call, const FamilyChoice& choice,
+                                      ShapeClass shape);
+
+/// All that a spec's calls may get from those two.
 std::vector<Traits> list_short_kernels(const Spec& spec, const FamilyChoice& choice,
                                        const Forced& forced);
 

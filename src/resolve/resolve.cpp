@@ -27,6 +27,7 @@ Pick pick_forward(const Call& call, const FamilyChoice& choice, const Forced& fo
   const bool has_one_plan = call.batch_invariant && !call.spec.key_indices;
   const ShapeClass shape = has_one_plan ? ShapeClass::invariant : family.classify(call);
   Pick pick = family.forward(call.spec, choice.platform, shape, call.has_values_in_keys());
+  if (auto few = pick_for_few_keys(call, choice, shape)) pick = *std::move(few);
   if (auto small = pick_for_short_sequences(call, choice, forced)) pick = *std::move(small);
   if (!family.is_tunable()) {
     if (forced.family) pick.reason = "the family is forced";
@@ -82,6 +83,8 @@ Resolution forward_passes(const Call& call, FamilyChoice& choice, const Forced& 
   Resolution resolution = in_one_pass(call, std::move(pick), tiles, choice);
   add_unwidened_pass(call, choice, resolution);
   add_decode_pass(call, choice, resolution);
+  if (resolution.passes.size() == 1)
+    resolution.passes[0].skips_plan = choice.family.skips_plan(call, resolution.passes[0]);
   // A workspace that has no room for the masks' bits only costs the call some time.
   resolution.passes[0].evaluates_mask =
       resolution.passes.size() == 1 && resolution.traits().reads_mask_bits &&
@@ -91,16 +94,18 @@ Resolution forward_passes(const Call& call, FamilyChoice& choice, const Forced& 
 
 Resolution backward_pass(const Call& call, bool deterministic, FamilyChoice& choice,
                          const Forced& forced) {
-  auto [pick, sum_parts, rounds, obstacle] = pick_backward(call, deterministic, choice, forced);
+  auto [pick, sum_parts, rounds, obstacle, rest] =
+      pick_backward(call, deterministic, choice, forced);
   const Tiles tiles = cut_backward_tiles(call, pick.traits.tile_rows);
   Resolution resolution = in_one_pass(call, std::move(pick), tiles, choice);
   resolution.passes[0].sum_parts = sum_parts;
   resolution.passes[0].rounds = rounds;
-  if (rounds.trust_max_k()) {
-    // A call that understates max_k must still be right.
-    Traits adding = choice.family.backward(call.spec, choice.platform).traits;
-    resolution.passes.push_back(
-        {.traits = std::move(adding), .tiles = tiles, .rounds = {.min_keys = rounds.max_keys + 1}});
+  if (rest) {
+    rest->traced = call.is_traced();
+    resolution.passes.push_back({.traits = *std::move(rest),
+                                 .tiles = tiles,
+                                 .number = 2,
+                                 .rounds = {.min_keys = rounds.max_keys + 1}});
   }
   if (obstacle) resolution.obstacle = std::move(obstacle);
   require_countable("k.shape", count_key_pieces(call, resolution.passes[0]));
@@ -186,14 +191,12 @@ std::optional<Resolution> resolve_loosely(const Call& call, Target target, const
 /// For a call whose bias could go through shared memory if only its rows were aligned.
 std::optional<Resolution> resolve_on_bias_copy(const Call& call, const Resolution& usual,
                                                Target target, const Forced& forced) {
-  // Copies would also join a Q of two parts, which costs more than the bias gains.
-  if (call.batch_invariant || call.q_rope.given() || !pays_to_align_bias(call)) return std::nullopt;
+  if (!call.spec.bias) return std::nullopt;
   FamilyChoice choice{family_of(usual.traits()), {target, target}, usual.obstacle};
-  const auto repacking = std::make_shared<Repacking>(
-      usual.repacking ? *usual.repacking : Repacking(call, nullptr, choice.family, call.spec));
-  repacking->align_bias();
-  if (!is_staged(choice.family.classify(repacking->call()))) return std::nullopt;
-  Resolution resolution = resolve_in(choice, repacking, nullptr, forced);
+  std::optional<Repacking> copies = with_aligned_bias(call, choice.family, usual.repacking.get());
+  if (!copies) return std::nullopt;
+  Resolution resolution =
+      resolve_in(choice, std::make_shared<const Repacking>(*std::move(copies)), nullptr, forced);
   // A workspace that has no room for the copy only costs the call some time.
   if (!has_room_for_copies(call, resolution)) return std::nullopt;
   return resolution;

@@ -13,7 +13,8 @@ struct Resolution {
   /// The first takes every sequence that no other does, and is launched last. A batch that mixes
   /// prefill with many decodes may have a last one for those. If the first reads only the sequences
   /// that were widened, the second takes the others. A backward call has a second if its first
-  /// trusts `max_k`. That one takes any sequence above it, after the first's last round.
+  /// has room for only so many keys. That one takes the longer sequences, after the first's last
+  /// round.
   InplaceVector<Pass, 3> passes;
   std::string_view reason;        ///< Why the first has these tiles.
   std::optional<Error> obstacle;  ///< What kept the call from a faster family.
@@ -22,9 +23,11 @@ struct Resolution {
 
   const Traits& traits() const { return passes[0].traits; }
 
-  /// The pass that the leading steps prepare. Of two backward ones, only the second needs an
+  /// The pass that the leading steps prepare. Of two backward ones, only the second may need an
   /// accumulator of dQ.
-  const Pass& prepared_pass() const { return passes[passes[0].rounds.trust_max_k() ? 1 : 0]; }
+  const Pass& prepared_pass() const {
+    return passes[passes[0].rounds.leave_long_sequences() ? 1 : 0];
+  }
 };
 
 /// These throw `unsupported` if the call cannot run as it asks to.

@@ -66,7 +66,7 @@ Steps plan_steps(const Job& given, const Resolution& resolution) {
     }
   };
   const auto& passes = resolution.passes;
-  const bool trusts_max_k = passes[0].rounds.trust_max_k();
+  const bool leaves_some = passes[0].rounds.leave_long_sequences();
   add(leading_steps(resolution.traits()), resolution.prepared_pass());
   // Passes run one after the other, so they share their part of the workspace.
   const std::size_t shared_from = used;
@@ -75,9 +75,9 @@ Steps plan_steps(const Job& given, const Resolution& resolution) {
     used = shared_from;
     add(own_steps(pass.traits), pass);
   };
-  for (std::size_t i = trusts_max_k ? 1 : passes.size(); i-- > 0;) add_own(passes[i]);
+  for (std::size_t i = leaves_some ? 1 : passes.size(); i-- > 0;) add_own(passes[i]);
   steps.round_end = steps.list.size();
-  if (trusts_max_k) add_own(passes[1]);
+  if (leaves_some) add_own(passes[1]);
   add(trailing_steps, passes[0]);
   return steps;
 }

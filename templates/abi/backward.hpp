@@ -13,6 +13,9 @@ struct Region : TensorRef {
 /// Each query has two statistics: its LSE in base 2, and its delta, rowsum(P * dP) = dO . O.
 inline constexpr int row_statistics = 2;
 
+/// The rows whose statistics one warp works out. Every tile of queries has a multiple of these.
+inline constexpr int strip_rows = 16;
+
 /// Each of the three arrays has one record for every tile of queries of every head.
 struct GradientWorkspace {
   float* statistics;
@@ -61,8 +64,8 @@ struct BackwardParams {
   float* d_sinks;
   float scale;
   GradientWorkspace workspace;
-  bool clears_d_q;   ///< The preprocess clears dQ, because no later kernel will write all of it.
-  bool clears_d_kv;  ///< The preprocess clears dK and dV, for the same reason.
+  bool clears_d_q;   ///< The preprocess clears all of dQ, and not only the rows outside sequences.
+  bool clears_d_kv;  ///< The same for dK and dV.
   bool aligned;      ///< All rows can move 16 bytes at a time.
   bool deterministic;
   SplitSums split;

@@ -57,8 +57,9 @@ struct PlanParams {
 
 /// For a batch of equal sequences, which the host has cut.
 struct EvenParams {
-  Cut cut;        ///< That of the first sequence.
-  Divisor tiles;  ///< Of the whole batch.
+  int whole_sequences;  ///< The first ones are not cut.
+  Cut cut;              ///< That of the first that is.
+  Divisor tiles;        ///< Of all that are.
   Divisor sequence_tiles;
   Divisor sequence_jobs;  ///< Of the merge.
 };

@@ -87,6 +87,13 @@ class ElementMask {
   ModRow row_{};
 };
 
+/// Whether the element masks hide the same keys from every query, as a mask of padding does.
+template <class Traits>
+ATTNJIT_INLINE bool masks_only_keys(const ForwardParams& params) {
+  if (Traits::bit_mask || Traits::mask_mod || Traits::packed_mask) return false;
+  return params.elements.boolean_queries == 1 || params.elements.booleans.row_stride == 0;
+}
+
 /// Whether all element masks, a packed one too, show a query this key.
 template <class Traits>
 ATTNJIT_INLINE bool elements_keep(const ForwardParams& params, const Sequence& sequence, int query,

@@ -51,8 +51,13 @@ struct ScoreSlopes {
 template <class Traits, FragmentLayout Layout>
 class ScoreFunction {
   static constexpr int rows = Layout::rows;
+  using BiasWord = Words<sizeof(typename Traits::Bias) / 2>;
 
  public:
+  struct BiasPairs {
+    BiasWord words[rows][ceil_div(Layout::slots, 2)];
+  };
+
   ATTNJIT_INLINE explicit ScoreFunction(const ForwardParams& params)
       : params_(params), score_(params.score) {}
 
@@ -109,7 +114,7 @@ class ScoreFunction {
       }
     };
     if constexpr (HasColumnPairs<Layout>) {
-      if (score_.bias_pairs) return add_bias_pairs(tile, origin, s);
+      if (score_.bias_pairs) return add_bias_pairs(load_bias_pairs(tile, block), s);
     }
     // Where keys are neighbours, their offsets are constants in the loads.
     if (bias.column_stride == 1) {
@@ -124,28 +129,40 @@ class ScoreFunction {
     }
   }
 
- private:
-  /// Each load of a warp touches eight rows, so the L1 cache serves two keys as fast as one.
-  ATTNJIT_INLINE void add_bias_pairs(const Tile& tile, int origin, Fragment<Layout>& s) const {
-    using Bias = typename Traits::Bias;
-    using Word = Words<sizeof(Bias) / 2>;
-    struct Pair {
-      Bias even, odd;
-    };
+  /// Each load of a warp touches eight rows, so the L1 cache serves two keys as fast as one. These
+  /// are the two halves of add_bias() for a call that has `bias_pairs`.
+  ATTNJIT_INLINE BiasPairs load_bias_pairs(const Tile& tile, int block) const {
+    const int origin = block * Traits::block_keys + Layout::first_column();
     const int keys = score_.bias_keys - origin;
+    BiasPairs pairs;
     ATTNJIT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const auto* words = reinterpret_cast<const Word*>(bias_row(tile, r) + origin);
+      const auto* words = reinterpret_cast<const BiasWord*>(bias_row(tile, r) + origin);
       ATTNJIT_UNROLL
       for (int j = 0; j < Layout::slots; j += 2) {
         const int column = Layout::column(j);
-        const auto pair = __builtin_bit_cast(Pair, column < keys ? words[column / 2] : Word{});
+        pairs.words[r][j / 2] = column < keys ? words[column / 2] : BiasWord{};
+      }
+    }
+    return pairs;
+  }
+
+  ATTNJIT_INLINE void add_bias_pairs(const BiasPairs& pairs, Fragment<Layout>& s) const {
+    struct Pair {
+      typename Traits::Bias even, odd;
+    };
+    ATTNJIT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      ATTNJIT_UNROLL
+      for (int j = 0; j < Layout::slots; j += 2) {
+        const auto pair = __builtin_bit_cast(Pair, pairs.words[r][j / 2]);
         s(r, j) = fma(s(r, j), score_.to_natural, widen(pair.even));
         s(r, j + 1) = fma(s(r, j + 1), score_.to_natural, widen(pair.odd));
       }
     }
   }
 
+ private:
   /// What depends only on a tile's one head is then worked out once, and not for each row.
   ATTNJIT_INLINE static int head_of(const Tile& tile, const Row& row) {
     return has_one_head<Layout> ? tile.heads.begin : row.head();

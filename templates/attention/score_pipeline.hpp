@@ -107,6 +107,9 @@ class ScorePipeline {
     mask(tile, step, at_edge, s);
   }
 
+ protected:
+  ATTNJIT_INLINE const ScoreFunction<Traits, Layout>& function() const { return function_; }
+
  private:
   ATTNJIT_INLINE void mask(const Tile& tile, Step step, bool at_edge, Fragment<Layout>& s) const {
     if constexpr (Traits::key_indices) return holes_.apply(params_, tile, step.block, s);

@@ -41,9 +41,9 @@ class TileMask {
 
   /// Applies the block mask and the element masks.
   ATTNJIT_INLINE void apply_cells(const Tile& tile, Step step, Fragment<Layout>& s) const {
-    if (!Traits::sparse || step.cells == Step::full) return;
+    if (Traits::sparse ? step.cells == Step::full : !Traits::one_block) return;
     const BlockMaskParams& blocks = params_.block_mask;
-    if ((step.cells & Step::hidden) != 0 && !blocks.derived) {
+    if (Traits::sparse && (step.cells & Step::hidden) != 0 && !blocks.derived) {
       keep_only<4>(s, step.block, [&](int r, int key) {
         return cells(tile, r)[CellRow::column_of(blocks, key)] != Cell::hidden;
       });

@@ -59,11 +59,11 @@ concept KernelTraits = requires {
   Traits::precise;        // The maths takes no short cuts, as fp32 needs. simt always sets it.
 
   // The shape of the work.
-  Traits::tile_rows;     // The rows of a tile: its queries times its packed GQA heads.
-  Traits::block_keys;    // The keys of a block.
-  Traits::tile_columns;  // The columns of O that a group of threads computes at a time.
-  Traits::one_block;     // Each sequence fits one tile and one block. Only warp has such kernels.
-  Traits::split_kv;      // The tiles are for decode, so keys are split even in a dense batch.
+  Traits::tile_rows;        // The rows of a tile: its queries times its packed GQA heads.
+  Traits::block_keys;       // The keys of a block.
+  Traits::tile_columns;     // The columns of O that a group of threads computes at a time.
+  Traits::one_block;        // A sequence's keys fit one block, so there is never a block mask.
+  Traits::split_kv;         // The tiles are for decode, so keys are split even in a dense batch.
   Traits::writes_partials;  // Several CTAs may share a tile's keys.
   Traits::batch_invariant;  // Keys go in chunks at fixed positions, merged in a fixed order.
   Traits::output_threads;   // The first threads of a CTA, which hold O.
@@ -100,8 +100,10 @@ concept HopperForwardTraits = KernelTraits<Traits> && requires {
   Traits::ping_pong;         // They start their products in a fixed order.
   Traits::skips_blocks;      // Each skips the blocks that only later rows see.
   Traits::dynamic_schedule;  // CTAs draw their tiles from an atomic counter.
+  Traits::plan_is_optional;  // In a call that has no plan, they take whole tiles in turn instead.
   Traits::values_in_keys;    // V is the first columns of K, as in MLA, and is loaded with it.
   Traits::stages_bias;       // A block's bias is loaded into shared memory with its K.
+  Traits::fetches_bias;      // It is loaded into registers during the block before.
   Traits::q_stages;          // The tiles of Q that shared memory holds.
   Traits::kv_stages;         // The blocks of K, and of V, that it holds.
   Traits::kv_swizzle;        // The bytes of a row in the tiles that K and V are loaded into.
@@ -128,6 +130,7 @@ concept HopperBackwardTraits = KernelTraits<Traits> && requires {
   typename Traits::DvWgmma;
 
   Traits::value_columns;   // What V and dO are padded to.
+  Traits::key_stages;      // The blocks of K and V that shared memory holds.
   Traits::staggered;       // The warpgroups never meet, and make dQ a step late.
   Traits::ping_pong;       // They take turns to make S and dP.
   Traits::loads_ahead;     // A step's LSE and deltas are loaded before they are needed.

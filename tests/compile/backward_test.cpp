@@ -79,6 +79,21 @@ TEST_CASE("the backward kernels compile cleanly for Hopper") {
   }
 }
 
+TEST_CASE("the backward kernels for one block compile cleanly") {
+  if (const std::string lack = lack_of_compiler({90}); !lack.empty()) skip(lack);
+  Spec padded{DType::bf16, 96, 96};
+  padded.bool_mask = true;
+  int compiled = 0;
+  for (const Spec& spec : {training_specs()[0], training_specs()[1], for_training(padded)}) {
+    for (const Traits& traits : list_main_kernels(spec, {90}, Family::hopper)) {
+      if (!traits.one_block || traits.splits_sums()) continue;
+      check_compiles_cleanly(traits);
+      ++compiled;
+    }
+  }
+  CHECK(compiled == 4);
+}
+
 TEST_CASE("the kernels that store dS compile cleanly, split or not, and so does their product") {
   if (const std::string lack = lack_of_compiler({90}); !lack.empty()) skip(lack);
   int compiled = 0;

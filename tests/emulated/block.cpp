@@ -77,6 +77,7 @@ int thread_index() { return running.thread->index; }
 int block_index() { return running.block->index; }
 int block_count() { return running.block->launch.grid.blocks; }
 int thread_count() { return running.block->launch.grid.threads; }
+int least_blocks() { return running.block->launch.kernel.least_blocks; }
 void* shared_memory() { return shared_bytes().data(); }
 std::span<char> shared_bytes() { return running.block->shared; }
 bool block_has_ended() { return all_are(Progress::ended, running.block->threads); }

@@ -30,11 +30,9 @@ class Backward : public Gpu {
     const auto test = [&](const Runtime& runtime) {
       const auto family = runtime.query_backward(device.args, device.backward).family;
       if (family == Family::simt) return;
-      const attnjit_forward_args forward = device.args.to_c();
       Forced forced = Settings::gather({}).forced;
       forced.family = family;
-      const auto call = BackwardCall::checked(device.backward.to_c(forward), forward);
-      const int parts = resolve(call, target(), forced).passes[0].sum_parts;
+      const int parts = resolve(backward_call_of(device), target(), forced).passes[0].sum_parts;
       fewest = fewest < 0 ? parts : std::min(fewest, parts);
       if (parts == 0) return;
 

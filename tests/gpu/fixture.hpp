@@ -59,6 +59,11 @@ inline void check_matches(const Problem& problem, const Upstream& upstream,
   CHECK(verdict.passed);
 }
 
+inline BackwardCall backward_call_of(const DeviceProblem& device) {
+  const attnjit_forward_args forward = device.args.to_c();
+  return BackwardCall::checked(device.backward.to_c(forward), forward);
+}
+
 /// With scores in the hundreds, a few roundings set an fp32 case's error. Plain attention's, and so
 /// the bound, may be small by luck, and then simt fails such a case too.
 /// The peaked tests have large scores in enough rows, and the irregular ones keep theirs.

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "gpu/fixture.hpp"
-#include "resolve/resolve.hpp"
+#include "resolve/steps.hpp"
 
 namespace attnjit::test {
 namespace {
@@ -140,6 +140,22 @@ TEST_CASE_METHOD(Gpu, "decode matches for every ratio of heads") {
     check_each_family(problem);
     check_each_family(problem, paged(16));
   }
+}
+
+TEST_CASE_METHOD(Gpu, "decode matches where only the sequences of the last wave are split",
+                 "[hopper]") {
+  if (!target().is_hopper()) skip("the GPU is no Hopper");
+  constexpr int ctas = 7;  // Five waves of them take 17 sequences and a half.
+  const Problem problem = Problem::random(DType::bf16, {18, 2, 2500, 4, 2, 16}, Mask::causal());
+  DeviceProblem device(problem);
+  device.args.sm_margin = driver().current_device().multiprocessors - ctas;
+  const Call call = call_of(device.args);
+  const Resolution resolution = resolve(call, target());
+  const Steps steps = plan_steps({call, nullptr, ctas, ctas}, resolution);
+  const Grid grid = steps.list[steps.main].grid;
+  REQUIRE((grid.whole_sequences == 17 && grid.parts == 3));
+  unforced_runtime().forward(device.args);
+  check_matches(problem, device.answer());
 }
 
 TEST_CASE_METHOD(Gpu, "a mixed batch matches when its many decodes get a kernel of their own") {

@@ -283,10 +283,14 @@ TEST_CASE("short sequences take at most 8 bytes of workspace for each element of
 TEST_CASE("on Hopper, only many short sequences or a tight workspace take the two passes of warp") {
   const auto family = [](const Training& training) {
     CHECK(sum_parts(training) == 0);
-    return resolve(training.call(), {90}).traits().family();
+    return resolve(training.call(), {90}).prepared_pass().traits.family();
   };
   const Training many_short = ragged_training(10'000, 160'000, 16);
   CHECK(family(many_short) == Family::warp);
+  // Those are left only the sequences that outgrow a block.
+  const Resolution shared = resolve(many_short.call(), {90});
+  CHECK((shared.traits().family() == Family::hopper && shared.traits().one_block));
+  CHECK(shared.passes[1].rounds.min_keys == shared.traits().block_keys + 1);
   CHECK(resolve(many_short.call(), {90}, Family::hopper).traits().family() == Family::hopper);
   CHECK(family(ragged_training(10, 160, 16)) == Family::hopper);
   CHECK(family(ragged_training(10'000, 160'000, 32'768)) == Family::hopper);

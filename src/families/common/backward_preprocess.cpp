@@ -12,6 +12,9 @@ namespace {
 constexpr std::size_t dq_accum_alignment = 256;
 constexpr std::int64_t cleared_bytes_per_cta = 16 << 10;
 
+/// These keep enough loads in flight to saturate the memory.
+constexpr int ctas_per_sm = 4;
+
 /// The offsets of the parts of its workspace, which starts with the main kernel's tile counter.
 struct GradientOffsets {
   std::size_t statistics = tile_counter_bytes, dq_semaphores, dq_accum, end;
@@ -28,7 +31,7 @@ struct GradientOffsets {
 Traits preprocess_traits(const Traits& main) {
   Traits traits = backward_helper_traits(KernelKind::backward_preprocess, main, main.spec.dtype,
                                          main.spec.v_head_dim);
-  traits.one_block = main.one_block;
+  traits.min_ctas_per_sm = ctas_per_sm;
   return traits;
 }
 
@@ -38,8 +41,10 @@ std::size_t gradient_bytes(const Call& call, const Traits& main) {
 
 std::optional<StepSize> preprocess_size(const Job& job, const Pass& pass) {
   // With few queries, it may still have much of dK and dV to clear.
-  const std::int64_t cleared = clears_d_kv(*job.backward) ? count_key_tiles(job.call, 64) : 0;
-  auto wanted = std::max<std::int64_t>({pass.tiles.count, cleared, 1});
+  const bool may_clear = clears_d_kv(*job.backward) || job.call.spec.layout != Layout::dense;
+  const std::int64_t cleared = may_clear ? count_key_tiles(job.call, 64) : 0;
+  const std::int64_t strips = pass.tiles.count * (pass.traits.tile_rows / device::strip_rows);
+  std::int64_t wanted = std::max(strips / (threads / min_warp_lanes) + 1, cleared);
   for (const View& gradient : job.backward->d_mod_inputs)
     wanted = std::max(wanted, gradient.end_byte / cleared_bytes_per_cta);
   return StepSize{{looping_ctas(wanted, job.all_sms)}, gradient_bytes(job.call, pass.traits)};
@@ -56,6 +61,9 @@ void launch_preprocess(const Dispatch& dispatch) {
 
   device::BackwardParams& params = dispatch.arguments.params;
   params.forward.schedule.counter = reinterpret_cast<device::u32*>(memory);
+  // Where two passes with no accumulator share a batch, neither writes the dQ of padding or of a
+  // sequence with no keys.
+  params.clears_d_q |= dispatch.pass.rounds.min_keys > 0 && dq.floats == 0;
   params.workspace = {
       .statistics = reinterpret_cast<float*>(memory + offsets.statistics),
       .dq_accum = dq.floats > 0 ? reinterpret_cast<float*>(dq_accum) : nullptr,
@@ -63,7 +71,7 @@ void launch_preprocess(const Dispatch& dispatch) {
       .records = static_cast<int>(tiles.count / tiles.head_packs),
       .dq_accum_floats = dq.floats,
       .clears_dq_accum = dq.starts_cleared};
-  dispatch.launch(&params);
+  dispatch.launch(&params, dispatch.early_start());
 }
 
 }  // namespace

@@ -35,11 +35,12 @@ int cell_ctas(int cells, int sms) {
   return looping_ctas(device::ceil_div(cells, threads / min_warp_lanes), sms);
 }
 
-void launch_over_cells(const Launcher& launcher, const Call& call, device::ForwardParams params) {
+void launch_over_cells(const Launcher& launcher, const Call& call, device::ForwardParams params,
+                       Start start) {
   params.mask = bounds_of_cells(call, params.mask);
   const device::BlockMaskParams& mask = params.block_mask;
   const int cells = mask.batches * mask.heads * mask.rows * mask.columns;
-  launcher.launch(cell_ctas(cells, launcher.queue.context.multiprocessors), &params);
+  launcher.launch(cell_ctas(cells, launcher.queue.context.multiprocessors), &params, start);
 }
 
 std::optional<StepSize> derived_mask_size(const Job& job, const Pass& pass) {
@@ -61,7 +62,7 @@ void launch_derived_mask(const Dispatch& dispatch) {
   const View view = workspace_view(dispatch.workspace, DType::uint8, cells.shape);
   device::ForwardParams& params = dispatch.arguments.params.forward;
   params.block_mask = pack_block_mask(call, view, cells.size, cells.size);
-  launch_over_cells(dispatch.launcher, call, params);
+  launch_over_cells(dispatch.launcher, call, params, dispatch.early_start());
 }
 
 }  // namespace
@@ -74,7 +75,7 @@ device::MaskParams bounds_of_cells(const Call& call, const device::MaskParams& m
 
 constinit const StepType derive_block_mask_step{
     // A spec with only a block mask never takes the step, but its users may derive that mask.
-    .serves = [](const Traits& main) { return main.spec.is_sparse(); },
+    .serves = [](const Traits& main) { return main.spec.is_sparse() && !main.one_block; },
     .kernel = [](const Traits& main) { return derive_block_mask_traits(main.spec, main.target); },
     .size = derived_mask_size,
     .max_workspace = max_derived_mask_bytes,
@@ -95,7 +96,7 @@ Traits derive_block_mask_traits(const Spec& spec, Target target) {
 }
 
 void launch_derive_block_mask(const Launcher& launcher, const Call& call) {
-  launch_over_cells(launcher, call, pack_params(call));
+  launch_over_cells(launcher, call, pack_params(call), Start::in_order);
 }
 
 }  // namespace attnjit::common

@@ -34,9 +34,7 @@ void launch_find_reaches(const Dispatch& dispatch) {
   params.forward.mask.reaches = reinterpret_cast<device::Reach*>(dispatch.workspace);
   dispatch.arguments.params.forward.mask = params.forward.mask;
   if (call.batch.size == 0) return;
-  // A kernel that starts early and waits would sit on the SMs that `sm_margin` keeps free.
-  const bool starts_early = dispatch.pass.traits.target.is_hopper() && call.sm_margin == 0;
-  dispatch.launch(&params, starts_early ? Start::early : Start::in_order);
+  dispatch.launch(&params, dispatch.early_start());
 }
 
 }  // namespace

@@ -27,9 +27,11 @@ Traits merge_traits(const Traits& main) {
 std::optional<StepSize> merge_size(const Job& job, const Pass& pass) {
   const Grid main = split_kv_grid(job, pass);
   if (main.partial_rows == 0) return std::nullopt;
-  const int ways = pass.traits.is_planned() ? device::max_merge_ways
-                                            : device::ceil_div(2 * main.parts, device::merge_batch);
-  const std::int64_t jobs = ways * job.call.total_rows() * count_row_jobs(pass.traits);
+  const int ways = pass.has_plan() ? device::max_merge_ways
+                                   : device::ceil_div(2 * main.parts, device::merge_batch);
+  const std::int64_t rows =
+      pass.has_plan() ? job.call.total_rows() : main.partial_rows / main.parts;
+  const std::int64_t jobs = ways * rows * count_row_jobs(pass.traits);
   const int resident = merge_ctas_per_sm * job.sms;
   const std::int64_t ctas = (jobs + merge_warps - 1) / merge_warps;
   return StepSize{{static_cast<int>(std::min<std::int64_t>(ctas, resident))}};

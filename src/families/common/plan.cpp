@@ -76,7 +76,8 @@ void launch_plan(const Dispatch& dispatch, Start start) {
   dispatch.launch(&params, start);
 }
 
-std::optional<StepSize> plan_size(const Job& job, const Pass& /*pass*/) {
+std::optional<StepSize> plan_size(const Job& job, const Pass& pass) {
+  if (!pass.has_plan()) return std::nullopt;
   return StepSize{{1}, plan_bytes(count_planned_sequences(job.call))};
 }
 

@@ -113,8 +113,7 @@ void launch_widen_kv(const Dispatch& dispatch) {
                                .kv_heads = device::Divisor::of(call.kv_heads()),
                                .rule = widening_rule_of(call),
                                .takes_all = widens_every_sequence(call)};
-  // A kernel that starts early and waits would sit on the SMs that `sm_margin` keeps free.
-  dispatch.launch(&params, call.sm_margin > 0 ? Start::in_order : Start::early);
+  dispatch.launch(&params, dispatch.early_start());
   forward.sequences.widened = params.places;
 }
 

@@ -32,6 +32,7 @@ int tile_rows(const ForwardPlan& plan) {
 int tile_columns(const Spec& spec, const ForwardPlan& plan) {
   // The second warpgroup's columns must start a chunk.
   if (plan.wide_head) return ceil_div(spec.v_head_dim, 128) * 64;
+  if (plan.one_block) return std::min(spec.v_head_dim, 64);
   if (!plan.two_level || plan.transposed_first) return spec.v_head_dim;
   const int slices = ceil_div(spec.v_head_dim, 64);
   return ceil_div(spec.v_head_dim, 8 * slices) * 8;
@@ -39,6 +40,7 @@ int tile_columns(const Spec& spec, const ForwardPlan& plan) {
 
 /// As many as there are registers for, beside S, P and O.
 int mask_loads(const Spec& spec, const Demands& demands, const ForwardPlan& plan) {
+  if (plan.one_block) return 2;
   const int taken = plan.block_keys * 3 / 4 + std::min(spec.v_head_dim, warpgroup_columns) / 2;
   if (taken > 160) return demands.mask_code ? 1 : 2;
   return demands.element_masks > 1 || demands.row_terms > 0 ? 2 : 8;
@@ -49,8 +51,8 @@ int mask_loads(const Spec& spec, const Demands& demands, const ForwardPlan& plan
 bool skips_blocks(const Spec& spec, const Demands& demands, const ForwardPlan& plan) {
   const bool reaches_unevenly = spec.layout != Layout::dense || (spec.mask == MaskKind::causal &&
                                                                  plan.block_keys < tile_rows(plan));
-  return demands.one_band && !plan.wide_head && !plan.two_level && !plan.split_kv &&
-         (plan.warpgroups >= 3 || (plan.warpgroups == 2 && reaches_unevenly));
+  return demands.one_band && !plan.one_block && !plan.wide_head && !plan.two_level &&
+         !plan.split_kv && (plan.warpgroups >= 3 || (plan.warpgroups == 2 && reaches_unevenly));
 }
 
 /// Whether two consumers would spill with fewer than 232 registers. A second accumulator beside a
@@ -79,9 +81,11 @@ Operands Operands::of(const Spec& spec, const ForwardPlan& plan) {
           .converts_values = is_quantised(v) && !plan.values_in_keys && !plan.sliced_k};
 }
 
-/// The warpgroups divide what the CTA starts with: 3 x 168, 4 x 128 or 5 x 96 registers a thread.
+/// The warpgroups divide what the CTA starts with: 3 x 168, 4 x 128 or 5 x 96 registers a thread,
+/// or 3 x 80 where two CTAs share an SM.
 Registers Registers::of(const Spec& spec, const ForwardPlan& plan) {
   const Demands demands = Demands::of(spec);
+  if (plan.one_block) return {.consumer = 104, .producer = 32};
   if (plan.mla && plan.mla_rows < warpgroup_rows) return {.consumer = 232, .follower = 136};
   if (plan.mla) return {.consumer = 184, .follower = 160};
   const bool lean_producer = has_plain_schedule(demands);
@@ -108,6 +112,14 @@ Registers Registers::of(const Spec& spec, const ForwardPlan& plan) {
   if (needs_largest_share(spec, demands, plan) || (lean_producer && plan.raw_stages == 0))
     return {.consumer = 232, .producer = 40};
   return {.consumer = 224, .producer = 56};
+}
+
+bool can_go_unplanned(const Traits& traits) {
+  if (!traits.is_planned()) return false;
+  const auto& plan = std::get<ForwardPlan>(traits.plan);
+  // The others have tiles of uneven cost, or no registers to spare in the producer.
+  return !traits.batch_invariant && !traits.spec.is_sparse() && !traits.spec.key_indices &&
+         !plan.mla && Registers::of(traits.spec, plan).producer >= 56;
 }
 
 bool is_short_of_registers(const Spec& spec, const Demands& demands) {
@@ -172,6 +184,17 @@ bool can_stage_bias(const Spec& spec) {
          is_float(spec.k_dtype()) && is_float(spec.v_dtype()) && spec.layout != Layout::paged;
 }
 
+bool fetches_bias(const Spec& spec, const ForwardPlan& plan) {
+  const Demands demands = Demands::of(spec);
+  const bool has_registers = plan.warpgroups == 2 &&
+                             plan.block_keys <= (spec.v_head_dim <= 128 ? 64 : 32) &&
+                             !demands.user_code && !demands.random_bits &&
+                             (spec.v_head_dim <= 128 || demands.row_terms == 0);
+  // Only within one band does a block tell which is the next.
+  return can_stage_bias(spec) && spec.bias != DType::fp32 && !plan.stages_bias && !plan.split_kv &&
+         demands.one_band && !demands.key_lists && has_registers;
+}
+
 int stage_bytes(const Spec& spec, const ForwardPlan& plan) {
   if (plan.sliced_k) {
     return plan.block_keys * (device::round_up(spec.k_row_bytes(), plan.kv_swizzle) +
@@ -221,7 +244,9 @@ int shared_bytes(const Spec& spec, const ForwardPlan& plan) {
   // One share holds the barriers of ten stages. Beside scales, a second would cost a raw stage.
   const bool has_second_share =
       spec.has_scaled_rows() ? plan.kv_stages + plan.raw_stages > 10 : plan.raw_stages > 0;
-  return folded_bytes + plan.q_stages * tile_rows(plan) * row_bytes(spec.head_dim, spec.dtype) +
+  const int staged_out_bytes = plan.one_block ? tile_rows(plan) * 128 : 0;
+  return folded_bytes + staged_out_bytes +
+         plan.q_stages * tile_rows(plan) * row_bytes(spec.head_dim, spec.dtype) +
          plan.kv_stages * stage_bytes(spec, plan) + plan.raw_stages * raw_stage_bytes(spec, plan) +
          handover_bytes + sliced_k_bytes + (has_second_share ? 2 : 1) * barrier_and_queue_bytes;
 }
@@ -236,6 +261,7 @@ Traits forward_traits(const Spec& spec, const Demands& demands, Target target,
       .block_keys = plan.block_keys,
       .mask_loads = mask_loads(spec, demands, plan),
       .threads = (plan.warpgroups + (plan.converter_warpgroup ? 2 : 1)) * warpgroup_threads,
+      .min_ctas_per_sm = plan.one_block ? 2 : 1,
       .shared_bytes = shared_bytes(spec, plan),
       .split_kv = plan.split_kv,
       .values_in_keys = plan.values_in_keys,
@@ -243,6 +269,7 @@ Traits forward_traits(const Spec& spec, const Demands& demands, Target target,
       .skips_blocks = skips_blocks(spec, demands, plan),
       .reads_mask_bits =
           demands.element_masks > 0 && !plan.split_kv && !plan.wide_head && !plan.two_level,
+      .one_block = plan.one_block,
       .widened_first = plan.widened_first,
       .tile_kv_heads = plan.paired_heads ? 2 : 1,
       .output_threads = plan.warpgroups * warpgroup_threads,

@@ -34,6 +34,10 @@ inline bool has_plain_schedule(const Demands& demands) {
   return !demands.uneven_tiles && !demands.windowed && !demands.key_lists;
 }
 
+/// Whether a kernel for lengths on the device can also deal out whole tiles by itself, with no
+/// plan.
+bool can_go_unplanned(const Traits& traits);
+
 /// Whether blocks must be halved to leave registers for the features.
 bool is_short_of_registers(const Spec& spec, const Demands& demands);
 
@@ -59,6 +63,9 @@ bool suits_mla_loop(const Spec& spec, const Demands& demands);
 
 /// Whether prefill has a kernel that reads the bias from shared memory.
 bool can_stage_bias(const Spec& spec);
+
+/// Whether a kernel that does not stage its bias loads it into registers, a block ahead.
+bool fetches_bias(const Spec& spec, const ForwardPlan& plan);
 
 /// The shared memory of one block's K and V and any staged bias, as the consumers read them.
 int stage_bytes(const Spec& spec, const ForwardPlan& plan);

@@ -97,6 +97,8 @@ bool HopperFamily::multiplies_v_in_fp8(const Spec& spec) const {
   return has_fp8_p(spec, Demands::of(spec));
 }
 
+bool HopperFamily::stages_bias(const Spec& spec) const { return can_stage_bias(spec); }
+
 /// `large` means tiles of 192 rows or, where P is FP8, blocks of 256 keys.
 ShapeClass HopperFamily::classify(const Call& call) const {
   ShapeClass shape = classify_shape(call);
@@ -132,6 +134,16 @@ std::optional<ShapeClass> HopperFamily::separate_decodes(const Call& call) const
                                !Demands::of(call.spec).wide_head;
   if (has_faster_loop && may_have_many_decodes(call)) return ShapeClass::few_rows;
   return std::nullopt;
+}
+
+/// A plan and a merge take 3 to 5 microseconds. Tiles of few keys cannot repay that by a split or
+/// by a better order, and nor can a small prefill.
+bool HopperFamily::skips_plan(const Call& call, const Pass& pass) const {
+  if (!can_go_unplanned(pass.traits)) return false;
+  const int keys = call.batch.max_k;
+  const bool is_prompt = call.batch.max_q >= keys / 2;
+  const std::int64_t keys_for_each_sm = keys * pass.tiles.count / sms;
+  return keys <= 256 || (is_prompt && keys <= 1024 && keys_for_each_sm <= 1536);
 }
 
 }  // namespace attnjit::hopper

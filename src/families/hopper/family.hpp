@@ -13,16 +13,22 @@ class HopperFamily final : public KernelFamily {
   std::optional<Error> obstacle(const View& matrix) const override;
   Spec padded(const Spec& spec) const override;
   bool multiplies_v_in_fp8(const Spec& spec) const override;
+  bool stages_bias(const Spec& spec) const override;
   ShapeClass classify(const Call& call) const override;
   std::optional<ShapeClass> separate_decodes(const Call& call) const override;
+  bool skips_plan(const Call& call, const Pass& pass) const override;
 
   // rules.cpp
   Pick forward(const Spec& given, Platform platform, ShapeClass shape,
                bool values_in_keys) const override;
+  std::optional<Pick> one_block_forward(const Spec& spec, Platform platform,
+                                        int keys) const override;
 
   // backward.cpp
   Pick backward(const Spec& spec, Platform platform) const override;
   std::optional<Pick> long_backward(const Spec& spec, Platform platform) const override;
+  std::optional<Pick> short_backward(const Spec& spec, Platform platform,
+                                     Shortness shortness) const override;
   std::optional<Pick> storing_backward(const Spec& spec, Platform platform) const override;
   BackwardSlots backward_slots(Target target) const override;
   DqAccumulator dq_accumulator(const Traits& backward) const override;

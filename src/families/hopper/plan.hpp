@@ -32,6 +32,7 @@ struct ForwardPlan {
   bool widened_first = false;     ///< An earlier kernel has widened an 8-bit K and V to Q's dtype.
   bool transposed_first = false;  ///< One has transposed an FP8 V, for the loop of long prefill.
   bool paired_heads = false;      ///< A sliced-K tile has two KV heads, which are loaded as one.
+  bool one_block = false;         ///< All keys fit one block, and two CTAs share an SM.
   bool stages_bias = false;       ///< TMA loads each block's bias together with its K.
   int kv_swizzle = 128;           ///< The bytes of a row in the tiles that K and V are loaded into.
 
@@ -43,6 +44,7 @@ struct BackwardPlan {
   static constexpr auto family = hopper::family;
 
   int value_columns = 0;        ///< What V and dO are padded to.
+  int key_stages = 1;           ///< The blocks of K and V that shared memory holds.
   bool staggered = false;       ///< The warpgroups never meet, and make dQ a step late.
   bool ping_pong = false;       ///< They take turns to make S and dP.
   bool loads_ahead = false;     ///< A step's LSE and deltas are loaded before they are needed.

@@ -220,9 +220,9 @@ Rule staged_bias_rule(const Spec& spec, ShapeClass shape) {
   Spec unbiased = spec;
   unbiased.bias.reset();
   const Demands demands = Demands::of(unbiased);
+  const bool would_spill = demands.holds_state || (spec.softcap && spec.sinks);
   const bool large = shape == ShapeClass::staged_large && widest_dim(spec) <= 64 &&
-                     spec.bias != DType::fp32 && has_plain_schedule(demands) &&
-                     !demands.holds_state;
+                     spec.bias != DType::fp32 && has_plain_schedule(demands) && !would_spill;
   ForwardPlan plan =
       prefill_rule(unbiased, demands, large ? ShapeClass::large : ShapeClass::plain).plan;
   plan.stages_bias = true;
@@ -283,6 +283,24 @@ Pick HopperFamily::forward(const Spec& given, Platform platform, ShapeClass shap
   Pick pick{forward_traits(spec, demands, platform.target, rule.plan), rule.reason};
   pick.traits.batch_invariant = invariant;
   return pick;
+}
+
+/// Its consumers have the registers for few features, and its producer only for a plain schedule.
+std::optional<Pick> HopperFamily::one_block_forward(const Spec& spec, Platform platform,
+                                                    int keys) const {
+  const Demands demands = Demands::of(without_bool_mask(spec));
+  if (widest_dim(spec) > 128 || !is_float(spec.k_dtype()) || !is_float(spec.v_dtype()) ||
+      element_bytes(spec.out_dtype()) != 2 || !has_plain_schedule(demands) || demands.holds_state ||
+      demands.random_bits || demands.loads_bands)
+    return std::nullopt;
+  const int stages = widest_dim(spec) <= 64 ? 2 : 1;
+  const ForwardPlan plan{.warpgroups = 2,
+                         .block_keys = keys,
+                         .q_stages = stages,
+                         .kv_stages = stages,
+                         .one_block = true};
+  return Pick{forward_traits(spec, demands, platform.target, plan),
+              "one block has all the keys, so two CTAs share an SM to hide their softmax"};
 }
 
 }  // namespace attnjit::hopper

@@ -19,7 +19,9 @@ std::vector<Constant> forward_constants(const Traits& traits, const ForwardPlan&
           Constant::flag("sliced_k", plan.sliced_k),
           Constant::flag("values_in_keys", plan.values_in_keys),
           Constant::flag("stages_bias", plan.stages_bias),
+          Constant::flag("fetches_bias", fetches_bias(traits.spec, plan)),
           Constant::flag("dynamic_schedule", traits.dynamic_schedule),
+          Constant::flag("plan_is_optional", can_go_unplanned(traits)),
           Constant::flag("transposed_first", plan.transposed_first),
           Constant::flag("converts_keys", operands.converts_keys),
           Constant::flag("converts_values", operands.converts_values),
@@ -34,6 +36,7 @@ std::vector<Constant> forward_constants(const Traits& traits, const ForwardPlan&
 std::vector<Constant> backward_constants(const BackwardPlan& plan) {
   return {{"value_columns", plan.value_columns},
           {"warpgroups", 2},
+          {"key_stages", plan.key_stages},
           Constant::flag("staggered", plan.staggered),
           Constant::flag("ping_pong", plan.ping_pong),
           Constant::flag("loads_ahead", plan.loads_ahead),
@@ -69,8 +72,10 @@ std::string forward_products(const Traits& traits, const ForwardPlan& plan) {
     return members + wgmma_struct("QkWgmma", {qk, qk, traits.block_keys, 256, holds_queries}) +
            wgmma_struct("PvWgmma", pv);
   }
-  // An instruction must fit the registers that a thread starts with: 128, among four warpgroups.
-  const int widest = traits.threads > 3 * warpgroup_threads ? 128 : 256;
+  // An instruction must fit the registers that a thread starts with: 128 among four warpgroups, and
+  // 80 where two CTAs share an SM. There, 128 keys spill unless they go in halves.
+  int widest = traits.threads > 3 * warpgroup_threads ? 128 : 256;
+  if (plan.one_block) widest = plan.block_keys > 80 ? 64 : 80;
   members += wgmma_struct("QkWgmma", {qk, qk, traits.block_keys, widest, false});
   members += wgmma_struct("PvWgmma", {p, v, traits.tile_columns, widest, true, !is_fp8(p)});
   if (plan.wide_head) {
@@ -108,6 +113,7 @@ std::string backward_products(const Traits& traits, const BackwardPlan& plan) {
 std::string_view HopperFamily::name_suffix(const Traits& traits) const {
   if (traits.widened_first) return "_widened";
   if (traits.stores_ds) return "_stored";
+  if (traits.one_block) return "_short";
   if (traits.tile_kv_heads == 2) return "_paired";
   const auto* plan = std::get_if<ForwardPlan>(&traits.plan);
   if (plan != nullptr && plan->stages_bias) return "_staged";

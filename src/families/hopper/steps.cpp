@@ -100,7 +100,7 @@ void launch_backward(const Dispatch& dispatch) {
   driver.map_tensor(params.v, call.v, traits.block_keys, 1, tma_chunk_bytes);
   driver.map_tensor(params.d_out, dispatch.job.backward->d_out, traits.tile_rows, 1,
                     tma_chunk_bytes);
-  dispatch.launch(&params);
+  dispatch.launch(&params, Start::early);
 }
 
 constexpr StepType tma_backward_step{.size = backward_size,
@@ -117,10 +117,14 @@ Traits postprocess_traits(const Traits& main) {
   return traits;
 }
 
+void launch_postprocess_early(const Dispatch& dispatch) {
+  dispatch.launch(&dispatch.arguments.params, dispatch.early_start());
+}
+
 constexpr StepType postprocess_step{.serves = has_dq_accumulator,
                                     .kernel = postprocess_traits,
                                     .size = postprocess_size,
-                                    .launch = launch_postprocess};
+                                    .launch = launch_postprocess_early};
 
 /// Of the main kernel's features, it has those that decide which blocks of keys visit a tile.
 Traits dq_product_traits(const Traits& main) {
@@ -174,9 +178,9 @@ bool HopperFamily::reads_q_rope(const Call& call) const {
   return row_bytes_of(call.q) % tma_chunk_bytes == 0 && !obstacle(call.q) && !obstacle(call.q_rope);
 }
 
-/// The kernels are persistent, with one CTA on each SM.
-int HopperFamily::max_ctas(const Call& /*call*/, const Traits& /*traits*/, int sms) const {
-  return sms;
+/// The kernels are persistent, with as many CTAs as the SMs hold.
+int HopperFamily::max_ctas(const Call& /*call*/, const Traits& traits, int sms) const {
+  return sms * traits.min_ctas_per_sm;
 }
 
 /// A whole GH100 has 144 SMs. A batch-invariant CTA has two warpgroups that hold O.

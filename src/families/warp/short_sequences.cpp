@@ -7,13 +7,16 @@
 namespace attnjit::warp {
 namespace {
 
-/// With 64 tokens and wider heads, too few tiles fit an SM to beat the usual kernels.
-bool has_short_kernel(const Spec& spec, const Demands& demands, int length) {
+/// With wider heads, too few tiles fit an SM to beat the usual kernels.
+bool has_short_kernel(const Spec& spec, Target target, int length) {
+  // There Hopper's own kernel for one block is faster.
+  if (spec.backward && length > 32 && target.is_hopper()) return false;
+  const Demands demands = Demands::of(without_bool_mask(spec));
   const bool sixteen_bits =
       spec.dtype != DType::fp32 && !spec.has_descales() && is_float(spec.v_dtype());
+  const int widest = (length <= 32 ? 128 : 64) * (spec.backward ? 1 : 2);
   return sixteen_bits && spec.layout == Layout::dense && demands.one_band && !demands.user_code &&
-         !demands.key_lists &&
-         std::max(spec.head_dim, spec.v_head_dim) <= (length <= 32 ? 128 : 64);
+         !demands.key_lists && std::max(spec.head_dim, spec.v_head_dim) <= widest;
 }
 
 int resident_ctas(const Hardware& hardware, const Traits& traits, int registers) {
@@ -27,7 +30,7 @@ int resident_ctas(const Hardware& hardware, const Traits& traits, int registers)
 }  // namespace
 
 std::optional<Traits> short_kernel(const Spec& spec, Platform platform, int length) {
-  if (!has_short_kernel(spec, Demands::of(spec), length) || family().obstacle(spec, platform.model))
+  if (!has_short_kernel(spec, platform.model, length) || family().obstacle(spec, platform.model))
     return std::nullopt;
   const Hardware hardware = Hardware::of(platform.model).value();
   if (hardware.unit != MatrixUnit::ampere) return std::nullopt;

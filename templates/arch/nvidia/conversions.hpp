@@ -67,6 +67,7 @@ ATTNJIT_INLINE Element narrow(float x) {
 /// Two elements in the low bits of a register, rounded as narrow() does.
 template <class Element>
 ATTNJIT_INLINE u32 pack(float low, float high) {
+  static_assert(sizeof(Element) <= 2);
   u32 pair = 0;
   if constexpr (is_same<Element, int8>) {
     pair = static_cast<u8>(narrow<int8>(low)) | static_cast<u8>(narrow<int8>(high)) << 8;

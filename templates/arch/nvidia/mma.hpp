@@ -34,6 +34,12 @@ ATTNJIT_INLINE uint4 load_matrices(u32 row) {
   return m;
 }
 
+/// Transposes one such matrix among the lanes. From sm_75.
+ATTNJIT_INLINE u32 transpose_matrix(u32 pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 /// Four products of 8 x 8 x 4 in fp16, each on eight lanes.
 template <bool RowMajorRight>
 ATTNJIT_INLINE void mma_8x8x4(float* sums, uint2 left, uint2 right) {

@@ -48,7 +48,8 @@ class QueryIterator {
         skips_(Traits::sparse && skips) {
     const int all = ceil_div(keys.sequence.q_len, Traits::tile_rows);
     m_blocks_ = {0, all};
-    if ((Traits::causal || Traits::local) &&
+    // A kernel for one block may write dQ as it goes, and so visits the hidden tiles too.
+    if ((Traits::causal || Traits::local) && !Traits::one_block &&
         keys.block >= Visiting::count_leading(params_, keys.sequence)) {
       m_blocks_ = {first_where(all, [&](int at) { return band(at).end > keys.block; }),
                    first_where(all, [&](int at) { return band(at).begin > keys.block; })};

@@ -34,21 +34,24 @@ ATTNJIT_INLINE int longest_first(const ForwardParams& params, int number) {
 template <class Traits>
 ATTNJIT_INLINE Tile even_piece(const ForwardParams& params, int number) {
   const EvenParams& even = params.schedule.even;
-  const int part = even.tiles.quotient(number);
+  const int past_whole = max(number - even.whole_sequences * even.sequence_tiles.value, 0);
+  const int part = even.tiles.quotient(past_whole);
   if (part >= even.cut.parts) return {};
-  const int index = even.sequence_tiles.quotient(even.tiles.remainder(number));
+  const int index = even.sequence_tiles.quotient(number - part * even.tiles.value);
   const int unit = even.sequence_tiles.remainder(number);
   const Sequence sequence = Sequences<Traits>(params)[index];
   const Tiling<Traits> tiling(params);
   const int m_blocks = tiling.m_blocks(sequence.q_rows);
   const int pack = m_blocks == 1 ? unit : unit / m_blocks;
   Tile tile = tiling.tile(sequence, pack, unit - pack * m_blocks);
+  if (index < even.whole_sequences) return tile;
   if constexpr (Traits::key_indices) {
     keep_share(tile, even.cut.parts, part);
   } else {
     keep_part<Traits>(tile, even.cut, part);
   }
-  tile.split.row += index * sequence.q_rows * params.heads.value * even.cut.parts;
+  tile.split.row +=
+      (index - even.whole_sequences) * sequence.q_rows * params.heads.value * even.cut.parts;
   return tile;
 }
 

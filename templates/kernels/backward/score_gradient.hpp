@@ -132,20 +132,8 @@ class ScoreGradient {
     slopes_.template back_to_product<Traits>(d_p);
   }
 
-  /// For a loop in which other lanes make dS. It multiplies P by the slope of the score function,
-  /// which leaves them only softmax_gradient() and add_to_d_bias().
-  ATTNJIT_INLINE void fold_slopes_into(Fragment<Layout>& p) const {
-    static_assert(!Traits::mod_gradients && !(Traits::biased && Traits::softcap),
-                  "these need the gradient on the way");
-    static_assert(!(Traits::dropout && Traits::score_mod), "a slope may change the sign of P");
-    ATTNJIT_UNROLL
-    for (int r = 0; r < rows; ++r) {
-      p.for_row(r, [&](float& weight, int j) {
-        slopes_.template back_to_bias<Traits>(weight, weight, r, j);
-      });
-    }
-    slopes_.template back_to_product<Traits>(p);
-  }
+  /// For a loop in which other lanes make dS.
+  ATTNJIT_INLINE const ScoreSlopes<Layout>& slopes() const { return slopes_; }
 
  private:
   template <bool Again>

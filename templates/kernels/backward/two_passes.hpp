@@ -55,6 +55,7 @@ class TwoPasses {
     for (int number = cta_index();; number += cta_count()) {
       const Tile tile = queries.tile(number);
       if (tile.is_end()) break;
+      if (!is_in_round<Traits>(params_.round, tile.sequence)) continue;
       tracer.start(tile);
       ATTNJIT_NO_UNROLL
       for (int slice = 0; slice < QkSide::slices; ++slice) compute_dq(tile, slice);

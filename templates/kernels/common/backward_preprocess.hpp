@@ -7,149 +7,156 @@
 #include "arch/warp_lanes.hpp"
 #include "attention/backward/key_schedule.hpp"
 #include "attention/backward/records.hpp"
-#include "attention/schedule/ragged.hpp"
+#include "kernels/common/clear.hpp"
 
 namespace attnjit::device::common {
 
 using Params = BackwardParams;
 
-/// Neighbouring lanes share a row, in pieces of `Width` elements.
-inline constexpr int lanes_in_row = 8;
-
-template <class Traits, class Element, int Width>
-ATTNJIT_INLINE void clear(const Region& region) {
-  constexpr int block_rows = Traits::threads / lanes_in_row;
-  const i64 rows = i64{region.batches} * region.rows * region.heads;
-  for (i64 index = i64{cta_index()} * block_rows + thread_index() / lanes_in_row; index < rows;
-       index += i64{cta_count()} * block_rows) {
-    const i64 token = index / region.heads;
-    const i64 first = region.offset(token / region.rows, token % region.rows, index % region.heads);
-    for (int column = thread_index() % lanes_in_row * Width; column < region.columns;
-         column += lanes_in_row * Width)
-      Piece<Width>{}.template store_as<Element>(region.data, first + column * region.column_stride);
-  }
-}
-
-template <class Traits>
-ATTNJIT_INLINE void clear(const InputGradient& gradient) {
-  ATTNJIT_NO_UNROLL
-  for (i64 index = i64{cta_index()} * Traits::threads + thread_index();
-       index < i64{gradient.elements}; index += i64{cta_count()} * Traits::threads)
-    gradient.data[index] = 0;
-}
-
-/// This lane's part of delta = dO . O, which equals the row's sum of P * dP.
-template <class Traits, int Width>
-ATTNJIT_INLINE float lane_delta(const Params& params, const Row& row) {
-  using Element = typename Traits::Element;
-  const auto load = [&](const TensorRef& tensor, int column) {
-    return Piece<Width>::template load_as<Element>(row.address<Element>(tensor),
-                                                   column * tensor.column_stride);
-  };
-  float sum = 0;
-  for (int first = 0; first < Traits::v_head_dim; first += lanes_in_row * Width) {
-    const int column = first + thread_index() % lanes_in_row * Width;
-    if (column >= Traits::v_head_dim) break;
-    const Piece<Width> out = load(params.forward.out, column);
-    const Piece<Width> d_out = load(params.d_out, column);
-    ATTNJIT_UNROLL
-    for (int i = 0; i < Width; ++i) sum = fma(out.values[i], d_out.values[i], sum);
-  }
-  return sum;
-}
-
 /// From here down an LSE has no digits left for the row's sum, so P cannot be recomputed. Such a
 /// row lies wholly under a bias that stands for a mask, and counts as one that sees no key.
 inline constexpr float lowest_lse = -0x1p23F;
 
-template <class Traits, int Width>
-ATTNJIT_INLINE void start_row(const Params& params, const Tile& tile, const Record& record,
-                              int index) {
-  const ForwardParams& forward = params.forward;
-  const Row row(tile, forward.packing, index);
-  const float lse = row.is_query() ? *row.address<float>(forward.lse) : -infinity;
-  float delta =
-      RowLanes<lanes_in_row>::row_sum(row.is_query() ? lane_delta<Traits, Width>(params, row) : 0);
-  if (thread_index() % lanes_in_row != 0) return;
-  if (row.is_query() && params.d_lse.data != nullptr) delta -= *row.address<float>(params.d_lse);
-  const bool blind = lse <= lowest_lse;
-  record.lse_log2()[index] = blind ? infinity : lse * log2_e;
-  record.deltas()[index] = blind ? 0 : delta;
-}
+/// A warp's share of a tile. It takes the rows in turns, whose loads are all in flight together.
+template <class Traits>
+class Strip {
+  using Element = typename Traits::Element;
+  static constexpr int row_lanes = Traits::v_head_dim <= 32 ? 4 : 8;
+  static constexpr int turn_rows = warp_lanes / row_lanes;
+  static constexpr int turns = strip_rows / turn_rows;
 
-template <class Traits, int Width>
-ATTNJIT_INLINE void start_record(const Params& params, const Tile& tile) {
-  const Record record(params, tile);
-  const ForwardParams& forward = params.forward;
-  for (int index = thread_index() / lanes_in_row; index < forward.packing.queries;
-       index += Traits::threads / lanes_in_row)
-    start_row<Traits, Width>(params, tile, record, index);
-  if (params.workspace.dq_accum == nullptr || !is_in_round<Traits>(params.round, tile.sequence))
-    return;
-  if (thread_index() == 0) *record.semaphore() = 0;
-  if (!params.workspace.clears_dq_accum) return;
-  for (int i = 4 * thread_index(); i < params.workspace.dq_accum_floats; i += 4 * Traits::threads)
-    Piece<4>{}.store_as<float>(record.dq_accum(), i);
-}
+ public:
+  ATTNJIT_INLINE Strip(const Params& params, const Sequence& sequence, int head, int first_query)
+      : params_(params), first_query_(first_query) {
+    tile_.sequence = sequence;
+    tile_.heads = {head, head + 1};
+    tile_.first_query = first_query - params.forward.tile_queries.remainder(first_query);
+  }
 
-/// Where each head of a sequence is one small tile, a CTA would spend more on finding a tile than
-/// on its rows. So the lanes go through the rows of all tiles. No such call has an accumulator of
-/// dQ.
+  /// After the turns, a lane of each row's group writes the statistics of that row.
+  template <int Width>
+  ATTNJIT_INLINE void write_statistics() const {
+    const int turn = lane_index() % row_lanes;
+    const int row = turn * turn_rows + lane_index() / row_lanes;
+    const bool is_query = turn < turns && row < queries();
+    const float lse = is_query ? *at<float>(params_.forward.lse, row) : -infinity;
+    const float d_lse =
+        is_query && params_.d_lse.data != nullptr ? *at<float>(params_.d_lse, row) : 0;
+    const float delta = delta_of_turn<Width>(turn) - d_lse;
+    if (turn >= turns) return;
+    const Record record(params_, tile_);
+    const bool blind = lse <= lowest_lse;
+    record.lse_log2()[top() + row] = blind ? infinity : lse * log2_e;
+    record.deltas()[top() + row] = blind ? 0 : delta;
+  }
+
+  ATTNJIT_INLINE void start_dq_accum() const {
+    const GradientWorkspace& workspace = params_.workspace;
+    if (workspace.dq_accum == nullptr || !is_in_round<Traits>(params_.round, tile_.sequence))
+      return;
+    const Record record(params_, tile_);
+    if (top() == 0 && lane_index() == 0) *record.semaphore() = 0;
+    if (!workspace.clears_dq_accum) return;
+    const int columns = params_.forward.tile_queries.quotient(workspace.dq_accum_floats);
+    for (int i = 4 * lane_index(); i < strip_rows * columns; i += 4 * warp_lanes)
+      Piece<4>{}.store_as<float>(record.dq_accum(), top() * columns + i);
+  }
+
+ private:
+  /// delta = dO . O, which equals the row's sum of P * dP.
+  template <int Width>
+  ATTNJIT_INLINE float delta_of_turn(int wanted) const {
+    if (queries() <= 0) return 0;
+    float sums[turns] = {};
+    ATTNJIT_NO_UNROLL
+    for (int column = lane_index() % row_lanes * Width; column < Traits::v_head_dim;
+         column += row_lanes * Width) {
+      const auto load = [&](const TensorRef& tensor, int turn) {
+        // Rows past the end read the last one again, since a branch would hold the next loads up.
+        const int row = min(turn * turn_rows + lane_index() / row_lanes, queries() - 1);
+        const i64 offset = Width > 1 ? column : column * tensor.column_stride;
+        return Piece<Width>::template load_as<Element>(at<Element>(tensor, row), offset);
+      };
+      Piece<Width> out[turns];
+      Piece<Width> d_out[turns];
+      ATTNJIT_UNROLL
+      for (int turn = 0; turn < turns; ++turn) {
+        out[turn] = load(params_.forward.out, turn);
+        d_out[turn] = load(params_.d_out, turn);
+      }
+      ATTNJIT_UNROLL
+      for (int i = 0; i < Width; ++i) {
+        ATTNJIT_UNROLL
+        for (int turn = 0; turn < turns; ++turn)
+          sums[turn] = fma(out[turn].values[i], d_out[turn].values[i], sums[turn]);
+      }
+    }
+    float delta = 0;
+    ATTNJIT_UNROLL
+    for (int turn = 0; turn < turns; ++turn) {
+      const float sum = RowLanes<row_lanes>::row_sum(sums[turn]);
+      if (turn == wanted) delta = sum;
+    }
+    return delta;
+  }
+
+  template <class T>
+  ATTNJIT_INLINE const T* at(const TensorRef& tensor, int row) const {
+    const Origin origin = tile_.sequence.q;
+    return tensor.row<T>(origin.batch, origin.row + first_query_, tile_.heads.begin) +
+           row * tensor.row_stride;
+  }
+
+  /// The sequence's queries from its first row on, and that row's place in the tile.
+  ATTNJIT_INLINE int queries() const { return tile_.sequence.q_len - first_query_; }
+  ATTNJIT_INLINE int top() const { return first_query_ - tile_.first_query; }
+
+  const Params& params_;
+  int first_query_;
+  Tile tile_{};
+};
+
+/// Neighbouring warps take neighbouring heads of the same queries, which suits DRAM.
 template <class Traits, int Width>
-ATTNJIT_INLINE void start_short_records(const Params& params) {
-  constexpr int block_rows = Traits::threads / lanes_in_row;
+ATTNJIT_INLINE void start_records(const Params& params) {
+  constexpr int warps = Traits::threads / warp_lanes;
   const ForwardParams& forward = params.forward;
-  const Sequences<Traits> sequences(forward);
-  const int rows = forward.packing.queries;
-  const int shift = rows / 32 + 4;  // A tile has 16, 32 or 64 rows.
-  const i64 end = i64{sequences.count()} * forward.heads.value * rows;
+  const auto count_strips = [&](const Sequence& sequence) {
+    return forward.tile_queries.ceil_quotient(sequence.q_len) *
+           (forward.tile_queries.value / strip_rows);
+  };
+  BatchCursor<Traits, WarpLanes> cursor(forward);
   ATTNJIT_NO_UNROLL
-  for (i64 at = i64{cta_index()} * block_rows + thread_index() / lanes_in_row; at < end;
-       at += i64{cta_count()} * block_rows) {
-    const int number = static_cast<int>(at >> shift);
-    const int head = forward.heads.remainder(number);
-    Tile tile{};
-    tile.sequence = sequences[forward.heads.quotient(number)];
-    tile.heads = {head, head + 1};
-    start_row<Traits, Width>(params, tile, Record(params, tile), static_cast<int>(at & (rows - 1)));
+  for (int number = cta_index() * warps + warp_index();; number += cta_count() * warps) {
+    const auto [sequence, index] = cursor.find(forward.heads.quotient(number), count_strips);
+    if (index < 0) return;
+    const Strip<Traits> strip(params, sequence, forward.heads.remainder(number),
+                              index * strip_rows);
+    strip.template write_statistics<Width>();
+    strip.start_dq_accum();
   }
 }
 
 template <class Traits, int Width>
 ATTNJIT_INLINE void preprocess_in_pieces(const Params& params) {
-  using Element = typename Traits::Element;
-  Region unwritten = params.d_q;
-  if (!params.clears_d_q) {
-    // No tile covers the rows before the first sequence.
-    const int* starts = params.forward.sequences.q_starts;
-    unwritten.rows = starts == nullptr ? 0 : clamp(starts[0], 0, unwritten.rows);
-  }
-  clear<Traits, Element, Width>(unwritten);
-  if (params.clears_d_kv) {
-    clear<Traits, Element, Width>(params.d_k);
-    clear<Traits, Element, Width>(params.d_v);
-  }
-  if (params.forward.sequences.q_rows == 0) return;
-  if constexpr (Traits::one_block) return start_short_records<Traits, Width>(params);
-  RaggedSchedule<Traits, WarpLanes> schedule(params.forward);
-  ATTNJIT_NO_UNROLL
-  for (int number = cta_index();; number += cta_count()) {
-    const Tile tile = schedule.tile(number);
-    if (tile.is_end()) return;
-    if (Record::exists(tile)) start_record<Traits, Width>(params, tile);
-  }
+  if (params.workspace.records > 0) start_records<Traits, Width>(params);
+  clear_unwritten_queries<Traits, Width>(params);
+  clear_unwritten_keys<Traits, Width>(params);
 }
 
 template <class Traits>
 ATTNJIT_INLINE void backward_preprocess(const Params& params) {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   if (cta_index() == 0 && thread_index() == 0) *params.forward.schedule.counter = 0;
-  if (params.d_bias.data != nullptr) clear<Traits, float, 1>(params.d_bias);
-  for (const InputGradient& gradient : params.d_mod_inputs) clear<Traits>(gradient);
   if (params.aligned) {
     preprocess_in_pieces<Traits, 8>(params);
   } else {
     preprocess_in_pieces<Traits, 1>(params);
   }
+  if (params.d_bias.data != nullptr)
+    clear<Traits, float, 1>(params.d_bias, {0, params.d_bias.rows});
+  for (const InputGradient& gradient : params.d_mod_inputs) clear<Traits>(gradient);
 }
 
 }  // namespace attnjit::device::common

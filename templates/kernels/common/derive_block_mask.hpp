@@ -23,13 +23,14 @@ class CellClassifier {
     const Interval keys = span(column_, mask.columns, mask.keys.value, sequence.kv_len);
     if (queries.begin >= queries.end || !within_intervals(sequence, queries, keys)) return;
     constexpr int batch = 8;  // Rows whose loads are in flight together.
-    for (int first = queries.begin; first < queries.end && !(kept_ && hidden_); first += batch) {
+    const int end = masks_only_keys<Traits>(params_) ? queries.begin + 1 : queries.end;
+    for (int first = queries.begin; first < end && !(kept_ && hidden_); first += batch) {
       bool kept = kept_;
       bool hidden = hidden_;
       for (int key = keys.begin + lane_index(); key < keys.end; key += warp_lanes) {
         ATTNJIT_UNROLL
         for (int i = 0; i < batch; ++i) {
-          const int query = min(first + i, queries.end - 1);
+          const int query = min(first + i, end - 1);
           const bool keeps = elements_keep<Traits>(params_, sequence, query, head, key);
           kept |= keeps;
           hidden |= !keeps;
@@ -69,6 +70,7 @@ template <class Traits>
 ATTNJIT_INLINE void derive_block_mask(const Params& params) {
   constexpr int warps = Traits::threads / warp_lanes;
   let_next_kernel_start();
+  wait_for_previous_kernel();
   const BlockMaskParams& mask = params.block_mask;
   const Sequences<Traits> sequences(params);
   const int cells = mask.batches * mask.heads * mask.rows * mask.columns;

@@ -17,6 +17,7 @@ using Params = EvaluateMaskParams;
 template <class Traits>
 class MaskEvaluator {
   static constexpr int size = EvaluatedCell::size;
+  static constexpr int words = size / 32;  ///< Of a row of bits.
 
  public:
   ATTNJIT_INLINE MaskEvaluator(const Params& params, int warp)
@@ -78,28 +79,36 @@ class MaskEvaluator {
     return cell == Cell::hidden || cell == Cell::full ? cell : Cell::partial;
   }
 
-  /// Scores past the sequence's end repeat its last ones, so they change no cell's kind.
+  /// Evaluates `Count` words of bits from a query and a key on, whose loads are in flight together.
+  /// The lanes get them in turn. Scores past the sequence's end repeat its last ones, so they
+  /// change no cell's kind.
+  template <int Count>
+  ATTNJIT_INLINE u32 own_word(const Sequence& sequence, int first_query, int first_key) const {
+    bool keeps[Count];
+    ATTNJIT_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      const int query = min(first_query + i / words, sequence.q_len - 1);
+      const int key = min(first_key + i % words * 32 + lane_index(), sequence.kv_len - 1);
+      keeps[i] = elements_keep<Traits>(params_.forward, sequence, query, 0, key);
+    }
+    u32 own = 0;
+    ATTNJIT_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      const u32 word = ballot(keeps[i]);
+      if (lane_index() % Count == i) own = word;
+    }
+    return own;
+  }
+
   ATTNJIT_INLINE EvaluatedCell evaluate(const Sequence& sequence, int row, int column) {
-    constexpr int words = size / 32;
-    constexpr int batch = warp_lanes / words;  // Rows whose loads are in flight together.
     CellBits& bits = mask_.bits[slot_ < end_slot_ ? slot_ : 0];
+    const bool rows_are_alike = masks_only_keys<Traits>(params_.forward);
+    u32 own = rows_are_alike ? own_word<words>(sequence, 0, column * size) : 0;
     u32 any = 0;
     u32 all = ~0U;
     ATTNJIT_NO_UNROLL
-    for (int first = 0; first < size; first += batch) {
-      bool keeps[warp_lanes];
-      ATTNJIT_UNROLL
-      for (int i = 0; i < warp_lanes; ++i) {
-        const int query = min(row * size + first + i / words, sequence.q_len - 1);
-        const int key = min(column * size + i % words * 32 + lane_index(), sequence.kv_len - 1);
-        keeps[i] = elements_keep<Traits>(params_.forward, sequence, query, 0, key);
-      }
-      u32 own = 0;
-      ATTNJIT_UNROLL
-      for (int i = 0; i < warp_lanes; ++i) {
-        const u32 word = ballot(keeps[i]);
-        if (lane_index() == i) own = word;
-      }
+    for (int first = 0; first < size; first += warp_lanes / words) {
+      if (!rows_are_alike) own = own_word<warp_lanes>(sequence, row * size + first, column * size);
       any |= own;
       all &= own;
       bits.words[first + lane_index() / words][lane_index() % words] = own;

@@ -51,9 +51,10 @@ ATTNJIT_INLINE void merge(const Params& params) {
   constexpr int warps = Traits::threads / warp_lanes;
   let_next_kernel_start();
   const PlanParams& plan = params.schedule.plan;
+  const EvenParams& even = params.schedule.even;
   const int jobs = plan.entries != nullptr
                        ? plan.job_ends[plan.sequences - 1]
-                       : params.sequences.batch * params.schedule.even.sequence_jobs.value;
+                       : (params.sequences.batch - even.whole_sequences) * even.sequence_jobs.value;
   const int first = cta_index() * warps + warp_index();
   ATTNJIT_NO_UNROLL
   for (int number = first; number < jobs; number += warps * cta_count()) {

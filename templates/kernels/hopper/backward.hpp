@@ -1,7 +1,8 @@
 // Backward attention on Hopper, in one pass of five products. One persistent CTA runs on each SM.
 // It holds a block of keys with their dK and dV, streams the queries of the whole GQA group past
 // them, and adds each tile's partial dQ to an fp32 accumulator in the workspace. For wide
-// heads it stores dS there instead. Where sums are split, it takes only a part of those queries.
+// heads it stores dS there instead, and where its block has all the keys it writes dQ itself. Where
+// sums are split, it takes only a part of those queries.
 //
 // Two warpgroups do the maths. In the third, one warp loads and two reduce dQ.
 #pragma once
@@ -21,10 +22,10 @@ template <class Loop, class Traits>
 ATTNJIT_INLINE void consume(const BackwardParams& params, BackwardStorage<Traits>& storage,
                             int warp) {
   Loop loop(params, storage, warp);
-  const KeyNote& note = storage.key_note;
   Tracer<Traits> tracer(params.forward);
   ATTNJIT_NO_UNROLL
   while (loop.wait()) {
+    const KeyNote& note = loop.key_note();
     tracer.start(note.tile, note.steps);
     loop.start();
     loop.run(uniform(note.steps));
@@ -39,8 +40,15 @@ ATTNJIT_INLINE void backward(const Params& params) {
   static_assert(Traits::threads == consumer_threads + warpgroup_threads);
   auto& storage = shared_memory<BackwardStorage<Traits>>();
   if (thread_index() == 0) storage.init();
-  if (Traits::stores_ds && cta_index() == 0) dq_tile_counter(params.backward) = 0;
+  if (thread_index() == warp_lanes) {
+    prefetch(params.q);
+    prefetch(params.k);
+    prefetch(params.v);
+    prefetch(params.d_out);
+  }
   sync_cta();
+  wait_for_previous_kernel();
+  if (Traits::stores_ds && cta_index() == 0) dq_tile_counter(params.backward) = 0;
 
   const int warp = warp_index();
   if (warp >= consumer_warps) {
@@ -48,8 +56,10 @@ ATTNJIT_INLINE void backward(const Params& params) {
     const int role = warp - consumer_warps;
     if (role == reducer_warps) {
       BackwardLoader<Traits>(params, storage).run();
-    } else if (!Traits::stores_ds && role < reducer_warps && lane_index() == 0) {
-      DqReducer<Traits>(params.backward, storage).run(role);
+      let_next_kernel_start();
+    } else if constexpr (BackwardStorage<Traits>::reduces_dq) {
+      if (role < reducer_warps && lane_index() == 0)
+        DqReducer<Traits>(params.backward, storage).run(role);
     }
   } else {
     grow_registers<Traits::consumer_registers>();

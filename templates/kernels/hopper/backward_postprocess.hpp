@@ -24,7 +24,8 @@ template <class Traits>
 ATTNJIT_INLINE void write_dq(const Params& params, const Tile& tile) {
   using Layout = DqLayout<Traits>;
   Fragment<Layout> d_q{};
-  if (const float* dq_accum = dq_accum_of(params, tile)) {
+  const int rows = tile.sequence.q_rows - tile.first_query;
+  if (const float* dq_accum = Layout::first_row() < rows ? dq_accum_of(params, tile) : nullptr) {
     const int warp = thread_index() / warp_lanes;
     dq_accum += DqAccumPlaces<Traits>::first(warp, lane_index());
     ATTNJIT_UNROLL
@@ -35,10 +36,9 @@ ATTNJIT_INLINE void write_dq(const Params& params, const Tile& tile) {
       for (int j = 0; j < 4; ++j) d_q.values[i + j] = four.values[j] * params.scale;
     }
   }
-  Layout::template store<Traits::head_dim>(
-      d_q.values, tile.sequence.q_rows - tile.first_query, [&](int row) {
-        return Row(tile, params.forward.packing, row).address<typename Traits::Element>(params.d_q);
-      });
+  Layout::template store<Traits::head_dim>(d_q.values, rows, [&](int row) {
+    return Row(tile, params.forward.packing, row).address<typename Traits::Element>(params.d_q);
+  });
 }
 
 /// In a transposed record, four neighbouring floats are two queries at two columns that are eight
@@ -54,6 +54,7 @@ ATTNJIT_INLINE void write_transposed_dq(const Params& params, const Tile& tile) 
     const int pair = patch % 4;
     const int stretch = patch / 4 % stretches;
     const int octet = patch / 4 / stretches;
+    if (8 * octet >= tile.sequence.q_rows - tile.first_query) return;
     Piece<8> pieces[4] = {};  // By half of the columns, then by query.
     ATTNJIT_UNROLL
     for (int column = 0; column < 8 && dq_accum != nullptr; ++column) {
@@ -77,6 +78,8 @@ ATTNJIT_INLINE void write_transposed_dq(const Params& params, const Tile& tile) 
 template <class Traits>
 ATTNJIT_INLINE void backward_postprocess(const Params& params) {
   static_assert(Traits::threads == consumer_threads);
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   RaggedSchedule<Traits, WarpLanes> schedule(params.forward);
   ATTNJIT_NO_UNROLL
   for (int number = cta_index();; number += cta_count()) {

@@ -1,13 +1,14 @@
-// Forward attention on Hopper. One persistent, warp-specialised CTA runs on each SM. Its consumer
-// warpgroups come first, and run one of the main loops. A producer warpgroup follows, which
-// schedules tiles and loads them by TMA, and maybe a warpgroup of converters for 8-bit K and V.
-// Those give up most of their registers to the consumers.
+// Forward attention on Hopper. A persistent, warp-specialised CTA runs on each SM, or two. Its
+// consumer warpgroups come first, and run one of the main loops. A producer warpgroup follows,
+// which schedules tiles and loads them by TMA, and maybe a warpgroup of converters for 8-bit K and
+// V. Those give up most of their registers to the consumers.
 #pragma once
 
 #include "kernels/hopper/converter.hpp"
 #include "kernels/hopper/decode_sliced_k.hpp"
 #include "kernels/hopper/long_fp8.hpp"
 #include "kernels/hopper/mla.hpp"
+#include "kernels/hopper/one_block.hpp"
 #include "kernels/hopper/prefill.hpp"
 #include "kernels/hopper/prefill_fp8.hpp"
 #include "kernels/hopper/producer.hpp"
@@ -23,7 +24,7 @@ using Params = HopperForwardParams;
 /// use.
 template <class Traits, int Registers>
 ATTNJIT_INLINE void set_registers() {
-  constexpr int at_first = (1 << 16) / Traits::threads / 8 * 8;
+  constexpr int at_first = (1 << 16) / Traits::threads / Traits::min_ctas_per_sm / 8 * 8;
   if constexpr (Traits::threads <= 2 * warpgroup_threads) {
     return;
   } else if constexpr (Registers > at_first) {
@@ -53,7 +54,8 @@ template <class Traits>
 ATTNJIT_INLINE void consume(int warp, const ForwardParams& params, Storage<Traits>& storage) {
   if constexpr (!Traits::wide_head) {
     using Fp8 = Choose<Traits::transposed_first, LongFp8Loop<Traits>, Fp8PrefillLoop<Traits>>;
-    using Prefill = Choose<is_quantised<typename Traits::PvOperand>, Fp8, PrefillLoop<Traits>>;
+    using Usual = Choose<Traits::one_block, OneBlockLoop<Traits>, PrefillLoop<Traits>>;
+    using Prefill = Choose<is_quantised<typename Traits::PvOperand>, Fp8, Usual>;
     using Loop = Choose<Traits::sliced_k, SlicedKDecodeLoop<Traits>, Prefill>;
     set_registers<Traits, Traits::consumer_registers>();
     Loop(params, storage, warp).run();

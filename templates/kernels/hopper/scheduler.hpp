@@ -104,12 +104,23 @@ ATTNJIT_INLINE void queue_dynamic(const ForwardParams& params, Storage<Traits>& 
   });
 }
 
+/// Tiles of a block or two cost about the same, so CTAs take them in turn, and well ahead.
+template <class Traits>
+ATTNJIT_INLINE void queue_in_turn(const ForwardParams& params, Storage<Traits>& storage) {
+  RaggedSchedule<Traits, WarpLanes, TilingOf<Traits>> schedule(params);
+  queue_all(params, storage,
+            [&](int round) { return schedule.tile(round * cta_count() + cta_index()); });
+}
+
 template <class Traits>
 ATTNJIT_INLINE void queue_tiles(const ForwardParams& params, Storage<Traits>& storage) {
   if constexpr (Traits::dynamic_schedule || Traits::sparse || Traits::bidirectional_ranges ||
                 Traits::key_indices)
     wait_for_previous_kernel();
   if constexpr (Traits::dynamic_schedule) {
+    if constexpr (Traits::plan_is_optional) {
+      if (params.schedule.plan.entries == nullptr) return queue_in_turn(params, storage);
+    }
     queue_dynamic(params, storage);
   } else if constexpr (Traits::split_kv) {
     queue_all(params, storage, [&](int round) {

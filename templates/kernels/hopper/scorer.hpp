@@ -48,6 +48,7 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
   ATTNJIT_INLINE void start_first_qk(const Tile& tile, Softmax& softmax, Fragment<Layout>& s,
                                      int first_step = 0) {
     enter_rows(tile, softmax);
+    if constexpr (Traits::fetches_bias) fetch_bias(tile, current_step(first_step).block);
     wait_for_k();
     first_block_ = current_step(first_step).block;
     start_qk(s);
@@ -102,6 +103,12 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
           bias_.add(qk_.k_stage(), s, r, params_.score.to_natural);
         qk_.free_k();
       });
+    } else if constexpr (Traits::fetches_bias) {
+      this->modify_and_mask_with(tile, step, s, [&] {
+        if (!params_.score.bias_pairs) return this->function().add_bias(tile, step.block, s);
+        this->function().add_bias_pairs(next_bias_, s);
+        if (step.block > 0) fetch_bias(tile, step.block - 1);
+      });
     } else {
       Scorer::ScorePipeline::modify_and_mask(tile, step, s);
     }
@@ -114,6 +121,11 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
   }
 
  private:
+  /// A bias that TMA cannot load comes a block ahead, since nothing else would hide its latency.
+  ATTNJIT_INLINE void fetch_bias(const Tile& tile, int block) {
+    if (params_.score.bias_pairs) next_bias_ = this->function().load_bias_pairs(tile, block);
+  }
+
   template <class Softmax>
   ATTNJIT_INLINE void enter_rows(const Tile& tile, Softmax& softmax) {
     const int first_row = Product::first_row(warp_);
@@ -143,6 +155,7 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
   const ForwardParams& params_;
   Product qk_;
   [[no_unique_address]] Choose<Traits::stages_bias, StagedBias<Traits>, NoStagedBias> bias_;
+  Choose<Traits::fetches_bias, typename ScoreFunction<Traits, Layout>::BiasPairs, char> next_bias_;
   BlockList blocks_;
   int first_block_;
   int warp_;

@@ -77,6 +77,7 @@ struct Storage {
                        Choose<Traits::converts_values, ConvertedVTile, LoadedVTile>>;
   using Folded = FoldedOutput<Traits::v_head_dim, Traits::warpgroups * warpgroup_threads>;
   using BiasTile = SharedTile<u16, Traits::tile_rows, keys * sizeof(typename Traits::Bias) / 2>;
+  using OutTile = SharedTile<u16, Traits::tile_rows, 64>;
   using TileCursor = Cursor<Tile, 4>;
   using QCursor = Cursor<QTile, Traits::q_stages>;
   using KCursor = Cursor<KTile, stages>;
@@ -109,6 +110,8 @@ struct Storage {
   [[no_unique_address]] Slots<RawKTile, Traits::converts_keys ? raw_stages : 0> raw_k_slots;
   [[no_unique_address]] Slots<RawVTile, Traits::converts_values ? raw_stages : 0> raw_v_slots;
   Slots<VTile, Traits::values_in_keys ? 0 : stages> v_slots;
+  /// The loop for one block passes each slice of O through this.
+  [[no_unique_address]] Slots<OutTile, Traits::one_block ? 1 : 0> out_slots;
   Slots<Handover<Traits::block_keys>, Traits::wide_head ? 1 : 0> handover_slots;
   [[no_unique_address]] Slots<Slices, Traits::sliced_k ? 1 : 0> slices;
   [[no_unique_address]] Slots<Folded, Traits::transposed_first ? 1 : 0> folded;

@@ -14,6 +14,7 @@ struct Kernel {
   unsigned long params_bytes;
   int most_threads;
   int warp_lanes;
+  int least_blocks = 1;  ///< That a multiprocessor must have the registers for.
 };
 
 // Each thread of a block is a fiber with a stack of its own, so to it these never change.
@@ -21,6 +22,7 @@ struct Kernel {
 [[gnu::const]] int block_index();
 [[gnu::const]] int block_count();
 [[gnu::const]] int thread_count();
+[[gnu::const]] int least_blocks();
 [[gnu::const]] void* shared_memory();
 
 void sync_block();

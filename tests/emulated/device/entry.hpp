@@ -15,7 +15,7 @@
 /// Comes after it.
 #define EMULATED_EXPORT(entry)                                   \
   extern "C" __global__ const emulated::Kernel emulated_kernel = \
-      emulated::kernel_of<entry>(Traits::threads)
+      emulated::kernel_of<entry>(Traits::threads, Traits::min_ctas_per_sm)
 
 namespace emulated {
 
@@ -23,10 +23,10 @@ template <class Params>
 Params params_of(void (*entry)(Params));
 
 template <auto Entry>
-constexpr Kernel kernel_of(int threads) {
+constexpr Kernel kernel_of(int threads, int least_blocks) {
   using Params = decltype(params_of(Entry));
   return {[](const void* params) { Entry(*static_cast<const Params*>(params)); }, sizeof(Params),
-          threads, warp_lanes};
+          threads, warp_lanes, least_blocks};
 }
 
 }  // namespace emulated

@@ -24,7 +24,7 @@ void bar_any(Step& step) {
 
 /// A block starts with all the registers that its threads can share evenly, and gets no others.
 struct RegisterPool {
-  int at_first = (1 << 16) / thread_count() / 8 * 8;
+  int at_first = (1 << 16) / least_blocks() / thread_count() / 8 * 8;
   std::map<int, int> held;  ///< By the threads that have changed theirs.
   int spare = 0;
 };

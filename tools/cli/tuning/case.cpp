@@ -57,10 +57,8 @@ double count_elements(const Spec& spec, const Workload& workload) {
 
 ShapeClass class_of(const Spec& spec, const Workload& workload, const KernelFamily& family) {
   const Call call = Call::checked(options_for(spec, workload).shapes().to_c());
-  if (!pays_to_align_bias(call)) return family.classify(call);
-  Repacking copies(call, nullptr, family, call.spec);
-  copies.align_bias();
-  return family.classify(copies.call());
+  const std::optional<Repacking> copies = with_aligned_bias(call, family);
+  return family.classify(copies ? copies->call() : call);
 }
 
 /// A batch that fills the GPU many times over ranks the tiles as a larger one does.
@@ -96,9 +94,12 @@ std::string find_candidates(TuningCase& tuning, Target target, const Forced& for
   if (spec.key_indices) return "its speed depends on its indices, which a shape does not say";
   if (spec.is_sparse() || !spec.mods.empty())
     return "its speed depends on what its masks or mods hold, which a shape does not say";
-  if (pick_for_short_sequences(Call::checked(options_for(spec, tuning.workload).shapes().to_c()),
-                               {family, platform, {}}, forced))
+  const Call call = Call::checked(options_for(spec, tuning.workload).shapes().to_c());
+  const FamilyChoice choice{family, platform, {}};
+  if (pick_for_short_sequences(call, choice, forced))
     return "its sequences are so short that each is one tile";
+  if (pick_for_few_keys(call, choice, family.classify(call)))
+    return "its keys fit one block, which has a kernel of its own";
   tuning.measured = within_memory(spec, tuning.workload, family);
   if (count_elements(spec, tuning.measured) > max_elements)
     return "its tensors have more than 2^30 elements";

@@ -81,13 +81,14 @@ class MergeJob {
       return static_cast<const PlanEntry*>(plan.entries)[rank];
     }
     const EvenParams& even = params.schedule.even;
-    const int index = even.sequence_jobs.quotient(number);
+    const int rank = even.sequence_jobs.quotient(number);
+    const int index = even.whole_sequences + rank;
     const int queries = params.sequences.q_rows;
     PlanEntry entry{{index, {index, 0}, {}, queries, queries, 0, 0, 0},
                     even.cut,
                     0,
-                    index * even.sequence_jobs.value};
-    entry.cut.first_row = index * queries * params.heads.value * even.cut.parts;
+                    rank * even.sequence_jobs.value};
+    entry.cut.first_row = rank * queries * params.heads.value * even.cut.parts;
     return entry;
   }
 

@@ -4,6 +4,7 @@
 #include "kernels/backward/rows.hpp"
 #include "kernels/backward/score_gradient.hpp"
 #include "kernels/hopper/backward/dq_reducer.hpp"
+#include "kernels/hopper/backward/final_dq.hpp"
 #include "kernels/hopper/backward/products.hpp"
 
 namespace attnjit::device::hopper {
@@ -65,8 +66,10 @@ class KeyBlock {
   /// Waits for the next block. Returns false if there is none.
   ATTNJIT_INLINE bool wait() {
     keys_.wait();
-    return !uniform(storage_.key_note.tile.is_end());
+    return !uniform(key_note().tile.is_end());
   }
+
+  ATTNJIT_INLINE const KeyNote& key_note() const { return storage_.key_notes[keys_.stage()]; }
 
  protected:
   using Shared = BackwardStorage<Traits>;
@@ -75,12 +78,12 @@ class KeyBlock {
   using Dv = Fragment<typename Products::template DkvLayout<typename Traits::DvWgmma>>;
 
   ATTNJIT_INLINE void clear_unused_keys() {
-    clear_rows_from<Traits::block_keys>(keys_.front(), keys_left<Traits>(storage_.key_note.tile));
+    clear_rows_from<Traits::block_keys>(keys_.front(), keys_left<Traits>(key_note().tile));
   }
 
   /// Frees the keys, so that the next ones load while their gradients are written.
   ATTNJIT_INLINE DkvWriter<Traits> free_keys() {
-    const DkvWriter<Traits> writer(params_, storage_.key_note);
+    const DkvWriter<Traits> writer(params_, key_note());
     sync_warp();
     keys_.pop();
     return writer;
@@ -133,8 +136,9 @@ class HalvedKeyBlock : public KeyBlock<Traits> {
   }
 
  protected:
-  ATTNJIT_INLINE DqWriter<Traits> dq_writer(u32 step) const {
-    return {this->params_, this->storage_, step};
+  ATTNJIT_INLINE auto dq_writer(u32 step) const {
+    using Writer = Choose<Traits::one_block, FinalDqWriter<Traits>, DqWriter<Traits>>;
+    return Writer(this->params_, this->storage_, step);
   }
 
   typename Base::Dk d_k_;

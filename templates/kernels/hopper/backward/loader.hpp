@@ -32,9 +32,10 @@ class BackwardLoader {
       const KeyTile tile = schedule.tile(number);
       if (tile.is_end()) return dismiss_others();
       // The semaphores count every block that the interval masks leave, so a deterministic call
-      // skips none.
+      // skips none. Nor does the only block, which must write all of dQ.
       const int part = schedule.part(number);
-      Visits visits(params_, tile, part, Traits::stores_ds || !params_.deterministic);
+      const bool skips = Shared::reduces_dq ? !params_.deterministic : Traits::stores_ds;
+      Visits visits(params_, tile, part, skips);
       const int steps = uniform(visits.count());
       const bool is_first = !Traits::stores_ds || params_.round.turn == 0;
       if (steps == 0 && !is_first) continue;
@@ -58,13 +59,14 @@ class BackwardLoader {
     const Origin origin = tile.sequence.kv;
     const int corner[3] = {origin.row + tile.block * Traits::block_keys, tile.kv_head,
                            origin.batch};
-    // The only slot is still in use, and the consumers will wait for this whole load.
+    // With only one slot, the consumers would wait for this whole load once they have freed it.
     if (lane_index() == 0) keys_.front().prefetch(maps_.k, maps_.v, corner);
     keys_.push([&](auto& slot, Barrier& ready) {
       if (lane_index() != 0) return;
-      storage_.key_note.tile = tile;
-      storage_.key_note.steps = steps;
-      if constexpr (Traits::splits_sums) storage_.key_note.stretch = stretch;
+      KeyNote& note = storage_.key_notes[keys_.stage()];
+      note.tile = tile;
+      note.steps = steps;
+      if constexpr (Traits::splits_sums) note.stretch = stretch;
       if (steps > 0) {
         slot.load(maps_.k, maps_.v, corner, ready);
       } else {
@@ -75,7 +77,7 @@ class BackwardLoader {
   }
 
   ATTNJIT_INLINE void load_queries(Visits& visits) {
-    if constexpr (!Traits::stores_ds)
+    if constexpr (Shared::reduces_dq)
       storage_.destination_ring(queries_.position()).wait_for_room();
     const Visit visit = visits.next();
     const Tile& tile = visit.tile;
@@ -92,6 +94,9 @@ class BackwardLoader {
       note.visit = visit;
       if constexpr (Traits::stores_ds) {
         note.d_s = stored_d_s(params_, tile, visits.rank(tile));
+      } else if constexpr (Traits::one_block) {
+        storage_.destinations[queries_.position() % Shared::destination_stages] = {
+            {origin.batch, corner[0]}, tile.heads.begin, tile.sequence.q_len - tile.first_query};
       } else {
         send_destination(queries_.position(),
                          {record.dq_accum(), record.semaphore(), visits.rank(tile)});
@@ -122,10 +127,10 @@ class BackwardLoader {
   ATTNJIT_INLINE void dismiss_others() {
     keys_.push([&](auto& /*slot*/, Barrier& ready) {
       if (lane_index() != 0) return;
-      storage_.key_note.tile.block = -1;
+      storage_.key_notes[keys_.stage()].tile.block = -1;
       ready.arrive(Shared::key_arrivals);
     });
-    if constexpr (!Traits::stores_ds) dismiss_reducers();
+    if constexpr (Shared::reduces_dq) dismiss_reducers();
   }
 
   ATTNJIT_INLINE void dismiss_reducers() {

@@ -23,6 +23,13 @@ struct Destination {
   int rank;  ///< How many blocks of keys come earlier in a deterministic call.
 };
 
+/// The same where one block has all the keys: the tile's rows of dQ itself.
+struct DqRows {
+  Origin first;
+  int head;
+  int count;
+};
+
 /// What the other warps need to know of a tile of queries.
 template <int Rows>
 struct alignas(16) QueryNote {
@@ -41,13 +48,17 @@ struct BackwardStorage {
   static constexpr int keys = Traits::block_keys;
   /// The stages of Q and dO. A third is no faster.
   static constexpr int stages = 2;
-  /// A step's dQ outlives its queries, and so does its destination.
+  /// A step's dQ outlives its queries, and so does its destination. With no reducers, that needs no
+  /// barriers: a consumer has written a step's dQ before it frees the queries of two steps later.
   static constexpr int destination_stages = 4;
   /// A barrier gets one arrival for each TMA load: K and V; or Q, dO and the statistics.
   static constexpr int key_arrivals = 2;
   static constexpr int query_arrivals = 3;
   /// With only 64 keys, each warpgroup computes half of P but needs all of it.
   static constexpr bool shares_p = keys == wgmma_rows && !Traits::stores_ds;
+
+  /// Whether partial dQs are added up, which takes the reducer warps.
+  static constexpr bool reduces_dq = !Traits::stores_ds && !Traits::one_block;
 
   /// Q and dO, or K and V.
   template <int Rows>
@@ -76,19 +87,19 @@ struct BackwardStorage {
   using ScoreTiles = Choose<Traits::stores_ds, PassedP, ScoreTile[shares_p ? 2 : 1]>;
   using ScoreCursor = Cursor<ScoreTiles, 2>;
   using DestinationCursor = Cursor<Destination, destination_stages>;
-  using KeyCursor = Cursor<Pair<keys>, 1>;
+  using KeyCursor = Cursor<Pair<keys>, Traits::key_stages>;
   using QueryCursor = Cursor<Pair<rows>, stages>;
 
-  Pair<keys> key_slots[1];
+  Pair<keys> key_slots[Traits::key_stages];
   Pair<rows> query_slots[stages];
   /// dS, and then P if it is shared; or only P, where dS is stored. Steps alternate between the two
   /// sets.
   ScoreTiles d_s_and_p[2];
   alignas(16) float staged_dq[Traits::stages_dq ? rows * round_up(Traits::head_dim, 64) : 4];
   QueryNote<rows> query_notes[stages];
-  KeyNote key_note;
-  Destination destinations[destination_stages];
-  RingBarriers<1> key_barriers;
+  KeyNote key_notes[Traits::key_stages];
+  Choose<Traits::one_block, DqRows, Destination> destinations[destination_stages];
+  RingBarriers<Traits::key_stages> key_barriers;
   RingBarriers<stages> query_barriers;
   Barrier d_out_free[stages];  ///< Where dS is stored, dO is freed apart from Q, and sooner.
   RingBarriers<2> score_barriers;

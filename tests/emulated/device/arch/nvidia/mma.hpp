@@ -52,6 +52,15 @@ template <bool Transposed>
   return {matrix(0), matrix(1), matrix(2), matrix(3)};
 }
 
+[[gnu::noinline]] inline u32 transpose_matrix(u32 pair) {
+  const emulated::Word* pairs = emulated::gather(pair);
+  const int row = lane_index() / 4;
+  const auto element = [&](int column) {
+    return pairs[4 * column + row / 2] >> row % 2 * 16 & 0xffff;
+  };
+  return element(lane_index() % 4 * 2) | element(lane_index() % 4 * 2 + 1) << 16;
+}
+
 using emulated::Place;
 
 /// Each of the four products gets eight lines of its own.
