@@ -153,8 +153,8 @@ TEST_CASE_METHOD(QuickCompiler, "a captured call takes memory that its graph has
 
 TEST_CASE_METHOD(ColdCache, "grids follow a green context's multiprocessors") {
   const Runtime runtime(options);
-  ForwardArgs args = args_for({.batch = 500, .q_len = 256, .head_dim = 64}, DType::bf16,
-                              stand_in::allocate(hopper_gpu));
+  ForwardArgs args = args_for({.batch = 500, .q_len = 128, .kv_len = 256, .head_dim = 64},
+                              DType::bf16, stand_in::allocate(hopper_gpu));
   const auto blocks = [&](void* stream, int margin = 0) {
     args.sm_margin = margin;
     runtime.forward(args, stream);
