@@ -48,6 +48,14 @@ struct Launch {
   bool starts_early;  ///< The kernel itself waits for the one before it on the stream.
 };
 
+/// What one copy by TMA moves.
+struct Box {
+  int rows;
+  int heads = 1;
+  int swizzle = 128;    ///< The bytes of each row in shared memory: 128 or 64.
+  int bytes = swizzle;  ///< How many of those the copy fills.
+};
+
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -73,10 +81,8 @@ class Driver {
   virtual void* load(const Context& context, const std::string& binary, const std::string& entry,
                      int shared_bytes) const = 0;
 
-  /// Describes a tensor to TMA, in boxes of `rows` by `heads` by `swizzle` bytes: 128 or 64.
-  /// An fp32 element counts as two columns of 16 bits.
-  virtual void map_tensor(device::TensorMap& map, const View& view, int rows, int heads,
-                          int swizzle) const = 0;
+  /// Describes a tensor to TMA. An fp32 element counts as two columns of 16 bits.
+  virtual void map_tensor(device::TensorMap& map, const View& view, Box box) const = 0;
 
   /// These two are ordered on the stream.
   virtual void* allocate(const Context& context, std::size_t bytes, void* stream) const = 0;

@@ -70,8 +70,6 @@ std::optional<StepSize> postprocess_size(const Job& job, const Pass& pass) {
   return StepSize{{common::looping_ctas(pass.tiles.count, job.all_sms)}};
 }
 
-void launch_postprocess(const Dispatch& dispatch) { dispatch.launch(&dispatch.arguments.params); }
-
 constinit const StepType forward_step{
     .size = forward_size,
     .max_workspace = max_forward_workspace,

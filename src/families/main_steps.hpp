@@ -23,7 +23,6 @@ inline constexpr std::string_view one_pass_reason =
 // For the step that rounds an accumulator into dQ.
 bool has_dq_accumulator(const Traits& main);
 std::optional<StepSize> postprocess_size(const Job& job, const Pass& pass);
-void launch_postprocess(const Dispatch& dispatch);
 
 /// The grid of a kernel that takes whole tiles.
 Grid whole_tile_grid(const Job& job, const Traits& traits, std::int64_t tiles);

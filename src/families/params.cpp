@@ -194,6 +194,14 @@ device::Region region_of(const View& view) {
   return {tensor_ref(view), batches, rows, heads, columns};
 }
 
+/// Whether a head's row may end inside a half of a cache line, where the next head's begins. Their
+/// CTAs drift apart, so evicting that half early costs up to a sixth of a decode's time.
+bool heads_share_half_lines(const View& view) {
+  const std::int64_t bytes = view.strides[head_axis] * element_bytes(view.dtype);
+  return view.shape[head_axis] > 1 && view.strides[head_axis] < view.strides[row_axis] &&
+         bytes % (cache_line_bytes / 2) != 0;
+}
+
 device::BackwardParams pack_backward(const BackwardCall& call, const Pass& pass) {
   const Call& forward = call.forward;
   const auto moves_whole = [](const View* view) { return moves_in_pieces(*view); };
@@ -207,7 +215,7 @@ device::BackwardParams pack_backward(const BackwardCall& call, const Pass& pass)
                                 .d_sinks = static_cast<float*>(call.d_sinks.data),
                                 .scale = static_cast<float>(forward.score.scale),
                                 .workspace = {},
-                                .clears_d_q = !call.has_scores(),
+                                .clears_d_q = false,
                                 .clears_d_kv = clears_d_kv(call),
                                 .aligned = std::ranges::all_of(call.matrices(), moves_whole),
                                 .deterministic = call.deterministic,
@@ -352,7 +360,8 @@ void pack_tiles(device::ForwardParams& params, const Call& call, const Tiles& ti
   const int groups = call.kv_heads() / tiles.kv_heads;
   params.group = call.group() * tiles.kv_heads;
   params.packs_per_kv_head = device::Divisor::of(std::max(tiles.head_packs / groups, 1));
-  params.reads_kv_once = tiles.head_packs == groups && tiles.max_q <= tiles.packing.queries;
+  params.reads_kv_once = tiles.head_packs == groups && tiles.max_q <= tiles.packing.queries &&
+                         !heads_share_half_lines(call.k);
   if (call.spec.layout == Layout::paged)
     params.pages.keys_per_copy = std::gcd(params.pages.size.value, block_keys);
 }

@@ -74,12 +74,12 @@ struct BackwardParams {
 };
 
 struct DqProductParams {
-  TensorMap k;
+  RowMaps k;
   BackwardParams backward;
 };
 
 struct HopperBackwardParams {
-  TensorMap q, k, v, d_out;
+  RowMaps q, k, v, d_out;
   BackwardParams backward;
 };
 

@@ -113,7 +113,7 @@ struct ForwardParams {
   /// Sequences with fewer queries than this, or more than the next, are left to another kernel.
   int min_q_rows;
   int max_q_rows;
-  bool reads_kv_once;  ///< No two tiles share a KV head, so K and V need not stay in the L2 cache.
+  bool reads_kv_once;  ///< No two tiles share K and V, so they need not stay in the L2 cache.
   bool has_sm_margin;  ///< Some SMs must stay free for other work.
   SequenceParams sequences;
   PageParams pages;
@@ -149,8 +149,8 @@ struct TransposeVParams {
 };
 
 struct HopperForwardParams {
-  TensorMap q, k, v;
-  TensorMap q_rope;  ///< Set only if Q has chunks beyond `q_chunks`.
+  RowMaps q, k, v;
+  RowMaps q_rope;  ///< Set only if Q has chunks beyond `q_chunks`.
   ForwardParams forward;
   int q_chunks;    ///< The chunks of 128 bytes in a row of Q that come from `q`.
   TensorMap bias;  ///< Set only if the bias is staged. Its columns count 16 bits, in any dtype.

@@ -52,4 +52,12 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
+/// TMA copies rows in chunks that are as wide as the swizzle. It takes up to twice as long over a
+/// box that reaches past their end, so a partial last chunk has a narrower box of its own.
+/// Each map is set only if the rows have such a chunk.
+struct RowMaps {
+  TensorMap whole;
+  TensorMap partial;
+};
+
 }  // namespace attnjit::device

@@ -113,6 +113,23 @@ TEST_CASE_METHOD(MappedTensor, "a box is loaded in each swizzle, with zeros outs
   }
 }
 
+TEST_CASE_METHOD(MappedTensor,
+                 "a box that is narrower than its swizzle leaves the rest of each row") {
+  box[0] = 12;
+  REQUIRE(encode() == success);
+  std::array<float, 256> landed{};
+  run_block(1, [&] {
+    std::memset(shared_memory(), 0, sizeof landed);
+    execute("fence.proxy.async;");
+    load(0, 0);
+    std::memcpy(landed.data(), shared_memory(), sizeof landed);
+  });
+  for (int i = 0; i < 256; ++i) {
+    const int place = i / 32 * 32 + swizzled_piece(3, i / 32, i % 32 / 4) * 4 + i % 4;
+    REQUIRE(landed[place] == (i % 32 < 12 ? values[i / 32 * 36 + i % 32] : 0));
+  }
+}
+
 TEST_CASE_METHOD(MappedTensor, "a box is stored or added, but only within its tensor") {
   const bool adds = GENERATE(false, true);
   REQUIRE(encode() == success);

@@ -68,11 +68,11 @@ BARRIERS = {
     "too many bytes": (
         PREFILL,
         TILE,
-        "rows * row_bytes);",
-        "rows * row_bytes + 16);",
+        "rows * loaded_bytes);",
+        "rows * loaded_bytes + 16);",
         "and 16 bytes",
     ),
-    "too few bytes": (PREFILL, TILE, "(chunks * rows * row_bytes)", "(rows * row_bytes)", RACE),
+    "too few bytes": (PREFILL, TILE, "(rows * loaded_bytes)", "(rows * row_bytes)", RACE),
     "no initialisation": (
         PREFILL,
         STORAGE,
@@ -171,6 +171,13 @@ LAYOUTS = {
         WRONG,
     ),
     "the threads' swizzle": (WIDENED, TILE, "index ^ row % 8U", "index ^ row % 4U", WRONG),
+    "padding that is not cleared": (
+        f"{PREFILL} --head-dim 40",
+        "kernels/hopper/forward.hpp",
+        "storage.clear_padding();",
+        "",
+        WRONG,
+    ),
     "a copy's axes": (
         PREFILL,
         "arch/sm90/tma.hpp",

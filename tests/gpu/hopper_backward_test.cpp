@@ -24,6 +24,19 @@ TEST_CASE_METHOD(HopperLoops, "gradients match where warpgroups share 64 keys", 
   CHECK(hopper_backward_plan(traits).stages_dq == (head_dim == 128));
 }
 
+TEST_CASE_METHOD(HopperLoops, "gradients match in a batch of over a thousand sequences") {
+  constexpr int sequences = 1100;
+  Problem problem = Problem::random(DType::bf16, {sequences, 130, 200, 2, 1, 8}, causal);
+  // The keys of a sequence with no queries count as unused.
+  for (int index = 0; index < sequences; ++index) {
+    problem.q_lens.push_back(index % 211 == 0 ? 130 : index % 3);
+    problem.kv_lens.push_back(index % 157 == 0 ? 200 : index % 5);
+  }
+  Storage storage = back_to_back();
+  storage.slack = GENERATE(0, 3);
+  CHECK_FALSE(check_backward(problem, storage).one_block);
+}
+
 TEST_CASE_METHOD(HopperLoops, "gradients match where dS is stored", "[hopper]") {
   Problem problem = Problem::random(DType::fp16, {2, 200, 300, 3, 1, 256}, causal);
   problem.q_lens = {200, 30};

@@ -41,6 +41,16 @@ TEST_CASE_METHOD(Gpu, "tokens of any size keep their digits under scales of thei
   check_each_family(problem);
 }
 
+TEST_CASE_METHOD(Gpu, "in NVFP4 decode, no Q is left in the padding of the next", "[hopper]") {
+  if (!target().is_hopper()) skip("the GPU is no Hopper");
+  Problem problem = Problem::random(DType::bf16, {4, 1, 200, 4, 2, 48});
+  problem.quantise(in_format(KvFormat::nvfp4, {DType::bf16, 48, 48}));
+  DeviceProblem device(problem);
+  device.args.sm_margin = driver().current_device().multiprocessors - 1;
+  Runtime(shared_cache(Family::hopper)).forward(device.args);
+  check_matches(problem, device.answer());
+}
+
 TEST_CASE_METHOD(Gpu, "every NVFP4 number reaches the output exactly") {
   // Each head has one key, whose groups go through all positive scales and all codes.
   constexpr std::array codes{6.F,  -6.F,  4.F, -4.F, 3.F,  -3.F,  2.F, -2.F,

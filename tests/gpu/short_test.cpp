@@ -124,9 +124,9 @@ TEST_CASE_METHOD(HopperLoops, "a block mask keeps a call from the kernels for on
   CHECK_FALSE(check_backward(problem).one_block);
 }
 
-TEST_CASE_METHOD(Gpu, "the few long sequences among short ones get their gradients in two passes",
+TEST_CASE_METHOD(HopperLoops,
+                 "the few long sequences among short ones get their gradients in two passes",
                  "[hopper]") {
-  if (!target().is_hopper()) skip("the GPU is no Hopper");
   constexpr int sequences = 260;
   Problem problem = Problem::random(DType::bf16, {sequences, 70, 140, 4, 2, 8}, Mask::causal());
   for (int index = 0; index < sequences; ++index) {
@@ -135,8 +135,7 @@ TEST_CASE_METHOD(Gpu, "the few long sequences among short ones get their gradien
   }
   problem.bias = Array::normal(DType::bf16, {1, 4, 70, 140}, 5);
   const Upstream upstream = Upstream::random(problem, 1, false);
-  Storage storage;
-  storage.ragged_q = storage.ragged_kv = true;
+  Storage storage = back_to_back();
   storage.slack = GENERATE(0, 2);
   DeviceProblem device(problem, storage);
   device.add_gradients(problem, upstream, storage);
@@ -149,18 +148,16 @@ TEST_CASE_METHOD(Gpu, "the few long sequences among short ones get their gradien
   check_matches(problem, upstream, device.gradients());
 }
 
-TEST_CASE_METHOD(Gpu, "a ragged batch of few keys needs no plan, even if it understates them",
+TEST_CASE_METHOD(HopperLoops,
+                 "a ragged batch of few keys needs no plan, even if it understates them",
                  "[hopper]") {
-  if (!target().is_hopper()) skip("the GPU is no Hopper");
   const int queries = GENERATE(1, 140);
   Problem problem = Problem::random(DType::bf16, {40, queries, 700, 2, 1, 32}, Mask::causal());
   for (int index = 0; index < 40; ++index) {
     problem.q_lens.push_back(index * 37 % (queries + 1));
     problem.kv_lens.push_back(index == 33 ? 700 : index * 53 % 257);
   }
-  Storage storage;
-  storage.ragged_q = storage.ragged_kv = true;
-  DeviceProblem device(problem, storage);
+  DeviceProblem device(problem, back_to_back());
   device.args.lengths.max_k = 256;
   device.args.sm_margin = driver().current_device().multiprocessors - 3;
   const Call call = call_of(device.args);

@@ -298,6 +298,27 @@ TEST_CASE("only the sequences whose tiles would outlast their share are split") 
   CHECK((mixed[0] == 1 && mixed[1] >= 6 && mixed[2] == 1));
 }
 
+TEST_CASE("each run of packed rows has one number") {
+  const int size = GENERATE(1, 48, 64);
+  const int count = GENERATE(1, 2, 33, 1000);
+  CAPTURE(size, count);
+  std::mt19937 random(count);
+  std::vector<int> starts{static_cast<int>(random() % 100)};
+  for (int i = 0; i < count; ++i)
+    starts.push_back(starts.back() + static_cast<int>(random() % 3 * (random() % 100)));
+  const device::PackedRuns runs{starts.data(), starts.back(), device::Divisor::of(size)};
+
+  std::vector<int> covered(starts.back() - starts.front());
+  for (int number = 0; number < runs.first_number(count); ++number) {
+    const auto [sequence, run] = runs.find<LaneAlone>(number, count);
+    if (run < 0) continue;
+    const int first = starts.at(sequence) + run * size;
+    for (int row = first; row < std::min(first + size, starts.at(sequence + 1)); ++row)
+      ++covered.at(row - starts.front());
+  }
+  CHECK(all_ones(covered));
+}
+
 TEST_CASE("chunks are merged in one tree, wherever a piece starts and ends") {
   const auto merged = [](int first_block, int end_block) {
     device::ChunkCursor cursor{{end_block - 1, end_block - first_block, 0, 0}, 0};

@@ -97,8 +97,7 @@ class CudaDriver final : public Driver {
     });
   }
 
-  void map_tensor(device::TensorMap& map, const View& view, int rows, int heads,
-                  int swizzle) const override {
+  void map_tensor(device::TensorMap& map, const View& view, Box box) const override {
     const auto extent = [&](Axis axis) { return static_cast<std::uint64_t>(view.shape[axis]); };
     const auto stride = [&](Axis axis) {
       return static_cast<std::uint64_t>(view.strides[axis] * element_bytes(view.dtype));
@@ -108,16 +107,16 @@ class CudaDriver final : public Driver {
                              extent(batch_axis)};
     const std::array strides{stride(row_axis), stride(head_axis), stride(batch_axis)};
     const bool bytes = element_bytes(view.dtype) == 1;
-    const std::array<std::uint32_t, 4> box{
-        static_cast<std::uint32_t>(bytes ? swizzle : swizzle / 2), static_cast<std::uint32_t>(rows),
-        static_cast<std::uint32_t>(heads), 1};
+    const std::array<std::uint32_t, 4> sides{
+        static_cast<std::uint32_t>(bytes ? box.bytes : box.bytes / 2),
+        static_cast<std::uint32_t>(box.rows), static_cast<std::uint32_t>(box.heads), 1};
     constexpr std::array<std::uint32_t, 4> steps{1, 1, 1, 1};
-    api_.check(
-        api_.cuTensorMapEncodeTiled(
-            &map, bytes ? map_type_uint8 : map_type_uint16, extents.size(), view.data,
-            extents.data(), strides.data(), box.data(), steps.data(), map_interleave_none,
-            swizzle == 64 ? map_swizzle_64 : map_swizzle_128, map_l2_promotion_128, map_fill_zero),
-        "cuTensorMapEncodeTiled");
+    api_.check(api_.cuTensorMapEncodeTiled(
+                   &map, bytes ? map_type_uint8 : map_type_uint16, extents.size(), view.data,
+                   extents.data(), strides.data(), sides.data(), steps.data(), map_interleave_none,
+                   box.swizzle == 64 ? map_swizzle_64 : map_swizzle_128, map_l2_promotion_128,
+                   map_fill_zero),
+               "cuTensorMapEncodeTiled");
   }
 
   void* allocate(const Context& context, std::size_t bytes, void* stream) const override {

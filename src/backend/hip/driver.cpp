@@ -103,8 +103,7 @@ class HipDriver final : public Driver {
     return loaded.function;
   }
 
-  void map_tensor(device::TensorMap& /*map*/, const View& /*view*/, int /*rows*/, int /*heads*/,
-                  int /*swizzle*/) const override {
+  void map_tensor(device::TensorMap& /*map*/, const View& /*view*/, Box /*box*/) const override {
     fail(ErrorCode::internal_error, "a tensor map", "wanted on an AMD GPU", "report this as a bug");
   }
 

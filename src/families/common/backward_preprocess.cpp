@@ -63,7 +63,8 @@ void launch_preprocess(const Dispatch& dispatch) {
   params.forward.schedule.counter = reinterpret_cast<device::u32*>(memory);
   // Where two passes with no accumulator share a batch, neither writes the dQ of padding or of a
   // sequence with no keys.
-  params.clears_d_q |= dispatch.pass.rounds.min_keys > 0 && dq.floats == 0;
+  params.clears_d_q =
+      !dispatch.job.backward->has_scores() || (dispatch.pass.rounds.min_keys > 0 && dq.floats == 0);
   params.workspace = {
       .statistics = reinterpret_cast<float*>(memory + offsets.statistics),
       .dq_accum = dq.floats > 0 ? reinterpret_cast<float*>(dq_accum) : nullptr,

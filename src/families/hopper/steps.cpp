@@ -13,7 +13,7 @@
 namespace attnjit::hopper {
 namespace {
 
-/// The width of a TMA box, which is that of the swizzle.
+/// The width of the usual swizzle.
 constexpr int tma_chunk_bytes = 128;
 
 int row_bytes_of(const View& view) { return view.shape[column_axis] * element_bytes(view.dtype); }
@@ -26,12 +26,25 @@ View with_heads_joined(View view, int count) {
   return view;
 }
 
+/// For rows of `row_bytes` in shared memory.
+void map_rows(device::RowMaps& maps, const View& view, int row_bytes, Box box,
+              const Driver& driver) {
+  const int loaded_bytes = device::round_up(row_bytes, 16);
+  if (loaded_bytes >= box.swizzle) driver.map_tensor(maps.whole, view, box);
+  box.bytes = loaded_bytes % box.swizzle;
+  if (box.bytes > 0) driver.map_tensor(maps.partial, view, box);
+}
+
+void map_rows(device::RowMaps& maps, const View& view, Box box, const Driver& driver) {
+  map_rows(maps, view, row_bytes_of(view), box, driver);
+}
+
 /// A box has the rows of a tile, but only one along an axis that is broadcast.
 void map_bias(device::TensorMap& map, const View& bias, const device::GqaPacking& packing,
               const Driver& driver) {
   driver.map_tensor(map, bias.permuted({batch_axis, head_axis, row_axis, column_axis}),
-                    bias.strides[head_axis] != 0 ? packing.heads : 1,
-                    bias.strides[row_axis] != 0 ? packing.queries : 1, tma_chunk_bytes);
+                    {bias.strides[head_axis] != 0 ? packing.heads : 1,
+                     bias.strides[row_axis] != 0 ? packing.queries : 1});
 }
 
 void launch_forward(const Dispatch& dispatch) {
@@ -44,25 +57,30 @@ void launch_forward(const Dispatch& dispatch) {
       {}, {}, {}, {}, pack_forward_step(dispatch), q_chunks, {}, dispatch.arguments.transposed_v};
   const device::ForwardParams& forward = params.forward;
   // Heads vary fastest in a tile, so they come before the rows in Q's descriptor.
-  const auto map_queries = [&](device::TensorMap& map, const View& view) {
-    driver.map_tensor(map, view.permuted({batch_axis, head_axis, row_axis, column_axis}),
-                      forward.packing.heads, forward.packing.queries, tma_chunk_bytes);
+  const auto map_queries = [&](device::RowMaps& maps, const View& view) {
+    map_rows(maps, view.permuted({batch_axis, head_axis, row_axis, column_axis}),
+             {forward.packing.heads, forward.packing.queries}, driver);
   };
   map_queries(params.q, q);
   if (q_rope.given()) map_queries(params.q_rope, q_rope);
   const Traits& traits = dispatch.pass.traits;
-  const auto map_keys = [&](device::TensorMap& map, const View& view) {
+  const auto map_keys = [&](device::RowMaps& maps, const View& view, int row_bytes) {
     const int keys = traits.reads_pages() ? forward.pages.keys_per_copy : traits.block_keys;
     const View rows = with_heads_joined(view, traits.tile_kv_heads);
     // An empty tensor can have no descriptor. Every key is hidden then, so any memory stands in.
     // So it does for rows that must be gathered.
     const bool is_gathered =
         call.spec.has_scaled_rows() && !traits.widened_first && !forward.scales.aligned;
-    driver.map_tensor(map, view.empty() || is_gathered ? q : rows, keys, 1,
-                      std::get<ForwardPlan>(traits.plan).kv_swizzle);
+    map_rows(maps, view.empty() || is_gathered ? q : rows, row_bytes * traits.tile_kv_heads,
+             {keys, 1, std::get<ForwardPlan>(traits.plan).kv_swizzle}, driver);
   };
-  map_keys(params.k, traits.widened_first ? dispatch.arguments.widened_k : call.k);
-  map_keys(params.v, traits.widened_first ? dispatch.arguments.widened_v : call.v);
+  if (traits.widened_first) {
+    map_keys(params.k, dispatch.arguments.widened_k, row_bytes_of(dispatch.arguments.widened_k));
+    map_keys(params.v, dispatch.arguments.widened_v, row_bytes_of(dispatch.arguments.widened_v));
+  } else {
+    map_keys(params.k, call.k, traits.spec.k_row_bytes());
+    map_keys(params.v, call.v, traits.spec.v_row_bytes());
+  }
   if (std::get<ForwardPlan>(traits.plan).stages_bias)
     map_bias(params.bias, call.score.bias, forward.packing, driver);
   dispatch.launch(&params, Start::early);
@@ -95,11 +113,10 @@ void launch_backward(const Dispatch& dispatch) {
   dispatch.arguments.params.round =
       traits.stores_ds ? pack_round(dispatch, d_s) : whole_round(call, pass.rounds);
   device::HopperBackwardParams params{{}, {}, {}, {}, pack_backward_step(dispatch)};
-  driver.map_tensor(params.q, dispatch.arguments.q, traits.tile_rows, 1, tma_chunk_bytes);
-  driver.map_tensor(params.k, call.k, traits.block_keys, 1, tma_chunk_bytes);
-  driver.map_tensor(params.v, call.v, traits.block_keys, 1, tma_chunk_bytes);
-  driver.map_tensor(params.d_out, dispatch.job.backward->d_out, traits.tile_rows, 1,
-                    tma_chunk_bytes);
+  map_rows(params.q, dispatch.arguments.q, {traits.tile_rows}, driver);
+  map_rows(params.k, call.k, {traits.block_keys}, driver);
+  map_rows(params.v, call.v, {traits.block_keys}, driver);
+  map_rows(params.d_out, dispatch.job.backward->d_out, {traits.tile_rows}, driver);
   dispatch.launch(&params, Start::early);
 }
 
@@ -152,8 +169,8 @@ std::optional<StepSize> dq_product_size(const Job& job, const Pass& pass) {
 
 void launch_dq_product(const Dispatch& dispatch) {
   device::DqProductParams params{{}, dispatch.arguments.params};
-  dispatch.launcher.queue.driver.map_tensor(params.k, dispatch.job.call.k,
-                                            dispatch.pass.traits.block_keys, 1, tma_chunk_bytes);
+  map_rows(params.k, dispatch.job.call.k, {dispatch.pass.traits.block_keys},
+           dispatch.launcher.queue.driver);
   dispatch.launch(&params);
 }
 

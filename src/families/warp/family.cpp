@@ -48,6 +48,8 @@ Traits postprocess_traits(const Traits& main) {
   return traits;
 }
 
+void launch_postprocess(const Dispatch& dispatch) { dispatch.launch(&dispatch.arguments.params); }
+
 constexpr StepType postprocess_step{.serves = has_dq_accumulator,
                                     .kernel = postprocess_traits,
                                     .size = postprocess_size,

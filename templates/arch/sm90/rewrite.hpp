@@ -98,7 +98,7 @@ ATTNJIT_INLINE float rewrite_in_fp16(SharedTile<bf16, Rows, Columns>& tile, int 
   const u32 first = tile.piece(row, lane_index() % 4 * 2);
   const auto for_each_piece = [&](auto visit) {
     ATTNJIT_NO_UNROLL
-    for (int chunk = 0; chunk < tile.chunks; ++chunk) {
+    for (int chunk = 0; 64 * chunk + lane_index() % 4 * 16 < Columns; ++chunk) {
       visit(tile.stepped(first, chunk, 0, 0));
       visit(tile.stepped(first, chunk, 0, 1));
     }
@@ -131,6 +131,7 @@ ATTNJIT_INLINE float rewrite_in_fp16(SharedTile<bf16, Rows, Columns>& tile, int 
 /// load_matrices() and widen_four() leave an 8-bit row: 0 1 4 5, 8 9 12 13, 2 3 6 7, 10 11 14 15.
 template <class Element, int Rows, int Columns>
 ATTNJIT_INLINE void interleave_columns(SharedTile<Element, Rows, Columns>& tile, int row) {
+  static_assert(Columns % 16 == 0, "no column may move into the padding");
   const u32 first = tile.piece(row, lane_index() % 4 * 2);
   ATTNJIT_UNROLL
   for (int chunk = 0; chunk < tile.chunks; ++chunk) {
@@ -143,13 +144,15 @@ ATTNJIT_INLINE void interleave_columns(SharedTile<Element, Rows, Columns>& tile,
 }
 
 /// The same for the order in which load_matrices() and spread_e2m1() leave a 4-bit row. Of every 32
-/// columns, piece i gets i, i + 4, i + 8 and so on.
+/// columns, piece i gets i, i + 4, i + 8 and so on. It writes whole chunks, as the product reads
+/// them. The row before may thus have spilled into the padding, so that is taken for zeros.
 template <class Element, int Rows, int Columns>
 ATTNJIT_INLINE void spread_columns(SharedTile<Element, Rows, Columns>& tile, int row) {
   const int own = lane_index() % 4;
   ATTNJIT_UNROLL
   for (int first = 0; first < tile.chunks * 128; first += 64) {
-    const uint4 x = load_piece(tile.address(row, first + 16 * own));
+    const bool is_padding = first + 16 * own >= 2 * Columns;
+    const uint4 x = is_padding ? uint4{} : load_piece(tile.address(row, first + 16 * own));
     sync_warp();
     const u32 pairs[] = {pick_bytes(x.x, x.z, 0x5410), pick_bytes(x.x, x.z, 0x7632),
                          pick_bytes(x.y, x.w, 0x5410), pick_bytes(x.y, x.w, 0x7632)};

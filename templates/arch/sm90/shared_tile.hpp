@@ -10,13 +10,17 @@ namespace attnjit::device {
 /// The columns come in chunks. A chunk's rows are 128 bytes, made of eight 16-byte pieces whose
 /// index is XORed with the row's, which spreads a column over the banks. A matrix of up to 64 bytes
 /// a row may have that `Swizzle` instead, in which two rows share each number that is XORed.
-template <class Element, int Rows, int Columns, int Swizzle = 128>
+///
+/// TMA brings only the `Loaded` columns, and leaves the padding after them as it is.
+template <class Element, int Rows, int Columns, int Swizzle = 128, int Loaded = Columns>
 class alignas(1024) SharedTile {
   static_assert(Rows % 8 == 0);
   static_assert(Swizzle == 128 || (Swizzle == 64 && Columns * sizeof(Element) <= 64));
   static constexpr int row_bytes = Swizzle;
   static constexpr int chunk_columns = row_bytes / sizeof(Element);
   static constexpr int chunk_bytes = Rows * row_bytes;
+  static constexpr int loaded_bytes = round_up(Loaded * int{sizeof(Element)}, 16);
+  static constexpr int loaded_chunks = ceil_div(loaded_bytes, row_bytes);
 
  public:
   using Stored = Element;
@@ -40,34 +44,35 @@ class alignas(1024) SharedTile {
 
   /// Makes the one arrival that the barrier needs, for TMA loads of this many rows in all.
   ATTNJIT_INLINE static void expect_rows(int rows, Barrier& loaded) {
-    loaded.arrive_expecting(chunks * rows * row_bytes);
+    loaded.arrive_expecting(rows * loaded_bytes);
   }
 
-  /// Starts copying one of the map's boxes, whose columns start at 0, to the rows from `row`. What
-  /// lies outside the tensor reads as zero.
-  ATTNJIT_INLINE void load(const TensorMap& map, const int (&corner)[3], int row, bool read_once,
+  /// Starts copying one of the maps' boxes, whose columns start at 0, to the rows from `row`. Rows
+  /// outside the tensor read as zero.
+  ATTNJIT_INLINE void load(const RowMaps& maps, const int (&corner)[3], int row, bool read_once,
                            Barrier& loaded) {
     const u32 first = shared_address(bytes_) + row * row_bytes;
     if (read_once) {
       ATTNJIT_UNROLL
-      for (int i = 0; i < chunks; ++i)
-        tma_load_once(first + i * chunk_bytes, map, i * chunk_columns, corner, loaded);
+      for (int i = 0; i < loaded_chunks; ++i)
+        tma_load_once(first + i * chunk_bytes, map_of(maps, i), i * chunk_columns, corner, loaded);
     } else {
       ATTNJIT_UNROLL
-      for (int i = 0; i < chunks; ++i)
-        tma_load(first + i * chunk_bytes, map, i * chunk_columns, corner, loaded);
+      for (int i = 0; i < loaded_chunks; ++i)
+        tma_load(first + i * chunk_bytes, map_of(maps, i), i * chunk_columns, corner, loaded);
     }
   }
 
   /// Starts copying a box that fills the tile, and makes the arrival for it.
-  ATTNJIT_INLINE void load_whole(const TensorMap& map, const int (&corner)[3], Barrier& loaded) {
+  ATTNJIT_INLINE void load_whole(const RowMaps& maps, const int (&corner)[3], Barrier& loaded) {
     expect_rows(Rows, loaded);
-    load(map, corner, 0, false, loaded);
+    load(maps, corner, 0, false, loaded);
   }
 
-  /// Starts copying a box whose columns start at `column`.
+  /// Starts copying whole chunks of a box whose columns start at `column`.
   ATTNJIT_INLINE void load_from(const TensorMap& map, int column, const int (&corner)[3],
                                 Barrier& loaded) {
+    static_assert(loaded_bytes == chunks * row_bytes);
     ATTNJIT_UNROLL
     for (int i = 0; i < chunks; ++i)
       tma_load(shared_address(bytes_) + i * chunk_bytes, map, column + i * chunk_columns, corner,
@@ -100,19 +105,44 @@ class alignas(1024) SharedTile {
 
   /// Starts copying the same box of two maps, side by side: `left_chunks` from the first, and any
   /// chunks that remain from the second.
-  ATTNJIT_INLINE void load_joined(const TensorMap& left, int left_chunks, const TensorMap& right,
+  ATTNJIT_INLINE void load_joined(const RowMaps& left, int left_chunks, const RowMaps& right,
                                   const int (&corner)[3], Barrier& loaded) {
     ATTNJIT_UNROLL
     for (int i = 0; i < chunks; ++i) {
       const bool is_left = i == 0 || i < left_chunks;
-      tma_load(shared_address(bytes_) + i * chunk_bytes, is_left ? left : right,
+      tma_load(shared_address(bytes_) + i * chunk_bytes, map_of(is_left ? left : right, i),
                (is_left ? i : i - left_chunks) * chunk_columns, corner, loaded);
     }
   }
 
-  ATTNJIT_INLINE static void prefetch(const TensorMap& map, const int (&corner)[3]) {
+  ATTNJIT_INLINE static void prefetch(const RowMaps& maps, const int (&corner)[3]) {
     ATTNJIT_UNROLL
-    for (int i = 0; i < chunks; ++i) tma_prefetch(map, i * chunk_columns, corner);
+    for (int i = 0; i < loaded_chunks; ++i)
+      tma_prefetch(map_of(maps, i), i * chunk_columns, corner);
+  }
+
+  ATTNJIT_INLINE static void prefetch_maps(const RowMaps& maps) {
+    if constexpr (loaded_bytes >= row_bytes) device::prefetch(maps.whole);
+    if constexpr (loaded_bytes % row_bytes != 0) device::prefetch(maps.partial);
+  }
+
+  ATTNJIT_INLINE static void prefetch_joined_maps(const RowMaps& left, int left_chunks,
+                                                  const RowMaps& right) {
+    device::prefetch(map_of(left, 0));
+    if constexpr (chunks > 1)
+      device::prefetch(map_of(left_chunks == chunks ? left : right, chunks - 1));
+  }
+
+  /// Threads together clear what TMA leaves out of each row, up to a multiple of `Bytes`.
+  template <int Bytes = chunks * row_bytes>
+  ATTNJIT_INLINE void clear_padding(int thread, int threads) {
+    constexpr int pieces = (round_up(loaded_bytes, Bytes) - loaded_bytes) / 16;
+    if constexpr (pieces > 0) {
+      ATTNJIT_NO_UNROLL
+      for (int i = thread; i < Rows * pieces; i += threads)
+        store_piece(address(i / pieces, loaded_bytes + i % pieces * 16), {});
+      fence_async_proxy();
+    }
   }
 
   /// Threads clear the rows from `first_row` on together.
@@ -157,6 +187,10 @@ class alignas(1024) SharedTile {
   }
 
  private:
+  ATTNJIT_INLINE static const TensorMap& map_of(const RowMaps& maps, int chunk) {
+    return chunk < loaded_bytes / row_bytes ? maps.whole : maps.partial;
+  }
+
   /// Addresses count 16 bytes. The high word says: 1024 bytes between groups of eight rows, and
   /// the 128-byte swizzle.
   ATTNJIT_INLINE u64 descriptor(int offset, u32 chunk_stride) const {

@@ -10,7 +10,7 @@ namespace attnjit::device {
 ATTNJIT_INLINE int number_in_head(const ForwardParams& params, const Tile& tile,
                                   const Divisor& queries) {
   const Sequence& sequence = tile.sequence;
-  // Each ragged sequence has a spare number, so its first is found with no running sum.
+  // A ragged batch is numbered as `PackedRuns` are.
   const int first = params.sequences.q_starts != nullptr
                         ? queries.quotient(sequence.q.row) + sequence.index
                         : queries.ceil_quotient(sequence.q_rows) * sequence.index;

@@ -4,9 +4,9 @@
 
 #include "arch/piece.hpp"
 #include "arch/row_lanes.hpp"
-#include "arch/warp_lanes.hpp"
 #include "attention/backward/key_schedule.hpp"
-#include "attention/backward/records.hpp"
+#include "kernels/backward/numbered_tiles.hpp"
+#include "kernels/backward/rows.hpp"
 #include "kernels/common/clear.hpp"
 
 namespace attnjit::device::common {
@@ -26,12 +26,9 @@ class Strip {
   static constexpr int turns = strip_rows / turn_rows;
 
  public:
-  ATTNJIT_INLINE Strip(const Params& params, const Sequence& sequence, int head, int first_query)
-      : params_(params), first_query_(first_query) {
-    tile_.sequence = sequence;
-    tile_.heads = {head, head + 1};
-    tile_.first_query = first_query - params.forward.tile_queries.remainder(first_query);
-  }
+  /// `top` is its first row's place in the tile.
+  ATTNJIT_INLINE Strip(const Params& params, const Tile& tile, int top)
+      : params_(params), tile_(tile), top_(top) {}
 
   /// After the turns, a lane of each row's group writes the statistics of that row.
   template <int Width>
@@ -46,20 +43,17 @@ class Strip {
     if (turn >= turns) return;
     const Record record(params_, tile_);
     const bool blind = lse <= lowest_lse;
-    record.lse_log2()[top() + row] = blind ? infinity : lse * log2_e;
-    record.deltas()[top() + row] = blind ? 0 : delta;
+    record.lse_log2()[top_ + row] = blind ? infinity : lse * log2_e;
+    record.deltas()[top_ + row] = blind ? 0 : delta;
   }
 
-  ATTNJIT_INLINE void start_dq_accum() const {
+  ATTNJIT_INLINE void clear_dq_accum() const {
     const GradientWorkspace& workspace = params_.workspace;
-    if (workspace.dq_accum == nullptr || !is_in_round<Traits>(params_.round, tile_.sequence))
-      return;
+    if (!workspace.clears_dq_accum || !is_in_round<Traits>(params_.round, tile_.sequence)) return;
     const Record record(params_, tile_);
-    if (top() == 0 && lane_index() == 0) *record.semaphore() = 0;
-    if (!workspace.clears_dq_accum) return;
     const int columns = params_.forward.tile_queries.quotient(workspace.dq_accum_floats);
     for (int i = 4 * lane_index(); i < strip_rows * columns; i += 4 * warp_lanes)
-      Piece<4>{}.store_as<float>(record.dq_accum(), top() * columns + i);
+      Piece<4>{}.store_as<float>(record.dq_accum(), top_ * columns + i);
   }
 
  private:
@@ -102,39 +96,46 @@ class Strip {
 
   template <class T>
   ATTNJIT_INLINE const T* at(const TensorRef& tensor, int row) const {
-    const Origin origin = tile_.sequence.q;
-    return tensor.row<T>(origin.batch, origin.row + first_query_, tile_.heads.begin) +
-           row * tensor.row_stride;
+    return rows_of<Traits>(tensor, tile_).template at<T>(top_) + row * tensor.row_stride;
   }
 
-  /// The sequence's queries from its first row on, and that row's place in the tile.
-  ATTNJIT_INLINE int queries() const { return tile_.sequence.q_len - first_query_; }
-  ATTNJIT_INLINE int top() const { return first_query_ - tile_.first_query; }
+  /// The sequence's queries from its first row on.
+  ATTNJIT_INLINE int queries() const { return tile_.sequence.q_len - tile_.first_query - top_; }
 
   const Params& params_;
-  int first_query_;
-  Tile tile_{};
+  const Tile& tile_;
+  int top_;
 };
 
 /// Neighbouring warps take neighbouring heads of the same queries, which suits DRAM.
 template <class Traits, int Width>
 ATTNJIT_INLINE void start_records(const Params& params) {
   constexpr int warps = Traits::threads / warp_lanes;
-  const ForwardParams& forward = params.forward;
-  const auto count_strips = [&](const Sequence& sequence) {
-    return forward.tile_queries.ceil_quotient(sequence.q_len) *
-           (forward.tile_queries.value / strip_rows);
-  };
-  BatchCursor<Traits, WarpLanes> cursor(forward);
+  const Divisor& heads = params.forward.heads;
+  const int tile_strips = params.forward.tile_queries.value / strip_rows;
   ATTNJIT_NO_UNROLL
   for (int number = cta_index() * warps + warp_index();; number += cta_count() * warps) {
-    const auto [sequence, index] = cursor.find(forward.heads.quotient(number), count_strips);
-    if (index < 0) return;
-    const Strip<Traits> strip(params, sequence, forward.heads.remainder(number),
-                              index * strip_rows);
+    const int record = heads.quotient(number) / tile_strips;
+    if (record >= params.workspace.records) return;
+    const Tile tile = numbered_tile<Traits>(params.forward, record, heads.remainder(number));
+    if (!Record::exists(tile)) continue;
+    const Strip<Traits> strip(params, tile, heads.quotient(number) % tile_strips * strip_rows);
     strip.template write_statistics<Width>();
-    strip.start_dq_accum();
+    strip.clear_dq_accum();
   }
+}
+
+/// Even where bad lengths make records overlap, no CTA may wait for a semaphore that was left
+/// unset.
+template <class Traits>
+ATTNJIT_INLINE void clear_semaphores(const Params& params) {
+  const GradientWorkspace& workspace = params.workspace;
+  if (workspace.dq_accum == nullptr) return;
+  ATTNJIT_NO_UNROLL
+  for (int index = cta_index() * Traits::threads + thread_index();
+       index < workspace.records * params.forward.heads.value;
+       index += cta_count() * Traits::threads)
+    workspace.dq_semaphores[index] = 0;
 }
 
 template <class Traits, int Width>
@@ -149,6 +150,7 @@ ATTNJIT_INLINE void backward_preprocess(const Params& params) {
   let_next_kernel_start();
   wait_for_previous_kernel();
   if (cta_index() == 0 && thread_index() == 0) *params.forward.schedule.counter = 0;
+  clear_semaphores<Traits>(params);
   if (params.aligned) {
     preprocess_in_pieces<Traits, 8>(params);
   } else {

@@ -4,7 +4,7 @@
 #include "abi/backward.hpp"
 #include "arch/piece.hpp"
 #include "arch/warp_lanes.hpp"
-#include "attention/schedule/batch_cursor.hpp"
+#include "attention/schedule/search.hpp"
 #include "attention/tile.hpp"
 
 namespace attnjit::device::common {
@@ -57,7 +57,7 @@ ATTNJIT_INLINE void clear_unwritten_queries(const BackwardParams& params) {
 /// Packed keys are nearly all written, so only those around and between the sequences are cleared.
 template <class Traits, int Width>
 ATTNJIT_INLINE void clear_unwritten_keys(const BackwardParams& params) {
-  constexpr int cta_keys = 16;
+  constexpr Divisor cta_keys{.value = 64, .multiplier = 1, .shift = 6};  // Only the host has of().
   const SequenceParams& given = params.forward.sequences;
   const int all = params.d_k.rows;
   const auto clear_keys = [&](Interval rows, Team team) {
@@ -66,29 +66,18 @@ ATTNJIT_INLINE void clear_unwritten_keys(const BackwardParams& params) {
   };
   if (params.clears_d_kv) return clear_keys({0, all}, {});
   if constexpr (Traits::device_lengths) {
-    const auto start = [&](int index) {
-      return clamp(given.kv_starts[min(index, given.batch)], 0, all);
-    };
-    const auto gap_after = [&](const Sequence& sequence) {
-      const int end = sequence.kv.row + sequence.kv_len;
-      return Interval{end, max(start(sequence.index + 1), end)};
-    };
-    // The rows after the last sequence of Q pose as the first one, so that is taken apart.
-    clear_keys(gap_after(Sequences<Traits>(params.forward)[0]), {});
-    const auto count_shares = [&](const Sequence& sequence) {
-      const Interval gap = gap_after(sequence);
-      return sequence.index == 0 ? 0 : ceil_div(gap.end - gap.begin, cta_keys);
-    };
-    clear_keys({0, start(0)}, {});
-    clear_keys({start(given.batch), all}, {});
-    BatchCursor<Traits, WarpLanes> cursor(params.forward);
+    const PackedRuns runs{given.kv_starts, all, cta_keys};
+    clear_keys({0, runs.start(0)}, {});
+    clear_keys({runs.start(given.batch), all}, {});
+    const int count = given.batch == 0 ? 0 : runs.first_number(given.batch);
     ATTNJIT_NO_UNROLL
-    for (int number = cta_index();; number += cta_count()) {
-      const auto [sequence, share] = cursor.find(number, count_shares);
-      if (share < 0) return;
-      const Interval gap = gap_after(sequence);
-      const int first = gap.begin + share * cta_keys;
-      clear_keys({first, min(first + cta_keys, gap.end)}, {0, 1});
+    for (int number = cta_index(); number < count; number += cta_count()) {
+      const auto [index, run] = runs.find<WarpLanes>(number, given.batch);
+      const Sequence sequence = Sequences<Traits>(params.forward)[index];
+      const int first = sequence.kv.row + run * cta_keys.value;
+      const Interval unused{max(first, sequence.kv.row + sequence.kv_len),
+                            min(first + cta_keys.value, runs.start(index + 1))};
+      if (unused.begin < unused.end) clear_keys(unused, {0, 1});
     }
   }
 }

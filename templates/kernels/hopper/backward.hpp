@@ -41,11 +41,11 @@ ATTNJIT_INLINE void backward(const Params& params) {
   auto& storage = shared_memory<BackwardStorage<Traits>>();
   if (thread_index() == 0) storage.init();
   if (thread_index() == warp_lanes) {
-    prefetch(params.q);
-    prefetch(params.k);
-    prefetch(params.v);
-    prefetch(params.d_out);
+    storage.query_slots[0].prefetch_maps(params.q, params.d_out);
+    storage.key_slots[0].prefetch_maps(params.k, params.v);
   }
+  for (auto& slot : storage.query_slots) slot.clear_padding();
+  for (auto& slot : storage.key_slots) slot.clear_padding();
   sync_cta();
   wait_for_previous_kernel();
   if (Traits::stores_ds && cta_index() == 0) dq_tile_counter(params.backward) = 0;

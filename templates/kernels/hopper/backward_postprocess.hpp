@@ -2,10 +2,8 @@
 #pragma once
 
 #include "arch/piece.hpp"
-#include "arch/warp_lanes.hpp"
 #include "attention/backward/key_schedule.hpp"
-#include "attention/backward/records.hpp"
-#include "attention/schedule/ragged.hpp"
+#include "kernels/backward/numbered_tiles.hpp"
 #include "kernels/hopper/backward/layout.hpp"
 
 namespace attnjit::device::hopper {
@@ -80,18 +78,14 @@ ATTNJIT_INLINE void backward_postprocess(const Params& params) {
   static_assert(Traits::threads == consumer_threads);
   let_next_kernel_start();
   wait_for_previous_kernel();
-  RaggedSchedule<Traits, WarpLanes> schedule(params.forward);
-  ATTNJIT_NO_UNROLL
-  for (int number = cta_index();; number += cta_count()) {
-    const Tile tile = schedule.tile(number);
-    if (tile.is_end()) return;
-    if (!is_in_round<Traits>(params.round, tile.sequence)) continue;
+  for_each_numbered_tile<Traits>(params, [&](const Tile& tile) {
+    if (!is_in_round<Traits>(params.round, tile.sequence)) return;
     if constexpr (Traits::staggered) {
       write_transposed_dq<Traits>(params, tile);
     } else {
       write_dq<Traits>(params, tile);
     }
-  }
+  });
 }
 
 }  // namespace attnjit::device::hopper

@@ -76,15 +76,16 @@ ATTNJIT_INLINE void forward_with_producer(const Params& params) {
   static_assert(Traits::threads ==
                 (Traits::warpgroups + (Traits::converter_warpgroup ? 2 : 1)) * warpgroup_threads);
 
-  auto& storage = shared_memory<Storage<Traits>>();
+  using Shared = Storage<Traits>;
+  auto& storage = shared_memory<Shared>();
   if (thread_index() == 0) storage.init(gathers<Traits>(params.forward));
   if (thread_index() == warp_lanes) {
-    prefetch(params.q);
-    if (params.q_chunks < Storage<Traits>::QTile::chunks) prefetch(params.q_rope);
-    prefetch(params.k);
-    prefetch(params.v);
+    Shared::QTile::prefetch_joined_maps(params.q, params.q_chunks, params.q_rope);
+    Shared::RawKTile::prefetch_maps(params.k);
+    Shared::RawVTile::prefetch_maps(params.v);
     if constexpr (Traits::stages_bias) prefetch(params.bias);
   }
+  storage.clear_padding();
   // Rows that no query is packed into are never loaded. Garbage there would slow their softmax.
   const int packed_rows = params.forward.packing.heads * params.forward.packing.queries;
   if (packed_rows < Traits::tile_rows) {
@@ -93,7 +94,7 @@ ATTNJIT_INLINE void forward_with_producer(const Params& params) {
   sync_cta();
 
   const int warp = warp_index();
-  constexpr int first_converter = Storage<Traits>::consumer_warps + warpgroup_warps;
+  constexpr int first_converter = Shared::consumer_warps + warpgroup_warps;
   if (Traits::converter_warpgroup && warp >= first_converter) {
     if constexpr (Traits::converter_warpgroup) {
       set_registers<Traits, Traits::converter_registers>();

@@ -17,8 +17,8 @@ ATTNJIT_INLINE void forward(const HopperForwardParams& params) {
   auto& storage = shared_memory<Storage<Traits>>();
   if (thread_index() == 0) storage.init(params.forward);
   if (thread_index() == warp_lanes) {
-    prefetch(params.q);
-    prefetch(params.k);
+    prefetch(params.q.whole);
+    prefetch(params.k.whole);
   }
   sync_cta();
 

@@ -129,7 +129,7 @@ class BlockLoader {
   template <class Announce>
   ATTNJIT_INLINE void copy_block(const Tile& tile, int block, bool has_box, const int (&corner)[3],
                                  Announce announce_block) {
-    const auto fill = [&](auto& ring, const TensorMap& map, bool announces) {
+    const auto fill = [&](auto& ring, const RowMaps& maps, bool announces) {
       ring.push([&](auto& slot, Barrier& ready) {
         if (!loads_by_warp<Traits> || lane_index() == 0) {
           if (announces) announce_block();
@@ -137,7 +137,7 @@ class BlockLoader {
         }
         if constexpr (loads_by_warp<Traits>) sync_warp();
         const bool read_once = Traits::split_kv && !Traits::wide_head && params_.reads_kv_once;
-        if (has_box) slot.load(map, corner, own_row_, read_once, ready);
+        if (has_box) slot.load(maps, corner, own_row_, read_once, ready);
         if constexpr (Traits::stages_bias) {
           if (announces && has_box)
             load_bias<Traits>(maps_, tile, block, storage_.bias_slots.all[k_.stage()], ready);
@@ -185,13 +185,13 @@ class BlockLoader {
       if constexpr (Traits::key_blocks && looks_ahead && Bytes == 16)
         run = source.locate_run(step.block * Traits::block_keys, rows.entries[0]);
       const bool is_run = run.batch != source.nowhere;
-      const auto fill = [&](auto& ring, const TensorRef& pool, const TensorMap& map,
+      const auto fill = [&](auto& ring, const TensorRef& pool, const RowMaps& maps,
                             bool announces) {
         ring.push([&](auto& slot, Barrier& ready) {
           if (lane_index() == 0) {
             if (announces) announce(tile, {step, index + 1 < steps ? next : Step{}}, index, steps);
             if (is_run) {
-              slot.load_whole(map, {run.row, kv_head, run.batch}, ready);
+              slot.load_whole(maps, {run.row, kv_head, run.batch}, ready);
             } else {
               ready.arrive();
             }

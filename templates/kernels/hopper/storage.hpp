@@ -76,7 +76,8 @@ struct Storage {
   using VTile = Choose<Traits::values_in_keys, KTile,
                        Choose<Traits::converts_values, ConvertedVTile, LoadedVTile>>;
   using Folded = FoldedOutput<Traits::v_head_dim, Traits::warpgroups * warpgroup_threads>;
-  using BiasTile = SharedTile<u16, Traits::tile_rows, keys * sizeof(typename Traits::Bias) / 2>;
+  static constexpr int bias_columns = sizeof(typename Traits::Bias) / 2 * keys;
+  using BiasTile = SharedTile<u16, Traits::tile_rows, round_up(bias_columns, 64)>;
   using OutTile = SharedTile<u16, Traits::tile_rows, 64>;
   using TileCursor = Cursor<Tile, 4>;
   using QCursor = Cursor<QTile, Traits::q_stages>;
@@ -145,6 +146,25 @@ struct Storage {
     if constexpr (Traits::wide_head) handover_barriers.init(warpgroup_warps, warpgroup_warps);
     tile_wanted.init(1);
     publish_barriers();
+  }
+
+  /// All threads call this. A product sums over 32 bytes of K at a time, so it needs no more zeros.
+  /// Stale padding in V reaches only columns of O that are never written.
+  ATTNJIT_INLINE void clear_padding() {
+    const auto clear = [](auto& slots) {
+      for (auto& slot : slots) slot.template clear_padding<32>(thread_index(), Traits::threads);
+    };
+    clear(q_slots);
+    if constexpr (Traits::converts_keys) {
+      clear(raw_k_slots.all);
+    } else {
+      clear(k_slots);
+    }
+    if constexpr (Traits::converts_values) {
+      clear(raw_v_slots.all);
+    } else if constexpr (!Traits::values_in_keys && !Traits::transposed_first) {
+      clear(v_slots.all);
+    }
   }
 
   ATTNJIT_INLINE TileCursor tiles() { return {tile_slots, tile_barriers}; }

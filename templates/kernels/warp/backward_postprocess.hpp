@@ -2,9 +2,7 @@
 #pragma once
 
 #include "arch/piece.hpp"
-#include "arch/warp_lanes.hpp"
-#include "attention/backward/records.hpp"
-#include "attention/schedule/ragged.hpp"
+#include "kernels/backward/numbered_tiles.hpp"
 #include "kernels/backward/rows.hpp"
 #include "kernels/warp/shared_product.hpp"
 
@@ -15,11 +13,7 @@ using Params = BackwardParams;
 template <class Traits>
 ATTNJIT_INLINE void backward_postprocess(const Params& params) {
   constexpr int width = Traits::atomic_floats;
-  RaggedSchedule<Traits, WarpLanes> schedule(params.forward);
-  ATTNJIT_NO_UNROLL
-  for (int number = cta_index();; number += cta_count()) {
-    const Tile tile = schedule.tile(number);
-    if (tile.is_end()) return;
+  for_each_numbered_tile<Traits>(params, [&](const Tile& tile) {
     Fragment<DqProduct<Traits>> d_q{};
     if (Record::exists(tile)) {
       const float* dq_accum = Record(params, tile).dq_accum();
@@ -32,7 +26,7 @@ ATTNJIT_INLINE void backward_postprocess(const Params& params) {
       }
     }
     d_q_rows<Traits>(params, tile).template write<typename Traits::Element>(d_q);
-  }
+  });
 }
 
 }  // namespace attnjit::device::warp

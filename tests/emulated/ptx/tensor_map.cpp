@@ -77,8 +77,6 @@ void check_emulated(const TiledArguments& given) {
   require(given.fill == 0, "the emulator fills only with zeros");
   require(std::all_of(given.steps + 1, given.steps + given.rank, [](auto x) { return x == 1; }),
           "the emulator lacks elementStrides above 1");
-  require(given.swizzle == 0 || row_bytes(given) == swizzle_span(given),
-          "the emulator lacks boxes that are narrower than their swizzle");
 }
 
 const TensorMap& tensor_map_at(const void* map) {
@@ -123,7 +121,8 @@ Result encode_tensor_map(void* map, const TiledArguments& arguments) {
   return attnjit::vendor::success;
 }
 
-/// In shared memory the box is dense, before the swizzle.
+/// In shared memory each row of a box takes at least the swizzle's span. A narrower one leaves the
+/// rest as it is.
 std::vector<Transfer> box_transfers(const void* map, std::span<const int> corner, Address shared) {
   const TensorMap& tensor = tensor_map_at(map);
   require(corner.size() == tensor.rank, "a copy has {} axes, and its tensor map {}", corner.size(),
@@ -145,9 +144,12 @@ std::vector<Transfer> box_transfers(const void* map, std::span<const int> corner
           {swizzled(shared, tensor.swizzle_span), bytes > 0 ? start + at : nullptr, bytes});
       shared += piece_bytes;
     }
+    shared += std::max<std::int64_t>(tensor.swizzle_span - tensor.box[0] * element, 0);
   }
   return transfers;
 }
+
+void require_tensor_map(const void* map) { tensor_map_at(map); }
 
 bool holds_fp32(const void* map) { return tensor_map_at(map).type == type_fp32; }
 

@@ -38,6 +38,8 @@ struct Transfer {
 /// `corner` has an index for each axis, innermost first.
 std::vector<Transfer> box_transfers(const void* map, std::span<const int> corner, Address shared);
 
+void require_tensor_map(const void* map);
+
 bool holds_fp32(const void* map);
 
 }  // namespace emulated::ptx

@@ -128,7 +128,8 @@ std::span<const Form> tma_forms() {
       {"cp.async.bulk.commit_group", commit_stores},
       {"cp.async.bulk.wait_group?(.read)", wait_for_stores},
       {"cp.async.bulk.prefetch.tensor.[1-5]d.L2.global", prefetch_box},
-      {"prefetch.@(tensormap|global.L2)", [](Step&) {}},
+      {"prefetch.tensormap", [](Step& step) { require_tensor_map(step.get<const void*>(0)); }},
+      {"prefetch.global.L2", [](Step&) {}},
       {"createpolicy.fractional.L2::evict_@(first|last).b64", [](Step& step) { step.set(0, 0); }}};
   return forms;
 }

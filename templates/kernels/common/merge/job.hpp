@@ -77,7 +77,8 @@ class MergeJob {
   ATTNJIT_INLINE static PlanEntry find_entry(const ForwardParams& params, int number) {
     const PlanParams& plan = params.schedule.plan;
     if (plan.entries != nullptr) {
-      const int rank = find_first_above<WarpLanes>(plan.job_ends, plan.sequences, number);
+      const int rank = find_first_above<WarpLanes>(number, plan.sequences,
+                                                   [&](u32 i) { return plan.job_ends[i]; });
       return static_cast<const PlanEntry*>(plan.entries)[rank];
     }
     const EvenParams& even = params.schedule.even;

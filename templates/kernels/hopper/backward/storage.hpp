@@ -23,7 +23,8 @@ struct Destination {
   int rank;  ///< How many blocks of keys come earlier in a deterministic call.
 };
 
-/// The same where one block has all the keys: the tile's rows of dQ itself.
+/// The same where one block has all the keys: the tile's rows of dQ itself. Unlike `Rows` it has no
+/// pointer to the tensor, so that the strides are read from the kernel's parameters.
 struct DqRows {
   Origin first;
   int head;
@@ -63,17 +64,28 @@ struct BackwardStorage {
   /// Q and dO, or K and V.
   template <int Rows>
   struct Pair {
-    SharedTile<Element, Rows, Traits::tile_columns> qk;
-    SharedTile<Element, Rows, Traits::value_columns> pv;
+    SharedTile<Element, Rows, Traits::tile_columns, 128, Traits::head_dim> qk;
+    SharedTile<Element, Rows, Traits::value_columns, 128, Traits::v_head_dim> pv;
+
+    /// All threads call this. Some products take whole chunks, so all the padding is cleared.
+    ATTNJIT_INLINE void clear_padding() {
+      qk.clear_padding(thread_index(), Traits::threads);
+      pv.clear_padding(thread_index(), Traits::threads);
+    }
+
+    ATTNJIT_INLINE void prefetch_maps(const RowMaps& first, const RowMaps& second) const {
+      qk.prefetch_maps(first);
+      pv.prefetch_maps(second);
+    }
 
     /// One lane calls this, which makes two arrivals on the barrier.
-    ATTNJIT_INLINE void load(const TensorMap& first, const TensorMap& second,
-                             const int (&corner)[3], Barrier& loaded) {
+    ATTNJIT_INLINE void load(const RowMaps& first, const RowMaps& second, const int (&corner)[3],
+                             Barrier& loaded) {
       qk.load_whole(first, corner, loaded);
       pv.load_whole(second, corner, loaded);
     }
 
-    ATTNJIT_INLINE void prefetch(const TensorMap& first, const TensorMap& second,
+    ATTNJIT_INLINE void prefetch(const RowMaps& first, const RowMaps& second,
                                  const int (&corner)[3]) const {
       qk.prefetch(first, corner);
       pv.prefetch(second, corner);

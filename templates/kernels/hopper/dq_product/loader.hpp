@@ -106,7 +106,7 @@ class DsLoader {
     sync_warp();
   }
 
-  const TensorMap& k_;
+  const RowMaps& k_;
   const BackwardParams& params_;
   DqProductStorage<Traits>& storage_;
   Cursor<typename DqProductStorage<Traits>::Block, DqProductStorage<Traits>::stages> blocks_;

@@ -25,7 +25,10 @@ struct DqProductStorage {
   using DsTile = StoredTile<typename Traits::Element>;
 
   struct Block {
-    SharedTile<typename Traits::Element, Traits::block_keys, Traits::tile_columns> k;
+    /// No product reads its padding.
+    SharedTile<typename Traits::Element, Traits::block_keys, Traits::tile_columns, 128,
+               Traits::head_dim>
+        k;
     DsTile d_s[2];
   };
 
