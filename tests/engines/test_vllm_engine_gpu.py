@@ -7,6 +7,8 @@ from side_by_side import side_by_side
 torch = pytest.importorskip("torch")
 require_engine("vllm")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+for package in ("fastapi", "openai", "openai_harmony"):
+    pytest.importorskip(package)
 
 MARGIN = 1.1
 DRAFTS = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2}
