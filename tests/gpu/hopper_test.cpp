@@ -206,6 +206,19 @@ TEST_CASE_METHOD(HopperLoops, "MLA matches, with V in K", "[hopper]") {
   CHECK((plan.values_in_keys && plan.mla != eight_bit && plan.converter_warpgroup == eight_bit));
 }
 
+TEST_CASE_METHOD(HopperLoops, "a wide V in K is cleared only after every warp has its S",
+                 "[hopper]") {
+  // Each tile has one block, with rows to clear. So the emulator sees many orders of the warps.
+  Problem problem = Problem::random(DType::bf16, {2, 256, 31, 8, 1, 512, 512});
+  problem.share_values();
+  problem.kv_lens = {3, 10};
+  problem.bias = Array::normal(DType::bf16, {1, 1, 256, 31}, 1);  // The MLA loop takes none.
+  Storage storage;
+  storage.values_in_keys = true;
+  const auto plan = hopper_plan(check_forward(problem, storage));
+  CHECK((plan.values_in_keys && !plan.mla));
+}
+
 TEST_CASE_METHOD(HopperLoops, "split decode matches over a dense cache and pages", "[hopper]") {
   const int page_size = GENERATE(0, 1, 16, 256);
   Problem problem = Problem::random(DType::bf16, {3, 1, 1900, 4, 1, 128});

@@ -131,6 +131,8 @@ template <class Traits>
 ATTNJIT_INLINE void clear_v_rows(typename Storage<Traits>::VCursor& v, int first_row, int warp) {
   if (first_row >= Traits::block_keys) return;
   auto& slot = v.wait();
+  // These are rows of K too, and a slower warp's Q K^T may still be reading them.
+  if constexpr (Traits::values_in_keys) sync_warpgroup(warp);
   if constexpr (is_quantised<typename Traits::PvOperand>) {
     clear_transposed_rows(slot, first_row);
   } else {
