@@ -35,7 +35,7 @@ std::vector<Constant> constants(const Traits& traits) {
                             {"kv_format", static_cast<int>(format)}};
   add_spec_flags(spec, all);
   all.insert(all.end(), {flag("biased", spec.bias.has_value()),
-                         flag("sparse", spec.is_sparse() && !traits.one_block),
+                         flag("sparse", traits.has_block_mask()),
                          flag("reads_mask_bits", traits.reads_mask_bits),
                          flag("mask_mod", !spec.mods.mask.empty()),
                          flag("score_mod", !spec.mods.score.empty()),
@@ -44,6 +44,7 @@ std::vector<Constant> constants(const Traits& traits) {
                          flag("precise", traits.exact_maths),
                          flag("skips_blocks", traits.skips_blocks),
                          flag("one_block", traits.one_block),
+                         flag("scans_keys", traits.scans_keys),
                          flag("split_kv", traits.split_kv),
                          flag("splits_sums", traits.splits_sums()),
                          {"max_sum_steps", traits.max_sum_steps},

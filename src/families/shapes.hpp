@@ -22,14 +22,18 @@ enum class ShapeClass : std::uint8_t {
   transposed,     ///< So many queries see each key that an FP8 V is transposed first.
   staged_bias,    ///< The bias lies so that it can go through shared memory.
   staged_large,   ///< The call is both `staged_bias` and `large`.
+  scanned,        ///< A mask of the keys alone is so short that each tile can read it.
+  scanned_large,  ///< The call is both `scanned` and `large`.
+  scanned_tall,   ///< The call is both `scanned` and `tall`.
   invariant,      ///< Any batch-invariant call. It takes the tiles of `plain`.
 };
 inline constexpr std::array all_shapes{
-    ShapeClass::plain,        ShapeClass::large,         ShapeClass::narrow,
-    ShapeClass::split_kv,     ShapeClass::few_rows,      ShapeClass::paired_heads,
-    ShapeClass::widened,      ShapeClass::widened_large, ShapeClass::staged_bias,
-    ShapeClass::staged_large, ShapeClass::tall,          ShapeClass::tall_split,
-    ShapeClass::transposed,   ShapeClass::some_rows,     ShapeClass::invariant};
+    ShapeClass::plain,         ShapeClass::large,         ShapeClass::narrow,
+    ShapeClass::split_kv,      ShapeClass::few_rows,      ShapeClass::paired_heads,
+    ShapeClass::widened,       ShapeClass::widened_large, ShapeClass::staged_bias,
+    ShapeClass::staged_large,  ShapeClass::tall,          ShapeClass::tall_split,
+    ShapeClass::transposed,    ShapeClass::some_rows,     ShapeClass::scanned,
+    ShapeClass::scanned_large, ShapeClass::scanned_tall,  ShapeClass::invariant};
 
 inline constexpr int few_rows = 16;
 
@@ -58,13 +62,18 @@ constexpr bool is_staged(ShapeClass shape) {
   return shape == ShapeClass::staged_bias || shape == ShapeClass::staged_large;
 }
 
+constexpr bool is_scanned(ShapeClass shape) {
+  return shape == ShapeClass::scanned || shape == ShapeClass::scanned_large ||
+         shape == ShapeClass::scanned_tall;
+}
+
 inline constexpr std::string_view split_kv_reason =
     "few queries are bound by memory, so their keys are split evenly over the GPU";
 
 // The rules that the families with split-KV share.
 
-/// The `large`, `widened`, `transposed`, `some_rows`, `paired_heads` and `staged` classes are left
-/// for the family to find.
+/// The `large`, `widened`, `transposed`, `some_rows`, `paired_heads`, `staged` and `scanned`
+/// classes are left for the family to find.
 ShapeClass classify_shape(const Call& call);
 
 /// Whether a causal mask gives a sequence's last tiles far more keys than its first.
@@ -77,7 +86,7 @@ int max_decode_queries(int group, ShapeClass shape);
 /// Whether a batch with prefill in it may have so many decodes that they pay for more launches.
 bool may_have_many_decodes(const Call& call);
 
-/// A kernel for one block has no blocks to skip, so a mask of booleans costs it next to nothing.
+/// A mask of booleans costs next to nothing in a kernel that makes no block mask of it.
 inline Spec without_bool_mask(Spec spec) {
   spec.bool_mask = false;
   return spec;

@@ -52,6 +52,7 @@ struct Traits {
   bool skips_blocks = false;      ///< Some rows pass over the blocks that only later rows see.
   bool reads_mask_bits = false;   ///< It can take element masks from `evaluate_mask`.
   bool one_block = false;         ///< It serves only sequences whose keys fit one block.
+  bool scans_keys = false;        ///< It reads a mask of the keys alone for each tile.
   bool widened_first = false;     ///< It reads a 16-bit copy of an 8-bit K and V, in the workspace.
   int tile_kv_heads = 1;  ///< The neighbouring KV heads whose GQA groups share a tile: 1 or 2.
   bool batch_invariant = false;  ///< Keys go in chunks at fixed positions, merged in a fixed order.
@@ -67,6 +68,9 @@ struct Traits {
   std::optional<Family> family() const;
 
   bool reads_pages() const { return spec.layout == Layout::paged && !widened_first; }
+
+  /// Whether it follows a block mask, given or derived.
+  bool has_block_mask() const { return spec.is_sparse() && !one_block && !scans_keys; }
 
   bool is_main() const { return kind == KernelKind::forward || kind == KernelKind::backward; }
 

@@ -44,7 +44,7 @@ DESCALE = Range(1e-30, 1e30, "pass a positive number from 1e-30 to 1e30, or a te
 
 ALIBI = SpecFlag("alibi")
 DUMP = SpecFlag("scores", "The call writes scores or probabilities out.", member="dump")
-BLOCK_MASK = SpecFlag("block_mask", "Given alone. With an element mask there always is one.")
+BLOCK_MASK = SpecFlag("block_mask", "Given alone. An element mask's entry covers it too.")
 BLOCK_DESCALES = SpecFlag(
     "block_descales", "Q or K has a descale for each block of rows. It needs an 8-bit K."
 )

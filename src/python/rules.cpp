@@ -21,11 +21,14 @@ ATTNJIT_API attnjit_status attnjit_python_extents(const attnjit_forward_args* ar
                                                   Extents* extents) {
   return guarded([&] {
     const Call call = Call::checked(*args);
+    // The shape of a derived block mask follows from the masks' shapes, whatever their strides are.
+    const bool has_heads = call.masks_heads_apart() || call.mask.booleans.shape[head_axis] > 1 ||
+                           call.mask.packed.shape[head_axis] > 1;
     *extents = {call.batch.size,
                 call.heads(),
                 call.batch.max_q,
                 call.batch.max_k,
-                call.masks_heads_apart() ? call.heads() : 1,
+                has_heads ? call.heads() : 1,
                 call.mask.cell_queries,
                 call.mask.cell_keys};
   });

@@ -112,7 +112,8 @@ std::size_t largest_workspace(const Call& given, const Resolution& resolution,
   const Call& call = resolution.repacking ? resolution.repacking->call() : given;
   const Traits& main = resolution.traits();
   // A forward call that has its spec's fastest family needs at least as much as the slower one.
-  if (main.kind == KernelKind::forward && !resolution.obstacle && !main.one_block)
+  if (main.kind == KernelKind::forward && !resolution.obstacle && !main.one_block &&
+      !main.scans_keys)
     return copied_bytes(resolution) + max_workspace(call, main);
   std::size_t bytes = 0;
   const std::vector<FamilyChoice> families = list_families(call.spec, main.target, forced);

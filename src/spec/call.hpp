@@ -157,7 +157,7 @@ struct Call : PlainOptions {
 
   /// Whether a mod or a tensor may make the element masks differ between heads.
   bool masks_heads_apart() const {
-    return mask.booleans.shape[head_axis] > 1 || mask.packed.shape[head_axis] > 1 ||
+    return mask.booleans.varies_along(head_axis) || mask.packed.varies_along(head_axis) ||
            spec.mods.mask_names_head();
   }
 

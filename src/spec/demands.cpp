@@ -29,7 +29,7 @@ void add_block_mask(Demands& demands) {
   demands.one_band = false;
 }
 
-/// It always comes with a block mask, which the call derives if it was given none.
+/// The usual kernels follow a block mask for it, which the call derives if it was given none.
 void add_element_mask(Demands& demands) {
   add_block_mask(demands);
   if (demands.element_masks == 0) demands.registers_per_patch += 12;

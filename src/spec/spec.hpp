@@ -113,8 +113,8 @@ struct Spec {
   }
   bool is_sparse() const { return block_mask || has_element_mask(); }
 
-  /// Such flags would only duplicate kernels. Those for element masks always read a block mask, and
-  /// where no interval mask hides a key, a range has none to add.
+  /// Such flags would only duplicate kernels. Those for element masks can read a block mask in any
+  /// case, and where no interval mask hides a key, a range has none to add.
   void drop_needless_flags() {
     if (has_element_mask()) block_mask = false;
     if (mask == MaskKind::none) bidirectional_ranges = false;

@@ -39,6 +39,8 @@ struct View {
 
   bool given() const { return !name.empty(); }
   bool empty() const { return end_byte == 0; }
+  /// An axis of one element does not, and nor does an expanded one.
+  bool varies_along(int axis) const { return shape[axis] > 1 && strides[axis] != 0; }
   std::uintptr_t address() const { return reinterpret_cast<std::uintptr_t>(data); }
 };
 

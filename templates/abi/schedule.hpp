@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/divisor.hpp"
+#include "core/maths.hpp"
 
 namespace attnjit::device {
 
@@ -15,6 +16,17 @@ struct BlockList {
   int gap;
 
   ATTNJIT_INLINE int at(int step) const { return last - step - (step >= gap_step ? gap : 0); }
+
+  /// In a list that a scan of the keys has made, `gap` is 0 if the blocks follow each other, and
+  /// otherwise has a bit for each of them.
+  ATTNJIT_INLINE int scanned_at(int step) const {
+    if (gap == 0) return last - step;
+    int block = 0;
+    ATTNJIT_UNROLL
+    for (int span = 16; span > 0; span /= 2)
+      block += count_bits(static_cast<u32>(gap) >> (block + span)) > step ? span : 0;
+    return block;
+  }
 
   ATTNJIT_INLINE BlockList slice(int first_step, int steps) const {
     return {last - first_step, steps, gap_step - first_step, gap};

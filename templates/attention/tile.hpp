@@ -29,6 +29,7 @@ ATTNJIT_INLINE BlockList list_blocks(int leading_keys, Interval band, Size block
 
 template <class Traits>
 ATTNJIT_INLINE int block_at(const BlockList& blocks, int step) {
+  if constexpr (Traits::scans_keys) return blocks.scanned_at(step);
   return Traits::leading_keys ? blocks.at(step) : blocks.last - step;
 }
 
@@ -54,8 +55,11 @@ struct alignas(16) Tile {
   int kv_head;  ///< Where a tile has two, the number of the pair.
   BlockList blocks;
   Split split;
-  int sparse_steps;  ///< How many of the blocks a block mask leaves, once they are counted.
-  u16 spare[4];      ///< Alignment leaves this room, in which a family may keep notes of its own.
+  union {
+    int sparse_steps;   ///< How many of the blocks a block mask leaves, once they are counted.
+    int masked_blocks;  ///< A bit for each block in which a scan has found a hidden key.
+  };
+  u16 spare[4];  ///< Alignment leaves this room, in which a family may keep notes of its own.
 
   /// A tile with no blocks ends a worker's share.
   ATTNJIT_INLINE bool is_end() const { return blocks.count == 0; }

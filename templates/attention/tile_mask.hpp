@@ -41,6 +41,10 @@ class TileMask {
 
   /// Applies the block mask and the element masks.
   ATTNJIT_INLINE void apply_cells(const Tile& tile, Step step, Fragment<Layout>& s) const {
+    if constexpr (Traits::scans_keys) {
+      if ((uniform(tile.masked_blocks) >> step.block & 1) != 0) mask_keys(tile, step.block, s);
+      return;
+    }
     if (Traits::sparse ? step.cells == Step::full : !Traits::one_block) return;
     const BlockMaskParams& blocks = params_.block_mask;
     if (Traits::sparse && (step.cells & Step::hidden) != 0 && !blocks.derived) {

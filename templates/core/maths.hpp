@@ -28,6 +28,7 @@ ATTNJIT_INLINE int magnitude_bits(float x) { return __builtin_bit_cast(int, x) &
 ATTNJIT_INLINE float max(float a, float b) { return ::fmaxf(a, b); }
 ATTNJIT_INLINE float abs(float x) { return ::fabsf(x); }
 ATTNJIT_INLINE float fma(float a, float b, float c) { return ::fmaf(a, b, c); }
+ATTNJIT_INLINE int count_bits(u32 x) { return __popc(x); }
 
 ATTNJIT_INLINE float exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -51,6 +52,7 @@ ATTNJIT_INLINE float precise_tanh(float x) { return ::tanhf(x); }
 ATTNJIT_INLINE float max(float a, float b) { return __builtin_fmaxf(a, b); }
 ATTNJIT_INLINE float abs(float x) { return __builtin_fabsf(x); }
 ATTNJIT_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+ATTNJIT_INLINE int count_bits(u32 x) { return __builtin_popcount(x); }
 
 #ifdef __HIP_DEVICE_COMPILE__
 

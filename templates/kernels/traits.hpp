@@ -63,6 +63,7 @@ concept KernelTraits = requires {
   Traits::block_keys;       // The keys of a block.
   Traits::tile_columns;     // The columns of O that a group of threads computes at a time.
   Traits::one_block;        // A sequence's keys fit one block, so there is never a block mask.
+  Traits::scans_keys;       // Its one element mask is of the keys alone, and makes no block mask.
   Traits::split_kv;         // The tiles are for decode, so keys are split even in a dense batch.
   Traits::writes_partials;  // Several CTAs may share a tile's keys.
   Traits::batch_invariant;  // Keys go in chunks at fixed positions, merged in a fixed order.

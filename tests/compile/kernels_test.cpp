@@ -168,6 +168,22 @@ TEST_CASE("three warpgroups take long blocks under a block mask, and compile cle
   check_compiles_cleanly(traits);
 }
 
+TEST_CASE("the kernels that scan a mask of the keys compile cleanly", "[.full]") {
+  const auto [head_dim, count] =
+      GENERATE(std::pair(64, 3), std::pair(96, 2), std::pair(128, 2), std::pair(256, 1));
+  Spec spec{DType::bf16, head_dim, head_dim, GENERATE(MaskKind::none, MaskKind::causal)};
+  spec.bool_mask = true;
+  spec.softcap = spec.sinks = spec.max_scores = GENERATE(false, true);
+  spec.dropout = GENERATE(false, true);
+  int compiled = 0;
+  for (const Traits& traits : hopper_kernels(spec)) {
+    if (!traits.scans_keys) continue;
+    check_compiles_cleanly(traits);
+    ++compiled;
+  }
+  CHECK(compiled == (spec.dropout ? static_cast<int>(head_dim <= 128) : count));
+}
+
 TEST_CASE("the usual 8-bit kernels compile cleanly, on 8-bit instructions where Q has 8 bits") {
   check_usual_modes(Invariant::skipped);
 }

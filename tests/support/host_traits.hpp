@@ -24,6 +24,7 @@ struct HostTraits {
   static constexpr bool packed_mask = false;
   static constexpr bool reads_mask_bits = false;
   static constexpr bool one_block = false;
+  static constexpr bool scans_keys = false;
   static constexpr bool sparse = Sparse;
   static constexpr bool splits_sums = false;
   static constexpr bool stores_ds = false;

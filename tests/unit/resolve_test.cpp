@@ -43,6 +43,31 @@ TEST_CASE("Hopper takes tall tiles where they fill both themselves and the GPU")
   CHECK(tile_rows({1, 512, 512, 32, 8, 128}) == 128);
   CHECK(tile_rows({64, 256, 256, 32, 32, 128}) == 128);
   CHECK(tile_rows({2, 4096, 4096, 32, 8, 256}) == 128);
+  // Narrow heads take the tallest where their smaller blocks spare a quarter of the keys.
+  CHECK(tile_rows({64, 192, 192, 12, 12, 64}) == 256);
+  CHECK(tile_rows({64, 192, 193, 12, 12, 64}) == 192);
+}
+
+TEST_CASE("on Hopper a short mask of the keys takes one launch, however it is broadcast") {
+  const auto launches = [](const Tensor& booleans) {
+    ForwardArgs args = args_for({8, 256, 256, 12, 12, 64});
+    args.mask.booleans = booleans;
+    const Call call = call_of(args);
+    return plan_steps({call, nullptr, 132, 132}, resolve(call, hopper)).list.size();
+  };
+  CHECK(launches({nullptr, DType::boolean, {8, 1, 1, 256}}) == 1);
+  CHECK(launches({nullptr, DType::boolean, {8, 12, 256, 256}, {256, 0, 0, 1}}) == 1);
+  CHECK(launches({nullptr, DType::boolean, {8, 1, 256, 256}}) == 3);
+}
+
+TEST_CASE("a mask that is expanded over the heads leaves a GQA group in one tile") {
+  const auto packed_heads = [](const Tensor& booleans) {
+    ForwardArgs args = args_for({2, 1024, 4096, 32, 8, 128});
+    args.mask.booleans = booleans;
+    return resolve(call_of(args), hopper).passes[0].tiles.packing.heads;
+  };
+  CHECK(packed_heads({nullptr, DType::boolean, {2, 32, 1, 4096}, {4096, 0, 0, 1}}) == 4);
+  CHECK(packed_heads({nullptr, DType::boolean, {2, 32, 1, 4096}}) == 1);
 }
 
 TEST_CASE("aligned calls take the warp family on every other target with matrix units") {
@@ -174,6 +199,8 @@ TEST_CASE("every kernel that a call can get is in its spec's list, and fits the 
     args.mask.sink_tokens = pick({0, 0, 4});
     args.batch_invariant = pick({0, 0, 1}) == 1;
     if (pick({0, 1}) == 1) args.lengths.seqused_k = {nullptr, DType::int32, {args.q.shape()[0]}};
+    if (pick({0, 0, 1}) == 1)
+      args.mask.booleans = {nullptr, DType::boolean, {1, 1, 1, args.k.shape()[1]}};
     const Target target = pick({0, 1}) == 0 ? hopper : warp_targets[random() % warp_targets.size()];
     const Call call = call_of(args);
     const std::vector<Traits> listed = list_kernels(call.spec, target);

@@ -75,7 +75,7 @@ device::MaskParams bounds_of_cells(const Call& call, const device::MaskParams& m
 
 constinit const StepType derive_block_mask_step{
     // A spec with only a block mask never takes the step, but its users may derive that mask.
-    .serves = [](const Traits& main) { return main.spec.is_sparse() && !main.one_block; },
+    .serves = [](const Traits& main) { return main.has_block_mask(); },
     .kernel = [](const Traits& main) { return derive_block_mask_traits(main.spec, main.target); },
     .size = derived_mask_size,
     .max_workspace = max_derived_mask_bytes,

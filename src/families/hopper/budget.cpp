@@ -84,7 +84,7 @@ Operands Operands::of(const Spec& spec, const ForwardPlan& plan) {
 /// The warpgroups divide what the CTA starts with: 3 x 168, 4 x 128 or 5 x 96 registers a thread,
 /// or 3 x 80 where two CTAs share an SM.
 Registers Registers::of(const Spec& spec, const ForwardPlan& plan) {
-  const Demands demands = Demands::of(spec);
+  const Demands demands = demands_of(spec, plan);
   if (plan.one_block) return {.consumer = 104, .producer = 32};
   if (plan.mla && plan.mla_rows < warpgroup_rows) return {.consumer = 232, .follower = 136};
   if (plan.mla) return {.consumer = 184, .follower = 160};
@@ -184,6 +184,13 @@ bool can_stage_bias(const Spec& spec) {
          is_float(spec.k_dtype()) && is_float(spec.v_dtype()) && spec.layout != Layout::paged;
 }
 
+bool can_scan_keys(const Spec& spec) {
+  const Demands demands = Demands::of(without_bool_mask(spec));
+  const bool would_spill = demands.holds_state || (demands.random_bits && spec.v_head_dim > 128);
+  return spec.bool_mask && has_plain_schedule(demands) && !would_spill && !demands.loads_bands &&
+         !demands.wide_head && is_float(spec.k_dtype()) && is_float(spec.v_dtype());
+}
+
 bool fetches_bias(const Spec& spec, const ForwardPlan& plan) {
   const Demands demands = Demands::of(spec);
   const bool has_registers = plan.warpgroups == 2 &&
@@ -270,6 +277,7 @@ Traits forward_traits(const Spec& spec, const Demands& demands, Target target,
       .reads_mask_bits =
           demands.element_masks > 0 && !plan.split_kv && !plan.wide_head && !plan.two_level,
       .one_block = plan.one_block,
+      .scans_keys = plan.scans_keys,
       .widened_first = plan.widened_first,
       .tile_kv_heads = plan.paired_heads ? 2 : 1,
       .output_threads = plan.warpgroups * warpgroup_threads,

@@ -1,6 +1,7 @@
 // What a forward plan of the hopper family takes of an SM's registers and shared memory.
 #pragma once
 
+#include "families/shapes.hpp"
 #include "families/traits.hpp"
 #include "spec/demands.hpp"
 
@@ -28,6 +29,11 @@ struct Registers {
 
   static Registers of(const Spec& spec, const ForwardPlan& plan);
 };
+
+/// What the features ask of a kernel with this plan.
+inline Demands demands_of(const Spec& spec, const ForwardPlan& plan) {
+  return Demands::of(plan.scans_keys ? without_bool_mask(spec) : spec);
+}
 
 /// Whether the tiles and their blocks follow from so little that the producer needs few registers.
 inline bool has_plain_schedule(const Demands& demands) {
@@ -63,6 +69,9 @@ bool suits_mla_loop(const Spec& spec, const Demands& demands);
 
 /// Whether prefill has a kernel that reads the bias from shared memory.
 bool can_stage_bias(const Spec& spec);
+
+/// Whether prefill has kernels for a `bool_mask` of the keys alone.
+bool can_scan_keys(const Spec& spec);
 
 /// Whether a kernel that does not stage its bias loads it into registers, a block ahead.
 bool fetches_bias(const Spec& spec, const ForwardPlan& plan);

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "core/maths.hpp"
 #include "families/common/kernels.hpp"
 #include "families/hopper/budget.hpp"
 #include "families/hopper/transpose_v.hpp"
@@ -43,7 +44,10 @@ std::optional<ShapeClass> class_of_four_warpgroups(const Call& call) {
   const double tile_time = call.batch.max_k <= 2048 ? 1.58 : 1.66;
   constexpr double merge_keys = 1024;  // A split costs each part as much as these.
   const double others = std::min(count_waves(call, 128), 1.2 * count_waves(call, 192));
-  if (tile_time * count_waves(call, 256) < others) return ShapeClass::tall;
+  // Their blocks have 64 keys, and the others' 128, so they may compute less padding.
+  const int blocks = std::max(device::ceil_div(call.batch.max_k, 64), 1);
+  const double share_of_keys = static_cast<double>(blocks) / device::round_up(blocks, 2);
+  if (share_of_keys * tile_time * count_waves(call, 256) < others) return ShapeClass::tall;
   const std::int64_t parts = sms / std::max<std::int64_t>(cut_tiles(call, 256).count, 1);
   if (parts > 1 && call.batch.max_k >= 2 * call.batch.max_q &&
       tile_time * (1.0 / static_cast<double>(parts) + merge_keys / call.batch.max_k) < others)
@@ -62,6 +66,23 @@ bool suits_paired_heads(const Call& call) {
 /// A bias that is the same for all keys has a last stride of 0.
 bool suits_tma(const View& bias) {
   return !bias.empty() && has_aligned_rows(bias) && std::ranges::min(bias.strides) >= 0;
+}
+
+/// A scan has a bit for each of 32 blocks, of at least 64 keys. At that length it ties with a block
+/// mask, whose counter evens out the tiles.
+bool suits_key_scan(const Call& call) {
+  constexpr int most_keys = 32 * 64;
+  const View& mask = call.mask.booleans;
+  return !mask.varies_along(row_axis) && !mask.varies_along(head_axis) &&
+         !call.mask.cells.given() && call.k.shape[row_axis] <= most_keys;
+}
+
+ShapeClass class_of_key_scan(const Call& call) {
+  const Spec unmasked = without_bool_mask(call.spec);
+  if (fits_four_warpgroups(unmasked, Demands::of(unmasked)) &&
+      class_of_four_warpgroups(call) == ShapeClass::tall)
+    return ShapeClass::scanned_tall;
+  return suits_three_warpgroups(call) ? ShapeClass::scanned_large : ShapeClass::scanned;
 }
 
 }  // namespace
@@ -115,6 +136,7 @@ ShapeClass HopperFamily::classify(const Call& call) const {
   if (shape != ShapeClass::plain) return shape;
   if (can_stage_bias(call.spec) && suits_tma(call.score.bias))
     return suits_three_warpgroups(call) ? ShapeClass::staged_large : ShapeClass::staged_bias;
+  if (can_scan_keys(call.spec) && suits_key_scan(call)) return class_of_key_scan(call);
   if (can_transpose_first(call.spec, demands) && pays_to_transpose(call))
     return ShapeClass::transposed;
   if (fits_four_warpgroups(call.spec, demands)) {

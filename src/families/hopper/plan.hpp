@@ -33,6 +33,7 @@ struct ForwardPlan {
   bool transposed_first = false;  ///< One has transposed an FP8 V, for the loop of long prefill.
   bool paired_heads = false;      ///< A sliced-K tile has two KV heads, which are loaded as one.
   bool one_block = false;         ///< All keys fit one block, and two CTAs share an SM.
+  bool scans_keys = false;        ///< The scheduler reads a mask of the keys alone.
   bool stages_bias = false;       ///< TMA loads each block's bias together with its K.
   int kv_swizzle = 128;           ///< The bytes of a row in the tiles that K and V are loaded into.
 

@@ -234,6 +234,17 @@ Rule staged_bias_rule(const Spec& spec, ShapeClass shape) {
   return {plan, "TMA brings each block's bias into shared memory, together with its K"};
 }
 
+/// The tiles are those of the same call without its mask.
+Rule scanned_keys_rule(const Spec& spec, ShapeClass shape) {
+  const Spec unmasked = without_bool_mask(spec);
+  ShapeClass tiles = ShapeClass::plain;
+  if (shape == ShapeClass::scanned_large) tiles = ShapeClass::large;
+  if (shape == ShapeClass::scanned_tall) tiles = ShapeClass::tall;
+  ForwardPlan plan = prefill_rule(unmasked, Demands::of(unmasked), tiles).plan;
+  plan.scans_keys = true;
+  return {plan, "the mask is of few keys alone, so each tile reads it and needs no block mask"};
+}
+
 /// The raw stages take the room that is left. The rest of the plan gives way for the first of them.
 Rule with_raw_stages(const Spec& spec, Rule rule) {
   ForwardPlan& plan = rule.plan;
@@ -260,6 +271,7 @@ Rule choose_rule(const Spec& spec, const Demands& demands, ShapeClass shape, boo
     return paired_heads_rule(spec, demands);
   if (has_few_rows(shape) && !demands.wide_head) return sliced_k_rule(spec, demands);
   if (is_staged(shape) && can_stage_bias(spec)) return staged_bias_rule(spec, shape);
+  if (is_scanned(shape) && can_scan_keys(spec)) return scanned_keys_rule(spec, shape);
   // K can serve as V only once it has 16 bits.
   values_in_keys = values_in_keys && is_float(spec.dtype);
   if (is_float(spec.v_dtype())) return direct_rule(spec, demands, shape, values_in_keys);
@@ -280,7 +292,8 @@ Pick HopperFamily::forward(const Spec& given, Platform platform, ShapeClass shap
   const Spec spec = invariant || (mla && !given.key_indices) ? planned_spec(given) : given;
   const Demands demands = Demands::of(spec);
   const Rule rule = mla ? mla_rule(spec, shape) : choose_rule(spec, demands, shape, values_in_keys);
-  Pick pick{forward_traits(spec, demands, platform.target, rule.plan), rule.reason};
+  Pick pick{forward_traits(spec, demands_of(spec, rule.plan), platform.target, rule.plan),
+            rule.reason};
   pick.traits.batch_invariant = invariant;
   return pick;
 }

@@ -114,6 +114,7 @@ std::string_view HopperFamily::name_suffix(const Traits& traits) const {
   if (traits.widened_first) return "_widened";
   if (traits.stores_ds) return "_stored";
   if (traits.one_block) return "_short";
+  if (traits.scans_keys) return "_scanned";
   if (traits.tile_kv_heads == 2) return "_paired";
   const auto* plan = std::get_if<ForwardPlan>(&traits.plan);
   if (plan != nullptr && plan->stages_bias) return "_staged";

@@ -77,10 +77,11 @@ std::vector<Traits> HopperFamily::alternatives(const Traits& usual, Platform pla
 
 std::string HopperFamily::plan_suffix(const Traits& traits) const {
   const auto& plan = std::get<ForwardPlan>(traits.plan);
-  return fmt::format("-q{}-kv{}{}{}{}{}{}{}", plan.q_stages, plan.kv_stages,
+  return fmt::format("-q{}-kv{}{}{}{}{}{}{}{}", plan.q_stages, plan.kv_stages,
                      plan.ping_pong ? "-turns" : "", plan.widened_first ? "-widened" : "",
                      plan.paired_heads ? "-paired" : "", plan.stages_bias ? "-staged" : "",
-                     plan.transposed_first ? "-transposed" : "", plan.one_block ? "-short" : "");
+                     plan.transposed_first ? "-transposed" : "", plan.one_block ? "-short" : "",
+                     plan.scans_keys ? "-scanned" : "");
 }
 
 }  // namespace attnjit::hopper

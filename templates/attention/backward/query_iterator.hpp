@@ -17,7 +17,7 @@ struct Visit {
 
 template <class Traits>
 ATTNJIT_INLINE Tile query_tile(const Sequence& sequence, int m_block, int head, int kv_head) {
-  return {sequence, m_block * Traits::tile_rows, {head, head + 1}, kv_head, {}, {}, 0, {}};
+  return {sequence, m_block * Traits::tile_rows, {head, head + 1}, kv_head, {}, {}, {}, {}};
 }
 
 /// Tells whether the interval masks or the tree hide any of the tile's scores in the block.

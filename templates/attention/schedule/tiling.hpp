@@ -52,7 +52,7 @@ class Tiling {
   ATTNJIT_INLINE Tile tile_ending_at(int end, const Sequence& sequence, Heads heads) const {
     const int first = max(end - params_.packing.queries, 0);
     const BlockList list = blocks(sequence, {first, end});
-    return {sequence, first, heads.q_heads, heads.kv_head, list, {}, 0, {}};
+    return {sequence, first, heads.q_heads, heads.kv_head, list, {}, {}, {}};
   }
 
   const ForwardParams& params_;

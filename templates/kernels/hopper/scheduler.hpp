@@ -8,6 +8,7 @@
 #include "attention/schedule/even.hpp"
 #include "attention/schedule/planned.hpp"
 #include "attention/schedule/ragged.hpp"
+#include "kernels/hopper/key_scan.hpp"
 #include "kernels/hopper/static_schedule.hpp"
 #include "kernels/hopper/storage.hpp"
 
@@ -41,15 +42,19 @@ ATTNJIT_INLINE void count_idle_steps(const ForwardParams& params, Tile& tile) {
     idle_steps(tile, group) = min(shuffle(idle, group), 0xffff);
 }
 
-/// Under a block mask the tile's steps are counted once it is in its slot, which spares registers.
+/// A block mask or a mask of the keys is read once the tile is in its slot, which spares registers.
 /// A batch-invariant kernel holds the tile in any case, for its next chunk, and counts on that.
 template <class Traits, class Ring>
 ATTNJIT_INLINE void push_tile(const ForwardParams& params, Ring& tiles, const Tile& tile) {
-  if constexpr (Traits::sparse && !Traits::batch_invariant) {
+  if constexpr ((Traits::sparse && !Traits::batch_invariant) || Traits::scans_keys) {
     Tile& slot = tiles.wait_for_room();
     if (lane_index() == 0) slot = tile;
     sync_warp();
-    count_sparse_steps<Traits, WarpLanes>(params, slot);
+    if constexpr (Traits::scans_keys) {
+      if (!tile.is_end()) scan_keys<Traits>(params, slot);
+    } else {
+      count_sparse_steps<Traits, WarpLanes>(params, slot);
+    }
     tiles.publish();
   } else if (lane_index() == 0) {
     tiles.push([&](Tile& slot, Barrier& ready) {
@@ -114,8 +119,8 @@ ATTNJIT_INLINE void queue_in_turn(const ForwardParams& params, Storage<Traits>& 
 
 template <class Traits>
 ATTNJIT_INLINE void queue_tiles(const ForwardParams& params, Storage<Traits>& storage) {
-  if constexpr (Traits::dynamic_schedule || Traits::sparse || Traits::bidirectional_ranges ||
-                Traits::key_indices)
+  if constexpr (Traits::dynamic_schedule || Traits::sparse || Traits::scans_keys ||
+                Traits::bidirectional_ranges || Traits::key_indices)
     wait_for_previous_kernel();
   if constexpr (Traits::dynamic_schedule) {
     if constexpr (Traits::plan_is_optional) {

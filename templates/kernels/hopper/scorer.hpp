@@ -131,7 +131,7 @@ class Scorer : public ScorePipeline<Traits, Layout, WarpLanes, Masks<Traits, Lay
     const int first_row = Product::first_row(warp_);
     this->find_unmasked_blocks(tile, {first_row, first_row + Layout::warp_rows});
     blocks_ = {uniform(tile.blocks.last), uniform(step_count<Traits>(tile)), tile.blocks.gap_step,
-               tile.blocks.gap};
+               Traits::scans_keys ? uniform(tile.blocks.gap) : tile.blocks.gap};
     if constexpr (Traits::tile_kv_heads == 2) qk_.enter(params_, tile);
     qk_.prepare_q(params_.score.sign);
     this->enter_features(tile);
